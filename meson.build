@@ -1,0 +1,37 @@
+project('madmux', 'c', 'cpp',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>= 1.0',
+  default_options: ['cpp_std=c++20', 'c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'])
+
+add_project_arguments('-Wshadow', '-DMADMUX_VERSION="@0@"'.format(meson.project_version()),
+  language: ['c', 'cpp'])
+
+fs = import('fs')
+root_inc = include_directories('.')
+threads_dep = dependency('threads')
+fmt_dep = dependency('fmt')
+uv_dep = dependency('libuv')
+umad_dep = dependency('libibumad')
+json_dep = dependency('nlohmann_json')
+cli11_dep = dependency('CLI11')
+systemd_dep = dependency('libsystemd')
+netlink_dep = dependency('libnl-route-3.0', include_type: 'system')
+
+# In the order in which they depend on each other.
+foreach room : ['proto', 'src/base', 'src/router', 'src/state', 'src/cm', 'src/config', 'src/fabric',
+                'src/server', 'src/control', 'src/daemon', 'client', 'client/preload', 'tools/sim', 'tools/ctl',
+                'tools/run', 'tools/bench', 'contrib', 'docs/man']
+  if fs.exists(room / 'meson.build')
+    subdir(room)
+  endif
+endforeach
+
+gtest_dep = dependency('gtest', main: true, required: get_option('tests'))
+if gtest_dep.found()
+  foreach suite : ['support', 'unit', 'daemon', 'sim', 'cm', 'library', 'preload', 'control', 'faults', 'fuzz', 'lab']
+    if fs.exists('tests' / suite / 'meson.build')
+      subdir('tests' / suite)
+    endif
+  endforeach
+endif

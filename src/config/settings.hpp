@@ -1,0 +1,67 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "proto/gid.hpp"
+
+namespace madmux {
+
+// A port as the operator names it. Number 0 leaves the choice to libibumad.
+struct PortName {
+  std::string device;
+  unsigned number = 1;
+
+  std::string to_string() const { return device + "-" + std::to_string(number); }
+  auto operator<=>(const PortName&) const = default;
+};
+
+struct SocketAccess {
+  mode_t mode = 0600;
+  std::optional<gid_t> group{};
+
+  bool operator==(const SocketAccess&) const = default;
+};
+
+struct Limits {
+  size_t clients = 16'384;
+  size_t gids_per_client = 256;
+  size_t connections_per_client = 65'536;
+  size_t connections = 1'048'576;
+  size_t queued_mads = 16'384;  // for each client, in each direction
+};
+
+// The first rule that names a client's user, or one of its groups, applies. One that names none fits all.
+struct PolicyRule {
+  std::vector<uid_t> users{};
+  std::vector<gid_t> groups{};
+  std::optional<std::vector<GidPrefix>> gid_prefixes{};  // that it may register; unset allows any
+  size_t max_clients = SIZE_MAX;                         // for each user, over all its sockets
+  size_t max_connections = SIZE_MAX;                     // likewise
+};
+
+// Everything that flags and the config file decide.
+struct Settings {
+  std::vector<PortName> ports{};
+  bool all_devices = false;
+  std::string socket_prefix = "/var/run/rdmacm-mux";
+  std::string runtime_dir{};
+  std::string instance{};  // names this daemon's files in runtime_dir
+  bool simulate = false;
+  std::string wire_prefix{};
+  SocketAccess guest_socket{}, program_socket{}, control_socket{};
+  std::vector<GidPrefix> managed_prefixes{};
+  std::chrono::seconds return_timeout{30};  // for clients to come back after a restart
+  Limits limits{};
+  std::vector<PolicyRule> policy{};  // empty admits whoever can open a socket
+
+  std::string guest_socket_path(const PortName& port) const { return socket_prefix + "-" + port.to_string(); }
+  // `suffix` is "lock", "state", "addresses", "ctl" (the operator's socket) or "cm" (the programs').
+  std::string runtime_file(const char* suffix) const { return runtime_dir + "/" + instance + "." + suffix; }
+};
+
+}  // namespace madmux

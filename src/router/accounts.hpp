@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <unordered_map>
+
+#include "src/router/types.hpp"
+
+namespace madmux {
+
+// Connections charged to each user. A route stays charged until it is gone, even if its client has left,
+// so that reconnecting gains nothing. The router charges for guests, and the CM for programs.
+class Accounts {
+ public:
+  void set_limit(AccountId account, size_t connections) { accounts_[account].limit = connections; }
+  bool has_room(AccountId account) const {
+    const auto found = accounts_.find(account);
+    return found == accounts_.end() || found->second.used < found->second.limit;
+  }
+  void charge(AccountId account) { ++accounts_[account].used; }
+  void refund(AccountId account) { --accounts_[account].used; }
+  size_t used(AccountId account) const {
+    const auto found = accounts_.find(account);
+    return found == accounts_.end() ? 0 : found->second.used;
+  }
+
+ private:
+  struct Balance {
+    size_t used = 0;
+    size_t limit = SIZE_MAX;
+  };
+  std::unordered_map<AccountId, Balance> accounts_;
+};
+
+}  // namespace madmux

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "proto/cm.hpp"
+#include "src/router/types.hpp"
+
+namespace madmux {
+
+// Why a MAD went nowhere, or a client's request was refused. The names are promised to operators.
+enum class Reason : uint8_t {
+  BadFrame,
+  BadLength,
+  NotCm,
+  InvalidGid,
+  GidNotOwned,
+  GidTaken,
+  GidForbidden,
+  GidOfHost,
+  GidLimit,
+  GuidInUse,
+  NoDestination,
+  AddressMismatch,
+  UnknownConnection,
+  WrongPeer,
+  WrongState,
+  ConnectionLimit,
+  RefusalRate,
+  OwnerAway,
+  BacklogFull,
+  ClientQueueFull,
+  ClientGone,
+  SendQueueFull,
+  SourceGidMissing,
+  PeerUnreachable,
+  PortDown,
+  SendFailed,
+  UserForbidden,
+  ClientLimit,
+};
+constexpr size_t kReasonCount = static_cast<size_t>(Reason::ClientLimit) + 1;
+
+std::string_view name_of(Reason reason);  // "gid_not_owned"
+std::string_view explain(Reason reason);  // the cause and the remedy
+
+struct Histogram {
+  static constexpr std::array<double, 12> kBoundsSeconds{0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05,
+                                                         0.1,    0.5,    1,     5,     10,   60};
+  std::array<uint64_t, kBoundsSeconds.size() + 1> buckets{};  // not cumulative; the last is unbounded
+  Duration sum{};
+
+  void add(Duration value);
+};
+
+// Every MAD that enters or is generated is counted as delivered, transmitted, answered or dropped. One
+// that was queued and then lost, to a dead client or a failed write, is counted as dropped as well.
+struct Counters {
+  using ByKind = std::array<uint64_t, kKindCount>;
+  ByKind from_clients{}, from_fabric{}, generated{};
+  ByKind delivered{}, transmitted{}, answered{};
+  std::array<uint64_t, kReasonCount> dropped{};  // MADs
+  std::array<uint64_t, kReasonCount> refused{};  // sockets, registrations and frames that held no MAD
+  Histogram handshake;                           // from a route's first REQ to its RTU
+
+  uint64_t drops(Reason reason) const { return dropped[static_cast<size_t>(reason)]; }
+  uint64_t refusals(Reason reason) const { return refused[static_cast<size_t>(reason)]; }
+};
+
+}  // namespace madmux

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+
+#include "src/router/counters.hpp"
+#include "src/router/route.hpp"
+
+namespace madmux {
+
+// Nothing if all went well, or else the reason.
+using Refusal = std::optional<Reason>;
+
+enum class Fate : uint8_t { Delivered, Transmitted, Answered, Dropped };
+enum class Origin : uint8_t { Client, Fabric, Daemon };
+
+// What became of one MAD. The envelope holds the IDs as they are on the wire, except for a client's MAD
+// that was stopped before translation.
+struct Observation {
+  PortId port = 0;
+  Origin origin = Origin::Fabric;
+  ClientId sender = kNoClient;
+  Fate fate = Fate::Dropped;
+  ClientId receiver = kNoClient;
+  Refusal reason{};  // always for Dropped; for Answered, when a limit was the cause
+  const Envelope* envelope = nullptr;
+};
+
+enum class Admission : uint8_t { Accept, NoListener, Full };
+
+// Everything that leaves the router. None of these may call back into it, except its const members.
+class RouterOutputs {
+ public:
+  virtual ~RouterOutputs() = default;
+
+  // `sender` is the local client that sent it, or kNoClient for the fabric and the daemon.
+  virtual Refusal deliver(ClientId receiver, PortId port, const Envelope& envelope, ClientId sender) = 0;
+  virtual Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) = 0;
+  // Asks the host client about a new REQ or SIDR_REQ for a GID that no guest owns.
+  virtual Admission admit(PortId /*port*/, const Envelope& /*request*/) { return Admission::NoListener; }
+  virtual void observe(const Observation& /*observation*/) {}
+
+  // For saving state. Each comes before the MAD that it explains leaves.
+  virtual void lease_changed(uint32_t /*id*/, const Lease& /*lease*/) {}
+  virtual void lease_removed(uint32_t /*id*/, const Lease& /*lease*/) {}
+  virtual void route_changed(RouteId /*id*/, const Route& /*route*/) {}
+  virtual void route_removed(RouteId /*id*/) {}
+};
+
+}  // namespace madmux

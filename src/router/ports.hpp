@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "proto/mad.hpp"
+
+namespace madmux {
+
+enum class LinkLayer : uint8_t { Ethernet, InfiniBand };
+
+struct GidEntry {
+  Gid gid;
+  uint8_t index = 0;
+  RoceVersion roce = RoceVersion::Any;
+  std::string netdev{};
+
+  bool operator==(const GidEntry&) const = default;
+};
+
+// What is known of a port. A simulated one has no GID table: every GID counts as present.
+struct PortInfo {
+  std::string device{};
+  uint8_t number = 1;
+  LinkLayer link_layer = LinkLayer::Ethernet;
+  bool simulated = false;
+  bool has_fabric = true;  // false for a simulated port with no wire, where every destination is local
+  bool open = false;       // the daemon is the port's CM agent
+  bool active = false;     // the link is up
+  uint64_t node_guid = 0;
+  uint16_t lid = 0;
+  std::vector<GidEntry> gids{};
+
+  bool lists(const Gid& gid) const {
+    return std::any_of(gids.begin(), gids.end(), [&](const GidEntry& entry) { return entry.gid == gid; });
+  }
+  std::string name() const { return device + "-" + std::to_string(number); }
+  bool operator==(const PortInfo&) const = default;
+};
+
+}  // namespace madmux

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <string_view>
+
+#include "proto/cm.hpp"
+#include "src/router/types.hpp"
+
+namespace madmux {
+
+// Saved state holds these values: add only at the end.
+enum class RouteState : uint8_t {
+  ReqSent,
+  ReqReceived,
+  RepSent,
+  RepReceived,
+  Established,
+  Closing,
+  SidrSent,
+  SidrReceived,
+};
+std::string_view name_of(RouteState state);  // "req_sent"
+
+// One client's use of one GID on one port. It outlives the registration while its routes are wound down.
+struct Lease {
+  ClientId client = kNoClient;
+  AccountId account = 0;
+  PortId port = 0;
+  Gid gid{};
+  bool registered = true;
+};
+
+// One client's end of a connection or SIDR exchange. Two local ends make two routes.
+struct Route {
+  Gid peer_gid{};
+  Path path{};
+  uint64_t service_id = 0;
+  uint64_t tid = 0;  // of the request
+  uint64_t client_guid = 0;
+  uint64_t peer_guid = 0;
+  Instant created{};
+  Instant state_since{};
+  Instant deadline = Instant::max();
+  uint32_t lease = kNone;
+
+  uint32_t client_id = 0;   // the client's comm ID, as the client knows it
+  uint32_t wire_id = 0;     // and as the peer knows it: unique on the port
+  uint32_t peer_id = 0;     // the peer's comm ID, as the peer knows it
+  uint32_t peer_alias = 0;  // and as the client knows it: unique for that client
+  uint32_t client_qpn = 0;
+  uint32_t peer_qpn = 0;
+
+  RouteState state = RouteState::ReqSent;
+  uint8_t retries = 0;  // repeats seen or sent in the last state that had any
+  uint8_t max_retries = 0;
+  // Timeout exponents: the REQ's three, and that of an MRA in this state (0 for none).
+  uint8_t remote_cm_timeout = 0, local_cm_timeout = 0, ack_timeout = 0, mra_timeout = 0;
+
+  bool passive : 1 = false;  // the peer asked
+  bool local : 1 = false;    // the peer is a client too, and the fabric sees nothing
+  bool has_client_id : 1 = false;
+  bool has_peer_id : 1 = false;
+  bool client_owes_drep : 1 = false;
+  bool peer_owes_drep : 1 = false;
+  bool orphan : 1 = false;      // the client is gone, and the daemon is telling the peer
+  bool superseded : 1 = false;  // the peer has used its ID again for a new request
+
+  bool is_sidr() const { return state == RouteState::SidrSent || state == RouteState::SidrReceived; }
+};
+
+}  // namespace madmux

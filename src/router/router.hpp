@@ -1,0 +1,149 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "src/router/accounts.hpp"
+#include "src/router/outputs.hpp"
+#include "src/router/ports.hpp"
+#include "src/router/route_table.hpp"
+#include "src/router/token_bucket.hpp"
+
+namespace madmux {
+
+struct RouterLimits {
+  size_t gids_per_client = 256;
+  size_t connections_per_client = 65'536;
+  size_t connections = 1'048'576;
+};
+
+// Decides who gets which MAD. MADs and the time go in; deliveries, sends and a deadline come out.
+//
+// A guest is on one port and owns the GIDs that it registers. The host client (kHostClient) always exists,
+// on every port: it sends from any GID that no guest owns, and is offered the requests for those GIDs.
+// Each client sees its own comm IDs, and peer IDs that are unique for it.
+class Router {
+ public:
+  // `secret` keys the hash tables and the IDs that the router picks.
+  Router(RouterOutputs& outputs, uint64_t secret, RouterLimits limits = {});
+
+  void set_limits(const RouterLimits& limits) { limits_ = limits; }
+  void set_port(PortId port, PortInfo info);  // adds or updates; ports are never removed
+  const PortInfo& port(PortId port) const { return ports_.at(port); }
+  const std::map<PortId, PortInfo>& ports() const { return ports_; }
+
+  void add_client(ClientId client, PortId port, AccountId account);
+  // Frees the client's GIDs at once, and tells its peers from advance().
+  void remove_client(ClientId client, Instant now);
+  // Requests for a client that is away are dropped, so that their senders retry.
+  void set_away(ClientId client, bool away);
+  Refusal register_gid(ClientId client, const Gid& gid);
+  Refusal unregister_gid(ClientId client, const Gid& gid, Instant now);
+
+  // A client's MAD. The destination may be zero; it and the path matter only in a REQ or SIDR_REQ.
+  Refusal send(ClientId client, PortId port, Envelope envelope, Instant now);
+  void receive(PortId port, const Envelope& envelope, Instant now);
+  // Ends a connection for the operator, and tells both ends. False if there is no such route.
+  bool disconnect(RouteId route, Instant now);
+  // For a client that forgets a comm ID: the router tells the peer, if the connection has not ended.
+  void abandon(ClientId client, uint32_t client_id, Instant now);
+
+  // Runs a bounded number of timers. Call it again while next_deadline() is not in the future.
+  void advance(Instant now);
+  Instant next_deadline() const { return routes_.next_deadline(); }  // Instant::max() for none
+
+  // For what is lost or refused outside the router, so that there is one set of counters.
+  void count_drop(PortId port, Origin origin, ClientId client, Reason reason, const Envelope& envelope);
+  void count_refusal(Reason reason) { ++counters_.refused[static_cast<size_t>(reason)]; }
+
+  // Saved state goes in after its clients: leases, then routes, then finish_restore(). A lease whose
+  // client was not added is wound down. False means that the record contradicts an earlier one.
+  bool restore_lease(uint32_t id, const Lease& lease);
+  bool restore_route(RouteId id, const Route& route);
+  void finish_restore(Instant now);
+
+  const Counters& counters() const { return counters_; }
+  Accounts& accounts() { return accounts_; }
+  // To list routes, walk IDs from 0 to routes().end_id() with find(); leases likewise.
+  const RouteTable& routes() const { return routes_; }
+  ClientId owner_of(PortId port, const Gid& gid) const;  // kNoClient if no guest owns it
+  std::vector<Gid> gids_of(ClientId client) const;
+  size_t connections_of(ClientId client) const;
+
+ private:
+  struct Client {
+    PortId port = 0;
+    AccountId account = 0;
+    bool away = false;
+    size_t connections = 0;
+    std::vector<uint32_t> leases{};
+  };
+  struct GuidClaim {
+    ClientId client = kNoClient;
+    size_t routes = 0;
+  };
+  // One MAD on its way through.
+  struct Transit {
+    PortId port;
+    Origin origin;
+    ClientId sender;
+    Kind kind;
+    Envelope envelope;
+    Instant now;
+  };
+
+  // router.cpp: clients, leases and the ways out
+  Client* find_client(ClientId client);
+  uint32_t add_lease(const Lease& lease);
+  uint32_t host_lease(PortId port, const Gid& gid);
+  void release_lease(uint32_t id, Instant now);
+  void remove_lease_if_unused(uint32_t id);
+  bool is_local(const Transit& transit) const;
+  Refusal forward(Transit& transit, bool local);
+  Refusal drop(const Transit& transit, Reason reason);
+  void answer(const Transit& transit, const Mad& reply, Refusal why = {});
+  void hand_to_client(ClientId client, PortId port, const Envelope& envelope, Instant now);
+  void record(const Transit& transit, Fate fate, Refusal reason = {}, ClientId receiver = kNoClient);
+
+  // router_outbound.cpp: MADs from clients
+  Refusal check_claims(const Transit& transit) const;
+  bool may_send_from(ClientId client, PortId port, const Gid& gid) const;
+  Refusal send_request(Transit& transit);
+  Refusal address_request(Transit& transit) const;
+  RouteId find_for_client(const Transit& transit) const;
+  Refusal send_on_route(Transit& transit, RouteId id);
+
+  // router_inbound.cpp: MADs for clients
+  void arrive(Transit& transit);
+  void arrive_request(Transit& transit);
+  void refuse_request(const Transit& transit, Refusal limit);
+  RouteId find_for_peer(const Transit& transit) const;
+  bool is_from_peer(const Transit& transit, const Route& route) const;
+  void arrive_on_route(Transit& transit, RouteId id);
+  Refusal deliver(const Transit& transit, const Route& route, const Lease& lease);
+
+  // router_lifetime.cpp: making, changing and ending routes
+  bool has_room(ClientId client) const;
+  RouteId open_route(const Route& route);
+  void charge(const Route& route);
+  void refund_client(const Route& route);
+  void claim_guid(ClientId client, uint64_t guid);
+  void commit(RouteId id, const Route& route);
+  void close_route(RouteId id);
+  void make_orphan(RouteId id, Instant first_notice);
+  void tell_peer(RouteId id, Instant now);
+
+  RouterOutputs& outputs_;
+  RouterLimits limits_;
+  RouteTable routes_;
+  std::map<PortId, PortInfo> ports_;
+  std::unordered_map<ClientId, Client> clients_;
+  std::unordered_map<uint64_t, GuidClaim, KeyedHash> guid_claims_;
+  Accounts accounts_;
+  Counters counters_;
+  KeyedHash hash_;
+  // Hashed by requester, so that one that asks too often silences few others.
+  std::array<TokenBucket<256, 256>, 64> refusal_budgets_{};
+};
+
+}  // namespace madmux
