@@ -1,0 +1,66 @@
+#!/bin/bash
+# Process 1 of every lab machine: plays the part that LAB_ROLE names, then powers off.
+# Under LAB_SYSTEMD=yes it hands over to systemd, which runs it again as a service.
+set -u
+export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin HOME=/root
+# shellcheck source=/dev/null
+source /run/lab/settings
+
+prepare_root() {
+  local version
+  read -r version </proc/sys/kernel/osrelease
+  ln -s /proc/self/fd /dev/fd
+  ln -s fd/0 /dev/stdin && ln -s fd/1 /dev/stdout && ln -s fd/2 /dev/stderr
+  mkdir -p "/lib/modules/$version" /dev/shm
+  mount --bind "$LAB_KERNEL/lib/modules/$version" "/lib/modules/$version"
+  echo "${LAB_ROLE/_/-}" >/proc/sys/kernel/hostname
+}
+
+start_systemd() {
+  # Start none of the real machine's services, and keep /tmp, where the clone may be.
+  rm -rf /etc/systemd/system /etc/rc?.d /etc/fstab /etc/hostname /.dockerenv /usr/sbin/policy-rc.d
+  mkdir -p /etc/systemd/system /etc/tmpfiles.d
+  ln -sf /dev/null /etc/tmpfiles.d/tmp.conf
+  for unit in getty.target timers.target ldconfig.service systemd-hwdb-update.service; do
+    ln -s /dev/null "/etc/systemd/system/$unit"
+  done
+  tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
+  cat >/etc/systemd/system/lab.service <<UNIT
+[Unit]
+Wants=multi-user.target
+After=multi-user.target
+[Service]
+Environment=LAB_ROLE=$LAB_ROLE
+ExecStart=/bin/bash /run/lab/boot
+StandardOutput=file:/dev/ttyS0
+UNIT
+  exec /lib/systemd/systemd --unit=lab.service --show-status=no
+}
+
+if (($$ == 1)); then
+  prepare_root
+  [[ $LAB_ROLE != host_a || $LAB_SYSTEMD == no ]] || start_systemd
+fi
+
+(
+  PATH=$PATH:/run/lab/bin
+  for library in checks events hosts daemon vm guests; do
+    # shellcheck source=/dev/null
+    source "$LAB_REPO/tests/lab/lib/$library.sh"
+  done
+  # shellcheck source=/dev/null
+  source "$LAB_SCENARIO"
+  cd /root || exit
+  if declare -F "$LAB_ROLE" >/dev/null || [[ $LAB_ROLE != host_b ]]; then "$LAB_ROLE"; fi
+  check_kernel_health
+  announce "$LAB_ROLE.finished"
+) </dev/null
+[[ -e /run/lab/events/$LAB_ROLE.finished ]] || : >/run/lab/events/aborted
+
+# A host's network stays up until the other is done with it.
+if [[ $LAB_ROLE == host_* ]]; then
+  until [[ -e /run/lab/events/aborted ]] ||
+    [[ -e /run/lab/events/host_a.finished && -e /run/lab/events/host_b.finished ]]; do sleep 0.2; done
+fi
+dmesg >"/run/lab/$LAB_ROLE.dmesg"
+exec /bin/busybox poweroff -nf

@@ -1,0 +1,27 @@
+# shellcheck shell=bash disable=SC2034
+# madmuxd, as a child of the scenario.
+
+GUEST_SOCKET=/var/run/rdmacm-mux-rxe0-1
+daemon_starts=0
+
+# serving SOCKET: somebody listens there. A socket file left by a killed daemon does not count.
+serving() { [[ -n $(ss -Hxl src "$1") ]]; }
+
+daemon_settled() { serving "$GUEST_SOCKET" || exited "$DAEMON_PID"; }
+
+# start_daemon [ARGUMENT...]: on rxe0. Sets DAEMON_PID and DAEMON_LOG.
+start_daemon() {
+  DAEMON_LOG=$LAB_OUT/madmuxd.$((++daemon_starts)).log
+  madmuxd -d rxe0 "$@" >"$DAEMON_LOG" 2>&1 &
+  DAEMON_PID=$!
+  wait_until daemon_settled && daemon_runs && return
+  abort "madmuxd starts: $(tail -n 1 "$DAEMON_LOG")"
+}
+
+# stop_daemon [SIGNAL]: returns the daemon's exit status.
+stop_daemon() { kill -s "${1:-TERM}" "$DAEMON_PID" && succeeds "$DAEMON_PID"; }
+
+daemon_runs() { ! exited "$DAEMON_PID"; }
+
+# daemon_said REGEX
+daemon_said() { file_has "$DAEMON_LOG" "$1"; }
