@@ -102,6 +102,17 @@ Mad make_sidr_refusal(uint64_t tid, uint32_t request_id, uint64_t service_id, Si
   return mad;
 }
 
+Mad make_refusal(const Mad& request, bool no_resources) {
+  const uint64_t tid = request.get(header::tid);
+  const uint32_t id = request.get32(header::local_id);
+  if (kind_of(request) == Kind::SidrReq) {
+    return make_sidr_refusal(tid, id, request.get(sidr_req::service_id),
+                             no_resources ? SidrStatus::NoQp : SidrStatus::Unsupported);
+  }
+  return make_rej(tid, 0, id, Answered::Req,
+                  no_resources ? RejectReason::NoResources : RejectReason::InvalidServiceId);
+}
+
 std::optional<IpHeader> read_ip_header(const Mad& request) {
   const auto kind = kind_of(request);
   if (!kind || !is_request(*kind) || !port_space_of(request.get(req::service_id))) return std::nullopt;

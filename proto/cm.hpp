@@ -112,6 +112,11 @@ Mad make_timeout_rej(uint64_t tid, uint32_t local_id, uint64_t ca_guid);
 Mad make_dreq(uint64_t tid, uint32_t local_id, uint32_t remote_id, uint32_t remote_qpn);
 Mad make_drep_for(const Mad& dreq);
 Mad make_sidr_refusal(uint64_t tid, uint32_t request_id, uint64_t service_id, SidrStatus status);
+// Refuses a REQ or SIDR_REQ for want of a listener, or else of resources.
+Mad make_refusal(const Mad& request, bool no_resources);
+inline bool is_timeout_rej(const Mad& mad) {
+  return mad.get(rej::reason) == static_cast<uint16_t>(RejectReason::Timeout);
+}
 
 // The RDMA CM's header, at the start of the private data of a REQ or SIDR_REQ for an IP service.
 struct IpHeader {

@@ -60,8 +60,9 @@ struct Counters {
   ByKind from_clients{}, from_fabric{}, generated{};
   ByKind delivered{}, transmitted{}, answered{};
   std::array<uint64_t, kReasonCount> dropped{};  // MADs
-  std::array<uint64_t, kReasonCount> refused{};  // sockets, registrations and frames that held no MAD
-  Histogram handshake;                           // from a route's first REQ to its RTU
+  std::array<uint64_t, kReasonCount>
+      refused{};        // sockets, registrations, frames, and MADs answered with a refusal
+  Histogram handshake;  // from a route's first REQ to its RTU
 
   uint64_t drops(Reason reason) const { return dropped[static_cast<size_t>(reason)]; }
   uint64_t refusals(Reason reason) const { return refused[static_cast<size_t>(reason)]; }

@@ -24,7 +24,7 @@ struct PortInfo {
   uint8_t number = 1;
   LinkLayer link_layer = LinkLayer::Ethernet;
   bool simulated = false;
-  bool has_fabric = true;  // false for a simulated port with no wire, where every destination is local
+  bool has_fabric = true;  // false for a simulated port with no wire
   bool open = false;       // the daemon is the port's CM agent
   bool active = false;     // the link is up
   uint64_t node_guid = 0;

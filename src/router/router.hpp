@@ -41,7 +41,7 @@ class Router {
   Refusal unregister_gid(ClientId client, const Gid& gid, Instant now);
 
   // A client's MAD. The destination may be zero; it and the path matter only in a REQ or SIDR_REQ.
-  Refusal send(ClientId client, PortId port, Envelope envelope, Instant now);
+  Refusal send(ClientId client, PortId port, const Envelope& envelope, Instant now);
   void receive(PortId port, const Envelope& envelope, Instant now);
   // Ends a connection for the operator, and tells both ends. False if there is no such route.
   bool disconnect(RouteId route, Instant now);
@@ -117,6 +117,7 @@ class Router {
   void arrive(Transit& transit);
   void arrive_request(Transit& transit);
   void refuse_request(const Transit& transit, Refusal limit);
+  RouteId find_by_requester(const Transit& transit) const;
   RouteId find_for_peer(const Transit& transit) const;
   bool is_from_peer(const Transit& transit, const Route& route) const;
   void arrive_on_route(Transit& transit, RouteId id);
@@ -124,6 +125,10 @@ class Router {
 
   // router_lifetime.cpp: making, changing and ending routes
   bool has_room(ClientId client) const;
+  template <typename IsTaken>
+  uint32_t pick_id(uint32_t wanted, IsTaken is_taken);
+  void bind_client_id(Route& route, uint32_t client_id);
+  void bind_peer_id(Route& route, uint32_t peer_id);
   RouteId open_route(const Route& route);
   void charge(const Route& route);
   void refund_client(const Route& route);
@@ -132,6 +137,10 @@ class Router {
   void close_route(RouteId id);
   void make_orphan(RouteId id, Instant first_notice);
   void tell_peer(RouteId id, Instant now);
+  void arrive_for_orphan(Transit& transit, RouteId id);
+
+  // Between notices to peers, so that a client with 65,536 connections does not flood the fabric as it dies.
+  static constexpr Duration kNoticeSpacing = std::chrono::microseconds(100);
 
   RouterOutputs& outputs_;
   RouterLimits limits_;
@@ -142,6 +151,7 @@ class Router {
   Accounts accounts_;
   Counters counters_;
   KeyedHash hash_;
+  uint64_t picked_ids_ = 0;
   // Hashed by requester, so that one that asks too often silences few others.
   std::array<TokenBucket<256, 256>, 64> refusal_budgets_{};
 };

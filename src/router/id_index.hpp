@@ -1,0 +1,47 @@
+#pragma once
+
+#include <vector>
+
+#include "src/router/types.hpp"
+
+namespace madmux {
+
+// A hash index over slab IDs. It holds no keys: the caller compares those. It is split into shards that
+// grow and shrink alone, so that no insertion pays for rehashing a million entries.
+class IdIndex {
+ public:
+  void insert(uint64_t hash, uint32_t id);
+  void erase(uint64_t hash, uint32_t id);
+
+  template <typename Matches>
+  uint32_t find(uint64_t hash, Matches matches) const {
+    const Shard& shard = shards_[shard_of(hash)];
+    if (shard.slots.empty()) return kNone;
+    const auto tag = static_cast<uint32_t>(hash);
+    for (size_t at = shard.home(tag); shard.slots[at].id != kNone; at = shard.after(at)) {
+      if (shard.slots[at].tag == tag && matches(shard.slots[at].id)) return shard.slots[at].id;
+    }
+    return kNone;
+  }
+
+ private:
+  struct Slot {
+    uint32_t tag = 0;
+    uint32_t id = kNone;
+  };
+  struct Shard {
+    std::vector<Slot> slots;
+    size_t used = 0;
+
+    size_t home(uint32_t tag) const { return uint64_t{tag} * slots.size() >> 32; }
+    size_t after(size_t at) const { return at + 1 == slots.size() ? 0 : at + 1; }
+    void place(Slot slot);
+    void refit();
+  };
+
+  static size_t shard_of(uint64_t hash) { return hash >> 56; }
+
+  std::vector<Shard> shards_{256};
+};
+
+}  // namespace madmux

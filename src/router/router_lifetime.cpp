@@ -1,0 +1,259 @@
+// Making, changing and ending routes, and speaking for clients that have gone.
+
+#include "src/router/router.hpp"
+#include "src/router/transitions.hpp"
+
+namespace madmux {
+namespace {
+
+constexpr size_t kTimersPerTurn = 256;
+// Nothing acknowledges a REJ, so it is sent this many times.
+constexpr uint8_t kRejSends = 3;
+// Whatever timeouts a client stated, the daemon neither floods in its name nor waits for hours.
+constexpr Duration kShortestRetry = std::chrono::milliseconds(50), kLongestRetry = std::chrono::seconds(20);
+// Saved IDs are table positions: a wild one must not size the table.
+constexpr uint32_t kLargestSavedId = 1U << 26;
+
+// What a CM that is being destroyed sends to the other end.
+Mad farewell(const Route& route) {
+  switch (route.state) {
+    case RouteState::ReqSent: return make_timeout_rej(route.tid, route.wire_id, route.client_guid);
+    case RouteState::ReqReceived:
+      return make_rej(route.tid, route.wire_id, route.peer_id, Answered::Req, RejectReason::ConsumerDefined);
+    case RouteState::RepSent:
+      return make_rej(route.tid, route.wire_id, route.peer_id, Answered::Other,
+                      RejectReason::ConsumerDefined);
+    case RouteState::RepReceived:
+      return make_rej(route.tid, route.wire_id, route.peer_id, Answered::Rep, RejectReason::ConsumerDefined);
+    case RouteState::SidrReceived:
+      return make_sidr_refusal(route.tid, route.peer_id, route.service_id, SidrStatus::Rejected);
+    default: break;
+  }
+  if (route.client_owes_drep) return make_message(Kind::Drep, route.tid, route.wire_id, route.peer_id);
+  return make_dreq(route.wire_id, route.wire_id, route.peer_id, route.peer_qpn);
+}
+
+// What tells the client that the other end has gone.
+Mad notice_for_client(const Route& route) {
+  if (route.state == RouteState::SidrSent) {
+    return make_sidr_refusal(route.tid, route.client_id, route.service_id, SidrStatus::Rejected);
+  }
+  if (route.state == RouteState::ReqReceived)
+    return make_timeout_rej(route.tid, route.peer_alias, route.peer_guid);
+  if (route.state == RouteState::Established || route.state == RouteState::Closing) {
+    return make_dreq(route.peer_alias, route.peer_alias, route.client_id, route.client_qpn);
+  }
+  return make_rej(route.tid, route.peer_alias, route.client_id,
+                  route.state == RouteState::ReqSent ? Answered::Req : Answered::Other,
+                  RejectReason::ConsumerDefined);
+}
+
+}  // namespace
+
+bool Router::has_room(ClientId client) const {
+  if (routes_.size() >= limits_.connections) return false;
+  const Client& asking = clients_.at(client);
+  return client == kHostClient ||
+         (asking.connections < limits_.connections_per_client && accounts_.has_room(asking.account));
+}
+
+template <typename IsTaken>
+uint32_t Router::pick_id(uint32_t wanted, IsTaken is_taken) {
+  // 0 stands for "not known" in a REJ.
+  while (wanted == 0 || is_taken(wanted)) wanted = static_cast<uint32_t>(hash_(++picked_ids_));
+  return wanted;
+}
+
+void Router::bind_client_id(Route& route, uint32_t client_id) {
+  const PortId port = routes_.lease(route.lease).port;
+  route.client_id = client_id;
+  route.wire_id =
+      pick_id(client_id, [&](uint32_t id) { return routes_.by_wire_id(port, route.is_sidr(), id) != kNone; });
+  route.has_client_id = true;
+}
+
+void Router::bind_peer_id(Route& route, uint32_t peer_id) {
+  const ClientId client = routes_.lease(route.lease).client;
+  const auto is_taken = [&](uint32_t id) {
+    return routes_.by_peer_alias(client, route.is_sidr(), id) != kNone;
+  };
+  route.peer_id = peer_id;
+  route.peer_alias = is_taken(peer_id) ? pick_id(peer_id, is_taken) : peer_id;
+  route.has_peer_id = true;
+}
+
+RouteId Router::open_route(const Route& route) {
+  const RouteId id = routes_.add(route);
+  charge(route);
+  outputs_.route_changed(id, route);
+  return id;
+}
+
+void Router::charge(const Route& route) {
+  const Lease& lease = routes_.lease(route.lease);
+  if (lease.client != kHostClient) accounts_.charge(lease.account);
+  if (route.orphan) return;
+  ++clients_[lease.client].connections;
+  claim_guid(lease.client, route.client_guid);
+}
+
+void Router::claim_guid(ClientId client, uint64_t guid) {
+  if (guid != 0) ++guid_claims_.try_emplace(guid, GuidClaim{client}).first->second.routes;
+}
+
+void Router::refund_client(const Route& route) {
+  --clients_.at(routes_.lease(route.lease).client).connections;
+  const auto claim = guid_claims_.find(route.client_guid);
+  if (claim != guid_claims_.end() && --claim->second.routes == 0) guid_claims_.erase(claim);
+}
+
+void Router::commit(RouteId id, const Route& route) {
+  const Route& before = routes_[id];
+  if (before.client_guid != route.client_guid)
+    claim_guid(routes_.lease(route.lease).client, route.client_guid);
+  if (before.state != RouteState::Established && route.state == RouteState::Established) {
+    counters_.handshake.add(route.state_since - route.created);
+  }
+  routes_.update(id, route);
+  outputs_.route_changed(id, route);
+}
+
+void Router::close_route(RouteId id) {
+  const uint32_t lease = routes_[id].lease;
+  if (!routes_[id].orphan) refund_client(routes_[id]);
+  if (routes_.lease(lease).client != kHostClient) accounts_.refund(routes_.lease(lease).account);
+  routes_.remove(id);
+  outputs_.route_removed(id);
+  remove_lease_if_unused(lease);
+}
+
+void Router::make_orphan(RouteId id, Instant first_notice) {
+  Route route = routes_[id];
+  refund_client(route);
+  route.orphan = true;
+  route.retries = 0;
+  route.deadline = first_notice;
+  commit(id, route);
+}
+
+void Router::abandon(ClientId client, uint32_t client_id, Instant now) {
+  for (const bool sidr : {false, true}) {
+    if (const RouteId id = routes_.by_client_id(client, sidr, client_id); id != kNone) make_orphan(id, now);
+  }
+}
+
+bool Router::disconnect(RouteId id, Instant now) {
+  if (!routes_.find(id)) return false;
+  const Route route = routes_[id];
+  const Lease lease = routes_.lease(route.lease);
+  if (route.orphan) return true;
+  make_orphan(id, now);
+  if (route.state != RouteState::SidrReceived) {
+    hand_to_client(lease.client, lease.port,
+                   {route.peer_gid, lease.gid, route.path, notice_for_client(route)}, now);
+  }
+  return true;
+}
+
+void Router::advance(Instant now) {
+  for (size_t turn = 0; turn < kTimersPerTurn && routes_.next_deadline() <= now; ++turn) {
+    const RouteId id = routes_.next_due();
+    if (routes_[id].orphan && routes_[id].state != RouteState::SidrSent) {
+      tell_peer(id, now);
+    } else {
+      close_route(id);
+    }
+  }
+}
+
+void Router::tell_peer(RouteId id, Instant now) {
+  Route route = routes_[id];
+  const Lease lease = routes_.lease(route.lease);
+  const Mad mad = farewell(route);
+  Transit transit{lease.port,
+                  Origin::Daemon,
+                  lease.client,
+                  kind_of(mad).value_or(Kind::Rej),
+                  {lease.gid, route.peer_gid, route.path, mad},
+                  now};
+
+  // A requester that misses its refusal asks again by itself, and a DREQ likewise.
+  int sends = route.max_retries + 1;
+  if (route.state == RouteState::ReqSent || route.state == RouteState::RepReceived) sends = kRejSends;
+  if (route.state == RouteState::ReqReceived || route.is_sidr() || route.client_owes_drep) sends = 1;
+  // A peer that got the REP may be established and silent, so the REJ is followed by DREQs.
+  if (route.state == RouteState::RepSent || route.state == RouteState::Established) {
+    enter_state(route, RouteState::Closing, now);
+  }
+  if (++route.retries >= sends) {
+    close_route(id);
+  } else {
+    route.deadline = now + std::clamp(retry_interval(route, !route.passive), kShortestRetry, kLongestRetry);
+    commit(id, route);
+  }
+  ++counters_.generated[static_cast<size_t>(transit.kind)];
+  forward(transit, route.local);
+}
+
+void Router::arrive_for_orphan(Transit& transit, RouteId id) {
+  const Route route = routes_[id];
+  const Mad& mad = transit.envelope.mad;
+  // These leave the peer with nothing to end.
+  if (transit.kind == Kind::Dreq || transit.kind == Kind::Drep || transit.kind == Kind::Rej ||
+      transit.kind == Kind::SidrRep) {
+    close_route(id);
+    if (transit.kind == Kind::Dreq) return answer(transit, make_drep_for(mad));
+    return record(transit, Fate::Answered);
+  }
+  if (transit.kind == Kind::Rep) {
+    return answer(transit, make_rej(route.tid, route.wire_id, mad.get32(header::local_id), Answered::Rep,
+                                    RejectReason::ConsumerDefined));
+  }
+  drop(transit, Reason::ClientGone);
+}
+
+bool Router::restore_lease(uint32_t id, const Lease& lease) {
+  const bool of_host = lease.client == kHostClient;
+  if (id > kLargestSavedId || routes_.find_lease(id) || !ports_.contains(lease.port)) return false;
+  Client* client = find_client(lease.client);
+  Lease restored = lease;
+  restored.registered = lease.registered && client;
+  if (restored.registered) {
+    if (routes_.registered_lease(lease.port, lease.gid, of_host) != kNone) return false;
+    if (!of_host && client->port != lease.port) return false;
+    if (!of_host) client->leases.push_back(id);
+  }
+  routes_.add_lease(restored, id);
+  return true;
+}
+
+bool Router::restore_route(RouteId id, const Route& route) {
+  const Lease* lease = routes_.find_lease(route.lease);
+  if (id > kLargestSavedId || routes_.find(id) || !lease) return false;
+  if (route.has_client_id && routes_.by_wire_id(lease->port, route.is_sidr(), route.wire_id) != kNone)
+    return false;
+  Route restored = route;
+  if (!lease->registered && !route.orphan) {
+    restored.orphan = true;
+    restored.retries = 0;
+  }
+  routes_.add(restored, id);
+  charge(restored);
+  return true;
+}
+
+void Router::finish_restore(Instant now) {
+  Instant notice = now;
+  for (RouteId id = 0; id < routes_.end_id(); ++id) {
+    if (!routes_.find(id) || !routes_[id].orphan) continue;
+    Route route = routes_[id];
+    route.deadline = notice;
+    notice += kNoticeSpacing;
+    routes_.update(id, route);
+  }
+  for (uint32_t id = 0; id < routes_.end_lease_id(); ++id) {
+    if (routes_.find_lease(id)) remove_lease_if_unused(id);
+  }
+}
+
+}  // namespace madmux
