@@ -1,0 +1,52 @@
+#include "src/base/text.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <array>
+
+#include "src/base/unique_fd.hpp"
+
+namespace madmux {
+namespace {
+
+// The length of the harmless character at the start of `text`, or 0.
+size_t harmless_length(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
+  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
+  char32_t code = lead & (0x7fU >> length);
+  for (size_t i = 1; i < length; ++i) {
+    if ((text[i] & 0xc0) != 0x80) return 0;
+    code = code << 6 | (text[i] & 0x3f);
+  }
+  constexpr std::array<char32_t, 5> kSmallest{0, 0, 0xa0, 0x800, 0x10000};
+  const auto within = [code](char32_t low, char32_t high) { return code >= low && code <= high; };
+  const bool harmful = within(0xd800, 0xdfff) || within(0x2028, 0x202e) || within(0x2066, 0x2069);
+  return within(kSmallest[length], 0x10ffff) && !harmful ? length : 0;
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const size_t length = harmless_length(text);
+    if (length == 0) result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+    result += text.substr(0, length);
+    text.remove_prefix(length == 0 ? 1 : length);
+  }
+  return result;
+}
+
+std::optional<std::string> read_small_file(const std::string& path) {
+  const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 4096> buffer;
+  ssize_t length = file ? ::read(file.get(), buffer.data(), buffer.size()) : -1;
+  if (length < 0) return std::nullopt;
+  if (length > 0 && buffer[length - 1] == '\n') --length;
+  return std::string(buffer.data(), length);
+}
+
+}  // namespace madmux

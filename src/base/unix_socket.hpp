@@ -1,0 +1,27 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+
+#include "src/base/result.hpp"
+#include "src/base/unique_fd.hpp"
+
+namespace madmux {
+
+Result<> check_socket_path(const std::string& path);
+
+// `type` may include SOCK_NONBLOCK. On failure the result is empty and errno says why.
+UniqueFd connect_unix(const std::string& path, int type);
+
+// Fails if a live process listens at `path`, or something else than a socket is there.
+Result<> check_socket_is_free(const std::string& path, int type);
+
+// Non-blocking. Replaces a socket file that nobody listens on.
+Result<UniqueFd> listen_unix(const std::string& path, int type, mode_t mode, std::optional<gid_t> group);
+Result<> set_socket_access(const std::string& path, mode_t mode, std::optional<gid_t> group);
+
+// Whether `fd` listens at `path`, under any name of its directory, and is of `type`.
+bool listens_at(int fd, const std::string& path, int type);
+
+}  // namespace madmux

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "proto/gid.hpp"
+#include "src/base/result.hpp"
+
+struct nl_sock;
+
+namespace madmux {
+
+struct HostAddress {
+  Gid gid;
+  std::string netdev;
+
+  auto operator<=>(const HostAddress&) const = default;
+};
+
+// The command with which an operator would do what HostAddresses::add() does.
+std::string ip_add_command(const HostAddress& address);
+
+// The host's IP addresses, through netlink.
+class HostAddresses {
+ public:
+  static Result<HostAddresses> open();
+
+  Result<std::vector<HostAddress>> list() const;
+  Result<> add(const HostAddress& address) const;     // fails if it is there already
+  Result<> remove(const HostAddress& address) const;  // succeeds if it is gone already
+
+  // Readable when an address or a link has changed, until drain_changes().
+  int changes_fd() const;
+  void drain_changes() const;
+
+ private:
+  using Socket = std::unique_ptr<nl_sock, void (*)(nl_sock*)>;
+  HostAddresses(Socket requests, Socket changes)
+      : requests_(std::move(requests)), changes_(std::move(changes)) {}
+
+  Socket requests_, changes_;
+};
+
+}  // namespace madmux

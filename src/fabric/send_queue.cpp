@@ -1,0 +1,150 @@
+#include "src/fabric/send_queue.hpp"
+
+namespace madmux {
+namespace {
+
+constexpr size_t kReputationsMax = 16'384;
+// Shorter than the kernel trusts a neighbour entry; and longer than a CM's whole series of retries.
+constexpr Duration kAnsweringFor = std::chrono::seconds(15), kFailingFor = std::chrono::seconds(120);
+// Above the first, a client gets room only while the port as a whole is below the second.
+constexpr size_t kAssuredMads = 64, kPortMadsMax = 1U << 20;
+
+void count_down(std::unordered_map<ClientId, size_t>& counts, ClientId client, size_t by) {
+  const auto found = counts.find(client);
+  if ((found->second -= by) == 0) counts.erase(found);
+}
+
+}  // namespace
+
+bool SendQueue::push(const Outbound& outbound, size_t limit, Instant now) {
+  const auto counted = queued_by_.find(outbound.sender);
+  const size_t queued = counted == queued_by_.end() ? 0 : counted->second;
+  if (queued >= limit || (queued >= kAssuredMads && size_ >= kPortMadsMax)) return false;
+  ++queued_by_[outbound.sender];
+  ++size_;
+
+  const auto [entry, is_new] = peers_.try_emplace(outbound.envelope.destination);
+  Peer& peer = entry->second;
+  const auto [flow, is_new_flow] = peer.flow_of.try_emplace(outbound.sender);
+  if (is_new_flow) flow->second = peer.flows.insert(peer.flows.end(), {outbound.sender, {}});
+  flow->second->mads.push_back(outbound.envelope);
+  if (is_new) line_up(entry->first, peer, now);
+  return true;
+}
+
+void SendQueue::line_up(const Gid& gid, Peer& peer, Instant now) {
+  // With one thread there is none to keep free, and ranks would only reorder.
+  peer.rank = threads_ == 1 ? kAnswering : rank_of(gid, now);
+  Tier& tier = tiers_[peer.rank];
+  const ClientId sender = peer.flows.front().sender;
+  const auto [line, is_new] = tier.line_of.try_emplace(sender);
+  if (is_new) line->second = tier.lines.insert(tier.lines.end(), {sender, {}});
+  peer.place = line->second->peers.insert(line->second->peers.end(), gid);
+}
+
+void SendQueue::leave_line(const Peer& peer) {
+  Tier& tier = tiers_[peer.rank];
+  const auto line = tier.line_of.find(peer.flows.front().sender);
+  line->second->peers.erase(peer.place);
+  if (!line->second->peers.empty()) return tier.lines.splice(tier.lines.end(), tier.lines, line->second);
+  tier.lines.erase(line->second);
+  tier.line_of.erase(line);
+}
+
+// Failing peers get an eighth of the threads and unknown ones three quarters; one client gets half.
+const SendQueue::Line* SendQueue::next_line(Rank rank) const {
+  const Tier& tier = tiers_[rank];
+  if (rank != kAnswering && tier.busy >= (rank == kUnknown ? threads_ * 3 / 4 : threads_ / 8 + 1))
+    return nullptr;
+  for (const Line& line : tier.lines) {
+    const auto busy = tier.busy_for.find(line.sender);
+    if (rank == kAnswering || busy == tier.busy_for.end() || busy->second < threads_ / 2) return &line;
+  }
+  return nullptr;
+}
+
+SendQueue::Rank SendQueue::next_rank() const {
+  // The best rank goes first, but not always: steady traffic must not starve a new peer.
+  constexpr unsigned kRotationPeriod = 8;
+  const unsigned first =
+      takes_ % kRotationPeriod == kRotationPeriod - 1 ? 1 + takes_ / kRotationPeriod % 2 : 0;
+  for (unsigned i = 0; i < kRankCount; ++i) {
+    const auto rank = static_cast<Rank>((first + i) % kRankCount);
+    if (next_line(rank)) return rank;
+  }
+  return kRankCount;
+}
+
+Outbound SendQueue::take() {
+  const Rank rank = next_rank();
+  ++takes_;
+  Peer& peer = peers_.at(next_line(rank)->peers.front());
+  leave_line(peer);
+  peer.busy = true;
+  const Flow& flow = peer.flows.front();
+  ++tiers_[rank].busy;
+  ++tiers_[rank].busy_for[flow.sender];
+  return {flow.sender, flow.mads.front()};
+}
+
+std::vector<Outbound> SendQueue::finish(const Outbound& taken, Refusal result, Instant now) {
+  const auto entry = peers_.find(taken.envelope.destination);
+  Peer& peer = entry->second;
+  peer.busy = false;
+  --tiers_[peer.rank].busy;
+  count_down(tiers_[peer.rank].busy_for, taken.sender, 1);
+
+  std::list<Envelope>& mads = peer.flows.front().mads;
+  mads.pop_front();
+  std::vector<Outbound> abandoned;
+  if (result == Reason::PeerUnreachable) {
+    for (const Envelope& envelope : mads) abandoned.push_back({taken.sender, envelope});
+    mads.clear();
+  }
+  release(taken.sender, 1 + abandoned.size());
+  if (!result || result == Reason::PeerUnreachable)
+    remember(entry->first, result ? kFailing : kAnswering, now);
+
+  if (mads.empty()) {
+    peer.flow_of.erase(taken.sender);
+    peer.flows.pop_front();
+  } else {
+    peer.flows.splice(peer.flows.end(), peer.flows, peer.flows.begin());
+  }
+  if (peer.flows.empty()) {
+    peers_.erase(entry);
+  } else {
+    line_up(entry->first, peer, now);
+  }
+  return abandoned;
+}
+
+void SendQueue::release(ClientId sender, size_t count) {
+  count_down(queued_by_, sender, count);
+  size_ -= count;
+}
+
+void SendQueue::heard_from(const Gid& peer, Instant now) {
+  remember(peer, kAnswering, now);
+  const auto waiting = peers_.find(peer);
+  if (waiting == peers_.end() || waiting->second.busy || waiting->second.rank == kAnswering) return;
+  leave_line(waiting->second);
+  line_up(peer, waiting->second, now);
+}
+
+SendQueue::Rank SendQueue::rank_of(const Gid& peer, Instant now) const {
+  const auto found = reputations_.find(peer);
+  return found != reputations_.end() && now < found->second.until ? found->second.rank : kUnknown;
+}
+
+void SendQueue::remember(const Gid& peer, Rank rank, Instant now) {
+  const auto entry =
+      reputations_
+          .insert_or_assign(peer, Reputation{rank, now + (rank == kFailing ? kFailingFor : kAnsweringFor)})
+          .first;
+  if (reputations_.size() <= kReputationsMax) return;
+  // Forgetting a neighbour in the table keeps a sweep of one subnet from pushing out the others.
+  reputations_.erase(entry == reputations_.begin() ? std::next(entry) : std::prev(entry));
+}
+
+}  // namespace madmux

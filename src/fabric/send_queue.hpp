@@ -1,0 +1,82 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "src/router/outputs.hpp"
+
+namespace madmux {
+
+struct Outbound {
+  ClientId sender = kNoClient;
+  Envelope envelope{};
+};
+
+// Decides which MAD a sender thread takes next. It has no threads or clock of its own.
+//
+// One thread at a time serves a peer, which keeps each client's MADs to it in order; clients take turns.
+// A write to a peer that does not answer blocks for a second, so peers are ranked by what is known of
+// them, and the lower ranks may occupy only part of the threads.
+class SendQueue {
+ public:
+  explicit SendQueue(size_t threads) : threads_(threads) {}
+
+  // False if the client has `limit` MADs waiting already.
+  bool push(const Outbound& outbound, size_t limit, Instant now);
+  bool has_work() const { return next_rank() != kRankCount; }
+  Outbound take();  // needs has_work()
+  // Ends what take() began. If the peer was unreachable, returns the rest of that client's MADs to it:
+  // each would block as long, and their senders retry anyway.
+  std::vector<Outbound> finish(const Outbound& taken, Refusal result, Instant now);
+  void heard_from(const Gid& peer, Instant now);
+  size_t size() const { return size_; }  // including those being sent
+
+ private:
+  enum Rank : uint8_t { kAnswering, kUnknown, kFailing, kRankCount };
+  struct Flow {
+    ClientId sender;
+    std::list<Envelope> mads;
+  };
+  // Peers that wait for a thread, by the client whose turn it is.
+  struct Line {
+    ClientId sender;
+    std::list<Gid> peers;
+  };
+  struct Peer {
+    std::list<Flow> flows;  // the one whose turn it is comes first
+    std::unordered_map<ClientId, std::list<Flow>::iterator> flow_of;
+    Rank rank = kUnknown;  // while it waits or is served
+    bool busy = false;
+    std::list<Gid>::iterator place;  // in its line, unless busy
+  };
+  struct Tier {
+    std::list<Line> lines;
+    std::unordered_map<ClientId, std::list<Line>::iterator> line_of;
+    std::unordered_map<ClientId, size_t> busy_for;
+    size_t busy = 0;
+  };
+  struct Reputation {
+    Rank rank;
+    Instant until;
+  };
+
+  Rank rank_of(const Gid& peer, Instant now) const;
+  void remember(const Gid& peer, Rank rank, Instant now);
+  void line_up(const Gid& gid, Peer& peer, Instant now);
+  void leave_line(const Peer& peer);
+  Rank next_rank() const;
+  const Line* next_line(Rank rank) const;
+  void release(ClientId sender, size_t count);
+
+  size_t threads_;
+  std::map<Gid, Peer> peers_;  // those with MADs
+  std::map<Gid, Reputation> reputations_;
+  std::array<Tier, kRankCount> tiers_;
+  std::unordered_map<ClientId, size_t> queued_by_;
+  size_t size_ = 0;
+  unsigned takes_ = 0;
+};
+
+}  // namespace madmux

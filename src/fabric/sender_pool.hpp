@@ -1,0 +1,47 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <thread>
+
+#include "src/fabric/port.hpp"
+#include "src/fabric/send_queue.hpp"
+
+namespace madmux {
+
+// The threads that write to one port. A thread about to write starts another if none is idle, so a write
+// that blocks holds up only its own peer; idle threads retire.
+class SenderPool {
+ public:
+  // Called from a sender thread, with MADs that were accepted and then lost.
+  using OnLoss = std::function<void(std::vector<Outbound> lost, Reason reason)>;
+
+  SenderPool(std::shared_ptr<Port> port, OnLoss on_loss);
+  // Gives queued MADs a moment to leave, then waits for blocked writes. Not for the worker thread.
+  ~SenderPool();
+
+  Refusal submit(const Outbound& outbound, size_t limit_per_client, Instant now);
+  void heard_from(const Gid& peer, Instant now);
+  size_t queued() const;
+
+ private:
+  using Threads = std::list<std::thread>;
+  void start_thread();
+  void run(Threads::iterator self);
+  bool wait_for_work(std::unique_lock<std::mutex>& lock);
+  void send_next(std::unique_lock<std::mutex>& lock, std::unique_ptr<Transmitter>& transmitter);
+
+  std::shared_ptr<Port> port_;
+  OnLoss on_loss_;
+  mutable std::mutex mutex_;
+  std::condition_variable work_, quiet_;
+  SendQueue queue_;
+  Threads threads_;
+  std::thread retired_;  // the next to retire joins it
+  size_t idle_ = 0;      // including threads that are starting
+  bool stopping_ = false;
+};
+
+}  // namespace madmux

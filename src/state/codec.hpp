@@ -1,0 +1,87 @@
+#pragma once
+
+// Saved values are their members, one after another, in host order. One function lists the members for
+// both directions: `template <typename Io, typename T> void members(Io& io, T& value) { io(value.a, value.b);
+// }`.
+
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+namespace madmux {
+
+template <typename T>
+concept Plain = std::is_trivially_copyable_v<T> && std::has_unique_object_representations_v<T>;
+
+class Encoder {
+ public:
+  template <typename... T>
+  Encoder& operator()(const T&... values) {
+    (add(values), ...);
+    return *this;
+  }
+  Encoder& clear() {
+    size_ = 0;
+    return *this;
+  }
+  std::span<const uint8_t> bytes() const { return {buffer_.data(), size_}; }
+
+ private:
+  template <Plain T>
+  void add(const T& value) {
+    if (buffer_.size() < size_ + sizeof value) buffer_.resize(2 * (size_ + sizeof value));
+    std::memcpy(&buffer_[size_], &value, sizeof value);
+    size_ += sizeof value;
+  }
+  template <typename Sequence>
+  requires(!Plain<Sequence>) void add(const Sequence& items) {
+    add(static_cast<uint32_t>(items.size()));
+    for (const auto& item : items) add(item);
+  }
+
+  std::vector<uint8_t> buffer_;
+  size_t size_ = 0;
+};
+
+class Decoder {
+ public:
+  explicit Decoder(std::span<const uint8_t> bytes) : rest_(bytes) {}
+
+  template <typename... T>
+  Decoder& operator()(T&... values) {
+    (take(values), ...);
+    return *this;
+  }
+  // Whether every value was there, with nothing left over. Enums still need a range check.
+  bool is_complete() const { return !failed_ && rest_.empty(); }
+
+ private:
+  template <Plain T>
+  void take(T& value) {
+    failed_ = failed_ || rest_.size() < sizeof value;
+    if (failed_) return;
+    std::memcpy(static_cast<void*>(&value), rest_.data(), sizeof value);
+    rest_ = rest_.subspan(sizeof value);
+  }
+  void take(bool& value) {
+    uint8_t byte = 0;
+    take(byte);
+    value = byte != 0;
+  }
+  template <typename Sequence>
+  requires(!Plain<Sequence>) void take(Sequence& items) {
+    uint32_t count = 0;
+    take(count);
+    failed_ = failed_ || count > rest_.size();
+    items.resize(failed_ ? 0 : count);
+    for (auto& item : items) take(item);
+  }
+
+  std::span<const uint8_t> rest_;
+  bool failed_ = false;
+};
+
+}  // namespace madmux

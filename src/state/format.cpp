@@ -1,0 +1,40 @@
+#include "src/state/format.hpp"
+
+namespace madmux {
+namespace {
+
+// tables[n][b] is the CRC of byte b followed by n zero bytes, which lets eight bytes go in one step.
+constexpr auto kCrcTables = [] {
+  constexpr uint32_t kCastagnoli = 0x82f63b78;
+  std::array<std::array<uint32_t, 256>, 8> tables{};
+  for (uint32_t byte = 0; byte < 256; ++byte) {
+    uint32_t crc = byte;
+    for (auto& table : tables) {
+      for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc & 1 ? kCastagnoli : 0);
+      table[byte] = crc;
+    }
+  }
+  return tables;
+}();
+
+uint32_t extend_crc(uint32_t crc, const uint8_t* bytes, size_t size) {
+  for (; size >= 8; bytes += 8, size -= 8) {
+    crc = kCrcTables[7][(crc ^ bytes[0]) & 0xff] ^ kCrcTables[6][(crc >> 8 ^ bytes[1]) & 0xff] ^
+          kCrcTables[5][(crc >> 16 ^ bytes[2]) & 0xff] ^ kCrcTables[4][crc >> 24 ^ bytes[3]] ^
+          kCrcTables[3][bytes[4]] ^ kCrcTables[2][bytes[5]] ^ kCrcTables[1][bytes[6]] ^
+          kCrcTables[0][bytes[7]];
+  }
+  for (; size > 0; ++bytes, --size) crc = crc >> 8 ^ kCrcTables[0][(crc ^ *bytes) & 0xff];
+  return crc;
+}
+
+}  // namespace
+
+uint32_t record_checksum(const RecordHeader& header, std::span<const uint8_t> value) {
+  constexpr size_t kSkipped = sizeof header.checksum;
+  const uint32_t crc =
+      extend_crc(~0U, reinterpret_cast<const uint8_t*>(&header) + kSkipped, sizeof header - kSkipped);
+  return ~extend_crc(crc, value.data(), value.size());
+}
+
+}  // namespace madmux

@@ -1,0 +1,43 @@
+#pragma once
+
+// The state file: a header, then records. A later record replaces an earlier one with the same table and
+// key. docs/architecture.md gives the layout.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace madmux {
+
+constexpr uint32_t kStateVersion = 1;
+
+struct StateHeader {
+  std::array<char, 8> magic{'M', 'A', 'D', 'M', 'U', 'X', 'S', 'T'};
+  uint32_t version = kStateVersion;
+  uint32_t reserved = 0;
+};
+
+// Records are restored in this order. Tables from kFirstHostTable on belong to the host service.
+enum class Table : uint8_t { Daemon = 1, Port, Guest, Lease, Route };
+constexpr uint8_t kFirstHostTable = 16;
+
+struct RecordHeader {
+  uint32_t checksum = 0;  // CRC-32C of the rest of the header and the value
+  uint16_t value_size = 0;
+  Table table{};
+  uint8_t erased = 0;
+  uint64_t key = 0;
+};
+static_assert(sizeof(RecordHeader) == 16);
+
+constexpr size_t kRecordAlignment = 8;
+constexpr size_t kValueBytesMax = 4096 - sizeof(RecordHeader);
+
+constexpr size_t record_size(size_t value_size) {
+  return (sizeof(RecordHeader) + value_size + kRecordAlignment - 1) / kRecordAlignment * kRecordAlignment;
+}
+
+uint32_t record_checksum(const RecordHeader& header, std::span<const uint8_t> value);
+
+}  // namespace madmux

@@ -1,0 +1,4 @@
+state_dep = declare_dependency(
+  link_with: static_library('state', 'format.cpp', 'journal.cpp', 'router_records.cpp', 'saved_state.cpp',
+    dependencies: [base_dep, router_dep]),
+  dependencies: [base_dep, router_dep])

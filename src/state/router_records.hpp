@@ -1,0 +1,17 @@
+#pragma once
+
+// How the router's leases and routes are saved.
+
+#include <optional>
+
+#include "src/router/route.hpp"
+#include "src/state/codec.hpp"
+
+namespace madmux {
+
+void encode(Encoder& out, const Lease& lease);
+void encode(Encoder& out, const Route& route);
+std::optional<Lease> decode_lease(std::span<const uint8_t> bytes);
+std::optional<Route> decode_route(std::span<const uint8_t> bytes);
+
+}  // namespace madmux
