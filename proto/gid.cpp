@@ -79,4 +79,9 @@ std::string GidPrefix::to_string() const {
   return base.to_string() + "/" + std::to_string(length_bits);
 }
 
+bool any_contains(const std::vector<GidPrefix>& prefixes, const Gid& gid) {
+  return std::any_of(prefixes.begin(), prefixes.end(),
+                     [&](const GidPrefix& prefix) { return prefix.contains(gid); });
+}
+
 }  // namespace madmux

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace madmux {
 
@@ -37,5 +38,7 @@ struct GidPrefix {
 
   bool operator==(const GidPrefix&) const = default;
 };
+
+bool any_contains(const std::vector<GidPrefix>& prefixes, const Gid& gid);
 
 }  // namespace madmux

@@ -1,6 +1,7 @@
 #include "src/base/event_loop.hpp"
 
 #include <system_error>
+#include <utility>
 
 namespace madmux {
 
@@ -65,13 +66,13 @@ void Mailbox::post(std::function<void()> task) {
   uv_async_send(handle());
 }
 
+std::vector<std::function<void()>> Mailbox::take_pending() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(tasks_, {});
+}
+
 void Mailbox::run_pending() {
-  std::vector<std::function<void()>> tasks;
-  {
-    const std::lock_guard lock(mutex_);
-    tasks.swap(tasks_);
-  }
-  for (const auto& task : tasks) task();
+  for (const auto& task : take_pending()) task();
 }
 
 }  // namespace madmux

@@ -96,9 +96,13 @@ class Mailbox : LoopHandle<uv_async_t> {
  public:
   explicit Mailbox(EventLoop& loop);
   void post(std::function<void()> task);
+  // From the loop's thread, or while the loop does not run.
   void run_pending();
+  void discard_pending() { take_pending(); }
 
  private:
+  std::vector<std::function<void()>> take_pending();
+
   std::mutex mutex_;
   std::vector<std::function<void()>> tasks_;
 };

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <variant>
+
+#include "src/base/result.hpp"
+#include "src/config/settings.hpp"
+
+namespace madmux {
+
+// For --help and the like: print this and exit 0.
+struct Printout {
+  std::string text;
+};
+
+// Called again, with the same arguments, to reload.
+Result<std::variant<Settings, Printout>> load_settings(int argc, const char* const* argv);
+
+constexpr const char* kDefaultRuntimeDir = "/run/madmux";
+
+}  // namespace madmux

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "src/config/settings.hpp"
+#include "src/fabric/host_addresses.hpp"
+#include "src/router/types.hpp"
+
+namespace madmux {
+
+// Guests' GIDs must be addresses of the host. Within the managed prefixes this adds and removes them;
+// otherwise it tells the operator what is missing.
+//
+// An address is written to a ledger file before it is added, and only those in the ledger are ever removed.
+class AddressKeeper {
+ public:
+  AddressKeeper(const Settings& settings, const HostAddresses& host);
+
+  // `needed` is what guests use now, and `unplaced` what they use on ports whose netdev is not known.
+  // Returns whether to call again soon, even if nothing changes.
+  bool reconcile(const std::set<HostAddress>& needed, const std::set<Gid>& unplaced, Instant now);
+  // As of the last reconcile(): addresses that the daemon did not add.
+  const std::set<Gid>& host_owned() const { return host_owned_; }
+
+ private:
+  void load_ledger();
+  bool save_ledger();
+  bool is_managed(const Gid& gid) const;
+  Result<> add(const HostAddress& address);
+  bool provide(const HostAddress& address, Instant now);
+  bool remove_unneeded(const std::set<HostAddress>& needed, const std::set<Gid>& unplaced, Instant now);
+
+  const Settings& settings_;
+  const HostAddresses& host_;
+  std::map<HostAddress, Instant> ledger_;   // with the time since which each is unneeded, or max()
+  std::map<HostAddress, Instant> missing_;  // with the time at which to warn, or max() once done
+  std::set<Gid> host_owned_;
+  unsigned warnings_ = 0;  // in this pass
+};
+
+}  // namespace madmux

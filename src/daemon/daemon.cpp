@@ -1,0 +1,227 @@
+#include "src/daemon/daemon.hpp"
+
+#include <malloc.h>
+#include <sys/socket.h>
+#include <systemd/sd-daemon.h>
+
+#include "src/base/unix_socket.hpp"
+#include "src/daemon/runtime_dir.hpp"
+
+namespace madmux {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Changes come in bursts, and the kernel updates a GID table a moment after the address.
+constexpr Duration kSettleTime = 20ms;
+constexpr int kTicksToRereadGids = 2;
+
+// What a running daemon cannot change. Returns the names of those that `fresh` would have changed.
+std::string keep_fixed_settings(Settings& fresh, const Settings& running) {
+  std::string names;
+  const auto keep = [&](auto Settings::*member, const char* name) {
+    if (std::exchange(fresh.*member, running.*member) != running.*member)
+      names += names.empty() ? name : std::string(", ") + name;
+  };
+  keep(&Settings::socket_prefix, "the socket prefix");
+  keep(&Settings::simulate, "simulation");
+  keep(&Settings::wire_prefix, "the wire");
+  keep(&Settings::runtime_dir, "the runtime directory");
+  fresh.instance = running.instance;
+  return names;
+}
+
+}  // namespace
+
+Daemon::Daemon(Settings settings, std::function<Result<Settings>()> reload)
+    : settings_(std::move(settings)),
+      reload_(std::move(reload)),
+      mailbox_(loop_),
+      fd_store_(mailbox_),
+      sockets_(fd_store_),
+      ticker_(loop_, [this] { tick(); }),
+      settler_(loop_, [this] { settle(); }),
+      watchdog_(loop_, [this] { feed_watchdog(); }),
+      terminate_(loop_, SIGTERM, [this] { loop_.stop(); }),
+      interrupt_(loop_, SIGINT, [this] { loop_.stop(); }),
+      hang_up_(loop_, SIGHUP, [this] { this->reload(); }) {}
+
+Daemon::~Daemon() {
+  if (!ticker_.is_running()) return;  // it never started
+  sd_notify(0, "STOPPING=1");
+  worker_->stop();
+  fd_store_.flush();
+  // They may hold ports, whose senders report to the worker.
+  mailbox_.discard_pending();
+  log_info("stopped; {} connections are saved", worker_->router().routes().size());
+}
+
+Result<> Daemon::start() {
+  for (const PortName& name : settings_.ports) {
+    if (auto checked = check_socket_path(settings_.guest_socket_path(name)); !checked) return checked;
+  }
+  auto lock = claim_runtime_dir(settings_);
+  if (!lock) return tl::unexpected(lock.error());
+  lock_ = std::move(*lock);
+
+  auto started = restore_state()
+                     .and_then([this] {
+                       ports_ =
+                           std::make_unique<PortManager>(settings_, *worker_, mailbox_, sockets_, fd_store_);
+                       return ports_->start();
+                     })
+                     .and_then([this] { return listen_in_runtime_dir(); })
+                     .and_then([this] { return follow_addresses(); })
+                     .and_then([this] { return worker_->state().start_saving(); });
+  if (!started) return started;
+  fd_store_.close_inherited();
+  ::malloc_trim(0);  // of the state file's image
+  worker_->start();
+
+  ticker_.start(1s, 1s);
+  if (uint64_t microseconds = 0; sd_watchdog_enabled(0, &microseconds) > 0) {
+    watchdog_.start(
+        {}, std::chrono::ceil<std::chrono::milliseconds>(std::chrono::microseconds(microseconds / 4)));
+  }
+  fd_store_.flush();
+  sd_notify(0, "READY=1");
+  log_info("ready");
+  return {};
+}
+
+Result<> Daemon::restore_state() {
+  const auto restore = [this](const SavedState& state) {
+    worker_.reset();
+    worker_ = std::make_unique<Worker>(settings_, static_cast<WorkerEvents&>(*this), fd_store_);
+    return worker_->state().restore(state, Worker::now());
+  };
+  const std::string path = settings_.runtime_file("state");
+  const auto state = SavedState::load(path);
+  if (state && restore(*state)) {
+    if (state->torn_bytes() > 0) log_info("{} ends in an unfinished record, which is left out", path);
+    const size_t guests = worker_->guests().all().size();
+    const size_t routes = worker_->router().routes().size();
+    if (guests + routes > 0) log_info("restored {} guests and {} connections", guests, routes);
+    return {};
+  }
+  const auto aside = set_aside(path);
+  if (!aside) return tl::unexpected(aside.error());
+  log_error(
+      "the saved state {} cannot be used: {}. It is set aside as {}, and the daemon starts empty: running "
+      "guests must "
+      "reload their RDMA driver",
+      path, state ? "it is damaged: its records contradict each other" : state.error().message, *aside);
+  restore({});
+  return {};
+}
+
+Result<> Daemon::listen_in_runtime_dir() {
+  auto programs = sockets_.listen(settings_.runtime_file("cm"), SOCK_SEQPACKET, settings_.program_socket);
+  if (!programs) return tl::unexpected(programs.error());
+  worker_->listen_for_programs(std::move(*programs));
+  return {};
+}
+
+Result<> Daemon::follow_addresses() {
+  if (settings_.simulate) return {};
+  auto opened = HostAddresses::open();
+  if (!opened) return tl::unexpected(opened.error());
+  host_addresses_ = std::make_unique<HostAddresses>(std::move(*opened));
+  address_keeper_ = std::make_unique<AddressKeeper>(settings_, *host_addresses_);
+  address_changes_ = std::make_unique<FdWatch>(loop_, host_addresses_->changes_fd(), [this](int events) {
+    host_addresses_->drain_changes();
+    if (events & FdWatch::kBroken) {  // an overrun, which has stopped the watch
+      address_changes_->watch(0);
+      address_changes_->watch(FdWatch::kReadable);
+    }
+    gid_rereads_due_ = kTicksToRereadGids;
+    settle_soon();
+  });
+  gid_rereads_due_ = kTicksToRereadGids;
+  guest_gids_ = worker_->guest_gids();
+  reconcile_addresses();
+  return {};
+}
+
+void Daemon::tick() {
+  const auto netdevs = ports_->netdevs();
+  ports_->check(gid_rereads_due_ > 0);
+  if (gid_rereads_due_ > 0) --gid_rereads_due_;
+  if (addresses_unsettled_ || netdevs != ports_->netdevs()) settle_soon();
+}
+
+// By way of the worker, so that systemd hears nothing if either thread is stuck.
+void Daemon::feed_watchdog() {
+  if (std::exchange(watchdog_asked_, true)) return;
+  worker_->post([this] {
+    mailbox_.post([this] {
+      watchdog_asked_ = false;
+      sd_notify(0, "WATCHDOG=1");
+    });
+  });
+}
+
+void Daemon::settle_soon() {
+  if (address_keeper_ && !settler_.is_running()) settler_.start(kSettleTime);
+}
+
+void Daemon::settle() {
+  if (gid_rereads_due_ > 0) ports_->check(true);
+  if (!std::exchange(guest_gids_stale_, false)) return reconcile_addresses();
+  worker_->post([this] {
+    mailbox_.post([this, gids = worker_->guest_gids()] {
+      guest_gids_ = gids;
+      reconcile_addresses();
+    });
+  });
+}
+
+void Daemon::reconcile_addresses() {
+  const auto netdevs = ports_->netdevs();
+  std::set<HostAddress> needed;
+  std::set<Gid> unplaced;
+  for (const auto& [port, gids] : guest_gids_) {
+    const auto netdev = netdevs.find(port);
+    for (const Gid& gid : gids) {
+      if (netdev == netdevs.end()) unplaced.insert(gid);
+      if (netdev != netdevs.end()) needed.insert({gid, netdev->second});
+    }
+  }
+  addresses_unsettled_ = address_keeper_->reconcile(needed, unplaced, Worker::now());
+  worker_->post(
+      [this, owned = address_keeper_->host_owned()] { worker_->gatekeeper().set_host_addresses(owned); });
+}
+
+void Daemon::reload() {
+  auto fresh = reload_();
+  if (!fresh) return log_error("not reloaded, and the old settings stay in force: {}", fresh.error().message);
+  if (const std::string fixed = keep_fixed_settings(*fresh, settings_); !fixed.empty()) {
+    log_warning("only a restart can change {}", fixed);
+  }
+  settings_ = std::move(*fresh);
+  ports_->socket_access_changed();
+  sockets_.change_access(settings_.runtime_file("cm"), settings_.program_socket);
+  sockets_.change_access(settings_.runtime_file("ctl"), settings_.control_socket);
+  worker_->post([this, settings = settings_] { worker_->apply(settings); });
+  ports_->check(false);
+  settle_soon();
+  worker_->post([] { log_info("reloaded the settings"); });
+}
+
+void Daemon::port_lost(const PortName& name, DetachedPort port) {
+  // The task keeps the port, so that it is this thread that waits for its senders.
+  mailbox_.post([this, name, port = std::move(port)] { ports_->port_lost(name); });
+}
+
+void Daemon::guest_gids_changed() {
+  mailbox_.post([this] {
+    guest_gids_stale_ = true;
+    settle_soon();
+  });
+}
+
+void Daemon::close_slowly(UniqueFd fd) {
+  mailbox_.post([closing = std::make_shared<UniqueFd>(std::move(fd))] { closing->reset(); });
+}
+
+}  // namespace madmux

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "src/daemon/address_keeper.hpp"
+#include "src/daemon/port_manager.hpp"
+
+namespace madmux {
+
+// The main thread: start and stop, signals, configuration, systemd, and whatever is too slow for the worker.
+class Daemon : private WorkerEvents {
+ public:
+  Daemon(Settings settings, std::function<Result<Settings>()> reload);
+  ~Daemon() override;
+
+  Result<> start();
+  void run() { loop_.run(); }  // until SIGTERM or SIGINT
+
+ private:
+  void port_lost(const PortName& name, DetachedPort port) override;
+  void guest_gids_changed() override;
+  void close_slowly(UniqueFd fd) override;
+
+  Result<> restore_state();
+  Result<> follow_addresses();
+  Result<> listen_in_runtime_dir();
+  void tick();
+  void feed_watchdog();
+  void settle_soon();
+  void settle();
+  void reconcile_addresses();
+  void reload();
+
+  Settings settings_;
+  std::function<Result<Settings>()> reload_;
+  UniqueFd lock_;
+  EventLoop loop_;
+  Mailbox mailbox_;
+  FdStore fd_store_;
+  SocketFiles sockets_;
+  std::unique_ptr<Worker> worker_;
+  std::unique_ptr<PortManager> ports_;
+
+  std::unique_ptr<HostAddresses> host_addresses_;
+  std::unique_ptr<AddressKeeper> address_keeper_;
+  std::unique_ptr<FdWatch> address_changes_;
+  std::map<PortName, std::set<Gid>> guest_gids_;
+  bool guest_gids_stale_ = false;
+  bool addresses_unsettled_ = false;
+  int gid_rereads_due_ = 0;
+
+  bool watchdog_asked_ = false;
+  Timer ticker_, settler_, watchdog_;
+  SignalWatch terminate_, interrupt_, hang_up_;
+};
+
+}  // namespace madmux

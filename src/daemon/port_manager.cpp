@@ -1,0 +1,158 @@
+#include "src/daemon/port_manager.hpp"
+
+#include <sys/socket.h>
+
+#include "src/base/unix_socket.hpp"
+#include "src/fabric/sysfs.hpp"
+#include "src/fabric/umad_port.hpp"
+#include "src/fabric/wire_port.hpp"
+
+namespace madmux {
+namespace {
+std::string stored_name(const PortName& name) { return "umad-" + name.to_string(); }
+}  // namespace
+
+std::set<PortName> PortManager::wanted_ports() const {
+  std::set<PortName> names(settings_.ports.begin(), settings_.ports.end());
+  if (!settings_.all_devices || settings_.simulate) return names;
+  for (const std::string& device : list_rdma_devices()) {
+    if (names.contains({device, 0})) continue;
+    for (const unsigned number : list_rdma_ports(device)) names.insert({device, number});
+  }
+  return names;
+}
+
+Result<> PortManager::start() {
+  std::vector<std::pair<PortName, Error>> failures;
+  const std::set<PortName> names = wanted_ports();
+  for (const PortName& name : names) {
+    Entry& entry = entries_[name];
+    // The socket first: if another instance has it, that is also why the port cannot be opened.
+    const auto listening = listen(name, entry);
+    const bool taken = !listening && !check_socket_is_free(settings_.guest_socket_path(name), SOCK_STREAM);
+    const auto opened = taken ? listening : open(name, entry);
+    if (!opened || !listening) failures.emplace_back(name, (opened ? listening : opened).error());
+  }
+  const bool hopeless =
+      failures.size() == names.size() && !settings_.all_devices && !fd_store_.has_inherited_clients();
+  if (hopeless && !failures.empty()) {
+    for (size_t i = 0; i + 1 < failures.size(); ++i) log_error("{}", failures[i].second.message);
+    return tl::unexpected(failures.back().second);
+  }
+  for (const auto& [name, error] : failures) report(name, entries_.at(name), error.message);
+  return {};
+}
+
+Result<> PortManager::listen(const PortName& name, Entry& entry) {
+  if (entry.listening) return {};
+  auto listener = sockets_.listen(settings_.guest_socket_path(name), SOCK_STREAM, settings_.guest_socket);
+  if (!listener) return tl::unexpected(listener.error());
+  entry.listening = true;
+  worker_.post([&worker = worker_, name, fd = std::make_shared<UniqueFd>(std::move(*listener))] {
+    worker.ports().listen(name, std::move(*fd));
+  });
+  return {};
+}
+
+Result<> PortManager::open(const PortName& name, Entry& entry) {
+  if (entry.open) return {};
+  const bool wired = !settings_.wire_prefix.empty();
+  Result<std::shared_ptr<Port>> port = nullptr;
+  if (settings_.simulate) {
+    entry.info = simulated_port_info(name.device, name.number, wired);
+    if (wired) port = open_wire_port(entry.info, settings_.wire_prefix + "-" + name.to_string());
+  } else {
+    port = open_umad_port(name.device, name.number, fd_store_.inherited(stored_name(name)));
+    if (port) fd_store_.keep(stored_name(name), (*port)->receive_fd());
+  }
+  if (!port) return tl::unexpected(port.error());
+
+  entry.open = true;
+  entry.port = *port;
+  if (entry.port) entry.info = entry.port->query(false);
+  if (!entry.info.gids.empty()) entry.netdev = entry.info.gids.front().netdev;
+  worker_.post([&worker = worker_, name, opened = *port, info = entry.info] {
+    worker.ports().attach(name, opened, info);
+  });
+  if (entry.listening) {
+    log_info("{}: serving{} on {}{}", name.to_string(), settings_.simulate ? " a simulated port" : "",
+             settings_.guest_socket_path(name), entry.info.active ? "" : "; the link is down");
+    entry.problem.clear();
+  }
+  return {};
+}
+
+void PortManager::report(const PortName& name, Entry& entry, const std::string& problem) {
+  if (std::exchange(entry.problem, problem) == problem) return;
+  log_warning("{}: {} (trying again every second)", name.to_string(), problem);
+  if (!entry.open) worker_.post([&worker = worker_, name, problem] { worker.ports().detach(name, problem); });
+}
+
+void PortManager::check(bool reread_gids) {
+  const std::set<PortName> wanted = wanted_ports();
+  for (const PortName& name : wanted) entries_.try_emplace(name);
+  for (auto& [name, entry] : entries_) {
+    if (entry.retiring) continue;
+    if (entry.port) refresh(name, entry, reread_gids);
+    // With all devices, the socket of one that has gone stays for its return.
+    if (!wanted.contains(name)) {
+      if (!settings_.all_devices) retire_when_unused(name, entry);
+      continue;
+    }
+    const auto served =
+        listen(name, entry).and_then([&, &key = name, &value = entry] { return open(key, value); });
+    if (!served) report(name, entry, served.error().message);
+  }
+}
+
+void PortManager::refresh(const PortName& name, Entry& entry, bool reread_gids) {
+  const PortInfo info = entry.port->query(reread_gids);
+  if (info == entry.info) return;
+  if (info.active && !entry.info.active) log_info("{}: the link is up", name.to_string());
+  if (!info.active && entry.info.active)
+    log_warning("{}: the link is down; clients stay registered", name.to_string());
+  entry.info = info;
+  if (!info.gids.empty() && !info.gids.front().netdev.empty()) entry.netdev = info.gids.front().netdev;
+  worker_.post([&worker = worker_, name, info] { worker.ports().update(name, info); });
+}
+
+void PortManager::port_lost(const PortName& name) {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) return;
+  log_warning("{}: the {} is gone; clients stay registered until it is back", name.to_string(),
+              settings_.simulate ? "wire" : "device");
+  found->second.open = false;
+  found->second.port.reset();
+  fd_store_.forget(stored_name(name));
+}
+
+// A reload drops nobody, so a port that is no longer wanted is served until its last client has left.
+void PortManager::retire_when_unused(const PortName& name, Entry& entry) {
+  entry.retiring = true;
+  worker_.post([this, name] {
+    const bool in_use = worker_.ports().is_in_use(name);
+    main_.post([this, name, in_use, detached = in_use ? DetachedPort{} : worker_.ports().retire(name)] {
+      entries_.at(name).retiring = false;
+      if (in_use) return;
+      entries_.erase(name);
+      sockets_.remove(settings_.guest_socket_path(name));
+      fd_store_.forget(stored_name(name));
+      log_info("{}: no longer served", name.to_string());
+    });
+  });
+}
+
+void PortManager::socket_access_changed() {
+  for (const auto& [name, entry] : entries_)
+    sockets_.change_access(settings_.guest_socket_path(name), settings_.guest_socket);
+}
+
+std::map<PortName, std::string> PortManager::netdevs() const {
+  std::map<PortName, std::string> netdevs;
+  for (const auto& [name, entry] : entries_) {
+    if (!entry.netdev.empty() && entry.info.link_layer == LinkLayer::Ethernet) netdevs[name] = entry.netdev;
+  }
+  return netdevs;
+}
+
+}  // namespace madmux

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "src/daemon/socket_files.hpp"
+#include "src/server/worker.hpp"
+
+namespace madmux {
+
+// The main thread's side of the ports: opening them, following their state, and opening them again.
+class PortManager {
+ public:
+  PortManager(const Settings& settings, Worker& worker, Mailbox& main, SocketFiles& sockets,
+              FdStore& fd_store)
+      : settings_(settings), worker_(worker), main_(main), sockets_(sockets), fd_store_(fd_store) {}
+
+  // Fails if no port that was named can be served, unless systemd has kept clients waiting for it.
+  Result<> start();
+  void check(bool reread_gids);
+  void port_lost(const PortName& name);
+  void socket_access_changed();
+
+  // The netdev that a RoCE port has, or last had.
+  std::map<PortName, std::string> netdevs() const;
+
+ private:
+  struct Entry {
+    bool listening = false;
+    bool open = false;
+    bool retiring = false;
+    std::shared_ptr<Port> port{};
+    PortInfo info{};
+    std::string netdev{};
+    std::string problem{};
+  };
+
+  std::set<PortName> wanted_ports() const;
+  Result<> open(const PortName& name, Entry& entry);
+  Result<> listen(const PortName& name, Entry& entry);
+  void report(const PortName& name, Entry& entry, const std::string& problem);
+  void refresh(const PortName& name, Entry& entry, bool reread_gids);
+  void retire_when_unused(const PortName& name, Entry& entry);
+
+  const Settings& settings_;
+  Worker& worker_;
+  Mailbox& main_;
+  SocketFiles& sockets_;
+  FdStore& fd_store_;
+  std::map<PortName, Entry> entries_;
+};
+
+}  // namespace madmux

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "src/base/result.hpp"
+#include "src/base/unique_fd.hpp"
+#include "src/config/settings.hpp"
+
+namespace madmux {
+
+// Makes the runtime directory and locks this instance's files in it, for as long as the result lives.
+// A simulation that may not use the default directory is moved to one of its user's.
+Result<UniqueFd> claim_runtime_dir(Settings& settings);
+
+}  // namespace madmux

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <map>
+
+#include "src/base/result.hpp"
+#include "src/config/settings.hpp"
+#include "src/server/fd_store.hpp"
+
+namespace madmux {
+
+// The daemon's listening sockets: inherited from systemd if it has them, or else made, and then removed
+// at exit unless systemd keeps them for the next run.
+class SocketFiles {
+ public:
+  explicit SocketFiles(FdStore& fd_store) : fd_store_(fd_store) {}
+  SocketFiles(const SocketFiles&) = delete;
+  SocketFiles& operator=(const SocketFiles&) = delete;
+  ~SocketFiles();
+
+  Result<UniqueFd> listen(const std::string& path, int type, const SocketAccess& access);
+  void change_access(const std::string& path, const SocketAccess& access);
+  void remove(const std::string& path);
+
+ private:
+  FdStore& fd_store_;
+  std::map<std::string, bool> is_ours_;  // by path; false for a socket unit's
+};
+
+}  // namespace madmux

@@ -1,0 +1,120 @@
+#include "src/server/gatekeeper.hpp"
+
+#include <fmt/core.h>
+#include <sys/resource.h>
+
+namespace madmux {
+namespace {
+
+// Senders, the state file and the operator need descriptors too, above all when clients have used up theirs.
+constexpr size_t kReservedDescriptors = 640;
+// A port can send from 256 GIDs, and one guest must not fill that table.
+constexpr size_t kManagedGidsPerClient = 16;
+
+size_t descriptors_for_clients() {
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  return files.rlim_cur - std::min<size_t>(kReservedDescriptors, files.rlim_cur / 4);
+}
+
+}  // namespace
+
+Gatekeeper::Ticket::Ticket(Gatekeeper& keeper, Credentials credentials)
+    : keeper_(&keeper), credentials_(std::move(credentials)) {
+  User& user = keeper.users_[credentials_.uid];
+  ++user.clients;
+  ++keeper.clients_;
+  user.latest = credentials_;
+  if (const PolicyRule* rule = keeper.rule_for(credentials_)) {
+    keeper.router_.accounts().set_limit(credentials_.uid, rule->max_connections);
+  }
+}
+
+Gatekeeper::Ticket::~Ticket() {
+  if (!keeper_) return;
+  --keeper_->clients_;
+  if (--keeper_->users_[credentials_.uid].clients == 0) keeper_->users_.erase(credentials_.uid);
+}
+
+Gatekeeper::Gatekeeper(const Settings& settings, Router& router, RefusalLog& log)
+    : settings_(settings), router_(router), log_(log), descriptors_for_clients_(descriptors_for_clients()) {}
+
+const PolicyRule* Gatekeeper::rule_for(const Credentials& credentials) const {
+  static const PolicyRule kOpen;
+  if (settings_.policy.empty()) return &kOpen;
+  for (const PolicyRule& rule : settings_.policy) {
+    const auto& groups = credentials.groups;
+    if ((rule.users.empty() && rule.groups.empty()) ||
+        std::find(rule.users.begin(), rule.users.end(), credentials.uid) != rule.users.end() ||
+        std::find_first_of(groups.begin(), groups.end(), rule.groups.begin(), rule.groups.end()) !=
+            groups.end()) {
+      return &rule;
+    }
+  }
+  return nullptr;
+}
+
+std::optional<Gatekeeper::Ticket> Gatekeeper::admit(const Credentials& credentials, Refusal* why) {
+  const PolicyRule* rule = rule_for(credentials);
+  const auto user = users_.find(credentials.uid);
+  const size_t of_user = user == users_.end() ? 0 : user->second.clients;
+  if (rule && of_user < rule->max_clients &&
+      clients_ < std::min(settings_.limits.clients, descriptors_for_clients_)) {
+    return Ticket(*this, credentials);
+  }
+  const Reason reason = rule ? Reason::ClientLimit : Reason::UserForbidden;
+  if (why) *why = reason;
+  router_.count_refusal(reason);
+  log_.note(reason, credentials.uid, [&] {
+    return fmt::format("refused a socket of pid {} (uid {})", credentials.process.pid, credentials.uid);
+  });
+  return std::nullopt;
+}
+
+void Gatekeeper::refuse_for_lack_of_descriptors() {
+  router_.count_refusal(Reason::ClientLimit);
+  log_.note(Reason::ClientLimit, 0, [] { return std::string("refused a socket"); });
+}
+
+Refusal Gatekeeper::check_gid(ClientId client, PortId port, const Credentials& credentials,
+                              const Gid& gid) const {
+  if (gid.is_zero() || router_.owner_of(port, gid) != kNoClient)
+    return {};  // the router has the better answer
+  const PolicyRule* rule = rule_for(credentials);
+  if (!rule) return Reason::UserForbidden;
+  if (rule->gid_prefixes && !any_contains(*rule->gid_prefixes, gid)) return Reason::GidForbidden;
+  if (settings_.managed_prefixes.empty()) return {};
+  if (!any_contains(settings_.managed_prefixes, gid)) return Reason::GidForbidden;
+  if (host_addresses_.contains(gid)) return Reason::GidOfHost;
+  if (router_.gids_of(client).size() >= kManagedGidsPerClient) return Reason::GidLimit;
+  return {};
+}
+
+Refusal Gatekeeper::register_gid(ClientId client, PortId port, const Credentials& credentials,
+                                 const Gid& gid) {
+  Refusal refusal = check_gid(client, port, credentials, gid);
+  if (refusal) {
+    router_.count_refusal(*refusal);
+  } else {
+    refusal = router_.register_gid(client, gid);
+  }
+  if (refusal) {
+    log_.note(*refusal, client, [&] {
+      return fmt::format("{}: refused GID {} to client {} (pid {})", router_.port(port).name(),
+                         gid.to_string(), client, credentials.process.pid);
+    });
+  }
+  return refusal;
+}
+
+void Gatekeeper::settings_changed() {
+  const Limits& limits = settings_.limits;
+  router_.set_limits({limits.gids_per_client, limits.connections_per_client, limits.connections});
+  for (const auto& [uid, user] : users_) {
+    // A user that the policy no longer admits keeps what it has, and gets no more.
+    const PolicyRule* rule = rule_for(user.latest);
+    router_.accounts().set_limit(uid, rule ? rule->max_connections : 0);
+  }
+}
+
+}  // namespace madmux

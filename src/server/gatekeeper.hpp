@@ -1,0 +1,64 @@
+#pragma once
+
+#include <set>
+
+#include "src/base/process.hpp"
+#include "src/config/settings.hpp"
+#include "src/router/router.hpp"
+#include "src/server/refusal_log.hpp"
+
+namespace madmux {
+
+// Applies the policy: who may connect, how often, and which GIDs they may register. Its refusals are
+// counted and logged.
+class Gatekeeper {
+ public:
+  // A client's place under the limits, given back on destruction.
+  class Ticket {
+   public:
+    Ticket(Gatekeeper& keeper, Credentials credentials);
+    Ticket(Ticket&& other) noexcept
+        : keeper_(std::exchange(other.keeper_, nullptr)), credentials_(std::move(other.credentials_)) {}
+    Ticket& operator=(Ticket&& other) noexcept {
+      std::swap(keeper_, other.keeper_);
+      std::swap(credentials_, other.credentials_);
+      return *this;
+    }
+    ~Ticket();
+    const Credentials& credentials() const { return credentials_; }
+
+   private:
+    Gatekeeper* keeper_;
+    Credentials credentials_;
+  };
+
+  Gatekeeper(const Settings& settings, Router& router, RefusalLog& log);
+
+  // For a new socket. A client that was admitted before a restart gets its Ticket by construction.
+  std::optional<Ticket> admit(const Credentials& credentials, Refusal* why = nullptr);
+  void refuse_for_lack_of_descriptors();
+  Refusal register_gid(ClientId client, PortId port, const Credentials& credentials, const Gid& gid);
+
+  void settings_changed();
+  // Addresses that the host has and the daemon did not add.
+  void set_host_addresses(std::set<Gid> addresses) { host_addresses_ = std::move(addresses); }
+  size_t clients() const { return clients_; }
+
+ private:
+  struct User {
+    size_t clients = 0;
+    Credentials latest{};
+  };
+  const PolicyRule* rule_for(const Credentials& credentials) const;
+  Refusal check_gid(ClientId client, PortId port, const Credentials& credentials, const Gid& gid) const;
+
+  const Settings& settings_;
+  Router& router_;
+  RefusalLog& log_;
+  std::map<uid_t, User> users_;
+  std::set<Gid> host_addresses_;
+  size_t clients_ = 0;
+  size_t descriptors_for_clients_;
+};
+
+}  // namespace madmux

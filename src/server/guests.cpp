@@ -1,0 +1,278 @@
+#include "src/server/guests.hpp"
+
+#include <sys/socket.h>
+
+#include "src/server/worker.hpp"
+#include "src/state/codec.hpp"
+
+namespace madmux {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Above the first, a guest gets room only while all guests together are below the second.
+constexpr size_t kAssuredMads = 64, kQueuedMadsMax = 1U << 20;
+constexpr Duration kAwayCheckInterval = 500ms;
+constexpr size_t kSavedGroupsMax = 512;
+
+FrameError error_for(Refusal refusal) {
+  if (!refusal) return FrameError::Ok;
+  switch (*refusal) {
+    case Reason::GidNotOwned:
+    case Reason::GidTaken:
+    case Reason::GidForbidden:
+    case Reason::GidOfHost:
+    case Reason::GuidInUse:
+    case Reason::UserForbidden: return FrameError::Access;
+    case Reason::UnknownConnection:
+    case Reason::NoDestination: return FrameError::NotFound;
+    default: return FrameError::Invalid;
+  }
+}
+
+}  // namespace
+
+Guests::Guests(Worker& worker)
+    : worker_(worker), drains_(worker.loop(), [this](ClientId client) {
+        if (Guest* guest = lookup(client)) mark_ready(client, *guest);
+      }) {}
+
+Guest* Guests::lookup(ClientId client) {
+  const auto found = by_id_.find(client);
+  return found == by_id_.end() ? nullptr : found->second;
+}
+
+const Guest* Guests::find(ClientId client) const { return const_cast<Guests*>(this)->lookup(client); }
+
+Guest& Guests::add(ClientId client, PortId port, Gatekeeper::Ticket ticket, Instant since) {
+  worker_.router().add_client(client, port, ticket.credentials().uid);
+  Guest& guest = guests_.try_emplace(client, port, std::move(ticket), since).first->second;
+  by_id_[client] = &guest;
+  return guest;
+}
+
+void Guests::accept(PortId port, UniqueFd socket) {
+  const auto credentials = socket ? Credentials::of_peer(socket.get()) : std::nullopt;
+  if (!credentials) return worker_.gatekeeper().refuse_for_lack_of_descriptors();
+
+  ClientId client = kNoClient;
+  const auto away = away_.lower_bound({credentials->process, port, kNoClient});
+  if (away != away_.end() && std::get<0>(*away) == credentials->process && std::get<1>(*away) == port) {
+    client = std::get<2>(*away);
+  } else if (auto ticket = worker_.gatekeeper().admit(*credentials)) {
+    client = worker_.new_client_id();
+    save(client, add(client, port, std::move(*ticket), Worker::now()));
+  } else {
+    return;
+  }
+  worker_.fd_store().keep(client_fd_name(client), socket.get());
+  attach(client, guests_.at(client), std::move(socket));
+}
+
+void Guests::attach(ClientId client, Guest& guest, UniqueFd socket) {
+  away_.erase({guest.credentials().process, guest.port, client});
+  worker_.router().set_away(client, false);
+  try {
+    guest.link.emplace(worker_.loop(), drains_, client, std::move(socket),
+                       [this, client](int events) { serve(client, events); });
+    mark_ready(client, guest);
+  } catch (const std::system_error&) {
+    worker_.gatekeeper().refuse_for_lack_of_descriptors();
+    remove(client);
+  }
+}
+
+bool Guests::remove(ClientId client) {
+  Guest* guest = lookup(client);
+  if (!guest) return false;
+  for (; !guest->inbox.empty(); guest->inbox.pop(), --queued_mads_) {
+    worker_.router().count_drop(guest->port, Origin::Daemon, client, Reason::ClientGone,
+                                guest->inbox.front());
+  }
+  // systemd may hold a copy, which would keep the socket open.
+  if (guest->link) ::shutdown(guest->link->socket(), SHUT_RDWR);
+  worker_.fd_store().forget(client_fd_name(client));
+  worker_.journal().erase(Table::Guest, client);
+  worker_.router().remove_client(client, Worker::now());
+  set_wake(client, *guest, Instant::max());
+  away_.erase({guest->credentials().process, guest->port, client});
+  by_id_.erase(client);
+  guests_.erase(client);
+  return true;
+}
+
+void Guests::serve(ClientId client, int events) {
+  Guest& guest = *by_id_.at(client);
+  if (!guest.link) return;
+  const GuestLink::Options options{worker_.settings().limits.queued_mads, worker_.fd_store().is_active()};
+  const auto on_frame = [&](const QemuFrame& frame) { return handle(client, guest, frame); };
+  if (guest.link->serve(events, options, std::cref(on_frame))) {
+    if (!guest.inbox.empty()) mark_ready(client, guest);
+    return;
+  }
+  if (guest.link->has_partial_frame()) refuse_frame(client, guest, Reason::BadFrame);
+  remove(client);
+}
+
+Refusal Guests::refuse_frame(ClientId client, const Guest& guest, Reason reason) {
+  worker_.router().count_drop(guest.port, Origin::Client, client, reason, {});
+  return reason;
+}
+
+FrameError Guests::handle(ClientId client, Guest& guest, const QemuFrame& frame) {
+  Router& router = worker_.router();
+  const Instant now = Worker::now();
+  if (frame.type != FrameType::Request) return error_for(refuse_frame(client, guest, Reason::BadFrame));
+  switch (frame.op) {
+    case FrameOp::Register: {
+      // A repeat is what a guest that has rebooted sends, and its buffers are gone as well.
+      const bool repeat = router.owner_of(guest.port, frame.guest_gid) == client;
+      if (repeat || !std::exchange(guest.has_registered, true)) guest.pacer.hold(now);
+      return error_for(
+          worker_.gatekeeper().register_gid(client, guest.port, guest.credentials(), frame.guest_gid));
+    }
+    case FrameOp::Unregister: {
+      const bool has_owner = router.owner_of(guest.port, frame.guest_gid) != kNoClient;
+      const Refusal refusal = router.unregister_gid(client, frame.guest_gid, now);
+      // A driver that gives up its last GID is being unloaded, and its next REG starts anew.
+      if (!refusal && router.gids_of(client).empty()) guest.has_registered = false;
+      if (!refusal) return FrameError::Ok;
+      worker_.refusal_log().note(*refusal, client, [&] {
+        return fmt::format("{} may not unregister {}", worker_.describe_client(client),
+                           frame.guest_gid.to_string());
+      });
+      return has_owner ? FrameError::Access : FrameError::NotFound;
+    }
+    case FrameOp::Mad:
+      ++guest.mads_sent;
+      guest.pacer.guest_sent(kind_of(frame.mad), now);
+      if (frame.mad_length != kMadSize) return error_for(refuse_frame(client, guest, Reason::BadLength));
+      return error_for(router.send(client, guest.port, {.source = frame.guest_gid, .mad = frame.mad}, now));
+  }
+  return error_for(refuse_frame(client, guest, Reason::BadFrame));
+}
+
+Refusal Guests::deliver(ClientId receiver, const Envelope& envelope, ClientId sender) {
+  Guest* guest = lookup(receiver);
+  if (!guest) return Reason::ClientGone;
+  const bool crowded = queued_mads_ >= kQueuedMadsMax && guest->inbox.size() >= kAssuredMads;
+  if (crowded || !guest->inbox.push(envelope, sender, worker_.settings().limits.queued_mads)) {
+    return Reason::ClientQueueFull;
+  }
+  ++queued_mads_;
+  // Otherwise something is being waited for already.
+  if (guest->inbox.size() == 1 || guest->wake_at != Instant::max()) mark_ready(receiver, *guest);
+  return {};
+}
+
+void Guests::mark_ready(ClientId client, Guest& guest) {
+  if (!std::exchange(guest.ready, true)) ready_.push_back(client);
+}
+
+void Guests::set_wake(ClientId client, Guest& guest, Instant at) {
+  if (guest.wake_at == at) return;
+  wakes_.erase({std::exchange(guest.wake_at, at), client});
+  if (at != Instant::max()) wakes_.emplace(at, client);
+}
+
+void Guests::write_next(ClientId client, Guest& guest, Instant now) {
+  if (!guest.link) return;
+  if (guest.inbox.empty()) guest.link->nothing_to_write();
+  Instant wake = Instant::max();
+  // Twice at most: a guest that has read the first already gets its next turn with the others.
+  for (int turn = 0; !guest.inbox.empty(); ++turn) {
+    const Envelope& envelope = guest.inbox.front();
+    if (worker_.router().owner_of(guest.port, envelope.destination) != client) {
+      worker_.router().count_drop(guest.port, Origin::Daemon, client, Reason::ClientGone, envelope);
+    } else {
+      const Kind kind = kind_of(envelope.mad).value_or(Kind::Req);
+      wake = turn < 2 ? guest.pacer.earliest(kind) : now;
+      if (wake > now || turn >= 2) break;
+      const GuestLink::Write outcome = guest.link->write_mad(envelope);
+      wake = outcome == GuestLink::Write::Unwatched ? now + 10ms : Instant::max();
+      if (outcome != GuestLink::Write::Done) break;
+      guest.pacer.spend(kind, now);
+      ++guest.mads_received;
+    }
+    guest.inbox.pop();
+    --queued_mads_;
+  }
+  set_wake(client, guest, wake);
+}
+
+Instant Guests::advance(Instant now) {
+  if (now >= next_away_check_) give_up_on_absentees(now);
+  for (auto wake = wakes_.begin(); wake != wakes_.end() && wake->first <= now; ++wake) {
+    mark_ready(wake->second, *by_id_.at(wake->second));
+  }
+  for (const ClientId client : ready_) {
+    if (Guest* guest = lookup(client)) {
+      guest->ready = false;
+      write_next(client, *guest, now);
+    }
+  }
+  ready_.clear();
+  return std::min(next_away_check_, wakes_.empty() ? Instant::max() : wakes_.begin()->first);
+}
+
+void Guests::give_up_on_absentees(Instant now) {
+  std::vector<ClientId> lost;
+  std::optional<ProcessId> last;
+  bool running = false;
+  for (const auto& [process, port, client] : away_) {
+    if (last != process) running = process.is_running();
+    last = process;
+    if (running && now < away_deadline_) continue;
+    if (running) {
+      log_warning(
+          "{} did not come back within {} s of the restart, so its connections are closed; give QEMU's "
+          "chardev reconnect=1",
+          worker_.describe_client(client), worker_.settings().return_timeout.count());
+    }
+    lost.push_back(client);
+  }
+  for (const ClientId client : lost) remove(client);
+  next_away_check_ = away_.empty() ? Instant::max() : std::min(away_deadline_, now + kAwayCheckInterval);
+}
+
+void Guests::save(ClientId client, const Guest& guest) {
+  const Credentials& who = guest.credentials();
+  const std::span groups(who.groups.data(), std::min(who.groups.size(), kSavedGroupsMax));
+  worker_.journal().put(
+      Table::Guest, client,
+      Encoder()(guest.port, who.process.pid, who.process.start_ticks, who.uid, groups, guest.since).bytes());
+}
+
+bool Guests::save_some(uint64_t& cursor) {
+  auto next = guests_.upper_bound(cursor);
+  for (size_t count = 0; count < kRecordsPerStep && next != guests_.end(); ++count, ++next) {
+    save(next->first, next->second);
+    cursor = next->first;
+  }
+  return next != guests_.end();
+}
+
+bool Guests::restore(const SavedRecord& record, Instant now) {
+  PortId port = 0;
+  Credentials who;
+  Instant since;
+  Decoder in(record.value);
+  in(port, who.process.pid, who.process.start_ticks, who.uid, who.groups, since);
+  if (!in.is_complete() || record.key < kFirstClientId || !worker_.router().ports().contains(port))
+    return false;
+  away_.emplace(who.process, port, record.key);
+  add(record.key, port, {worker_.gatekeeper(), who}, std::clamp(since, Instant{}, now)).has_registered = true;
+  worker_.router().set_away(record.key, true);
+  return true;
+}
+
+void Guests::finish_restore(Instant now) {
+  for (const auto& [process, port, client] : std::vector(away_.begin(), away_.end())) {
+    UniqueFd socket = worker_.fd_store().inherited(client_fd_name(client));
+    if (socket) attach(client, guests_.at(client), std::move(socket));
+  }
+  away_deadline_ = now + worker_.settings().return_timeout;
+  give_up_on_absentees(now);
+}
+
+}  // namespace madmux

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "src/server/gatekeeper.hpp"
+#include "src/server/guest_link.hpp"
+#include "src/server/inbox.hpp"
+#include "src/server/pacer.hpp"
+#include "src/state/saved_state.hpp"
+
+namespace madmux {
+
+class Worker;
+
+struct Guest {
+  PortId port;
+  Gatekeeper::Ticket ticket;
+  Instant since;
+  std::optional<GuestLink> link{};  // none while it is away, after a restart
+  Inbox inbox{};
+  Pacer pacer{};
+  uint64_t mads_sent = 0, mads_received = 0;
+  Instant wake_at = Instant::max();
+  bool has_registered = false;
+  bool ready = false;  // listed for the next delivery round
+
+  const Credentials& credentials() const { return ticket.credentials(); }
+};
+
+// The clients that speak QEMU's frames: their requests go to the router, and its MADs to them.
+class Guests {
+ public:
+  explicit Guests(Worker& worker);
+
+  void accept(PortId port, UniqueFd socket);
+  Refusal deliver(ClientId receiver, const Envelope& envelope, ClientId sender);
+  // Writes what may be written, and returns when it must run again at the latest.
+  Instant advance(Instant now);
+  bool remove(ClientId client);
+
+  bool restore(const SavedRecord& record, Instant now);
+  void finish_restore(Instant now);
+  bool save_some(uint64_t& cursor);
+
+  const std::map<ClientId, Guest>& all() const { return guests_; }
+  const Guest* find(ClientId client) const;
+  size_t queued_mads() const { return queued_mads_; }
+
+ private:
+  Guest* lookup(ClientId client);
+  Guest& add(ClientId client, PortId port, Gatekeeper::Ticket ticket, Instant since);
+  void attach(ClientId client, Guest& guest, UniqueFd socket);
+  void serve(ClientId client, int events);
+  FrameError handle(ClientId client, Guest& guest, const QemuFrame& frame);
+  Refusal refuse_frame(ClientId client, const Guest& guest, Reason reason);
+  void mark_ready(ClientId client, Guest& guest);
+  void write_next(ClientId client, Guest& guest, Instant now);
+  void set_wake(ClientId client, Guest& guest, Instant at);
+  void give_up_on_absentees(Instant now);
+  void save(ClientId client, const Guest& guest);
+
+  Worker& worker_;
+  DrainWatch drains_;
+  std::map<ClientId, Guest> guests_;
+  std::unordered_map<ClientId, Guest*> by_id_;  // for the path of a MAD
+  std::vector<ClientId> ready_;
+  std::set<std::pair<Instant, ClientId>> wakes_;
+  size_t queued_mads_ = 0;
+
+  // Guests from before the restart, oldest first within a process.
+  std::set<std::tuple<ProcessId, PortId, ClientId>> away_;
+  Instant away_deadline_{};
+  Instant next_away_check_ = Instant::max();
+};
+
+}  // namespace madmux

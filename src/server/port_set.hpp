@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+
+#include "src/base/acceptor.hpp"
+#include "src/config/settings.hpp"
+#include "src/fabric/sender_pool.hpp"
+
+namespace madmux {
+
+class Worker;
+
+// A port that has been taken out of service. Destroying it waits for its senders.
+struct DetachedPort {
+  std::shared_ptr<Port> port;
+  std::shared_ptr<SenderPool> senders;
+};
+
+// The worker's side of the ports: guests' sockets, receiving, and handing MADs to the senders.
+class PortSet {
+ public:
+  struct Slot {
+    PortName name;
+    std::string problem{};  // why it is not open
+    std::unique_ptr<Acceptor> acceptor{};
+    DetachedPort open{};
+    std::unique_ptr<FdWatch> watch{};
+  };
+
+  explicit PortSet(Worker& worker) : worker_(worker) {}
+
+  void listen(const PortName& name, UniqueFd listener);
+  // `port` is null for a simulated port with no wire.
+  void attach(const PortName& name, const std::shared_ptr<Port>& port, const PortInfo& info);
+  void update(const PortName& name, const PortInfo& info);
+  DetachedPort detach(const PortName& name, std::string problem);
+  bool is_in_use(const PortName& name);
+  DetachedPort retire(const PortName& name);
+
+  Refusal transmit(PortId port, const Envelope& envelope, ClientId sender);
+  // Carries MADs between simulated ports that have no wire. False if there were none.
+  bool carry_crossings(Instant now);
+  bool restore(PortId id, const PortName& name);
+  void save_all();
+  // A slot with no acceptor is not served any more.
+  const std::map<PortId, Slot>& all() const { return slots_; }
+
+ private:
+  PortId id_of(const PortName& name);
+  void save(PortId id);
+  void set_info(PortId id, const PortInfo& info);
+  void receive(PortId id, int events);
+  void report_loss(PortId id, std::vector<Outbound> lost, Reason reason);
+
+  Worker& worker_;
+  std::map<PortId, Slot> slots_;
+  std::vector<Envelope> crossings_;
+};
+
+}  // namespace madmux
