@@ -20,7 +20,7 @@ netlink_dep = dependency('libnl-route-3.0', include_type: 'system')
 
 # In the order in which they depend on each other.
 foreach room : ['proto', 'src/base', 'src/router', 'src/state', 'src/cm', 'src/config', 'src/fabric',
-                'src/server', 'src/control', 'src/daemon', 'client', 'client/preload', 'tools/sim', 'tools/ctl',
+                'src/server', 'src/control', 'src/daemon', 'client', 'client/preload', 'client/examples', 'tools/sim', 'tools/ctl',
                 'tools/run', 'tools/bench', 'contrib', 'docs/man']
   if fs.exists(room / 'meson.build')
     subdir(room)
@@ -29,7 +29,7 @@ endforeach
 
 gtest_dep = dependency('gtest', main: true, required: get_option('tests'))
 if gtest_dep.found()
-  foreach suite : ['support', 'unit', 'daemon', 'sim', 'cm', 'library', 'preload', 'control', 'faults', 'fuzz', 'lab']
+  foreach suite : ['support', 'unit', 'daemon', 'sim', 'cm', 'library', 'preload', 'control', 'config', 'faults', 'fuzz', 'lab']
     if fs.exists('tests' / suite / 'meson.build')
       subdir('tests' / suite)
     endif

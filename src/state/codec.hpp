@@ -14,7 +14,14 @@
 namespace madmux {
 
 template <typename T>
-concept Plain = std::is_trivially_copyable_v<T> && std::has_unique_object_representations_v<T>;
+concept View = requires(T view) {
+  view.subspan(0);
+}
+|| requires(T view) { view.substr(0); };
+
+// Saved as its bytes. Anything else is a sequence: a count, then the items.
+template <typename T>
+concept Plain = std::has_unique_object_representations_v<T> && !std::is_pointer_v<T> && !View<T>;
 
 class Encoder {
  public:
