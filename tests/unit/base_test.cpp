@@ -1,0 +1,78 @@
+#include <gtest/gtest.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <map>
+#include <random>
+
+#include "src/base/process.hpp"
+#include "src/base/text.hpp"
+#include "src/base/unique_fd.hpp"
+#include "src/router/id_index.hpp"
+
+namespace madmux {
+namespace {
+
+TEST(Printable, KeepsOrdinaryText) {
+  EXPECT_EQ(printable("vm-1 \"é\" 仮想 🙂"), "vm-1 \"é\" 仮想 🙂");
+}
+
+TEST(Printable, DisarmsWhatATerminalOrLogWouldActOn) {
+  EXPECT_EQ(printable("a\nb\x1b[2J\x7f"), "a\\x0ab\\x1b[2J\\x7f");
+  EXPECT_EQ(printable("\xc2\x9b"), "\\xc2\\x9b");                                // CSI
+  EXPECT_EQ(printable(std::string{'\xe2', '\x80', '\xae'}), "\\xe2\\x80\\xae");  // right-to-left override
+  EXPECT_EQ(printable("\xc0\xaf\xed\xa0\x80\xe2"), "\\xc0\\xaf\\xed\\xa0\\x80\\xe2");  // not UTF-8
+}
+
+TEST(ProcessId, TellsAProcessFromAnotherWithItsPid) {
+  const ProcessId self = ProcessId::of(::getpid());
+  EXPECT_TRUE(self.is_running());
+  EXPECT_FALSE((ProcessId{self.pid, self.start_ticks + 1}.is_running()));
+}
+
+TEST(ProcessId, AZombieIsNotRunning) {
+  const pid_t child = ::fork();
+  if (child == 0) ::_exit(::pause());
+  const ProcessId id = ProcessId::of(child);
+  EXPECT_TRUE(id.is_running());
+  ::kill(child, SIGKILL);
+  siginfo_t info;
+  ::waitid(P_PID, child, &info, WEXITED | WNOWAIT);
+  EXPECT_FALSE(id.is_running());
+  ::waitpid(child, nullptr, 0);
+}
+
+TEST(Credentials, ComeFromTheSocket) {
+  int ends[2];
+  ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+  const UniqueFd near(ends[0]), far(ends[1]);
+  const Credentials who = Credentials::of_peer(near.get()).value_or(Credentials{});
+  EXPECT_EQ(who.process, ProcessId::of(::getpid()));
+  EXPECT_EQ(who.uid, ::geteuid());
+  EXPECT_EQ(who.groups.at(0), ::getegid());
+}
+
+TEST(IdIndex, AgreesWithAMapWhileOneShardGrowsAndShrinks) {
+  IdIndex index;
+  std::map<uint32_t, uint64_t> hashes;
+  std::mt19937 random(1);
+  for (int step = 0; step < 60'000; ++step) {
+    const uint32_t id = random() % 2000;
+    const bool growing = step / 15'000 % 2 == 0;
+    const auto known = hashes.find(id);
+    if (known == hashes.end()) {
+      // Few values, so that chains collide and wrap around.
+      if (growing) index.insert(hashes[id] = (random() % 512) << 23, id);
+      continue;
+    }
+    const auto is_it = [id](uint32_t candidate) { return candidate == id; };
+    ASSERT_EQ(index.find(known->second, is_it), id);
+    if (growing && random() % 4 != 0) continue;
+    index.erase(known->second, id);
+    ASSERT_EQ(index.find(known->second, is_it), kNone);
+    hashes.erase(known);
+  }
+}
+
+}  // namespace
+}  // namespace madmux

@@ -1,0 +1,140 @@
+#include <gtest/gtest.h>
+
+#include "src/fabric/sender_pool.hpp"
+
+namespace madmux {
+namespace {
+
+using namespace std::chrono_literals;
+constexpr Instant kNow{1h};
+constexpr size_t kNoLimit = SIZE_MAX;
+constexpr unsigned kFirstDeadPeer = 1000;
+
+Gid peer(unsigned number) {
+  return {{0xfd, static_cast<uint8_t>(number >> 8), static_cast<uint8_t>(number)}};
+}
+
+Outbound mad(ClientId sender, unsigned to, uint32_t number = 0) {
+  return {sender, {.destination = peer(to), .mad = make_message(Kind::Req, 0, number)}};
+}
+
+uint32_t number_of(const Envelope& envelope) { return envelope.mad.get32(header::local_id); }
+
+size_t take_all(SendQueue& queue) {
+  size_t count = 0;
+  for (; queue.has_work(); ++count) queue.take();
+  return count;
+}
+
+TEST(SendQueue, ServesAPeerInOrderAndItsClientsInTurn) {
+  SendQueue queue(8);
+  for (const uint32_t number : {1, 2, 3}) queue.push(mad(2, 1, number), kNoLimit, kNow);
+  queue.push(mad(3, 1, 9), kNoLimit, kNow);
+  std::vector<uint32_t> order;
+  while (queue.has_work()) {
+    const Outbound taken = queue.take();
+    EXPECT_FALSE(queue.has_work());
+    order.push_back(number_of(taken.envelope));
+    queue.finish(taken, {}, kNow);
+  }
+  EXPECT_EQ(order, (std::vector<uint32_t>{1, 9, 2, 3}));
+  EXPECT_EQ(queue.size(), 0U);
+}
+
+TEST(SendQueue, LimitsEachClientAlone) {
+  SendQueue queue(8);
+  EXPECT_TRUE(queue.push(mad(2, 1), 2, kNow));
+  EXPECT_TRUE(queue.push(mad(2, 2), 2, kNow));
+  EXPECT_FALSE(queue.push(mad(2, 3), 2, kNow));
+  EXPECT_TRUE(queue.push(mad(3, 1), 2, kNow));
+}
+
+TEST(SendQueue, ClientsThatSprayStrangersLeaveThreadsForOthers) {
+  SendQueue queue(64);
+  for (unsigned to = 0; to < 500; ++to) queue.push(mad(2, to), kNoLimit, kNow);
+  EXPECT_EQ(take_all(queue), 32U);
+  for (unsigned to = 500; to < 1000; ++to) queue.push(mad(3, to), kNoLimit, kNow);
+  EXPECT_EQ(take_all(queue), 16U);
+
+  queue.heard_from(peer(499), kNow);
+  ASSERT_TRUE(queue.has_work());
+  EXPECT_EQ(queue.take().envelope.destination, peer(499));
+}
+
+TEST(SendQueue, PeersThatFailedGetFewThreads) {
+  SendQueue queue(64);
+  for (unsigned to = 0; to < 30; ++to) {
+    queue.push(mad(2, to), kNoLimit, kNow);
+    queue.push(mad(2, to), kNoLimit, kNow);
+    EXPECT_EQ(queue.finish(queue.take(), Reason::PeerUnreachable, kNow).size(), 1U);
+  }
+  for (unsigned to = 0; to < 30; ++to) queue.push(mad(2, to), kNoLimit, kNow);
+  EXPECT_EQ(take_all(queue), 9U);
+}
+
+// Writes to dead peers block until the test, or the pool's end, lets them fail.
+class BlockingPort : public Port, public Transmitter {
+ public:
+  int receive_fd() const override { return -1; }
+  Reception receive(Envelope& /*envelope*/) override { return Reception::Nothing; }
+  PortInfo query(bool /*reread_gids*/) override { return {}; }
+  size_t max_transmitters() const override { return 512; }
+  std::unique_ptr<Transmitter> open_transmitter() override { return std::make_unique<Forwarder>(*this); }
+  void interrupt_transmitters() override {
+    change([this] { released_ = true; });
+  }
+
+  Refusal send(const Envelope& envelope) override {
+    if (envelope.destination < peer(kFirstDeadPeer)) {
+      change([&] { sent.push_back(number_of(envelope)); });
+      return {};
+    }
+    change([this] { ++blocked; });
+    await([this] { return released_; });
+    return Reason::PeerUnreachable;
+  }
+
+  void change(const std::function<void()>& what) {
+    const std::lock_guard lock(mutex_);
+    what();
+    changed_.notify_all();
+  }
+  bool await(const std::function<bool()>& condition) {
+    std::unique_lock lock(mutex_);
+    return changed_.wait_for(lock, 120s, condition);
+  }
+
+  std::vector<uint32_t> sent;
+  size_t blocked = 0, lost = 0;
+
+ private:
+  struct Forwarder : Transmitter {
+    explicit Forwarder(Transmitter& to) : target(to) {}
+    Refusal send(const Envelope& envelope) override { return target.send(envelope); }
+    Transmitter& target;
+  };
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool released_ = false;
+};
+
+TEST(SenderPool, ANewLivePeerDoesNotWaitForTwoHundredDeadOnes) {
+  const auto port = std::make_shared<BlockingPort>();
+  {
+    SenderPool pool(port, [&](const std::vector<Outbound>& lost, Reason) {
+      port->change([&] { port->lost += lost.size(); });
+    });
+    for (unsigned i = 0; i < 400; ++i)
+      ASSERT_FALSE(pool.submit(mad(2, kFirstDeadPeer + i % 200), kNoLimit, kNow));
+    ASSERT_TRUE(port->await([&] { return port->blocked == 200; }));
+
+    for (uint32_t number = 0; number < 100; ++number)
+      ASSERT_FALSE(pool.submit(mad(2, 1, number), kNoLimit, kNow));
+    ASSERT_TRUE(port->await([&] { return port->sent.size() == 100; }));
+  }
+  EXPECT_TRUE(std::is_sorted(port->sent.begin(), port->sent.end()));
+  EXPECT_EQ(port->lost, 400U);
+}
+
+}  // namespace
+}  // namespace madmux
