@@ -13,3 +13,8 @@ summarize() {
          exit count["FAIL"] > 0
        }' "$1"
 }
+
+# note_failure FILE STATUS NAME: a runner that failed without naming a test still counts as a failure.
+note_failure() {
+  (($2 == 0)) || grep -q '^FAIL' "$1" || echo "FAIL $3" >>"$1"
+}
