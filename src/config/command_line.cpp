@@ -1,95 +1,168 @@
 #include "src/config/command_line.hpp"
 
-#include <grp.h>
-
 #include <CLI/CLI.hpp>
+#include <filesystem>
 #include <set>
+
+#include "src/base/text.hpp"
+#include "src/base/unix_socket.hpp"
+#include "src/config/config_file.hpp"
+#include "src/config/values.hpp"
 
 namespace madmux {
 namespace {
 
 struct Flags {
   std::vector<std::string> devices, managed_prefixes;
-  unsigned port = 1, return_timeout_s = 30;
-  std::string socket_mode = "0600", socket_group;
+  unsigned port = 1;
+  std::optional<unsigned> return_timeout_s;
+  std::optional<std::string> socket_prefix, socket_mode, socket_group;
+  std::string config, checked_config, runtime_dir, instance, wire_prefix;
+  bool all_devices = false, simulate = false, wait = false;
 };
 
-void declare(CLI::App& app, Flags& flags, Settings& settings) {
+void declare(CLI::App& app, Flags& flags) {
+  const CLI::Validator not_empty([](const std::string& text) { return text.empty() ? "it is empty" : ""; },
+                                 "");
   app.set_version_flag("--version", "madmuxd " MADMUX_VERSION);
   app.add_option("-d,--device", flags.devices, "RDMA device; may be repeated")
       ->type_name("DEVICE[:PORT]")
       ->allow_extra_args(false);
-  app.add_flag("--all-devices", settings.all_devices, "Serve every port, also those that appear later");
+  app.add_flag("--all-devices", flags.all_devices, "Serve every port, also those that appear later");
   app.add_option("-p,--port", flags.port, "Port number (default 1); 0 lets libibumad choose")
       ->check(CLI::Range(0, 255))
       ->take_last();
-  app.add_option("-s,--socket-prefix", settings.socket_prefix, "Guests connect to PREFIX-DEVICE-PORT")
+  app.add_option("-s,--socket-prefix", flags.socket_prefix,
+                 "Guests connect to PREFIX-DEVICE-PORT (default " + Settings().socket_prefix + ")")
       ->type_name("PREFIX")
-      ->capture_default_str()
       ->take_last();
+  app.add_option("--config", flags.config, "Read settings from this file, and again on SIGHUP; flags win")
+      ->type_name("FILE")
+      ->check(not_empty);
+  app.add_option("--check-config", flags.checked_config,
+                 "Check FILE, or that of --config, or " MADMUX_CONFIG_FILE ", and exit")
+      ->type_name("[FILE]")
+      ->expected(0, 1);
+  app.add_flag("--wait", flags.wait, "Stay and try again even if no port can be opened at the start");
   app.add_option("--socket-mode", flags.socket_mode,
-                 "Mode of the clients' sockets (0600; with a group, 0660)");
-  app.add_option("--socket-group", flags.socket_group, "Group of the clients' sockets");
-  app.add_option("--runtime-dir", settings.runtime_dir, "For sockets and saved state (default /run/madmux)")
-      ->envname("MADMUX_RUNTIME_DIR");
-  app.add_flag("--simulate", settings.simulate, "Make up the ports; needs no hardware and no root");
-  app.add_option("--wire", settings.wire_prefix, "Simulate, with the fabric at PREFIX-DEVICE-PORT")
+                 "Mode of the clients' sockets (0600; with a group, 0660)")
+      ->type_name("MODE");
+  app.add_option("--socket-group", flags.socket_group, "Group of the clients' sockets")->type_name("GROUP");
+  app.add_option("--runtime-dir", flags.runtime_dir,
+                 "For sockets and saved state (default $MADMUX_RUNTIME_DIR or /run/madmux)")
+      ->type_name("DIR");
+  app.add_option("--instance", flags.instance, "Name of this daemon's files in the runtime directory")
+      ->type_name("NAME");
+  app.add_flag("--simulate", flags.simulate, "Make up the ports; needs no hardware and no root");
+  app.add_option("--wire", flags.wire_prefix, "Simulate, with the fabric at PREFIX-DEVICE-PORT")
       ->type_name("PREFIX");
   app.add_option("--manage-addresses", flags.managed_prefixes,
                  "Add guests' addresses in these prefixes to the host")
       ->type_name("PREFIX[,PREFIX...]")
       ->delimiter(',');
   app.add_option("--return-timeout", flags.return_timeout_s,
-                 "Seconds that clients have to come back after a restart")
-      ->check(CLI::Range(1, 86'400))
-      ->capture_default_str();
+                 "Seconds that clients have to come back after a restart (default 30)")
+      ->check(CLI::Range(1U, kReturnTimeoutSecondsMax));
 }
 
-std::optional<unsigned> parse_number(const std::string& text, int base, unsigned max) {
-  char* end = nullptr;
-  const unsigned long value = std::strtoul(text.c_str(), &end, base);
-  return text.empty() || *end != '\0' || value > max ? std::nullopt
-                                                     : std::optional(static_cast<unsigned>(value));
-}
-
-Result<> apply(const CLI::App& app, const Flags& flags, Settings& settings) {
+Result<> apply_ports(const Flags& flags, Settings& settings) {
   std::set<PortName> ports;
   for (const std::string& text : flags.devices) {
-    const size_t colon = text.find(':');
-    const auto number =
-        colon == std::string::npos ? flags.port : parse_number(text.substr(colon + 1), 10, 255);
-    const std::string device = text.substr(0, colon);
-    if (!number || device.empty() || device.find('/') != std::string::npos)
-      return fail("-d {}: expected DEVICE or DEVICE:PORT", text);
-    ports.insert({device, *number});
+    const auto port = parse_port(text, flags.port);
+    if (!port) return fail("-d {}: {}", text, port.error().message);
+    ports.insert(*port);
   }
-  if (ports.empty() && !settings.all_devices) return fail("no device given; name one with -d, or see -h");
-  settings.ports.assign(ports.begin(), ports.end());
-  settings.instance = ports.empty() ? "all" : ports.begin()->to_string();
-
-  const auto mode = parse_number(flags.socket_mode, 8, 0777);
-  if (!mode) return fail("--socket-mode {}: expected octal permissions, such as 0660", flags.socket_mode);
-  settings.guest_socket.mode = *mode;
-  if (!flags.socket_group.empty()) {
-    const group* entry = ::getgrnam(flags.socket_group.c_str());
-    settings.guest_socket.group =
-        entry ? entry->gr_gid : parse_number(flags.socket_group, 10, UINT32_MAX - 1);
-    if (!settings.guest_socket.group)
-      return fail("--socket-group {}: no such group; see 'getent group'", flags.socket_group);
-    if (app.count("--socket-mode") == 0) settings.guest_socket.mode = 0660;
+  // The name must outlast edits of the file, or a restart would not find the saved state.
+  settings.instance = std::filesystem::path(flags.config).stem();
+  if (!ports.empty() || flags.all_devices) {
+    settings.ports.assign(ports.begin(), ports.end());
+    settings.all_devices = flags.all_devices;
+    settings.instance = ports.empty() ? "all" : ports.begin()->to_string();
+  } else if (flags.config.empty()) {
+    return fail("no device given; name one with -d, or see -h");
   }
-  settings.program_socket = settings.guest_socket;
+  if (flags.instance.find('/') != std::string::npos)
+    return fail("--instance {}: expected a name without a /", flags.instance);
+  if (!flags.instance.empty()) settings.instance = flags.instance;
+  return {};
+}
 
+Result<> apply_sockets(const Flags& flags, Settings& settings) {
+  settings.socket_prefix = flags.socket_prefix.value_or(settings.socket_prefix);
+  for (SocketAccess* access : {&settings.guest_socket, &settings.program_socket}) {
+    if (flags.socket_group && !flags.socket_group->empty()) {
+      const auto group = find_group(*flags.socket_group);
+      if (!group) return fail("--socket-group {}: {}", *flags.socket_group, group.error().message);
+      *access = {0660, *group};
+    }
+    if (flags.socket_mode) {
+      const auto mode = parse_mode(*flags.socket_mode);
+      if (!mode) return fail("--socket-mode {}: {}", *flags.socket_mode, mode.error().message);
+      access->mode = *mode;
+    }
+  }
+  return {};
+}
+
+Result<> apply_rest(const Flags& flags, Settings& settings) {
+  if (!flags.managed_prefixes.empty()) settings.managed_prefixes.clear();
   for (const std::string& text : flags.managed_prefixes) {
-    const auto prefix = GidPrefix::parse(text);
-    if (!prefix)
-      return fail("--manage-addresses {}: expected a prefix, such as 192.0.2.0/24 or fe80::/64", text);
+    const auto prefix = parse_prefix(text);
+    if (!prefix) return fail("--manage-addresses {}: {}", text, prefix.error().message);
     settings.managed_prefixes.push_back(*prefix);
   }
-  settings.return_timeout = std::chrono::seconds(flags.return_timeout_s);
-  settings.simulate = settings.simulate || !settings.wire_prefix.empty();
-  if (settings.runtime_dir.empty()) settings.runtime_dir = kDefaultRuntimeDir;
+  if (flags.return_timeout_s) settings.return_timeout = std::chrono::seconds(*flags.return_timeout_s);
+  settings.wait_for_ports = flags.wait;
+  settings.wire_prefix = flags.wire_prefix;
+  settings.simulate = settings.simulate || flags.simulate || !flags.wire_prefix.empty();
+
+  if (!flags.runtime_dir.empty()) settings.runtime_dir = flags.runtime_dir;
+  const char* inherited = std::getenv("MADMUX_RUNTIME_DIR");
+  if (settings.runtime_dir.empty())
+    settings.runtime_dir = inherited && *inherited ? inherited : kDefaultRuntimeDir;
   return {};
+}
+
+// What only shows once the file and the flags are put together.
+Result<> check_whole(const Settings& settings) {
+  if (settings.ports.empty() && !settings.all_devices)
+    return fail(R"(no port is given; add "ports": ["DEVICE"] or "all_devices": true)");
+  if (settings.ports.empty() && settings.simulate)
+    return fail(R"(a simulation has no devices to find; name some with "ports": ["DEVICE"])");
+  for (const PortName& port : settings.ports) {
+    if (auto checked = check_socket_path(settings.guest_socket_path(port)); !checked) return checked;
+  }
+  return check_socket_path(settings.runtime_file("ctl"));
+}
+
+Result<Settings> with_flags(const Flags& flags, Settings settings) {
+  for (const auto apply : {apply_ports, apply_sockets, apply_rest}) {
+    if (const auto applied = apply(flags, settings); !applied)
+      return tl::unexpected(Error{applied.error().message, kExitUsage});
+  }
+  return settings;
+}
+
+Result<Settings> combine(const Flags& flags) {
+  if (flags.config.empty()) return with_flags(flags, {});
+  const auto document = Document::load(flags.config);
+  auto settings = document.and_then(read_settings).and_then([&](const Settings& read) {
+    return with_flags(flags, read);
+  });
+  if (!settings) return settings;
+  if (const auto checked = check_whole(*settings); !checked)
+    return tl::unexpected(document->error_at(document->root().offset, checked.error().message));
+  return settings;
+}
+
+Printout verdict(const std::string& path, const Settings& settings) {
+  std::string text = printable(path) + " is valid\n";
+  for (const PortName& port : settings.ports)
+    text +=
+        printable(fmt::format("  {}:{} on {}", port.device, port.number, settings.guest_socket_path(port))) +
+        '\n';
+  if (settings.all_devices) text += "  every port on " + printable(settings.socket_prefix) + "-DEVICE-PORT\n";
+  return {text};
 }
 
 }  // namespace
@@ -97,8 +170,7 @@ Result<> apply(const CLI::App& app, const Flags& flags, Settings& settings) {
 Result<std::variant<Settings, Printout>> load_settings(int argc, const char* const* argv) {
   CLI::App app("Shares the RDMA connection manager among QEMU guests and programs.");
   Flags flags;
-  Settings settings;
-  declare(app, flags, settings);
+  declare(app, flags);
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
@@ -108,9 +180,14 @@ Result<std::variant<Settings, Printout>> load_settings(int argc, const char* con
   } catch (const CLI::ParseError& error) {
     return tl::unexpected(Error{std::string(error.what()) + "; see -h", kExitUsage});
   }
-  if (const auto applied = apply(app, flags, settings); !applied)
-    return tl::unexpected(Error{applied.error().message, kExitUsage});
-  return settings;
+  const bool check_only = app.count("--check-config") > 0;
+  if (!flags.checked_config.empty()) flags.config = flags.checked_config;
+  if (check_only && flags.config.empty()) flags.config = MADMUX_CONFIG_FILE;
+
+  const auto settings = combine(flags);
+  if (!settings) return tl::unexpected(settings.error());
+  if (check_only) return verdict(flags.config, *settings);
+  return *settings;
 }
 
 }  // namespace madmux

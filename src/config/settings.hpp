@@ -48,6 +48,7 @@ struct PolicyRule {
 struct Settings {
   std::vector<PortName> ports{};
   bool all_devices = false;
+  bool wait_for_ports = false;  // rather than exit when none opens at the start
   std::string socket_prefix = "/var/run/rdmacm-mux";
   std::string runtime_dir{};
   std::string instance{};  // names this daemon's files in runtime_dir
