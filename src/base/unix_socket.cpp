@@ -52,7 +52,8 @@ UniqueFd connect_unix(const std::string& path, int type) {
 Result<> check_socket_is_free(const std::string& path, int type) {
   if (auto checked = check_socket_path(path); !checked) return checked;
   struct stat status {};
-  if (::lstat(path.c_str(), &status) != 0) return {};
+  // Through links: udev leaves one to the service's socket, which is as stale or as live as that is.
+  if (::stat(path.c_str(), &status) != 0) return {};
   if (!S_ISSOCK(status.st_mode))
     return fail("{} exists and is not a socket; remove it or choose another path", path);
   if (connect_unix(path, type | SOCK_NONBLOCK) || errno == EAGAIN || errno == EPROTOTYPE) {

@@ -33,8 +33,8 @@ Result<> PortManager::start() {
     const auto opened = taken ? listening : open(name, entry);
     if (!opened || !listening) failures.emplace_back(name, (opened ? listening : opened).error());
   }
-  const bool hopeless =
-      failures.size() == names.size() && !settings_.all_devices && !fd_store_.has_inherited_clients();
+  const bool hopeless = failures.size() == names.size() && !settings_.all_devices &&
+                        !settings_.wait_for_ports && !fd_store_.has_inherited_clients();
   if (hopeless && !failures.empty()) {
     for (size_t i = 0; i + 1 < failures.size(); ++i) log_error("{}", failures[i].second.message);
     return tl::unexpected(failures.back().second);
