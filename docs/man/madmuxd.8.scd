@@ -1,0 +1,179 @@
+madmuxd(8) "madmux"
+
+# NAME
+
+madmuxd, rdmacm-mux - share the RDMA connection manager among guests and programs
+
+# SYNOPSIS
+
+*madmuxd* *-d* _device_ [*-p* _port_] [*-s* _prefix_] [_option_...]
+
+*madmuxd* *--config* _file_ [_option_...]
+
+*madmuxd* *--check-config* [_file_]
+
+# DESCRIPTION
+
+Linux lets one agent on each port receive the connection manager (CM) class of
+management datagrams (MADs). *madmuxd* is that agent, and shares it among QEMU
+guests with a pvrdma device and programs that use libmadmux. The kernel's own
+CM, ib_cm, cannot use a device that *madmuxd* serves.
+
+The daemon stays in the foreground. It saves its clients' GIDs and connections
+as they change, so neither stopping it nor killing it ends a connection.
+
+It is also installed as *rdmacm-mux*, and takes that program's *-d*, *-p* and
+*-s*. One daemon may serve many ports, or each port may have a daemon.
+
+# OPTIONS
+
+An option overrides the same setting in the config file.
+
+*-d*, *--device* _device_[:_port_]
+	Serve this port. May be repeated.
+
+*-p*, *--port* _port_
+	The port of each *-d* that names none. The default is 1, and 0 lets
+	libibumad choose.
+
+*--all-devices*
+	Serve every port, also those that appear later.
+
+*--wait*
+	Stay even if no port can be opened at the start. A port that cannot be
+	opened is named in the log once and tried every second.
+
+*-s*, *--socket-prefix* _prefix_
+	Guests connect to _prefix_-_device_-_port_. The default is
+	/var/run/rdmacm-mux.
+
+*--socket-group* _group_
+	Give the guests' and programs' sockets to this group, with mode 0660.
+
+*--socket-mode* _mode_
+	The octal mode of those sockets. Without a group the default is 0600.
+
+*--config* _file_
+	Read settings from _file_, and again on SIGHUP. No file is read without
+	this option. See *madmuxd.json*(5).
+
+*--check-config* [_file_]
+	Check _file_, or that of *--config*, or the installed one; print the ports
+	and their sockets, and exit. It opens no device and no socket.
+
+*--runtime-dir* _directory_
+	Where to keep the operator's socket, the programs' socket and the saved
+	state. The default is $MADMUX_RUNTIME_DIR, or /run/madmux.
+
+*--instance* _name_
+	The name of this daemon's files in the runtime directory. The default is
+	the first _device_-_port_ of *-d* in sorted order, or "all" with
+	*--all-devices*, or else the config file's name without its extension. Saved
+	state is found by this name.
+
+*--manage-addresses* _prefix_[,_prefix_...]
+	Add each guest's addresses to the port's network interface, and remove them
+	when the guest has gone. Guests may then register only addresses in these
+	prefixes that the host does not have already. It needs CAP_NET_ADMIN.
+
+*--return-timeout* _seconds_
+	How long clients have to connect again after a restart before their
+	connections are closed. The default is 30.
+
+*--simulate*
+	Make up the named ports. Clients reach each other, and nothing needs
+	hardware or root.
+
+*--wire* _prefix_
+	Simulate, and connect each port to the socket _prefix_-_device_-_port_,
+	where *madmux-sim*(1) plays the rest of the fabric.
+
+*-h*, *--help*
+	Print the options.
+
+*--version*
+	Print the version.
+
+# SIGNALS
+
+SIGHUP
+	Read the config file again. No client is dropped. If the file has a
+	mistake, it is logged and the old settings stay in force.
+
+SIGTERM, SIGINT
+	Exit, leaving the saved state for the next start.
+
+# SYSTEMD
+
+madmuxd.service runs the daemon as the user madmux, without capabilities, on
+the installed config file. Members of the group madmux-clients may connect.
+
+systemd keeps the daemon's ports and its clients' sockets across *systemctl
+restart* and across a crash, so clients need not connect again. *systemctl
+stop* closes them. A daemon that hangs is restarted after 30 seconds.
+
+Enabling the service also enables madmuxd-before-ib-cm.service, which holds
+back rdma-core's loading of ib_cm until the daemon has taken its ports. ib_cm
+then serves the other devices.
+
+madmuxd.socket (for programs) and madmuxd@_device_-_port_.socket (for guests)
+are optional, and start the daemon on the first connection. The unit then
+decides the socket's owner and mode, and the config file does not.
+
+To manage addresses, grant CAP_NET_ADMIN with the drop-in that is installed
+for it:
+
+```
+mkdir -p /etc/systemd/system/madmuxd.service.d
+cp /usr/share/madmux/manage-addresses.conf \\
+    /etc/systemd/system/madmuxd.service.d/
+systemctl daemon-reload
+systemctl restart madmuxd
+```
+
+# DIAGNOSTICS
+
+The log is standard error, with priorities if that is the journal. A healthy
+daemon logs its start, its ports, reloads and its stop.
+
+QEMU ignores error codes, so each refusal is logged with its reason and remedy,
+and counted in *madmuxctl stats*. Repeats for one client and reason make a line
+every ten seconds.
+
+# EXIT STATUS
+
+0
+	Stopped by a signal, or the config file is valid.
+
+1
+	It could not start.
+
+2
+	A mistake in the options.
+
+78
+	The config file is unreadable or has a mistake.
+
+# FILES
+
+/etc/madmux/madmuxd.json
+	The service's settings; under /usr/local if built with that prefix.
+
+/var/run/rdmacm-mux-_device_-_port_
+	The guests' socket. Under systemd, a link into /run/madmux.
+
+/run/madmux/_instance_.cm
+	The programs' socket.
+
+/run/madmux/_instance_.ctl
+	The operator's socket.
+
+/run/madmux/_instance_.state
+	GIDs and connections, for the next start.
+
+/run/madmux/_instance_.addresses
+	The addresses that the daemon has added to the host.
+
+# SEE ALSO
+
+*madmuxd.json*(5), *madmuxctl*(1), *madmux-sim*(1), *madmux-run*(1), *rdma*(8)

@@ -1,0 +1,138 @@
+madmuxd.json(5) "madmux"
+
+# NAME
+
+madmuxd.json - settings of the RDMA connection manager multiplexer
+
+# SYNOPSIS
+
+/etc/madmux/madmuxd.json
+
+# DESCRIPTION
+
+The file is one JSON object in UTF-8, of 1 MiB at most. It may have // and
+/\* \*/ comments, a byte order mark and any kind of line ending. Every key is
+optional, but either the file or the command line must name a port.
+
+An unknown key, a repeated key or a bad value is an error that names the file,
+the line, the column and the likely intent. *madmuxd --check-config* _file_
+shows it without starting anything.
+
+Users and groups are names or numbers. Names are looked up when the file is
+read. A prefix is an IPv4 or IPv6 network, such as "192.0.2.0/24", or one
+address.
+
+# KEYS
+
+*ports*
+	A list of "_device_" or "_device_:_port_". The port defaults to 1.
+
+*all_devices*
+	If true, serve every port, also those that appear later. It excludes
+	*ports*.
+
+*simulate*
+	If true, make up the ports.
+
+*runtime_dir*
+	The runtime directory. The default is /run/madmux.
+
+*manage_addresses*
+	A list of prefixes; see *--manage-addresses* in *madmuxd*(8).
+
+*return_timeout_seconds*
+	How long clients have to connect again after a restart. The default is 30.
+
+*sockets*, *limits*, *policy*
+	See below.
+
+# SOCKETS
+
+*prefix*
+	Guests connect to _prefix_-_device_-_port_. The default is
+	/var/run/rdmacm-mux.
+
+*guests*, *programs*, *control*
+	Who may open the guests' sockets, the programs' socket and the operator's.
+	Each is an object with *group* and *mode*. Whoever can open the operator's
+	socket can see and end every connection; the policy does not apply to it.
+
+*group*
+	The socket's group. Unless it is root, the daemon's user must be a member.
+
+*mode*
+	Octal, in quotes. The default is "0600", or "0660" with a group.
+
+# LIMITS
+
+*clients*
+	Sockets of guests and programs. The default is 16384. The limit on open
+	files may allow fewer.
+
+*gids_per_client*
+	The default is 256. With *manage_addresses* it is 16 at most.
+
+*connections_per_client*
+	The default is 65536.
+
+*connections*
+	Of all clients together. The default is 1048576.
+
+*queued_mads*
+	For each client, in each direction. The default is 16384.
+
+# POLICY
+
+*policy* is a list of rules. The first rule that names a client's user, or one
+of its groups, applies to it; a client that no rule fits is refused. Without
+the key, whoever can open a socket is admitted. The user and groups are those
+that the process had when it connected. Root is no exception.
+
+*users*, *groups*
+	Lists of whom the rule fits. Supplementary groups count. A rule with neither
+	key fits everybody.
+
+*gid_prefixes*
+	The prefixes in which the client may register GIDs. The default is any. A
+	guest needs its link-local address too, so include "fe80::/64".
+
+*max_clients*
+	Sockets that each user may have open. 0 shuts the user out.
+
+*max_connections*
+	Connections that each user may have, over all its sockets. Those that are
+	still closing count, so connecting again gains nothing.
+
+# RELOADING
+
+On SIGHUP the daemon reads the file again and drops nobody. A client that the
+new limits or policy would refuse keeps what it has and gets no more. A port
+that is no longer listed is served until its last client has left.
+
+Only a restart changes *simulate*, *runtime_dir* and the sockets' *prefix*.
+
+# EXAMPLE
+
+```
+{
+  "ports": ["mlx5_0", "mlx5_1:2"],
+  "sockets": {
+    "prefix": "/run/madmux/rdmacm-mux",
+    "guests": {"group": "madmux-clients"}
+  },
+  "limits": {"connections_per_client": 10000},
+  "policy": [
+    {"users": ["root"]},
+    // Everybody else who can open the socket.
+    {
+      "gid_prefixes": ["192.0.2.128/25", "fe80::/64"],
+      "max_clients": 64,
+      "max_connections": 100000
+    }
+  ]
+}
+```
+
+# SEE ALSO
+
+*madmuxd*(8), *madmuxctl*(1)
