@@ -1,0 +1,8 @@
+foreach name : ['captures', 'statements', 'demo']
+  test('sim-' + name, find_program(name + '.sh'),
+    args: name == 'demo' ? ['--no-build'] : [],
+    env: {'MADMUX_BUILD': meson.project_build_root()},
+    workdir: meson.project_source_root(),
+    depends: [madmuxd_exe, madmux_sim_exe],
+    timeout: 300)
+endforeach
