@@ -119,6 +119,10 @@ Result<> Daemon::listen_in_runtime_dir() {
   auto programs = sockets_.listen(settings_.runtime_file("cm"), SOCK_SEQPACKET, settings_.program_socket);
   if (!programs) return tl::unexpected(programs.error());
   worker_->listen_for_programs(std::move(*programs));
+  auto operators = sockets_.listen(settings_.runtime_file("ctl"), SOCK_STREAM, settings_.control_socket);
+  if (!operators) return tl::unexpected(operators.error());
+  control_ =
+      std::make_unique<ControlServer>(loop_, mailbox_, *worker_, settings_.instance, std::move(*operators));
   return {};
 }
 

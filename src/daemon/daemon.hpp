@@ -1,5 +1,6 @@
 #pragma once
 
+#include "src/control/control_server.hpp"
 #include "src/daemon/address_keeper.hpp"
 #include "src/daemon/port_manager.hpp"
 
@@ -38,6 +39,7 @@ class Daemon : private WorkerEvents {
   SocketFiles sockets_;
   std::unique_ptr<Worker> worker_;
   std::unique_ptr<PortManager> ports_;
+  std::unique_ptr<ControlServer> control_;
 
   std::unique_ptr<HostAddresses> host_addresses_;
   std::unique_ptr<AddressKeeper> address_keeper_;

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "src/control/request.hpp"
+#include "src/control/rows.hpp"
+
+namespace madmux {
+
+class Worker;
+
+// Carries out one step of a request, on the worker thread. The first cursor is 0. Routing waits for no
+// more than one step, however large the tables are.
+Page collect_page(Worker& worker, const ControlRequest& request, uint64_t cursor);
+
+}  // namespace madmux

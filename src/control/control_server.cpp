@@ -1,0 +1,59 @@
+#include "src/control/control_server.hpp"
+
+#include <sys/socket.h>
+
+#include "src/server/worker.hpp"
+
+namespace madmux {
+
+ControlServer::ControlServer(EventLoop& loop, Mailbox& mailbox, Worker& worker, const std::string& daemon,
+                             UniqueFd listener)
+    : loop_(loop),
+      mailbox_(mailbox),
+      worker_(worker),
+      renderer_(daemon, Worker::now()),
+      acceptor_(loop, std::move(listener), [this](UniqueFd socket) { accept(std::move(socket)); }) {}
+
+void ControlServer::accept(UniqueFd socket) {
+  if (!socket) return;
+  if (sessions_.size() == kSessionsMax) {
+    const std::string line = Renderer::error(
+        fmt::format("{} requests are being answered already; end some other madmuxctl", kSessionsMax));
+    ::send(socket.get(), line.data(), line.size(), MSG_NOSIGNAL);
+    return;
+  }
+  const auto session = std::make_shared<ControlSession>(*this, std::move(socket));
+  sessions_.emplace(session.get(), session);
+}
+
+void ControlServer::on_worker(std::function<void(Worker&)> task, std::function<void()> then) {
+  worker_.post([this, task = std::move(task), then = std::move(then)]() mutable {
+    task(worker_);
+    mailbox_.post(std::move(then));
+  });
+}
+
+Result<> ControlServer::add_tap(std::shared_ptr<Tap> tap, std::function<void()> then) {
+  if (taps_.size() == kTapsMax) return fail("{} traces and captures are running already; end one", kTapsMax);
+  taps_.push_back(std::move(tap));
+  install_taps(std::move(then));
+  return {};
+}
+
+void ControlServer::remove_tap(const std::shared_ptr<Tap>& tap, std::function<void()> then) {
+  std::erase(taps_, tap);
+  install_taps(std::move(then));
+}
+
+void ControlServer::install_taps(std::function<void()> then) {
+  on_worker(
+      [taps = taps_](Worker& worker) {
+        if (taps.empty()) return worker.set_tap(nullptr);
+        worker.set_tap([taps, &router = worker.router()](const Observation& observation) {
+          for (const auto& tap : taps) tap->offer(observation, router.port(observation.port));
+        });
+      },
+      std::move(then));
+}
+
+}  // namespace madmux

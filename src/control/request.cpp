@@ -1,0 +1,54 @@
+#include "src/control/request.hpp"
+
+#include <nlohmann/json.hpp>
+
+namespace madmux {
+namespace {
+
+constexpr std::array<std::string_view, 10> kCommandNames{"status",      "stats",     "ports",    "clients",
+                                                         "connections", "listeners", "sessions", "trace",
+                                                         "disconnect",  "kick"};
+
+Result<> set_key(ControlRequest& request, const std::string& key, const std::string& value) {
+  if (key == "command") {
+    const auto* name = std::find(kCommandNames.begin(), kCommandNames.end(), value);
+    if (name == kCommandNames.end()) return fail("unknown command '{}'; see madmuxctl --help", value);
+    request.command = static_cast<Command>(name - kCommandNames.begin());
+  } else if (key == "gid") {
+    request.filter.gid = Gid::parse(value);
+    if (!request.filter.gid) return fail("'{}' is not a GID; give an IPv6 or IPv4 address", value);
+  } else if (key == "port") {
+    request.filter.port = value;
+  } else if (key == "state") {
+    request.filter.state = value;
+  } else if (key == "id") {
+    request.id = value;
+  } else {
+    return fail("unknown key '{}'; a request has version, command, port, gid, state and id", key);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<ControlRequest> parse_control_request(std::string_view line) {
+  const auto json = nlohmann::json::parse(line, nullptr, false);
+  if (!json.is_object() || !json.contains("command") || !json.contains("version")) {
+    return fail(R"(a request is one line of JSON, such as {{"version":{},"command":"status"}})",
+                kControlVersion);
+  }
+  if (json["version"] != kControlVersion) {
+    return fail("the daemon speaks version {} of the control protocol; use the madmuxctl of madmux {}",
+                kControlVersion, MADMUX_VERSION);
+  }
+  ControlRequest request;
+  for (const auto& item : json.items()) {
+    if (item.key() == "version") continue;
+    if (!item.value().is_string()) return fail("'{}' must be a string", item.key());
+    if (const auto set = set_key(request, item.key(), item.value().get<std::string>()); !set)
+      return tl::unexpected(set.error());
+  }
+  return request;
+}
+
+}  // namespace madmux

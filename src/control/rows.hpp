@@ -1,0 +1,89 @@
+#pragma once
+
+// Copies of the worker's state, which the main thread turns into text at its own pace.
+
+#include <variant>
+#include <vector>
+
+#include "src/config/settings.hpp"
+#include "src/router/ports.hpp"
+#include "src/server/host_service.hpp"
+
+namespace madmux {
+
+struct StatusRow {
+  bool simulated = false;
+  size_t ports = 0, ports_active = 0, clients = 0, guests = 0, connections = 0, queued_mads = 0;
+  Limits limits{};
+};
+
+struct PortRow {
+  PortInfo info{};
+  std::string_view state{};
+  std::string socket{}, problem{};
+  size_t guests = 0, queued_mads = 0;
+};
+
+// Who made something, and through which socket it is held.
+struct Holder {
+  ClientId client = kNoClient;
+  std::string_view kind{};  // empty once the client has gone
+  ProcessId creator{};
+  uid_t uid = 0;
+  ino_t socket_inode = 0;  // of the daemon's end; 0 while there is none
+};
+
+struct ClientRow {
+  Holder holder{};
+  std::string port{};  // empty for a program
+  std::string_view state{};
+  Instant since{};
+  std::vector<Gid> gids{};
+  size_t connections = 0;
+  struct Traffic {
+    uint64_t sent, received, queued;
+  };
+  std::optional<Traffic> traffic{};  // a guest's
+};
+
+struct ConnectionRow {
+  RouteId id = 0;
+  Route route{};
+  Gid gid{};
+  std::string port{};
+  Holder holder{};
+  uint64_t session = 0;
+};
+
+struct ListenerRow {
+  ListenerView view{};
+  Holder holder{};
+};
+
+struct SessionRow {
+  SessionView view{};
+  std::string port{};
+  Holder holder{};
+};
+
+struct TraceRow {
+  std::chrono::system_clock::time_point time{};
+  std::string port{};
+  Observation observation{};  // its pointer is null
+  Envelope envelope{};
+  uint64_t missed_before = 0;
+};
+
+// One bounded piece of an answer.
+struct Page {
+  std::variant<std::monostate, StatusRow, Counters, std::vector<PortRow>, std::vector<ClientRow>,
+               std::vector<ConnectionRow>, std::vector<ListenerRow>, std::vector<SessionRow>>
+      rows{};
+  std::optional<uint64_t> next{};  // the cursor of the following page
+  std::string error{};
+};
+
+// A RouteId is reused, so the name that operators get also depends on when the route was made.
+std::string connection_name(RouteId id, const Route& route);
+
+}  // namespace madmux

@@ -1,0 +1,34 @@
+#include "src/control/tap.hpp"
+
+#include <utility>
+
+namespace madmux {
+namespace {
+constexpr ptrdiff_t kRowsPerBatch = 64;
+}  // namespace
+
+void Tap::offer(const Observation& observation, const PortInfo& port) {
+  const Envelope& envelope = *observation.envelope;
+  if (!filter_.admits_either(envelope.source, envelope.destination) || !filter_.admits_port(port)) return;
+  const std::lock_guard lock(mutex_);
+  if (rows_.size() == kCapacity) {
+    ++missed_;
+    return;
+  }
+  rows_.push_back(
+      {std::chrono::system_clock::now(), port.name(), observation, envelope, std::exchange(missed_, 0)});
+  rows_.back().observation.envelope = nullptr;
+  if (std::exchange(reader_waits_, false)) on_rows_();
+}
+
+Tap::Batch Tap::take() {
+  const std::lock_guard lock(mutex_);
+  const auto end = rows_.begin() + std::min(std::ssize(rows_), kRowsPerBatch);
+  Batch batch{{std::make_move_iterator(rows_.begin()), std::make_move_iterator(end)}};
+  rows_.erase(rows_.begin(), end);
+  if (rows_.empty()) batch.missed_after = std::exchange(missed_, 0);
+  reader_waits_ = batch.rows.empty();
+  return batch;
+}
+
+}  // namespace madmux
