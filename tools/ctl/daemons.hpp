@@ -1,0 +1,62 @@
+#pragma once
+
+// Finding the daemons of a runtime directory, and asking them.
+
+#include <functional>
+
+#include "src/base/unique_fd.hpp"
+#include "tools/ctl/commands.hpp"
+#include "tools/ctl/record.hpp"
+
+namespace madmux::ctl {
+
+// The lines that a daemon sends in reply to one request.
+class Answer {
+ public:
+  static Result<Answer> ask(const std::string& socket_path, const Record& request,
+                            std::chrono::seconds timeout);
+
+  // Waits for more, at most for the timeout, and hands on the rows that are whole.
+  Result<> read_some(const std::function<void(Record)>& on_row);
+  bool ended() const { return ended_; }
+  void ask_to_end() const;  // a trace
+  int socket() const { return socket_.get(); }
+
+ private:
+  Answer(std::string path, UniqueFd socket, std::chrono::seconds timeout)
+      : path_(std::move(path)), socket_(std::move(socket)), timeout_(timeout) {}
+
+  std::string path_;
+  UniqueFd socket_;
+  std::chrono::seconds timeout_;
+  std::string input_;
+  bool ended_ = false;
+};
+
+struct Daemon {
+  std::string name;  // printable
+  std::string socket_path;
+  std::chrono::seconds timeout;
+  Record status{};
+
+  Result<> each_row(const Record& request, const std::function<void(Record)>& on_row) const;
+  Result<std::vector<Record>> rows(const Record& request) const;
+};
+
+struct Daemons {
+  std::vector<Daemon> answering;
+  struct Silent {
+    std::string socket_path;
+    Error error;
+  };
+  std::vector<Silent> silent;  // they may be running, but gave no status
+
+  static Daemons find(const Options& options);
+  // Runs `step` for each. One daemon's failure is reported, and does not keep the others from their turn.
+  Result<> for_each(const Options& options, const std::function<Result<>(const Daemon&)>& step) const;
+};
+
+Record make_request(std::string_view command);
+Record make_filtered_request(std::string_view command, const Options& options);
+
+}  // namespace madmux::ctl

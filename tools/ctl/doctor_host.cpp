@@ -1,0 +1,222 @@
+#include <fmt/format.h>
+#include <grp.h>
+#include <pwd.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <set>
+
+#include "src/base/text.hpp"
+#include "src/control/request.hpp"
+#include "src/fabric/sysfs.hpp"
+#include "tools/ctl/doctor.hpp"
+#include "tools/ctl/processes.hpp"
+
+namespace madmux::ctl {
+namespace {
+
+constexpr const char* kUmadClass = "/sys/class/infiniband_mad";
+constexpr const char* kServiceUser = "madmux";
+
+bool exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
+std::string attribute(const std::string& path) { return read_small_file(path).value_or(""); }
+
+std::vector<std::filesystem::path> entries_of(const std::string& directory) {
+  std::vector<std::filesystem::path> paths;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
+       entry.increment(error)) {
+    paths.push_back(entry->path());
+  }
+  return paths;
+}
+
+// Those that use `module` come first, in an order in which they can be unloaded.
+void add_with_users(const std::string& module, std::vector<std::string>& order) {
+  if (std::find(order.begin(), order.end(), module) != order.end()) return;
+  for (const auto& user : entries_of("/sys/module/" + module + "/holders"))
+    add_with_users(user.filename(), order);
+  order.push_back(module);
+}
+
+bool may_read_and_write(const passwd& user, const struct stat& file) {
+  std::array<gid_t, 256> groups{};
+  int count = groups.size();
+  ::getgrouplist(user.pw_name, user.pw_gid, groups.data(), &count);
+  auto* end = groups.begin() + std::min<size_t>(count, groups.size());
+  const bool in_group = std::find(groups.begin(), end, file.st_gid) != end;
+  const unsigned shift = file.st_uid == user.pw_uid ? 6 : in_group ? 3 : 0;
+  return (file.st_mode >> shift & 06) == 06;
+}
+
+class PortExam {
+ public:
+  // `wanted`: a daemon serves this port or tries to, or none has said which ports it wants.
+  PortExam(PortInfo info, const ServedPort* served, bool wanted, Findings& findings)
+      : info_(std::move(info)),
+        directory_(fmt::format("{}/{}/ports/{}", kSysfsDevices, info_.device, info_.number)),
+        served_(served),
+        fault_(wanted ? Level::Problem : Level::Note),
+        findings_(findings) {
+    info_.gids = GidTable(info_.device, info_.number).entries();
+  }
+
+  void link() {
+    if (info_.active) return add(Level::Ok, "port_state", info_.name() + " is active");
+    const std::string state = attribute(directory_ + "/state");
+    const std::string text = fmt::format("{} is not active: its state is {}", info_.name(), state);
+    if (info_.link_layer == LinkLayer::Ethernet)
+      return add(fault_, "port_state", text + "; its netdev is down or has no carrier",
+                 "ip link set " + netdev() + " up");
+    if (state.starts_with("1:")) {
+      return add(fault_, "port_state", text + "; check the cable and the switch",
+                 fmt::format("ibportstate -C {} -P {} -D 0 {} enable", shell_word(info_.device), info_.number,
+                             info_.number));
+    }
+    add(fault_, "port_state", text + "; no subnet manager has set it up", "systemctl start opensm");
+  }
+
+  void access() {
+    const std::string node = umad_node();
+    if (node.empty() || is_open()) return;
+    struct stat status {};
+    if (::stat(node.c_str(), &status) != 0) {
+      return add(fault_, "umad_access",
+                 fmt::format("{}, the umad device of {}, is missing", node, info_.name()),
+                 "udevadm trigger --action=add --subsystem-match=infiniband_mad");
+    }
+    if (const passwd* user = ::getpwnam(kServiceUser); user && !may_read_and_write(*user, status)) {
+      add(fault_, "umad_access", fmt::format("the service's user, {}, may not open {}", kServiceUser, node),
+          "udevadm control --reload && udevadm trigger --action=add --subsystem-match=infiniband_mad");
+    } else if (!user && ::access(node.c_str(), R_OK | W_OK) != 0) {
+      add(fault_, "umad_access", fmt::format("uid {} may not open {}", ::getuid(), node),
+          fmt::format("sudo setfacl -m u:{}:rw {}", ::getuid(), node));
+    } else {
+      add(Level::Ok, "umad_access", fmt::format("{} may open {}", user ? kServiceUser : "this user", node));
+    }
+  }
+
+  void cm_class() {
+    const std::string subject = "the CM class of " + info_.name();
+    if (is_open())
+      return add(Level::Ok, "cm_class", fmt::format("daemon {} holds {}", served_->daemon, subject));
+    // ib_cm shows counters for the ports that it has attached to; before Linux 5.14, in a class of its own.
+    if (exists(directory_ + "/cm_tx_msgs") || exists("/sys/class/infiniband_cm/" + info_.device)) {
+      std::vector<std::string> modules;
+      add_with_users("ib_cm", modules);
+      return add(
+          fault_, "cm_class",
+          fmt::format("ib_cm holds {}. Unloading it ends the kernel's RDMA connections on every device; "
+                      "load it again once madmuxd runs, and it serves the other devices",
+                      subject),
+          fmt::format("rmmod {}", fmt::join(modules, " ")));
+    }
+    const std::string node = umad_node();
+    std::set<pid_t> users;
+    const bool saw_all = for_each_open_file([&](pid_t pid, std::string_view target) {
+      if (target == node) users.insert(pid);
+    });
+    for (const pid_t pid : users) {
+      const std::string command = command_of(pid);
+      const bool multiplexer = command == "rdmacm-mux" || command == "madmuxd";
+      add(multiplexer ? fault_ : Level::Note, "cm_class",
+          fmt::format("{} (pid {}) has {} open, and {} {}", command, pid, node,
+                      multiplexer ? "so holds" : "may hold", subject),
+          multiplexer ? fmt::format("kill {}", pid) : fmt::format("ps -f {}", pid));
+    }
+    if (users.empty())
+      add(Level::Ok, "cm_class",
+          subject + (saw_all ? " is free" : " is not held by ib_cm or a process of this user"));
+  }
+
+  void gid(const Gid& gid, const std::string& whose) {
+    const std::string subject = fmt::format("GID {}{}", gid.to_string(), whose.empty() ? "" : " of " + whose);
+    if (info_.lists(gid))
+      return add(Level::Ok, "guest_gid", fmt::format("{} is on {}", subject, info_.name()));
+    const std::string text =
+        fmt::format("{} is missing on {}, so it reaches only clients of this host", subject, info_.name());
+    if (info_.link_layer == LinkLayer::InfiniBand) {
+      return add(fault_, "guest_gid", text + "; only the subnet manager can give the port another GUID",
+                 "ibv_devinfo -v -d " + shell_word(info_.device));
+    }
+    add(fault_, "guest_gid", text + "; --manage-addresses adds such addresses by itself",
+        fmt::format("ip address add {}/{} dev {}{}", gid.to_ip_string(), gid.is_ipv4() ? 32 : 128, netdev(),
+                    gid.is_ipv4() ? "" : " nodad"));
+  }
+
+ private:
+  void add(Level level, const char* check, std::string text, std::string fix = {}) {
+    findings_.push_back({level, check, std::move(text), std::move(fix)});
+  }
+
+  bool is_open() const { return served_ && served_->open; }
+
+  // A port whose netdev is down may have no GID that names it.
+  std::string netdev() const {
+    const std::string device = fmt::format("{}/{}", kSysfsDevices, info_.device);
+    if (!info_.gids.empty() && !info_.gids.front().netdev.empty())
+      return shell_word(info_.gids.front().netdev);
+    if (const std::string parent = attribute(device + "/parent"); !parent.empty()) return shell_word(parent);
+    for (const auto& path : entries_of(device + "/device/net")) {
+      if (attribute(path / "dev_port") == std::to_string(info_.number - 1))
+        return shell_word(path.filename().string());
+    }
+    return "NETDEV";
+  }
+
+  std::string umad_node() const {
+    for (const auto& path : entries_of(kUmadClass)) {
+      const std::string name = path.filename();
+      if (name.starts_with("umad") && attribute(path / "ibdev") == info_.device &&
+          attribute(path / "port") == std::to_string(info_.number))
+        return "/dev/infiniband/" + name;
+    }
+    return {};
+  }
+
+  PortInfo info_;
+  std::string directory_;
+  const ServedPort* served_;
+  Level fault_;
+  Findings& findings_;
+};
+
+}  // namespace
+
+void examine_host(const Options& options, const ServedPorts& served, Findings& findings) {
+  if (exists(std::string(kUmadClass) + "/abi_version")) {
+    findings.push_back({Level::Ok, "ib_umad", "ib_umad is loaded"});
+  } else {
+    findings.push_back({Level::Problem, "ib_umad", "ib_umad is not loaded", "modprobe ib_umad"});
+  }
+
+  const Filter filter{options.port};
+  bool found = false;
+  for (const std::string& device : list_rdma_devices()) {
+    for (const unsigned number : list_rdma_ports(device)) {
+      const PortInfo info = read_port_info(device, number);
+      if (!filter.admits_port(info)) continue;
+      found = true;
+      const auto entry = served.find(info.name());
+      const ServedPort* port = entry == served.end() ? nullptr : &entry->second;
+      PortExam exam(info, port, port || served.empty(), findings);
+      exam.link();
+      exam.access();
+      exam.cm_class();
+      if (options.gid) {
+        exam.gid(*options.gid, "");
+      } else if (port) {
+        for (const auto& [gid, whose] : port->guest_gids) exam.gid(gid, whose);
+      }
+    }
+  }
+  if (found) return;
+  if (!options.port.empty())
+    return findings.push_back(
+        {Level::Problem, "devices", "this host has no port " + options.port, "rdma link show"});
+  findings.push_back({Level::Problem, "devices",
+                      "this host has no RDMA device; load the adapter's driver, or add Soft-RoCE on a netdev",
+                      "rdma link add rxe0 type rxe netdev NETDEV"});
+}
+
+}  // namespace madmux::ctl

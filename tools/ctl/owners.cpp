@@ -1,0 +1,103 @@
+#include "tools/ctl/owners.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "tools/ctl/processes.hpp"
+#include "tools/ctl/socket_peers.hpp"
+
+namespace madmux::ctl {
+namespace {
+
+// A socket that the last scan lacks may be newer than that scan, or may be out of sight for good.
+constexpr unsigned kScansMax = 8;
+
+ProcessId creator_of(const Record& row) {
+  return {static_cast<pid_t>(row.number("creator_pid")), row.number("creator_start_ticks")};
+}
+
+}  // namespace
+
+bool Owners::annotate(const Daemon& daemon, Record& row, std::optional<pid_t> pid) {
+  const ProcessId creator = creator_of(row);
+  const std::pair key{row.number("socket_inode"), creator};
+  auto found = known_.find(key);
+  if (found == known_.end()) found = known_.emplace(key, find_facts(daemon, row)).first;
+  const Facts& facts = found->second;
+
+  row.erase("socket_inode");
+  row.set_flag("creator_running", facts.creator_running);
+  row.set_numbers("owner_pids", facts.owners);
+  row.set_text("owners_note", facts.note);
+  row.set_text("command", facts.command);
+  row.set_text("name", facts.name);
+  return !pid || (*pid == creator.pid && facts.pid_means_creator) ||
+         std::binary_search(facts.owners.begin(), facts.owners.end(), *pid);
+}
+
+Owners::Facts Owners::find_facts(const Daemon& daemon, const Record& row) {
+  Facts facts;
+  find_owners(row.number("socket_inode"), facts);
+
+  const ProcessId creator = creator_of(row);
+  if (creator.pid > 0 && daemon.status.number("pid_namespace") == namespace_of("self", "pid")) {
+    const ProcessId present = ProcessId::of(creator.pid);
+    const bool hidden = !present.is_known() && ::access("/proc/1", F_OK) != 0;
+    if (!hidden && (creator.is_known() || !present.is_known()))
+      facts.creator_running = present.is_known() && present == creator;
+    facts.pid_means_creator = !present.is_known() || present == creator;
+  }
+
+  std::vector<pid_t> candidates = facts.owners;
+  if (candidates.empty() && facts.creator_running.value_or(false)) candidates.push_back(creator.pid);
+  for (const pid_t candidate : candidates) {
+    if (row.text("client_kind") != "program") facts.name = vm_name_of(candidate);
+    if (facts.command.empty() || !facts.name.empty()) facts.command = command_of(candidate);
+    if (!facts.name.empty()) break;
+  }
+  return facts;
+}
+
+void Owners::find_owners(ino_t daemons_end, Facts& facts) {
+  if (daemons_end == 0) {
+    facts.note = "there is no socket: the client has left, or is not back since the daemon's restart";
+    return;
+  }
+  if (holders_of_peer(daemons_end).empty() && scans_ < kScansMax) scan();
+  facts.owners = holders_of_peer(daemons_end);
+  if (!peers_.contains(daemons_end)) {
+    facts.note =
+        "owners cannot be seen: the socket has just closed, is in another network namespace (run as root), "
+        "or "
+        "the kernel lacks unix_diag";
+  } else if (!saw_all_processes_) {
+    facts.note = facts.owners.empty()
+                     ? "owners cannot be seen: some processes are closed to this user; run as root"
+                     : "there may be more owners: some processes are closed to this user";
+  } else if (facts.owners.empty()) {
+    facts.note =
+        "owners cannot be seen: the socket is on its way between processes, or in another pid namespace";
+  }
+}
+
+std::vector<pid_t> Owners::holders_of_peer(ino_t daemons_end) const {
+  const auto peer = peers_.find(daemons_end);
+  const auto holders = peer == peers_.end() ? holders_.end() : holders_.find(peer->second);
+  return holders == holders_.end() ? std::vector<pid_t>{} : holders->second;
+}
+
+void Owners::scan() {
+  ++scans_;
+  peers_ = unix_socket_peers();
+  holders_.clear();
+  saw_all_processes_ = for_each_open_file([this](pid_t pid, std::string_view target) {
+    constexpr std::string_view kPrefix = "socket:[";
+    if (!target.starts_with(kPrefix)) return;
+    ino_t inode = 0;
+    std::from_chars(target.data() + kPrefix.size(), target.data() + target.size(), inode);
+    std::vector<pid_t>& pids = holders_[inode];
+    if (pids.empty() || pids.back() != pid) pids.push_back(pid);
+  });
+}
+
+}  // namespace madmux::ctl

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "src/base/process.hpp"
+#include "tools/ctl/daemons.hpp"
+
+namespace madmux::ctl {
+
+// Finds out who holds the clients' sockets now. The daemon cannot: it is told only who connected, and has
+// no right to look into other users' processes.
+class Owners {
+ public:
+  // Adds creator_running, owner_pids, owners_note, command and name to a row that has a client. False if
+  // `pid` is given and is neither an owner nor the creator.
+  bool annotate(const Daemon& daemon, Record& row, std::optional<pid_t> pid);
+
+ private:
+  struct Facts {
+    std::vector<pid_t> owners{};
+    std::string_view note{};  // why there may be others
+    std::optional<bool> creator_running{};
+    bool pid_means_creator = false;  // and not some later process
+    std::string command{}, name{};
+  };
+
+  Facts find_facts(const Daemon& daemon, const Record& row);
+  void find_owners(ino_t daemons_end, Facts& facts);
+  std::vector<pid_t> holders_of_peer(ino_t daemons_end) const;
+  void scan();
+
+  std::map<std::pair<ino_t, ProcessId>, Facts> known_;
+  std::unordered_map<ino_t, ino_t> peers_;
+  std::unordered_map<ino_t, std::vector<pid_t>> holders_;
+  bool saw_all_processes_ = false;
+  unsigned scans_ = 0;
+};
+
+}  // namespace madmux::ctl

@@ -1,0 +1,96 @@
+#include "tools/ctl/processes.hpp"
+
+#include <dirent.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <memory>
+
+#include "src/base/text.hpp"
+
+namespace madmux::ctl {
+namespace {
+
+constexpr size_t kNameBytesMax = 128;
+
+struct CloseDirectory {
+  void operator()(DIR* directory) const { ::closedir(directory); }
+};
+using Directory = std::unique_ptr<DIR, CloseDirectory>;
+
+// QEMU parts options at a comma, and reads two commas as one that belongs to the value.
+std::vector<std::string> split_qemu_options(std::string_view text) {
+  std::vector<std::string> parts(1);
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool doubled = text.substr(i, 2) == ",,";
+    if (text[i] == ',' && !doubled) {
+      parts.emplace_back();
+    } else {
+      parts.back() += text[i];
+    }
+    if (doubled) ++i;
+  }
+  return parts;
+}
+
+// "-name web", or libvirt's "-name guest=web,debug-threads=on".
+std::string guest_name_in(std::string_view value) {
+  const auto parts = split_qemu_options(value);
+  for (const std::string& part : parts) {
+    if (part.starts_with("guest=")) return part.substr(part.find('=') + 1);
+  }
+  return parts.front().find('=') == std::string::npos ? parts.front() : "";
+}
+
+}  // namespace
+
+std::vector<pid_t> other_processes() {
+  std::vector<pid_t> pids;
+  const Directory proc(::opendir("/proc"));
+  while (const dirent* entry = proc ? ::readdir(proc.get()) : nullptr) {
+    const auto pid = static_cast<pid_t>(std::strtol(entry->d_name, nullptr, 10));
+    if (pid > 0 && pid != ::getpid()) pids.push_back(pid);
+  }
+  std::sort(pids.begin(), pids.end());
+  return pids;
+}
+
+bool for_each_open_file(const std::function<void(pid_t, std::string_view)>& visit) {
+  bool complete = ::access("/proc/1", F_OK) == 0;  // not with hidepid
+  for (const pid_t pid : other_processes()) {
+    const Directory files(::opendir(fmt::format("/proc/{}/fd", pid).c_str()));
+    if (!files && errno != ENOENT && errno != ESRCH) complete = false;
+    while (const dirent* entry = files ? ::readdir(files.get()) : nullptr) {
+      std::array<char, 256> target;
+      const ssize_t length = ::readlinkat(::dirfd(files.get()), entry->d_name, target.data(), target.size());
+      if (length > 0) visit(pid, {target.data(), static_cast<size_t>(length)});
+      if (length < 0 && errno == EACCES) complete = false;
+    }
+  }
+  return complete;
+}
+
+ino_t namespace_of(const std::string& process, const char* kind) {
+  struct stat status {};
+  return ::stat(fmt::format("/proc/{}/ns/{}", process, kind).c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
+std::string command_of(pid_t pid) {
+  return printable(read_small_file(fmt::format("/proc/{}/comm", pid)).value_or(""));
+}
+
+std::string vm_name_of(pid_t pid) {
+  std::ifstream arguments(fmt::format("/proc/{}/cmdline", pid));
+  std::string name;
+  for (std::string argument; std::getline(arguments, argument, '\0');) {
+    if ((argument != "-name" && argument != "--name") || !std::getline(arguments, argument, '\0')) continue;
+    if (std::string given = guest_name_in(argument); !given.empty()) name = std::move(given);
+  }
+  return printable(name.substr(0, kNameBytesMax));
+}
+
+}  // namespace madmux::ctl

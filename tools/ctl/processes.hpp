@@ -1,0 +1,22 @@
+#pragma once
+
+// What /proc says about other processes.
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace madmux::ctl {
+
+std::vector<pid_t> other_processes();  // ascending
+// Gives the target of each descriptor, as "socket:[123]" or a path. False if some process was closed to us.
+bool for_each_open_file(const std::function<void(pid_t, std::string_view)>& visit);
+ino_t namespace_of(const std::string& process, const char* kind);  // `process` is a pid or "self"; 0: unknown
+
+// Printable, and empty if there is none.
+std::string command_of(pid_t pid);
+std::string vm_name_of(pid_t pid);  // from QEMU's -name
+
+}  // namespace madmux::ctl
