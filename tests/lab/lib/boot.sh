@@ -44,7 +44,7 @@ fi
 
 (
   PATH=$PATH:/run/lab/bin
-  for library in checks events hosts holders daemon vm guests; do
+  for library in checks events hosts holders daemon sims vm guests; do
     # shellcheck source=/dev/null
     source "$LAB_REPO/tests/lab/lib/$library.sh"
   done

@@ -25,3 +25,6 @@ daemon_runs() { ! exited "$DAEMON_PID"; }
 
 # daemon_said REGEX
 daemon_said() { file_has "$DAEMON_LOG" "$1"; }
+
+# daemon_says REGEX: waits for it.
+daemon_says() { wait_until daemon_said "$1"; }

@@ -46,3 +46,11 @@ listening() { [[ $(rdma resource show cm_id) =~ state\ LISTEN[^$'\n']*:$1\  ]]; 
 
 # has_address ADDRESS [NETDEV]
 has_address() { [[ -n $(ip -o address show dev "${2:-eth0}" to "$1") ]]; }
+
+# gid_index REGEX [DEVICE]: prints where the port's table has that GID, as sysfs writes it. Fails if nowhere.
+gid_index() {
+  local index gid
+  for index in {0..15}; do
+    read -r gid <"/sys/class/infiniband/${2:-rxe0}/ports/1/gids/$index" && [[ $gid =~ $1 ]] && echo "$index" && return
+  done 2>/dev/null
+}
