@@ -4,10 +4,10 @@
 EVENTS=$LAB_OUT/events
 declare -A sim_pids
 
-# start_sim NAME SCRIPT [SOCKET]: plays it in the background, and logs to NAME.sim.
+# start_sim NAME SCRIPT [OPTION...]: plays it in the background, and logs to NAME.sim.
 start_sim() {
   : >"$LAB_OUT/$1.sim"
-  madmux-sim --socket "${3:-$GUEST_SOCKET}" --timeout "$LAB_PATIENCE" --execute "$2" >>"$LAB_OUT/$1.sim" 2>&1 &
+  madmux-sim --socket "$GUEST_SOCKET" --timeout "$LAB_PATIENCE" "${@:3}" --execute "$2" >>"$LAB_OUT/$1.sim" 2>&1 &
   sim_pids[$1]=$!
 }
 
@@ -21,5 +21,5 @@ sim_says() { { wait_until sim_said_or_ended "$@" && sim_said "$@"; } || show_sim
 # sim_ends NAME: waits for the script to end with every expectation met.
 sim_ends() { succeeds "${sim_pids[$1]}" || show_sim_failure "$1"; }
 
-# play NAME SCRIPT [SOCKET]: from start to end.
+# play NAME SCRIPT [OPTION...]: from start to end.
 play() { start_sim "$@" && sim_ends "$1"; }
