@@ -16,7 +16,7 @@ prepare_root() {
   echo "${LAB_ROLE/_/-}" >/proc/sys/kernel/hostname
 }
 
-start_systemd() {
+prepare_systemd() {
   # Start none of the real machine's services, and keep /tmp, where the clone may be.
   rm -rf /etc/systemd/system /etc/rc?.d /etc/fstab /etc/hostname /.dockerenv /usr/sbin/policy-rc.d
   mkdir -p /etc/systemd/system /etc/tmpfiles.d
@@ -34,23 +34,24 @@ Environment=LAB_ROLE=$LAB_ROLE
 ExecStart=/bin/bash /run/lab/boot
 StandardOutput=file:/dev/ttyS0
 UNIT
-  exec /lib/systemd/systemd --unit=lab.service --show-status=no
 }
 
 if (($$ == 1)); then
   prepare_root
-  [[ $LAB_ROLE != host_a || $LAB_SYSTEMD == no ]] || start_systemd
+  if [[ $LAB_ROLE == host_a && $LAB_SYSTEMD == yes ]]; then
+    prepare_systemd
+    (
+      # shellcheck source=/dev/null
+      source "$LAB_REPO/tests/lab/lib/load.sh"
+      if declare -F before_systemd >/dev/null; then before_systemd; fi
+    ) </dev/null || : >/run/lab/events/aborted
+    exec /lib/systemd/systemd --unit=lab.service --show-status=no
+  fi
 fi
 
 (
-  PATH=$PATH:/run/lab/bin
-  for library in checks events hosts holders daemon sims vm guests; do
-    # shellcheck source=/dev/null
-    source "$LAB_REPO/tests/lab/lib/$library.sh"
-  done
   # shellcheck source=/dev/null
-  source "$LAB_SCENARIO"
-  cd /root || exit
+  source "$LAB_REPO/tests/lab/lib/load.sh"
   if declare -F "$LAB_ROLE" >/dev/null || [[ $LAB_ROLE != host_b ]]; then "$LAB_ROLE"; fi
   check_kernel_health
   announce "$LAB_ROLE.finished"
