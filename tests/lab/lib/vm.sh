@@ -8,6 +8,9 @@ vm_arguments() {
   # Emulation is slow: leave out hardening, self-tests and watchdogs.
   kernel_options+=" mitigations=off nokaslr cryptomgr.notests nowatchdog no_timer_check init_on_alloc=0"
   kernel_options+=" rcupdate.rcu_cpu_stall_suppress=1 tsc=reliable"
+  # On a busy machine a kernel can misjudge its TSC, and its clock then runs several times too fast. QEMU
+  # passes the real TSC through, and x86's "bogomips" is twice its rate in MHz.
+  kernel_options+=$(awk '$1 == "bogomips" { printf " tsc_early_khz=%d", $3 * 500; exit }' /proc/cpuinfo)
   # shellcheck disable=SC2034,SC2054
   vm_result=(-accel tcg -nodefaults -display none -no-reboot
     -chardev "file,id=console,path=$4/$2.log,append=on" -serial chardev:console
