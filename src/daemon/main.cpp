@@ -17,6 +17,15 @@ void raise_descriptor_limit() {
   ::setrlimit(RLIMIT_NOFILE, &files);
 }
 
+// They are open only on the main thread, and only while its loop runs. At any other time, above all during
+// the shutdown, one would kill the daemon.
+void mask_signals(int how) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, number);
+  ::pthread_sigmask(how, &signals, nullptr);
+}
+
 Result<> run(int argc, char** argv) {
   const auto loaded = load_settings(argc, argv);
   if (!loaded) return tl::unexpected(loaded.error());
@@ -27,10 +36,15 @@ Result<> run(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);  // a file size limit is one more reason why saving can fail
   raise_descriptor_limit();
+  mask_signals(SIG_BLOCK);
   Daemon daemon(std::get<Settings>(*loaded), [=] {
     return load_settings(argc, argv).map([](const auto& fresh) { return std::get<Settings>(fresh); });
   });
-  return daemon.start().map([&] { daemon.run(); });
+  return daemon.start().map([&] {
+    mask_signals(SIG_UNBLOCK);
+    daemon.run();
+    mask_signals(SIG_BLOCK);
+  });
 }
 
 }  // namespace
