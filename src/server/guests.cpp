@@ -125,8 +125,13 @@ FrameError Guests::handle(ClientId client, Guest& guest, const QemuFrame& frame)
   if (frame.type != FrameType::Request) return error_for(refuse_frame(client, guest, Reason::BadFrame));
   switch (frame.op) {
     case FrameOp::Register: {
+      const ClientId owner = router.owner_of(guest.port, frame.guest_gid);
+      // QEMU never asks twice, so a VM's successor cannot wait for the next look at the absentees.
+      if (const Guest* holder = find(owner);
+          holder && !holder->link && !holder->credentials().process.is_running())
+        remove(owner);
       // A repeat is what a guest that has rebooted sends, and its buffers are gone as well.
-      const bool repeat = router.owner_of(guest.port, frame.guest_gid) == client;
+      const bool repeat = owner == client;
       if (repeat || !std::exchange(guest.has_registered, true)) guest.pacer.hold(now);
       return error_for(
           worker_.gatekeeper().register_gid(client, guest.port, guest.credentials(), frame.guest_gid));
