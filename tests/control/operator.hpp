@@ -1,0 +1,68 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "tests/support/exchange.hpp"
+#include "tests/support/test_daemon.hpp"
+
+namespace madmux::test {
+
+using Words = std::vector<std::string>;
+
+inline testing::AssertionResult holds(const std::string& text, const std::string& part) {
+  if (text.find(part) != std::string::npos) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "'" << part << "' is not in:\n" << text;
+}
+
+// A daemon with a wire, and the means to ask it as an operator would.
+class Operator : public testing::Test {
+ protected:
+  Words command(Words arguments) const {
+    arguments.insert(arguments.begin(), {MADMUXCTL_PATH, "--runtime-dir", daemon.runtime_dir()});
+    return arguments;
+  }
+  Outcome ctl(const Words& arguments) const { return run(command(arguments)); }
+
+  static std::string output_of(const Words& argv) {
+    const Outcome outcome = run(argv);
+    EXPECT_EQ(outcome.status, 0) << argv[0] << ": " << outcome.err << outcome.out;
+    return outcome.out;
+  }
+  std::string text(const Words& arguments) const { return output_of(command(arguments)); }
+
+  std::string jq(const std::string& filter, const std::string& input) const {
+    daemon.dir().write("answer.json", input);
+    std::string result = output_of({"jq", "-rc", filter, path("answer.json")});
+    if (result.ends_with('\n')) result.pop_back();
+    return result;
+  }
+  std::string json(const std::string& filter, Words arguments) const {
+    arguments.emplace_back("--json");
+    return jq(filter, text(arguments));
+  }
+
+  void expect_failure(const Words& arguments, int status, const std::string& message) const {
+    const Outcome outcome = ctl(arguments);
+    EXPECT_EQ(outcome.status, status) << message;
+    EXPECT_TRUE(holds(outcome.err, message));
+  }
+
+  void expect_valid_metrics(const std::string& metrics) const {
+    daemon.dir().write("metrics.txt", metrics);
+    output_of({"sh", "-c", "promtool check metrics <\"$0\"", path("metrics.txt")});
+  }
+
+  std::string path(const std::string& name) const { return daemon.dir().path() + "/" + name; }
+
+  // From `guest`, which has 192.0.2.10, to a host on the wire.
+  std::pair<End, End> connect_out(GuestLink& guest, uint32_t id) {
+    End active{.gid = gid("192.0.2.10"), .id = id, .peer_gid = gid("192.0.2.2")};
+    End passive{.gid = gid("192.0.2.2"), .id = 0x1000 + id};
+    establish(guest, active, daemon.wire(), passive);
+    return {active, passive};
+  }
+
+  TestDaemon daemon{{.wire = true}};
+};
+
+}  // namespace madmux::test
