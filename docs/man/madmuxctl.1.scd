@@ -1,0 +1,299 @@
+madmuxctl(1) "madmux"
+
+# NAME
+
+madmuxctl - show and manage the madmuxd daemons of a host
+
+# SYNOPSIS
+
+*madmuxctl* [_option_...] _command_ [_operand_...]
+
+# DESCRIPTION
+
+*madmuxctl* asks every daemon in the runtime directory, and shows their answers
+together. It needs access to their operator's sockets, which by default only
+the daemon's user and root have. Options may stand before or after the command.
+
+A listing is read in small steps while the daemon goes on routing, so it is not
+a snapshot: what exists throughout is listed once, and what comes or goes
+meanwhile may be left out. In tables, *-* is a value that is not known or does
+not apply. In all output, control characters and bytes that are not UTF-8 are
+written as \\xNN.
+
+# COMMANDS
+
+*status*
+	One line for each daemon.
+
+*ports*
+	Each port, its guests' socket, and why it is not open. The states are
+	*active*, *down* (the link) and *closed* (the daemon is not its CM agent).
+
+*clients*
+	Guests and programs, with their GIDs. NAME is the VM's *-name*, or else the
+	process's command. The states are *connected* and *away* (not back since
+	the daemon's restart).
+
+*connections*
+	One row for each client's end of a connection or SIDR exchange, so two rows
+	where both ends are clients. CLIENT-ID is the comm ID as the client knows
+	it, and WIRE-ID as its peer does; they differ if the client's was taken.
+	FOR is the time in the state. The states are *req_sent*, *req_received*,
+	*rep_sent*, *rep_received*, *established*, *closing*, *sidr_sent* and
+	*sidr_received*.
+
+*listeners*
+	What programs listen for, the addresses that a listener is narrowed to, and
+	how much of its backlog is in use.
+
+*sessions*
+	Programs' sessions, and how many of their channels are established.
+
+*stats*
+	MADs by kind, and drops and refusals by reason, since the daemon started.
+	The table leaves out the reasons that have not occurred.
+
+*metrics*
+	The same for Prometheus; see METRICS.
+
+*trace*
+	Prints each MAD, decoded, with what became of it: *delivered* to a client,
+	*transmitted* to the fabric, *answered* by the daemon, or *dropped*, and
+	why. A MAD that is queued and then lost appears twice. It runs until SIGINT
+	or SIGTERM, and then prints what the daemons had seen until then.
+
+	A daemon keeps up to 4,096 MADs for a reader. Beyond that, the reader is
+	told how many it has missed. A daemon serves four traces or captures at a
+	time.
+
+*capture* _file_
+	Writes the MADs that *trace* would show to a pcap file, or with *-* to
+	standard output. That includes those between guests, which no network
+	sees. Each is wrapped as RoCE v2, also on InfiniBand, so that Wireshark
+	decodes it. The GIDs and the MAD are real; the other headers are made up,
+	and the ICRC is zero. A new file has mode 0600, as it holds private data.
+
+*disconnect* _id_...
+	Ends connections, and tells both ends. An ID is _daemon_/_rest_, as listed;
+	with one daemon, _rest_ is enough. The ID of an ended connection does not
+	match a later one.
+
+*kick* _id_...
+	Closes clients' sockets, frees their GIDs and ends their connections. It
+	does not keep them from connecting again; the policy in *madmuxd.json*(5)
+	does.
+
+*doctor*
+	Checks the host and the daemons, also when none is running; see DOCTOR.
+
+# OPTIONS
+
+*--runtime-dir* _dir_
+	The default is $MADMUX_RUNTIME_DIR, or else /run/madmux.
+
+*--daemon* _name_
+	Ask only this daemon.
+
+*--timeout* _seconds_
+	Give up on a daemon that is silent for so long. The default is 30.
+
+*--json*
+	Print an array with one object for each row; see JSON. *trace* prints one
+	object on each line, with no array.
+
+*--count* _n_
+	End *trace* or *capture* after _n_ MADs.
+
+*-h*, *--help*, *--version*
+	Print that and exit. After a command, *--help* names the options it takes.
+
+A row must pass every filter that is given:
+
+*--port* _device_[:_port_]
+	Also as _device_-_port_. For *ports*, *clients*, *connections*, *sessions*,
+	*trace*, *capture* and *doctor*.
+
+*--gid* _gid_
+	A GID or an IP address, at either end. For the same commands, and
+	*listeners*.
+
+*--pid* _pid_
+	The creator or an owner. For *clients*, *connections*, *listeners* and
+	*sessions*.
+
+*--state* _state_
+	For *ports*, *clients*, *connections* and *sessions*.
+
+# CREATOR AND OWNERS
+
+The *creator* is the process that made the ID or, for a guest, connected the
+socket. It never changes. The daemon records its start time too, so a later
+process with that pid is not taken for it: the table says _pid_*(exited)*, and
+*--pid* does not match the later process.
+
+The *owners* are the processes that hold the client's end of the socket now.
+They differ from the creator after *fork*(2), descriptor passing, a hand-off or
+the creator's exit. *madmuxctl* finds them in /proc, with the kernel's
+unix_diag. A *?* marks a list that may be incomplete, and a note on standard
+error says why: other users' processes and other network namespaces are open
+only to root, and a descriptor that is being passed belongs to no process.
+
+# JSON
+
+Every object but *doctor*'s has *daemon*. A value that is not known or does not
+apply is null. 64-bit IDs are strings of hex digits.
+
+*status*
+	pid, pid_namespace, version, uptime_seconds, simulated, ports, ports_active,
+	clients, guests, connections, queued_mads, clients_limit, connections_limit
+
+*ports*
+	port, device, number, state, problem, simulated, link_layer, node_guid, lid,
+	netdev, socket, guests, queued_mads, and gids: objects with index and gid
+
+*clients*, *connections*, *listeners* and *sessions*
+	id, client, client_kind (guest, program or raw), uid, name (the VM's),
+	command, creator_pid, creator_start_ticks (as in /proc/_pid_/stat),
+	creator_running, owner_pids (null if none can be seen), owners_note (null if
+	owner_pids is complete), and the following:
+
+*clients*
+	port, state, age_seconds, gids, connections, and for a guest mads_sent,
+	mads_received and queued_mads
+
+*connections*
+	port, state, state_seconds, retries, role (active or passive), local_gid,
+	remote_gid, remote_lid, remote_is_client, client_comm_id, wire_comm_id,
+	remote_client_comm_id (the peer's ID as this client knows it),
+	remote_wire_comm_id, local_qpn, remote_qpn, service, service_id,
+	service_port, session, orphan (the daemon is ending it in the client's place)
+
+*listeners*
+	service, service_id, service_port, local_gid, remote_gid, backlog, pending
+
+*sessions*
+	port, state, local_gid, remote_gid, service, service_id, service_port,
+	channels, established
+
+*stats*
+	By kind: from_clients, from_fabric, generated, delivered, transmitted and
+	answered. By reason: dropped, refused and meanings. handshake_seconds has
+	count, sum and buckets: objects with le and count.
+
+*trace*
+	time_us (since 1970), port, origin (client, fabric or daemon), sender,
+	source_gid, destination_gid, kind, text, fate, receiver, reason, why, and
+	mad in hex. For a gap: missed.
+
+*doctor*
+	level, check, text, fix
+
+# METRICS
+
+Each name starts with *madmux_*, and each sample has the label *daemon*.
+
+Gauges
+	uptime_seconds, clients, clients_limit, guests, connections,
+	connections_limit, queued_mads, and build_info with the label *version*
+
+Gauges by *port*
+	port_up, port_guests, port_queued_mads
+
+Counters by *kind*
+	mads_from_clients_total, mads_from_fabric_total, mads_generated_total,
+	mads_delivered_total, mads_transmitted_total, mads_answered_total
+
+Counters by *reason*
+	mads_dropped_total, refusals_total
+
+Histogram
+	handshake_seconds
+
+*handshake_seconds* runs from the first REQ to the RTU, at each client's end,
+in buckets from 100 µs to 60 s. The daemon serves no HTTP; write the output to
+a file for node_exporter's textfile collector.
+
+# DOCTOR
+
+Each finding is *ok*, a *note*, a *warning* or a *problem*. One that is not ok
+comes with the command that mends the fault or, where there is none, shows more.
+*doctor* runs none of them. While a daemon serves real ports, a fault of any
+other port is only a note; if all daemons simulate, the host is not checked.
+
+[[ *Check*
+:< *Finds*
+|  ib_umad
+:  the module is not loaded
+|  devices
+:  there is no RDMA device, or not that of *--port*
+|  port_state
+:  the link is not active
+|  umad_access
+:  the umad device is missing, or closed to its user
+|  cm_class
+:  ib_cm or another process holds the port's CM class
+|  guest_gid
+:  a guest's GID, or that of *--gid*, is not on the port
+|  daemon
+:  none is running, or one does not answer
+|  port_open
+:  a daemon cannot open a port
+|  guest_socket
+:  the socket is gone, or admits only its owner
+|  control_socket
+:  every user may use the operator's socket
+|  client_away
+:  a client is not back since a restart
+|  refusals
+:  drops and refusals, other than late duplicates
+
+The umad device's user is *madmux* if that account exists, or else the caller.
+
+# EXIT STATUS
+
+*0*
+	Success. For *doctor*, there is no problem.
+
+*1*
+	A failure, or *doctor* found a problem. If one of several daemons fails,
+	the others' rows are still printed.
+
+*2*
+	A mistake on the command line.
+
+*3*
+	No daemon is running.
+
+# FILES
+
+/run/madmux/_daemon_.ctl
+	The operator's socket. It takes one line of JSON, such as
+	{"version":1,"command":"status"}, and answers with a line for each row and
+	then {"end":true}, or with {"error":_text_}. Scripts should use *--json*:
+	this protocol may change between releases.
+
+# EXAMPLES
+
+Why does the guest at 192.0.2.10 not connect?
+
+```
+madmuxctl doctor --gid 192.0.2.10
+madmuxctl trace --gid 192.0.2.10
+```
+
+End every connection of process 4711:
+
+```
+madmuxctl connections --pid 4711 --json | jq -r '.[].id' |
+    xargs -r madmuxctl disconnect
+```
+
+Watch in Wireshark:
+
+```
+madmuxctl capture - | wireshark -k -i -
+```
+
+# SEE ALSO
+
+*madmuxd*(8), *madmuxd.json*(5)
