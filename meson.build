@@ -8,7 +8,7 @@ add_project_arguments('-Wshadow', '-DMADMUX_VERSION="@0@"'.format(meson.project_
   language: ['c', 'cpp'])
 
 fs = import('fs')
-root_inc = include_directories('.')
+root_inc = include_directories('.', 'include')
 threads_dep = dependency('threads')
 fmt_dep = dependency('fmt')
 uv_dep = dependency('libuv')
@@ -19,19 +19,15 @@ systemd_dep = dependency('libsystemd')
 netlink_dep = dependency('libnl-route-3.0', include_type: 'system')
 
 # In the order in which they depend on each other.
-foreach room : ['proto', 'src/base', 'src/router', 'src/state', 'src/cm', 'src/config', 'src/fabric',
-                'src/server', 'src/control', 'src/daemon', 'client', 'client/preload', 'client/examples', 'tools/sim', 'tools/ctl',
+foreach room : ['proto', 'src/base', 'src/router', 'src/state', 'src/cm', 'src/config', 'src/fabric', 'src/server',
+                'src/control', 'src/daemon', 'client', 'client/preload', 'client/examples', 'tools/sim', 'tools/ctl',
                 'tools/run', 'tools/bench', 'contrib', 'docs/man']
-  if fs.exists(room / 'meson.build')
-    subdir(room)
-  endif
+  subdir(room)
 endforeach
 
 gtest_dep = dependency('gtest', main: true, required: get_option('tests'))
 if gtest_dep.found()
-  foreach suite : ['support', 'unit', 'daemon', 'sim', 'cm', 'library', 'preload', 'control', 'config', 'faults', 'fuzz', 'lab']
-    if fs.exists('tests' / suite / 'meson.build')
-      subdir('tests' / suite)
-    endif
+  foreach suite : ['support', 'unit', 'daemon', 'sim', 'library', 'preload', 'control', 'config', 'faults', 'lab']
+    subdir('tests' / suite)
   endforeach
 endif

@@ -58,8 +58,8 @@ An option overrides the same setting in the config file.
 	this option. See *madmuxd.json*(5).
 
 *--check-config* [_file_]
-	Check _file_, or that of *--config*, or the installed one; print the ports
-	and their sockets, and exit. It opens no device and no socket.
+	Check _file_, or that of *--config*, or the installed one; print the
+	settings that follow from it, and exit. It opens no device and no socket.
 
 *--runtime-dir* _directory_
 	Where to keep the operator's socket, the programs' socket and the saved
@@ -110,7 +110,9 @@ the installed config file. Members of the group madmux-clients may connect.
 
 systemd keeps the daemon's ports and its clients' sockets across *systemctl
 restart* and across a crash, so clients need not connect again. *systemctl
-stop* closes them. A daemon that hangs is restarted after 30 seconds.
+stop* closes them. A daemon that hangs is restarted after 30 seconds. If the
+config file has a mistake at such a restart, the daemon logs it and goes on
+with the last good settings.
 
 Enabling the service also enables madmuxd-before-ib-cm.service, which holds
 back rdma-core's loading of ib_cm until the daemon has taken its ports. ib_cm
@@ -173,6 +175,9 @@ every ten seconds.
 
 /run/madmux/_instance_.addresses
 	The addresses that the daemon has added to the host.
+
+/run/madmux/last-good.json
+	Under systemd, a copy of the config file as it was last accepted.
 
 # SEE ALSO
 

@@ -38,7 +38,7 @@ enum madmux_error {
   MADMUX_E_INTERRUPTED = -8,   /* a signal handler ran during the wait for an event */
   MADMUX_E_UNKNOWN_ID = -9,    /* this context does not own that ID */
   MADMUX_E_STATE = -10,        /* the call does not fit the ID's state */
-  MADMUX_E_IN_USE = -11,       /* the port, service ID or GID is taken */
+  MADMUX_E_IN_USE = -11,       /* the port, service ID or GID is taken, or another user has that QP number */
   MADMUX_E_NO_ADDRESS = -12,   /* no port of the daemon has that local address */
   MADMUX_E_NO_ROUTE = -13,     /* the host has no route to that destination */
   MADMUX_E_NO_DEVICE = -14,    /* the daemon holds no such port, or none on the route */
@@ -65,9 +65,9 @@ const char* madmux_version(void);
 /* ---- Contexts ---- */
 
 /* One link to one daemon, with one queue of events. It owns IDs, which end when it is closed or its process
- * dies: the daemon then tells their peers. After a daemon restart it reconnects by itself and loses nothing,
- * provided that the program calls the library (as it does when madmux_fd() turns readable) within the
- * daemon's return timeout.
+ * dies: the daemon then tells their peers. After a daemon restart it reconnects inside the next call, and
+ * loses nothing. The daemon waits for as long as the process lives, or for its return timeout if it cannot
+ * see the process (one in another pid namespace).
  *
  * In the child of a fork() an inherited context is inert: it keeps nothing alive, calls on it give
  * MADMUX_E_FORKED, and madmux_close() only frees it. Pass IDs to a child with madmux_export(). */
@@ -87,8 +87,9 @@ struct madmux_options {
 int madmux_open(const struct madmux_options* options, madmux_context** context);
 /* Ends every ID that the context owns, and frees it. NULL is allowed. */
 void madmux_close(madmux_context* context);
-/* A descriptor for poll, select or epoll; do not read or close it. It is readable exactly while an event is
- * waiting, and also now and then while the daemon is away. It stays the same for the life of the context. */
+/* A descriptor for poll, select or epoll; do not read or close it. It is readable while an event is waiting,
+ * and now and then without one, above all while the daemon is away. It stays the same for the life of the
+ * context. */
 int madmux_fd(const madmux_context* context);
 
 /* ---- Ports ---- */
@@ -265,7 +266,8 @@ struct madmux_conn_params {
 };
 
 struct madmux_reject_params {
-  uint16_t reason; /* 0 means 28, consumer defined. For SIDR it is the status, and 0 means 2, rejected */
+  uint16_t reason; /* 0 means 28, consumer defined. 4, timeout, is invalid.
+                      For SIDR it is the status, and 0 means 2, rejected */
   uint8_t info_len;
   uint8_t private_data_len;
   uint8_t info[MADMUX_MAX_REJECT_INFO]; /* the additional reject information (ARI) */
@@ -321,7 +323,7 @@ struct madmux_info {
   uint8_t state;                  /* enum madmux_state */
   uint8_t gid_index;              /* of path.sgid in the port's GID table */
   uint8_t passive;                /* the peer asked */
-  uint8_t reserved[13];
+  uint8_t reserved[17];
 };
 
 int madmux_query(madmux_context* context, madmux_id id, struct madmux_info* info);
@@ -353,8 +355,8 @@ struct madmux_qp_attr {
 /* INIT is known once the ID is tied to a port; RTR and RTS once the peer's request or response has come. Ask
  * for INIT again before RTR: the access flags are known only then. Before accept, the read depths are the
  * request's; a caller that accepts with smaller ones sets those in the QP. */
-int madmux_qp_attr(madmux_context* context, madmux_id id, enum madmux_qp_state state,
-                   struct madmux_qp_attr* attr);
+int madmux_get_qp_attr(madmux_context* context, madmux_id id, enum madmux_qp_state state,
+                       struct madmux_qp_attr* attr);
 
 /* ---- Events ---- */
 
@@ -405,7 +407,8 @@ struct madmux_event {
   struct madmux_datagram datagram;
 };
 
-/* Takes the oldest event. `timeout_ms` is 0 not to wait, or -1 to wait without limit. Events wait in the
+/* Takes the oldest event, but new requests last. A request that ends before it is read is never shown.
+ * `timeout_ms` is 0 not to wait, or -1 to wait without limit. Events wait in the
  * daemon, and none is lost however late it is read. While the daemon is away this gives MADMUX_E_AGAIN, until
  * madmux_options.timeout_ms has passed, and MADMUX_E_NO_DAEMON from then until it is back. */
 int madmux_get_event(madmux_context* context, struct madmux_event* event, int timeout_ms);
@@ -433,7 +436,8 @@ int madmux_adopt(const struct madmux_options* options, int fd, madmux_context** 
 #define MADMUX_MAX_CHANNELS 1024
 
 /* Makes a resolved ID a session, and connects `count` channels from its device, port and address: ordinary
- * connections, as the peer sees them. `channels` receives their IDs, for madmux_qp_attr() and madmux_query().
+ * connections, as the peer sees them. `channels` receives their IDs, for madmux_get_qp_attr() and
+ * madmux_query().
  *
  * The session gets MADMUX_EVENT_SESSION_RESPONSE when all have been accepted. The caller readies their QPs
  * and calls madmux_establish() on the session, which gets MADMUX_EVENT_SESSION_UP. If one fails first, all of

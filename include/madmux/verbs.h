@@ -50,7 +50,7 @@ static inline int madmux_modify_qp(madmux_context* context, madmux_id id, struct
                                    enum madmux_qp_state state) {
   struct madmux_qp_attr ours;
   struct ibv_qp_attr attr;
-  int result = madmux_qp_attr(context, id, state, &ours);
+  int result = madmux_get_qp_attr(context, id, state, &ours);
   if (result != 0) return result;
   result = ibv_modify_qp(qp, &attr, madmux_to_ibv_qp_attr(&ours, &attr));
   if (result == 0) return 0;

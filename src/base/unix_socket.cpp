@@ -84,8 +84,10 @@ Result<UniqueFd> listen_unix(const std::string& path, int type, mode_t mode, std
 }
 
 Result<> set_socket_access(const std::string& path, mode_t mode, std::optional<gid_t> group) {
-  if (group && ::lchown(path.c_str(), static_cast<uid_t>(-1), *group) != 0) {
-    return fail("cannot give {} to group {}: {}; add the daemon's user to that group", path, *group,
+  // Also without a group: earlier settings may have given the socket to one.
+  const gid_t wanted = group.value_or(::getegid());
+  if (::lchown(path.c_str(), static_cast<uid_t>(-1), wanted) != 0) {
+    return fail("cannot give {} to group {}: {}; add the daemon's user to that group", path, wanted,
                 errno_text());
   }
   if (::chmod(path.c_str(), mode) != 0) return fail("cannot set the mode of {}: {}", path, errno_text());

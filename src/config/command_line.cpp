@@ -7,6 +7,7 @@
 #include "src/base/text.hpp"
 #include "src/base/unix_socket.hpp"
 #include "src/config/config_file.hpp"
+#include "src/config/summary.hpp"
 #include "src/config/values.hpp"
 
 namespace madmux {
@@ -143,9 +144,9 @@ Result<Settings> with_flags(const Flags& flags, Settings settings) {
   return settings;
 }
 
-Result<Settings> combine(const Flags& flags) {
+Result<Settings> combine(const Flags& flags, const std::string& stand_in) {
   if (flags.config.empty()) return with_flags(flags, {});
-  const auto document = Document::load(flags.config);
+  const auto document = Document::load(stand_in.empty() ? flags.config : stand_in);
   auto settings = document.and_then(read_settings).and_then([&](const Settings& read) {
     return with_flags(flags, read);
   });
@@ -155,19 +156,10 @@ Result<Settings> combine(const Flags& flags) {
   return settings;
 }
 
-Printout verdict(const std::string& path, const Settings& settings) {
-  std::string text = printable(path) + " is valid\n";
-  for (const PortName& port : settings.ports)
-    text +=
-        printable(fmt::format("  {}:{} on {}", port.device, port.number, settings.guest_socket_path(port))) +
-        '\n';
-  if (settings.all_devices) text += "  every port on " + printable(settings.socket_prefix) + "-DEVICE-PORT\n";
-  return {text};
-}
-
 }  // namespace
 
-Result<std::variant<Settings, Printout>> load_settings(int argc, const char* const* argv) {
+Result<std::variant<Settings, Printout>> load_settings(int argc, const char* const* argv,
+                                                       const std::string& stand_in) {
   CLI::App app("Shares the RDMA connection manager among QEMU guests and programs.");
   Flags flags;
   declare(app, flags);
@@ -184,9 +176,9 @@ Result<std::variant<Settings, Printout>> load_settings(int argc, const char* con
   if (!flags.checked_config.empty()) flags.config = flags.checked_config;
   if (check_only && flags.config.empty()) flags.config = MADMUX_CONFIG_FILE;
 
-  const auto settings = combine(flags);
+  const auto settings = combine(flags, stand_in);
   if (!settings) return tl::unexpected(settings.error());
-  if (check_only) return verdict(flags.config, *settings);
+  if (check_only) return Printout{printable(flags.config) + " is valid\n" + summarize(*settings)};
   return *settings;
 }
 

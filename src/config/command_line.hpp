@@ -12,8 +12,9 @@ struct Printout {
   std::string text;
 };
 
-// Called again, with the same arguments, to reload.
-Result<std::variant<Settings, Printout>> load_settings(int argc, const char* const* argv);
+// Called again, with the same arguments, to reload. A `stand_in` is read in place of the config file.
+Result<std::variant<Settings, Printout>> load_settings(int argc, const char* const* argv,
+                                                       const std::string& stand_in = {});
 
 constexpr const char* kDefaultRuntimeDir = "/run/madmux";
 

@@ -281,7 +281,9 @@ Settings to_settings(const Node& root) {
 
 Result<Settings> read_settings(const Document& document) {
   try {
-    return to_settings(document.root());
+    Settings settings = to_settings(document.root());
+    settings.file_text = document.text();
+    return settings;
   } catch (const Mistake& mistake) {
     return tl::unexpected(document.error_at(mistake.offset, mistake.problem));
   }

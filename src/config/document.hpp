@@ -26,6 +26,7 @@ class Document {
   static Result<Document> parse(std::string name, std::string text);
 
   const Node& root() const { return root_; }
+  const std::string& text() const { return text_; }
   // "NAME:LINE:COLUMN: problem"
   Error error_at(size_t offset, std::string_view problem) const;
   size_t line_at(size_t offset) const { return place_of(offset).first; }

@@ -59,6 +59,7 @@ struct Settings {
   std::chrono::seconds return_timeout{30};  // for clients to come back after a restart
   Limits limits{};
   std::vector<PolicyRule> policy{};  // empty admits whoever can open a socket
+  std::string file_text{};           // of the config file, as it was read
 
   std::string guest_socket_path(const PortName& port) const { return socket_prefix + "-" + port.to_string(); }
   // `suffix` is "lock", "state", "addresses", "ctl" (the operator's socket) or "cm" (the programs').

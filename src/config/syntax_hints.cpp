@@ -6,9 +6,11 @@ namespace madmux {
 namespace {
 
 constexpr auto kNowhere = std::string_view::npos;
+constexpr std::string_view kNotANumber =
+    "JSON has no such number; write digits, or leave the key out for its default";
 
 // What to say of a token that JSON does not have, by how it starts.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 11> kForeignTokens{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 16> kForeignTokens{{
     {"#", "a comment starts with //, not with #"},
     {"/*", "this comment never ends; close it with */"},
     {"'", "text goes in double quotes, not single ones"},
@@ -19,6 +21,11 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 11> kForeign
     {"\ufeff", "here is an invisible byte order mark; remove it"},
     {"=", "a key is followed by :, not by ="},
     {";", "settings are separated by commas, not semicolons"},
+    {"\x1b", "here is a terminal's colour code; remove it, or copy the text again without colours"},
+    {"```", "this is a Markdown code fence; remove it"},
+    {"NaN", kNotANumber},
+    {"Infinity", kNotANumber},
+    {"-Infinity", kNotANumber},
     {"\x1a", "here is a DOS end-of-file mark (Ctrl-Z); remove it"},
 }};
 

@@ -21,6 +21,15 @@ std::string letters_of(std::string_view word) {
   return letters;
 }
 
+// Without capitals, and without the punctuation that other files put around a name, as in "%kvm" or "kvm.".
+std::string plain_name(std::string_view name) {
+  constexpr std::string_view kPunctuation = "%@:.,;";
+  name.remove_prefix(std::min(name.find_first_not_of(kPunctuation), name.size()));
+  std::string plain(name.substr(0, name.find_last_not_of(kPunctuation) + 1));
+  std::ranges::transform(plain, plain.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return plain;
+}
+
 size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<size_t> row(to.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -69,12 +78,16 @@ Result<GidPrefix> parse_prefix(const std::string& text) {
 Result<uid_t> find_user(const std::string& text) {
   if (const passwd* entry = ::getpwnam(text.c_str())) return entry->pw_uid;
   if (const auto number = parse_number(text, 10, UINT32_MAX - 1)) return static_cast<uid_t>(*number);
+  if (const std::string name = plain_name(text); ::getpwnam(name.c_str()))
+    return fail("no such user; did you mean \"{}\"?", name);
   return fail("no such user; see 'getent passwd'");
 }
 
 Result<gid_t> find_group(const std::string& text) {
   if (const group* entry = ::getgrnam(text.c_str())) return entry->gr_gid;
   if (const auto number = parse_number(text, 10, UINT32_MAX - 1)) return static_cast<gid_t>(*number);
+  if (const std::string name = plain_name(text); ::getgrnam(name.c_str()))
+    return fail("no such group; did you mean \"{}\"?", name);
   return fail("no such group; see 'getent group'");
 }
 

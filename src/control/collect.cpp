@@ -35,7 +35,7 @@ class HolderLookup {
   Holder of(ClientId client) {
     if (client == last_.client) return last_;
     if (const Guest* guest = worker_.guests().find(client)) return last_ = holder_for(client, *guest);
-    const auto program = worker_.host() ? worker_.host()->find_program(client) : std::nullopt;
+    const auto program = worker_.host().find_program(client);
     return last_ = program ? holder_for(*program) : Holder{.client = client};
   }
   Holder of(const Holding& holding) {
@@ -107,8 +107,7 @@ ClientRow program_row(const Router& router, const ProgramView& program) {
 Page clients(Worker& worker, const Filter& filter, ClientId after) {
   const Router& router = worker.router();
   const auto& guests = worker.guests().all();
-  const auto programs =
-      worker.host() ? worker.host()->programs(after, kRowsPerPage) : std::vector<ProgramView>{};
+  const auto programs = worker.host().programs(after, kRowsPerPage);
   auto guest = guests.upper_bound(after);
   auto program = programs.begin();
   std::vector<ClientRow> rows;
@@ -144,7 +143,7 @@ Page connections(Worker& worker, const Filter& filter, uint64_t first) {
     ConnectionRow& row = rows.emplace_back(ConnectionRow{id, *route, lease.gid, port.name()});
     if (lease.client != kHostClient) {
       row.holder = holders.of(lease.client);
-    } else if (const auto holding = worker.host() ? worker.host()->holding_of(*route) : std::nullopt) {
+    } else if (const auto holding = worker.host().holding_of(*route)) {
       row.holder = holders.of(*holding);
       row.session = holding->session;
     }
@@ -158,8 +157,7 @@ std::optional<uint64_t> cursor_after(const std::vector<View>& views) {
 }
 
 Page listeners(Worker& worker, const Filter& filter, uint64_t after) {
-  if (!worker.host()) return {};
-  const auto views = worker.host()->listeners(after, kRowsPerPage);
+  const auto views = worker.host().listeners(after, kRowsPerPage);
   HolderLookup holders(worker);
   std::vector<ListenerRow> rows;
   for (const ListenerView& view : views) {
@@ -170,8 +168,7 @@ Page listeners(Worker& worker, const Filter& filter, uint64_t after) {
 }
 
 Page sessions(Worker& worker, const Filter& filter, uint64_t after) {
-  if (!worker.host()) return {};
-  const auto views = worker.host()->sessions(after, kRowsPerPage);
+  const auto views = worker.host().sessions(after, kRowsPerPage);
   HolderLookup holders(worker);
   std::vector<SessionRow> rows;
   for (const SessionView& view : views) {

@@ -1,13 +1,21 @@
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include <csignal>
 #include <cstdio>
 
-#include "src/config/command_line.hpp"
+#include "src/config/last_good.hpp"
 #include "src/daemon/daemon.hpp"
 
 namespace madmux {
 namespace {
+
+// Or a socket or the state file would get the number of a closed one, and with it the log.
+void occupy_standard_descriptors() {
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
+  }
+}
 
 // Each client takes a descriptor.
 void raise_descriptor_limit() {
@@ -27,7 +35,8 @@ void mask_signals(int how) {
 }
 
 Result<> run(int argc, char** argv) {
-  const auto loaded = load_settings(argc, argv);
+  occupy_standard_descriptors();
+  const auto loaded = load_settings_or_last_good(argc, argv);
   if (!loaded) return tl::unexpected(loaded.error());
   if (const auto* printout = std::get_if<Printout>(&*loaded)) {
     std::fputs(printout->text.c_str(), stdout);
@@ -38,9 +47,13 @@ Result<> run(int argc, char** argv) {
   raise_descriptor_limit();
   mask_signals(SIG_BLOCK);
   Daemon daemon(std::get<Settings>(*loaded), [=] {
-    return load_settings(argc, argv).map([](const auto& fresh) { return std::get<Settings>(fresh); });
+    return load_settings(argc, argv).map([](const auto& fresh) {
+      keep_as_last_good(std::get<Settings>(fresh));
+      return std::get<Settings>(fresh);
+    });
   });
   return daemon.start().map([&] {
+    keep_as_last_good(std::get<Settings>(*loaded));
     mask_signals(SIG_UNBLOCK);
     daemon.run();
     mask_signals(SIG_BLOCK);

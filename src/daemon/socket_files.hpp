@@ -22,8 +22,11 @@ class SocketFiles {
   void remove(const std::string& path);
 
  private:
+  bool is_ours(const std::string& path) const;
+
   FdStore& fd_store_;
-  std::map<std::string, bool> is_ours_;  // by path; false for a socket unit's
+  // By path, without those of a socket unit. Another instance may have taken a path since it was removed.
+  std::map<std::string, std::pair<dev_t, ino_t>> files_;
 };
 
 }  // namespace madmux

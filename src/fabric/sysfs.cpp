@@ -71,6 +71,8 @@ void GidTable::reread() {
     entries.push_back({*gid, static_cast<uint8_t>(index),
                        type == "RoCE v2" ? RoceVersion::V2 : RoceVersion::V1,
                        read_attribute(fmt::format("{}/gid_attrs/ndevs/{}", directory_, index))});
+    const std::string mtu = read_attribute(fmt::format("/sys/class/net/{}/mtu", entries.back().netdev));
+    entries.back().netdev_mtu = static_cast<uint32_t>(std::strtoul(mtu.c_str(), nullptr, 10));
   }
   const std::lock_guard lock(mutex_);
   entries_ = std::move(entries);

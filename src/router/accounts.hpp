@@ -12,9 +12,9 @@ namespace madmux {
 class Accounts {
  public:
   void set_limit(AccountId account, size_t connections) { accounts_[account].limit = connections; }
-  bool has_room(AccountId account) const {
+  bool has_room(AccountId account, size_t count = 1) const {
     const auto found = accounts_.find(account);
-    return found == accounts_.end() || found->second.used < found->second.limit;
+    return found == accounts_.end() || found->second.used + count <= found->second.limit;
   }
   void charge(AccountId account) { ++accounts_[account].used; }
   void refund(AccountId account) { --accounts_[account].used; }

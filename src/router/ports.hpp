@@ -14,6 +14,7 @@ struct GidEntry {
   uint8_t index = 0;
   RoceVersion roce = RoceVersion::Any;
   std::string netdev{};
+  uint32_t netdev_mtu = 0;  // 0 if unknown
 
   bool operator==(const GidEntry&) const = default;
 };

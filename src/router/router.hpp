@@ -5,6 +5,7 @@
 
 #include "src/router/accounts.hpp"
 #include "src/router/outputs.hpp"
+#include "src/router/past_aliases.hpp"
 #include "src/router/ports.hpp"
 #include "src/router/route_table.hpp"
 #include "src/router/token_bucket.hpp"
@@ -45,8 +46,10 @@ class Router {
   void receive(PortId port, const Envelope& envelope, Instant now);
   // Ends a connection for the operator, and tells both ends. False if there is no such route.
   bool disconnect(RouteId route, Instant now);
-  // For a client that forgets a comm ID: the router tells the peer, if the connection has not ended.
-  void abandon(ClientId client, uint32_t client_id, Instant now);
+  // For a client that forgets a connection: the router tells the peer, from `first_notice` on.
+  void abandon(RouteId route, Instant first_notice);
+  // For a client that has seen data, and so needs no RTU. `route` may be kNone.
+  void confirm(RouteId route, Instant now);
 
   // Runs a bounded number of timers. Call it again while next_deadline() is not in the future.
   void advance(Instant now);
@@ -129,9 +132,11 @@ class Router {
   uint32_t pick_id(uint32_t wanted, IsTaken is_taken);
   void bind_client_id(Route& route, uint32_t client_id);
   void bind_peer_id(Route& route, uint32_t peer_id);
+  uint64_t hash_of_alias(const Route& route, uint32_t alias) const;
+  uint64_t hash_of_peer(const Route& route) const;
   RouteId open_route(const Route& route);
   void charge(const Route& route);
-  void refund_client(const Route& route);
+  void part_from_client(const Route& route);
   void claim_guid(ClientId client, uint64_t guid);
   void commit(RouteId id, const Route& route);
   void close_route(RouteId id);
@@ -148,6 +153,7 @@ class Router {
   std::map<PortId, PortInfo> ports_;
   std::unordered_map<ClientId, Client> clients_;
   std::unordered_map<uint64_t, GuidClaim, KeyedHash> guid_claims_;
+  PastAliases past_aliases_;
   Accounts accounts_;
   Counters counters_;
   KeyedHash hash_;

@@ -74,12 +74,22 @@ void Router::bind_client_id(Route& route, uint32_t client_id) {
 
 void Router::bind_peer_id(Route& route, uint32_t peer_id) {
   const ClientId client = routes_.lease(route.lease).client;
-  const auto is_taken = [&](uint32_t id) {
-    return routes_.by_peer_alias(client, route.is_sidr(), id) != kNone;
-  };
   route.peer_id = peer_id;
+  const auto is_taken = [&](uint32_t id) {
+    return routes_.by_peer_alias(client, route.is_sidr(), id) != kNone ||
+           past_aliases_.was_of_another(hash_of_alias(route, id), hash_of_peer(route));
+  };
   route.peer_alias = is_taken(peer_id) ? pick_id(peer_id, is_taken) : peer_id;
   route.has_peer_id = true;
+}
+
+uint64_t Router::hash_of_alias(const Route& route, uint32_t alias) const {
+  return hash_(routes_.lease(route.lease).client, uint64_t{alias} << 1 | route.is_sidr());
+}
+
+uint64_t Router::hash_of_peer(const Route& route) const {
+  return hash_(route.peer_gid,
+               hash_(routes_.lease(route.lease).gid, uint64_t{route.peer_id} << 1 | route.local));
 }
 
 RouteId Router::open_route(const Route& route) {
@@ -101,8 +111,9 @@ void Router::claim_guid(ClientId client, uint64_t guid) {
   if (guid != 0) ++guid_claims_.try_emplace(guid, GuidClaim{client}).first->second.routes;
 }
 
-void Router::refund_client(const Route& route) {
+void Router::part_from_client(const Route& route) {
   --clients_.at(routes_.lease(route.lease).client).connections;
+  if (route.has_peer_id) past_aliases_.add(hash_of_alias(route, route.peer_alias), hash_of_peer(route));
   const auto claim = guid_claims_.find(route.client_guid);
   if (claim != guid_claims_.end() && --claim->second.routes == 0) guid_claims_.erase(claim);
 }
@@ -120,7 +131,7 @@ void Router::commit(RouteId id, const Route& route) {
 
 void Router::close_route(RouteId id) {
   const uint32_t lease = routes_[id].lease;
-  if (!routes_[id].orphan) refund_client(routes_[id]);
+  if (!routes_[id].orphan) part_from_client(routes_[id]);
   if (routes_.lease(lease).client != kHostClient) accounts_.refund(routes_.lease(lease).account);
   routes_.remove(id);
   outputs_.route_removed(id);
@@ -129,17 +140,23 @@ void Router::close_route(RouteId id) {
 
 void Router::make_orphan(RouteId id, Instant first_notice) {
   Route route = routes_[id];
-  refund_client(route);
+  part_from_client(route);
   route.orphan = true;
   route.retries = 0;
   route.deadline = first_notice;
   commit(id, route);
 }
 
-void Router::abandon(ClientId client, uint32_t client_id, Instant now) {
-  for (const bool sidr : {false, true}) {
-    if (const RouteId id = routes_.by_client_id(client, sidr, client_id); id != kNone) make_orphan(id, now);
-  }
+void Router::abandon(RouteId id, Instant first_notice) {
+  if (routes_.find(id) && !routes_[id].orphan) make_orphan(id, first_notice);
+}
+
+void Router::confirm(RouteId id, Instant now) {
+  if (!routes_.find(id) || routes_[id].state != RouteState::RepSent) return;
+  Route route = routes_[id];
+  enter_state(route, RouteState::Established, now);
+  route.deadline = Instant::max();
+  commit(id, route);
 }
 
 bool Router::disconnect(RouteId id, Instant now) {

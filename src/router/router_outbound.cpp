@@ -154,7 +154,9 @@ RouteId Router::find_for_client(const Transit& transit) const {
   const RouteId id = routes_.by_client_id(transit.sender, false, local_id);
   if (id == kNone) return kNone;
   const Route& route = routes_[id];
-  if (rej && (remote_id == 0 || !route.has_peer_id)) return id;
+  // A REJ under ID 0 is most likely a late refusal of some request, and must not end the client's own ID 0.
+  const bool names_sender = local_id != 0 || is_timeout_rej(mad);
+  if (rej && names_sender && (remote_id == 0 || !route.has_peer_id)) return id;
   return route.has_peer_id && (remote_id == route.peer_alias || remote_id == route.peer_id) ? id : kNone;
 }
 

@@ -6,6 +6,7 @@
 
 #include <cstdlib>
 
+#include "src/base/log.hpp"
 #include "src/base/unix_socket.hpp"
 
 namespace madmux {
@@ -51,6 +52,9 @@ void FdStore::close_inherited() {
   for (const auto& [name, fd] : inherited_) {
     if (!fd) continue;
     if (name.starts_with(kClientFdPrefix)) ::shutdown(fd.get(), SHUT_RDWR);
+    if (name.ends_with(".socket"))
+      log_warning("{} listens where no port is served, so its clients will hang; disable it, or add its port",
+                  name);
     forget(name);
   }
   inherited_.clear();

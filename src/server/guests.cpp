@@ -223,7 +223,7 @@ Instant Guests::advance(Instant now) {
 void Guests::give_up_on_absentees(Instant now) {
   std::vector<ClientId> lost;
   std::optional<ProcessId> last;
-  bool running = false;
+  bool running = false, explained_unknown = false;
   for (const auto& [process, port, client] : away_) {
     if (last != process) running = process.is_running();
     last = process;
@@ -233,6 +233,12 @@ void Guests::give_up_on_absentees(Instant now) {
           "{} did not come back within {} s of the restart, so its connections are closed; give QEMU's "
           "chardev reconnect=1",
           worker_.describe_client(client), worker_.settings().return_timeout.count());
+    }
+    if (!process.is_known() && !worker_.router().gids_of(client).empty() &&
+        !std::exchange(explained_unknown, true)) {
+      log_warning(
+          "guests whose process the daemon cannot see are not recognised after a restart, so their "
+          "connections are closed; run madmuxd in the host's pid namespace, with /proc not hidden");
     }
     lost.push_back(client);
   }

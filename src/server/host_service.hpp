@@ -62,8 +62,8 @@ class HostService {
 
   // Records of the tables from kFirstHostTable on, in order, before the router's. False: damaged.
   virtual bool restore(const SavedRecord& record) = 0;
-  // After the router's, and also when nothing was saved. The place to take inherited sockets.
-  virtual bool finish_restore(Instant now) = 0;
+  // After the router's, and also when nothing was saved.
+  virtual void finish_restore(Instant now) = 0;
   // Puts a few hundred live records in the journal, from `cursor` on (0 at first). False at the end.
   virtual bool save_some(uint64_t& cursor) = 0;
 
@@ -76,7 +76,7 @@ class HostService {
   virtual bool kick(ClientId client) = 0;
 };
 
-// Null in a build without the service. It is called last in the worker's constructor.
+// It is called last in the worker's constructor.
 std::unique_ptr<HostService> make_host_service(Worker& worker);
 
 }  // namespace madmux

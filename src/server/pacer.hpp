@@ -19,16 +19,13 @@ class Pacer {
   }
 
   Instant earliest(Kind kind) const {
-    return std::max(held_until_,
-                    is_awaited_last_word(kind) ? last_words_.next_token() : credit_.next_token());
+    Instant token = credit_.next_token();
+    if (is_awaited_last_word(kind)) token = std::min(token, last_words_.next_token());
+    return std::max(held_until_, token);
   }
 
   void spend(Kind kind, Instant now) {
-    if (is_awaited_last_word(kind)) {
-      last_words_.take(now);
-    } else {
-      credit_.take(now);
-    }
+    if (!is_awaited_last_word(kind) || !last_words_.take(now)) credit_.take(now);
     if ((kind == Kind::Rep || !expects_answer(kind)) && answers_awaited_ > 0) --answers_awaited_;
   }
 
@@ -39,7 +36,7 @@ class Pacer {
     return is_request(kind) || kind == Kind::Rep || kind == Kind::Dreq || kind == Kind::Lap;
   }
   // An RTU, DREP or REJ can earn no credit, since nothing answers it. One that the guest asked for draws
-  // on a faster allowance instead.
+  // on a faster allowance first, and on credit when that is used up.
   bool is_awaited_last_word(Kind kind) const { return !expects_answer(kind) && answers_awaited_ > 0; }
 
   Instant held_until_{};

@@ -73,7 +73,7 @@ void PortSet::update(const PortName& name, const PortInfo& info) {
 
 void PortSet::set_info(PortId id, const PortInfo& info) {
   worker_.router().set_port(id, info);
-  if (HostService* host = worker_.host()) host->port_changed(id);
+  worker_.host().port_changed(id);
 }
 
 DetachedPort PortSet::detach(const PortName& name, std::string problem) {

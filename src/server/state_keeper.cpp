@@ -20,7 +20,7 @@ bool StateKeeper::restore(const SavedState& state, Instant now) {
     if (!restore_router_side(record, same_boot, now)) return false;
   }
   worker_.router().finish_restore(now);
-  if (worker_.host() && !worker_.host()->finish_restore(now)) return false;
+  worker_.host().finish_restore(now);
   worker_.guests().finish_restore(now);
   return true;
 }
@@ -46,7 +46,7 @@ bool StateKeeper::restore_client_side(const SavedRecord& record, bool& same_boot
     case Table::Route: return record.key < kNone;
   }
   return static_cast<uint8_t>(record.table) >= kFirstHostTable &&
-         (!same_boot || (worker_.host() && worker_.host()->restore(record)));
+         (!same_boot || worker_.host().restore(record));
 }
 
 bool StateKeeper::restore_router_side(const SavedRecord& record, bool same_boot, Instant now) {
@@ -129,7 +129,7 @@ void StateKeeper::continue_rewrite() {
 
 bool StateKeeper::save_some() {
   if (stage_ == Stage::Guests) return worker_.guests().save_some(cursor_);
-  if (stage_ == Stage::Host) return worker_.host() && worker_.host()->save_some(cursor_);
+  if (stage_ == Stage::Host) return worker_.host().save_some(cursor_);
   const RouteTable& routes = worker_.router().routes();
   const uint32_t end = stage_ == Stage::Leases ? routes.end_lease_id() : routes.end_id();
   for (const uint64_t stop = std::min<uint64_t>(end, cursor_ + kRecordsPerStep); cursor_ < stop; ++cursor_) {

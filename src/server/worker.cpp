@@ -23,10 +23,6 @@ bool is_routine(const Observation& observation, Reason reason) {
 
 }  // namespace
 
-#ifndef MADMUX_SERVES_PROGRAMS
-std::unique_ptr<HostService> make_host_service(Worker& /*worker*/) { return nullptr; }
-#endif
-
 Worker::Worker(Settings settings, WorkerEvents& events, FdStore& fd_store)
     : settings_(std::move(settings)),
       events_(events),
@@ -67,7 +63,7 @@ void Worker::apply(Settings settings) {
 void Worker::listen_for_programs(UniqueFd listener) {
   program_acceptor_ = std::make_unique<Acceptor>(loop_, std::move(listener), [this](UniqueFd socket) {
     if (!socket) return gatekeeper_.refuse_for_lack_of_descriptors();
-    if (host_) host_->accept(std::move(socket));
+    host_->accept(std::move(socket));
   });
 }
 
@@ -76,7 +72,7 @@ void Worker::end_turn() {
   const Instant time = now();
   router_.advance(time);
   host_has_mail_ = false;
-  Instant next = host_ ? host_->advance(time) : Instant::max();
+  Instant next = host_->advance(time);
   if (ports_.carry_crossings(time)) next = time;
   next = std::min(next, guests_.advance(time));
   next =
@@ -87,7 +83,7 @@ void Worker::end_turn() {
 }
 
 Refusal Worker::deliver(ClientId receiver, PortId port, const Envelope& envelope, ClientId sender) {
-  if (guests_.find(receiver) || !host_) return guests_.deliver(receiver, envelope, sender);
+  if (guests_.find(receiver)) return guests_.deliver(receiver, envelope, sender);
   host_has_mail_ = true;
   return host_->deliver(receiver, port, envelope);
 }
@@ -96,9 +92,7 @@ Refusal Worker::transmit(PortId port, const Envelope& envelope, ClientId sender)
   return ports_.transmit(port, envelope, sender);
 }
 
-Admission Worker::admit(PortId port, const Envelope& request) {
-  return host_ ? host_->admit(port, request) : Admission::NoListener;
-}
+Admission Worker::admit(PortId port, const Envelope& request) { return host_->admit(port, request); }
 
 std::string Worker::describe_client(ClientId client) const {
   if (client == kHostClient) return "a program";

@@ -34,7 +34,7 @@ class Worker : private RouterOutputs {
   void listen_for_programs(UniqueFd listener);
   // Sees every MAD, inside the router: it must be quick, and use only the router's const members.
   void set_tap(std::function<void(const Observation&)> tap) { tap_ = std::move(tap); }
-  bool kick(ClientId client) { return guests_.remove(client) || (host_ && host_->kick(client)); }
+  bool kick(ClientId client) { return guests_.remove(client) || host_->kick(client); }
   // By port, the GIDs that guests own or that their last MADs still have to leave from.
   std::map<PortName, std::set<Gid>> guest_gids();
   std::string describe_client(ClientId client) const;
@@ -52,7 +52,7 @@ class Worker : private RouterOutputs {
   Journal& journal() { return state_.journal(); }
   PortSet& ports() { return ports_; }
   Guests& guests() { return guests_; }
-  HostService* host() { return host_.get(); }
+  HostService& host() { return *host_; }
 
  private:
   Refusal deliver(ClientId receiver, PortId port, const Envelope& envelope, ClientId sender) override;

@@ -22,11 +22,14 @@ struct StateHeader {
 enum class Table : uint8_t { Daemon = 1, Port, Guest, Lease, Route };
 constexpr uint8_t kFirstHostTable = 16;
 
+constexpr uint8_t kErased = 1;
+constexpr uint8_t kInBatch = 2;  // counts only once a record without this flag follows
+
 struct RecordHeader {
   uint32_t checksum = 0;  // CRC-32C of the rest of the header and the value
   uint16_t value_size = 0;
   Table table{};
-  uint8_t erased = 0;
+  uint8_t flags = 0;
   uint64_t key = 0;
 };
 static_assert(sizeof(RecordHeader) == 16);

@@ -74,11 +74,18 @@ void Journal::put(Table table, uint64_t key, std::span<const uint8_t> value) {
   append({.value_size = static_cast<uint16_t>(value.size()), .table = table, .key = key}, value);
 }
 
-void Journal::erase(Table table, uint64_t key) { append({.table = table, .erased = 1, .key = key}, {}); }
+void Journal::erase(Table table, uint64_t key) { append({.table = table, .flags = kErased, .key = key}, {}); }
+
+void Journal::end_batch() {
+  constexpr uint64_t kUnusedKey = 1;
+  if (--batch_depth_ == 0 && batch_is_written_) erase(Table::Daemon, kUnusedKey);
+}
 
 void Journal::append(const RecordHeader& header, std::span<const uint8_t> value) {
   RecordHeader sealed = header;
-  sealed.checksum = record_checksum(header, value);
+  if (batch_depth_ > 0) sealed.flags |= kInBatch;
+  batch_is_written_ = batch_depth_ > 0;
+  sealed.checksum = record_checksum(sealed, value);
   for (File* file : {current_.get(), next_.get()}) {
     if (!file) continue;
     uint8_t* record = file->extend(record_size(value.size()));

@@ -22,6 +22,10 @@ class Journal {
   void put(Table table, uint64_t key, std::span<const uint8_t> value);  // at most kValueBytesMax
   void erase(Table table, uint64_t key);
 
+  // A restart finds all of the records between these two calls, or none. They nest.
+  void begin_batch() { ++batch_depth_; }
+  void end_batch();
+
   bool wants_rewrite() const;
   bool is_rewriting() const { return next_ != nullptr; }
   void begin_rewrite();
@@ -41,6 +45,8 @@ class Journal {
   std::string path_;
   std::unique_ptr<File> current_, next_;
   size_t size_after_rewrite_ = 0;
+  unsigned batch_depth_ = 0;
+  bool batch_is_written_ = false;
   std::string failure_;
 };
 

@@ -71,11 +71,15 @@ Result<SavedState> SavedState::parse(std::vector<uint8_t> bytes) {
   auto& records = state.records_;
   const std::span<const uint8_t> file = state.bytes_;
   size_t offset = sizeof header;
+  size_t committed = 0;
   while (const auto record = valid_record_at(file, offset)) {
     const auto value = file.subspan(offset + sizeof(RecordHeader), record->value_size);
-    records.push_back({record->table, record->key, record->erased ? std::span<const uint8_t>{} : value});
+    const bool erased = (record->flags & kErased) != 0;
+    records.push_back({record->table, record->key, erased ? std::span<const uint8_t>{} : value});
+    if ((record->flags & kInBatch) == 0) committed = records.size();
     offset += record_size(record->value_size);
   }
+  records.resize(committed);
   const auto torn = measure_torn_tail(file, offset);
   if (!torn) return tl::unexpected(torn.error());
   state.torn_bytes_ = *torn;

@@ -56,6 +56,7 @@ TEST_F(Guests, WithOneCommIdAreKeptApartInEveryMessage) {
   }
   expect_nothing_waiting(alice, kAlice);
   expect_nothing_waiting(bob, kBob);
+  EXPECT_EQ(daemon.figure("status", "connections"), 0U);
 }
 
 TEST_F(Guests, TellPeersWithOneCommIdApart) {
@@ -196,6 +197,15 @@ TEST_F(Guests, LeaveNothingToTheNextHolderOfTheirDescriptor) {
   expect_nothing_waiting(heir, kAlice);
 }
 
+TEST_F(Guests, KeepTheirConnectionsWhileTheWireIsGone) {
+  Connection connection(kAlice, 1, 2);
+  establish(alice, connection.guest, wire, connection.peer);
+  ::shutdown(wire.fd(), SHUT_RDWR);
+  wire.drain_to_end();
+  daemon.await_log("the wire is gone");
+  disconnect(wire, connection.peer, alice, connection.guest);
+}
+
 TEST_F(Guests, MaySendFramesInPieces) {
   for (const size_t piece : {1, 7, 359, 361}) {
     Connection first(kAlice, 1000 + piece, 1), second(kAlice, 2000 + piece, 2);
@@ -314,6 +324,9 @@ TEST_F(Guests, HaveBadFramesRefusedAndGoOn) {
                             header::method, header::attribute})
     EXPECT_EQ(reply_to([&](QemuFrame& frame) { frame.mad.set(field, 0x81); }), FrameError::Invalid);
   for (const char* reason : {"bad_length", "bad_frame", "not_cm"}) daemon.await_log(reason);
+  EXPECT_EQ(daemon.figure("stats", "bad_length"), 7U);
+  EXPECT_EQ(daemon.figure("stats", "bad_frame"), 5U);
+  EXPECT_EQ(daemon.figure("stats", "not_cm"), 5U);
   expect_nothing_waiting(wire);
   establish(alice, connection.guest, wire, connection.peer);
 }
@@ -329,6 +342,8 @@ TEST_F(Guests, SeeNoBadDatagramFromTheWire) {
   send(wire, request);
   daemon.await_log("bad_length");
   daemon.await_log("not_cm");
+  EXPECT_EQ(daemon.figure("stats", "bad_length"), 7U);
+  EXPECT_EQ(daemon.figure("stats", "not_cm"), 1U);
   expect_nothing_waiting(wire);
   expect_nothing_waiting(alice, kAlice);
   establish(wire, connection.peer, alice, connection.guest);

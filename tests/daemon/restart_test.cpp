@@ -151,6 +151,19 @@ TEST_F(Restart, GivesUpOnAGuestThatDoesNotReturnInTime) {
   EXPECT_EQ(register_elsewhere(kAlice), FrameError::Ok);
 }
 
+TEST_F(Restart, SaysWhyItCannotRecogniseAGuestFromAnotherPidNamespace) {
+  if (run({"unshare", "-Urpf", "true"}).status != 0) GTEST_SKIP() << "user namespaces are not allowed here";
+  daemon.options().wrapper = {"unshare", "-Urpf", "--kill-child"};
+  daemon.restart();
+  Connection connection(kAlice, 1, 2);
+  GuestLink alice = daemon.guest(kAlice);
+  establish(alice, connection.guest, wire, connection.peer);
+  daemon.options().wrapper = {};
+  daemon.restart(SIGKILL);
+  EXPECT_HAS(daemon.log(), "pid namespace");
+  expect(wire, connection.peer, Kind::Dreq);
+}
+
 TEST_F(Restart, SurvivesAKillAtAnyInstant) {
   constexpr uint32_t kRounds = 12;
   GuestLink alice = daemon.guest(kAlice), bob = daemon.guest(kBob);
@@ -180,6 +193,8 @@ TEST_F(Restart, SurvivesAKillAtAnyInstant) {
     bob = daemon.guest();
   }
   for (auto& [active, passive] : kept) disconnect(alice, active, bob, passive);
+  EXPECT_TRUE(eventually([&] { return daemon.figure("status", "connections") == 0; }));
+  EXPECT_EQ(daemon.figure("status", "guests"), 2U);
 }
 
 TEST_F(Restart, TheStateFileStaysSmall) {

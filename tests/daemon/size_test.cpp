@@ -148,6 +148,8 @@ TEST(Size, AGuestHas65536ConnectionsAndThenIsRefused) {
     pass(Kind::Rtu, alice, last.guest, wire, last.peer);
   }
 
+  EXPECT_EQ(daemon.figure("status", "connections"), kConnections);
+
   Connection outbound(kAlice, kConnections + 1, 2), inbound(kAlice, kConnections + 2, 3), of_bob(kBob, 1, 4);
   EXPECT_NE(alice.send(outbound.guest.make(Kind::Req)), FrameError::Ok);
   EXPECT_EQ(expect(alice, outbound.guest, Kind::Rej).mad.get(rej::reason), 3U);

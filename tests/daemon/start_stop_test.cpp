@@ -32,6 +32,11 @@ class StartStop : public testing::Test {
     return argv;
   }
 
+  // The same socket, from another runtime directory.
+  std::vector<std::string> command_of_rival() const {
+    return {madmuxd_path(), "-d", "sim0", "--simulate", "-s", dir + "/mux", "--runtime-dir", dir + "/other"};
+  }
+
   static void expect_refusal(const std::vector<std::string>& argv, const char* cause, const char* remedy) {
     const Outcome outcome = run(argv);
     EXPECT_TRUE(outcome.status == 1 || outcome.status == 2) << outcome.status;
@@ -92,13 +97,28 @@ TEST_F(StartStop, LeavesARunningInstanceAlone) {
   const auto socket = status_of(daemon.guest_socket()).st_ino;
   const auto state = status_of(daemon.runtime_file("state")).st_ino;
   expect_refusal(daemon.command(), "another instance is already running", "stop it first");
-  expect_refusal(
-      {madmuxd_path(), "-d", "sim0", "--simulate", "-s", dir + "/mux", "--runtime-dir", dir + "/other"},
-      "another instance is already running", "stop it first");
+  expect_refusal(command_of_rival(), "another instance is already running", "stop it first");
   EXPECT_EQ(status_of(daemon.guest_socket()).st_ino, socket);
   EXPECT_EQ(status_of(daemon.runtime_file("state")).st_ino, state);
   expect_nothing_waiting(alice, kAlice);
   expect_serves(daemon.guest_socket());
+}
+
+TEST_F(StartStop, LeavesTheSocketOfItsSuccessorAlone) {
+  daemon.start();
+  fs::remove(daemon.guest_socket());
+  Child successor(command_of_rival());
+  successor.await_output(" ready\n");
+  daemon.stop();
+  ASSERT_TRUE(fs::exists(daemon.guest_socket()));
+  expect_serves(daemon.guest_socket());
+}
+
+TEST_F(StartStop, RunsWithItsStandardDescriptorsClosed) {
+  daemon.options().wrapper = {"sh", "-c", "exec \"$@\" <&- >&- 2>&-", "sh"};
+  Child process(daemon.command());
+  expect_serves(daemon.guest_socket());
+  EXPECT_EQ(process.end(SIGTERM), 0);
 }
 
 TEST_F(StartStop, KeepsPortZeroInTheSocketsName) {
@@ -132,7 +152,7 @@ TEST_F(StartStop, ExitsZeroHoweverOftenItIsSignalled) {
   process.await_output(" ready\n");
   const auto deadline = sim::Clock::now() + sim::kPatience;
   for (int i = 0; process.is_running() && sim::Clock::now() < deadline; ++i) {
-    process.signal(i % 2 == 0 ? SIGTERM : SIGINT);
+    process.signal(std::array{SIGTERM, SIGINT, SIGHUP}.at(i % 3));
     ::usleep(50);
   }
   EXPECT_EQ(process.wait(), 0);

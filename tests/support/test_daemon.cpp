@@ -1,7 +1,10 @@
 #include "tests/support/test_daemon.hpp"
 
 #include <gtest/gtest.h>
+#include <poll.h>
+#include <sys/socket.h>
 
+#include "src/base/unix_socket.hpp"
 #include "tests/support/exchange.hpp"
 
 namespace madmux::test {
@@ -58,6 +61,27 @@ void TestDaemon::stop(int signal) {
 void TestDaemon::restart(int signal) {
   stop(signal);
   start();
+}
+
+uint64_t TestDaemon::figure(const std::string& command, const std::string& key) const {
+  const UniqueFd control = connect_unix(runtime_file("ctl"), SOCK_STREAM);
+  const std::string request = fmt::format("{{\"version\":1,\"command\":\"{}\"}}\n", command);
+  if (::send(control.get(), request.data(), request.size(), MSG_NOSIGNAL) < 0)
+    throw std::runtime_error("the control socket: " + errno_text());
+  std::string answer;
+  std::array<char, 4096> block;
+  while (sim::wait_for_fd(control.get(), POLLIN, sim::Clock::now() + sim::kPatience)) {
+    const ssize_t got = ::read(control.get(), block.data(), block.size());
+    if (got <= 0) break;
+    answer.append(block.data(), got);
+  }
+  const std::string label = '"' + key + "\":";
+  size_t at = answer.find(label);
+  if (at == std::string::npos) throw std::runtime_error(fmt::format("no {} in: {}", key, answer));
+  uint64_t sum = 0;
+  for (; at != std::string::npos; at = answer.find(label, at + 1))
+    sum += std::strtoull(&answer[at + label.size()], nullptr, 10);
+  return sum;
 }
 
 GuestLink TestDaemon::guest(const Gid& address, bool held) const {

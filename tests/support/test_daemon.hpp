@@ -40,6 +40,9 @@ class TestDaemon {
   std::string log() const { return process_->err(); }  // since the last start
   void await_log(const std::string& text, size_t times = 1) { process_->await_output(text, times); }
 
+  // The sum of the numbers with this key in the answer to a control command, such as "status" or "stats".
+  uint64_t figure(const std::string& command, const std::string& key) const;
+
   const ScratchDir& dir() const { return dir_; }
   std::string runtime_dir() const { return dir_.path() + "/run"; }
   std::string runtime_file(const std::string& suffix) const { return runtime_dir() + "/sim0-1." + suffix; }

@@ -28,3 +28,6 @@ daemon_said() { file_has "$DAEMON_LOG" "$1"; }
 
 # daemon_says REGEX: waits for it.
 daemon_says() { wait_until daemon_said "$1"; }
+
+# writes_block: several of the daemon's threads are in the kernel, waiting for a peer's MAC address.
+writes_block() { (($(grep -ls rdma_addr_find_l2_eth_by_grh /proc/"$DAEMON_PID"/task/*/stack | wc -l) >= 5)); }

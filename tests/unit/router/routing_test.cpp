@@ -208,6 +208,30 @@ TEST_F(RouterTest, AGuestsRejForTimeoutCarriesItsWireId) {
   pass(x, a, Kind::Rep);
 }
 
+TEST_F(RouterTest, ALateAnswerDoesNotReachTheNextPeerWithThatId) {
+  End slow = guest("192.0.2.1"), next = slow.with_id(2), x = peer("192.0.2.8"), y = peer("192.0.2.9");
+  request(x, slow);
+  pass(x, slow, make_timeout_rej(1, x.id, x.guid));
+  request(y, next);
+  expect_drop(slow, Kind::Rep, Reason::UnknownConnection);
+  pass(next, y, Kind::Rep);
+
+  request(x, slow, Kind::SidrReq);
+  pass(slow, x, Kind::SidrRep);
+  request(y, next, Kind::SidrReq);
+  expect_drop(slow, Kind::SidrRep, Reason::UnknownConnection);
+  pass(next, y, Kind::SidrRep);
+}
+
+TEST_F(RouterTest, ALateAnonymousRefusalDoesNotEndTheGuestsOwnIdZero) {
+  End own = guest("192.0.2.1").with_id(0), refuser = own, x = peer("192.0.2.8"), y = peer("192.0.2.9");
+  request(own, x);
+  request(y, refuser);
+  pass(refuser, y, Kind::Rej);
+  expect_drop(refuser, Kind::Rej, Reason::UnknownConnection);
+  pass(x, own, Kind::Rep);
+}
+
 TEST_F(RouterTest, NobodyMeansARefusal) {
   for (End asker : {peer("192.0.2.9"), guest("192.0.2.1")}) {
     asker.peer = gid("192.0.2.5");

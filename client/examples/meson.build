@@ -1,0 +1,11 @@
+verbs_dep = dependency('libibverbs')
+examples_dep = declare_dependency(
+  link_with: static_library('examples-common', 'common.c', dependencies: [madmux_dep, verbs_dep]),
+  dependencies: [madmux_dep, verbs_dep])
+
+example_sources = ['common.c', 'common.h']
+foreach example : ['echo-client', 'echo-server', 'session-client', 'srp-read']
+  executable(example, example + '.c', dependencies: examples_dep)
+  example_sources += example + '.c'
+endforeach
+install_data(example_sources, install_dir: get_option('datadir') / 'doc/libmadmux-dev/examples')

@@ -1,0 +1,18 @@
+# The preload links these objects privately, so that a program's own libmadmux does not meet its copy.
+madmux_objects = static_library('madmux-objects',
+  'calls.cpp', 'context.cpp', 'farewells.cpp', 'names.cpp', 'open.cpp', 'private_fd.cpp', 'socket.cpp',
+  include_directories: root_inc, dependencies: threads_dep, pic: true)
+madmux_static_dep = declare_dependency(link_with: madmux_objects, include_directories: root_inc,
+  dependencies: threads_dep)
+
+madmux_lib = shared_library('madmux',
+  link_whole: madmux_objects,
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'libmadmux.map',
+  link_depends: 'libmadmux.map',
+  dependencies: threads_dep,
+  version: meson.project_version(),
+  install: true)
+madmux_dep = declare_dependency(link_with: madmux_lib, include_directories: root_inc)
+
+install_subdir(meson.project_source_root() / 'include/madmux', install_dir: get_option('includedir'))
+import('pkgconfig').generate(madmux_lib, name: 'libmadmux', description: 'RDMA connections through madmuxd')

@@ -1,0 +1,83 @@
+// Errors and events in words.
+
+#include <madmux/madmux.h>
+
+#include <array>
+#include <cerrno>
+
+namespace {
+
+struct Meaning {
+  int error;
+  int nearest_errno;
+  const char* text;
+};
+
+constexpr Meaning kMeanings[] = {
+    {0, 0, "success"},
+    {MADMUX_E_INVALID, EINVAL, "an argument is invalid; see libmadmux(3)"},
+    {MADMUX_E_NO_DAEMON, ENODEV,
+     "madmuxd is not running or does not answer; start it, or check the runtime directory"},
+    {MADMUX_E_VERSION, EPROTONOSUPPORT,
+     "madmuxd and libmadmux speak different versions; install both from one release"},
+    {MADMUX_E_AMBIGUOUS, ENOTUNIQ,
+     "several daemons are running; choose one with MADMUX_DEVICE or MADMUX_INSTANCE"},
+    {MADMUX_E_DENIED, EACCES,
+     "permission denied; check the socket's group and the daemon's policy, and that a port below 1024 has "
+     "root"},
+    {MADMUX_E_LIMIT, ENOBUFS,
+     "a limit of madmuxd is used up; free some IDs or contexts, or raise it in madmuxd.json"},
+    {MADMUX_E_AGAIN, EAGAIN, "no event came in time; ask again"},
+    {MADMUX_E_INTERRUPTED, EINTR, "a signal interrupted the wait; ask again"},
+    {MADMUX_E_UNKNOWN_ID, ENOENT, "this context has no such ID; it may have been destroyed or exported"},
+    {MADMUX_E_STATE, EINVAL, "the call does not fit the ID's state, which madmux_query() gives"},
+    {MADMUX_E_IN_USE, EADDRINUSE,
+     "the port, service ID, GID or QP number is taken; madmuxctl listeners, clients or connections shows by "
+     "whom"},
+    {MADMUX_E_NO_ADDRESS, EADDRNOTAVAIL, "no port of madmuxd has that local address; see madmuxctl ports"},
+    {MADMUX_E_NO_ROUTE, ENETUNREACH, "there is no route to that destination; see ip route"},
+    {MADMUX_E_NO_DEVICE, ENODEV, "madmuxd holds no such port, or none on the route; see madmuxctl ports"},
+    {MADMUX_E_NEED_PATH, ENOTSUP,
+     "on InfiniBand madmux cannot find the path; supply it in madmux_resolve_params"},
+    {MADMUX_E_TOO_LONG, EINVAL,
+     "the private data or reject information does not fit in the message; send less"},
+    {MADMUX_E_FORKED, EACCES,
+     "the context belongs to the parent process; open another, and import IDs into that"},
+    {MADMUX_E_TAKEN, ESTALE, "the hand-off was already imported, or has expired; close its descriptor"},
+    {MADMUX_E_WRONG_DAEMON, EXDEV, "the hand-off comes from another daemon; use madmux_adopt()"},
+    {MADMUX_E_LOST, ENOTCONN, "madmuxd has forgotten this context; close it and open another"},
+    {MADMUX_E_SYSTEM, EIO, "a system call failed; errno says why"},
+    {MADMUX_E_PROTOCOL, EPROTO, "the reply made no sense; check that the socket is madmuxd's"},
+    {MADMUX_E_FAMILY, EAFNOSUPPORT, "the addresses must be all IPv4 or all IPv6"},
+    {MADMUX_E_REFUSED, ECOMM, "madmuxd dropped the MAD; madmuxctl stats counts the reason"},
+    {MADMUX_E_ALREADY, EISCONN, "the connection is established already"},
+};
+constexpr Meaning kUnknown{0, EIO, "unknown error; libmadmux may be older than madmuxd"};
+
+const Meaning& meaning_of(int error) {
+  for (const Meaning& meaning : kMeanings) {
+    if (meaning.error == error) return meaning;
+  }
+  return kUnknown;
+}
+
+// In the order of enum madmux_event_type.
+constexpr std::array kEventNames{"unknown",          "request",     "response",       "established",
+                                 "rejected",         "unreachable", "disconnected",   "timewait_exit",
+                                 "sidr_response",    "closed",      "address_gone",   "device_gone",
+                                 "session_response", "session_up",  "session_failed", "mad"};
+static_assert(kEventNames.size() == MADMUX_EVENT_MAD + 1);
+
+}  // namespace
+
+const char* madmux_strerror(int error) { return meaning_of(error).text; }
+
+int madmux_errno(int error) {
+  return error == MADMUX_E_SYSTEM && errno != 0 ? errno : meaning_of(error).nearest_errno;
+}
+
+const char* madmux_event_name(int type) {
+  return kEventNames[type > 0 && type <= MADMUX_EVENT_MAD ? type : 0];
+}
+
+const char* madmux_version() { return MADMUX_VERSION; }

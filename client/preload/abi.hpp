@@ -1,0 +1,46 @@
+#pragma once
+
+// Conversions between libmadmux's structures and those of the kernel's interface to librdmacm.
+
+#include <madmux/madmux.h>
+// Second, because Linux's headers yield to glibc's definition of the socket addresses.
+#include <rdma/rdma_user_cm.h>
+
+#include <optional>
+
+namespace madmux::preload {
+
+// librdmacm's enum rdma_cm_event_type, whose header cannot be included beside the kernel's.
+enum class EventType : uint32_t {
+  kAddrResolved = 0,
+  kAddrError = 1,
+  kRouteResolved = 2,
+  kConnectRequest = 4,
+  kConnectResponse = 5,
+  kUnreachable = 7,
+  kRejected = 8,
+  kEstablished = 9,
+  kDisconnected = 10,
+  kDeviceRemoval = 11,
+  kAddrChange = 14,
+  kTimewaitExit = 15,
+};
+
+rdma_ucm_event_resp event_of(EventType type, int status = 0);
+
+// The errno that Linux gives where libmadmux gives `result`, or 0.
+int to_errno(int result);
+
+// Nothing if there is more private data than any message holds.
+std::optional<madmux_conn_params> from_abi(const rdma_ucm_conn_param& param, const rdma_ucm_ece& ece);
+void copy_connection(const madmux_conn_params& from, rdma_ucm_event_resp& to);
+void copy_private_data(const madmux_conn_params& from, bool datagram, rdma_ucm_event_resp& to);
+ib_uverbs_ah_attr to_abi(const madmux_ah_attr& attr);
+ib_uverbs_qp_attr to_abi(const struct madmux_qp_attr& attr);
+
+constexpr uint32_t kPrimaryPath = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL;
+ib_user_path_rec to_abi(const madmux_path& path);
+ib_path_rec_data pack_path(const madmux_path& path, uint64_t service_id);
+madmux_path unpack_path(const ib_path_rec_data& data);
+
+}  // namespace madmux::preload

@@ -1,0 +1,65 @@
+#include "client/preload/address.hpp"
+
+#include <infiniband/ib.h>
+
+#include <cstring>
+
+#include "src/base/unique_fd.hpp"
+
+namespace madmux::preload {
+
+size_t address_size(sa_family_t family) {
+  switch (family) {
+    case AF_INET: return sizeof(sockaddr_in);
+    case AF_INET6: return sizeof(sockaddr_in6);
+    case AF_IB: return sizeof(sockaddr_ib);
+    default: return 0;
+  }
+}
+
+Address address_from(const void* bytes) {
+  Address address = wildcard(AF_UNSPEC);
+  memcpy(&address, bytes, sizeof(sa_family_t));
+  if (is_ip(address)) memcpy(&address, bytes, address_size(address.sa.sa_family));
+  return address;
+}
+
+Address wildcard(sa_family_t family, in_port_t port) {
+  Address address{.in6 = {}};
+  address.sa.sa_family = family;
+  return with_port(address, port);
+}
+
+bool is_ip(const Address& address) {
+  return address.sa.sa_family == AF_INET || address.sa.sa_family == AF_INET6;
+}
+
+bool is_any(const Address& address) {
+  if (address.sa.sa_family == AF_INET6) {
+    return IN6_IS_ADDR_UNSPECIFIED(&address.in6.sin6_addr) || IN6_IS_ADDR_LOOPBACK(&address.in6.sin6_addr);
+  }
+  const uint32_t ip = ntohl(address.in.sin_addr.s_addr);
+  return ip == INADDR_ANY || ip >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
+bool is_link_local(const Address& address) {
+  return address.sa.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address.in6.sin6_addr);
+}
+
+bool is_on_host(const Address& address) {
+  const Address any_port = with_port(address, 0);
+  const UniqueFd probe(socket(address.sa.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  return probe && bind(probe.get(), &any_port.sa, address_size(address.sa.sa_family)) == 0;
+}
+
+madmux_gid gid_of(const Address& address) {
+  madmux_gid gid{};
+  if (address.sa.sa_family == AF_INET6) memcpy(gid.raw, &address.in6.sin6_addr, sizeof gid.raw);
+  if (address.sa.sa_family == AF_INET) {
+    gid.raw[10] = gid.raw[11] = 0xff;
+    memcpy(gid.raw + 12, &address.in.sin_addr, sizeof(in_addr));
+  }
+  return gid;
+}
+
+}  // namespace madmux::preload

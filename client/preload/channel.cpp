@@ -1,0 +1,73 @@
+#include "client/preload/channel.hpp"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+namespace madmux::preload {
+namespace {
+
+constexpr size_t kSpareRings = 32;
+
+// The real device never polls as writable. Nor does a socket whose small send buffer is in use.
+void make_unwritable(int fd) {
+  const int smallest = 0;
+  const std::array<char, 1024> filler{};
+  setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &smallest, sizeof smallest);
+  send(fd, filler.data(), filler.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+}  // namespace
+
+std::shared_ptr<Channel> Channel::open(int flags) {
+  int ends[2];
+  const int type = SOCK_STREAM | SOCK_CLOEXEC | (flags & O_NONBLOCK ? SOCK_NONBLOCK : 0);
+  if (socketpair(AF_UNIX, type, 0, ends) != 0) return nullptr;
+  UniqueFd programs(ends[0]), bell(ends[1]);
+  if (!(flags & O_CLOEXEC)) fcntl(programs.get(), F_SETFD, 0);
+  make_unwritable(programs.get());
+  auto channel = std::make_shared<Channel>(programs.get(), std::move(bell));
+  programs.release();
+  return channel;
+}
+
+// Every event rings, not only the first, for the sake of edge-triggered epoll.
+void Channel::push(const Event& event) {
+  events_.push_back(event);
+  if (send(bell_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1) ++rings_;
+}
+
+void Channel::pop() {
+  events_.pop_front();
+  take_back_rings();
+}
+
+std::vector<Event> Channel::extract(uint32_t owner) {
+  const auto owned = [owner](const Event& event) { return event.owner == owner; };
+  std::vector<Event> taken;
+  std::copy_if(events_.begin(), events_.end(), std::back_inserter(taken), owned);
+  std::erase_if(events_, owned);
+  take_back_rings();
+  return taken;
+}
+
+void Channel::take_back_rings() {
+  if (!empty() && rings_ <= kSpareRings) return;
+  std::array<char, 512> sink;
+  for (const size_t keep = empty() ? 0 : 1; rings_ > keep;) {
+    const ssize_t count = recv(fd_, sink.data(), std::min(rings_ - keep, sink.size()), MSG_DONTWAIT);
+    rings_ = count > 0 ? rings_ - count : 0;
+  }
+}
+
+bool Channel::wait() const {
+  char ring = 0;
+  const ssize_t count = recv(fd_, &ring, 1, MSG_PEEK);
+  if (count == 0) errno = EBADF;
+  return count > 0;
+}
+
+}  // namespace madmux::preload

@@ -1,0 +1,242 @@
+// The commands of <rdma/rdma_user_cm.h>: their checks, and which Id they go to.
+
+#include <fcntl.h>
+
+#include <cstddef>
+
+#include "client/preload/descriptors.hpp"
+#include "client/preload/device.hpp"
+
+namespace madmux::preload {
+namespace {
+
+bool is_request(const Event& event) {
+  return event.body.event == static_cast<uint32_t>(EventType::kConnectRequest);
+}
+
+std::optional<madmux_qp_type> qp_type_of(const rdma_ucm_create_id& create) {
+  switch (create.ps) {
+    case RDMA_PS_TCP: return MADMUX_QP_RC;
+    case RDMA_PS_UDP:
+    case RDMA_PS_IPOIB: return MADMUX_QP_UD;
+    case RDMA_PS_IB: return static_cast<madmux_qp_type>(create.qp_type & 0xf);
+    default: return std::nullopt;
+  }
+}
+
+bool has_size(const __kernel_sockaddr_storage& address, size_t size) {
+  return size != 0 && size == address_size(address.ss_family);
+}
+
+int query(const Id& id, const Command& command, const rdma_ucm_query& asked) {
+  constexpr size_t kLeast = offsetof(rdma_ucm_query_addr_resp, ibdev_index);
+  switch (asked.option) {
+    case RDMA_USER_CM_QUERY_ADDR: return command.respond(asked.response, id.query_addresses(), kLeast);
+    case RDMA_USER_CM_QUERY_GID: return command.respond(asked.response, id.query_gids(), kLeast);
+    case RDMA_USER_CM_QUERY_PATH: {
+      const auto path = id.query_path();
+      const struct {
+        uint32_t count, reserved;
+        ib_path_rec_data first;
+      } paths{path.has_value(), 0, path.value_or(ib_path_rec_data{})};
+      return command.respond(asked.response, paths, sizeof(rdma_ucm_query_path_resp));
+    }
+    default: return ENOSYS;
+  }
+}
+
+}  // namespace
+
+int Device::look_up(const Channel& channel, Handle handle, Entry*& entry) {
+  const auto found = entries_.find(handle);
+  if (found == entries_.end()) return ENOENT;
+  entry = &found->second;
+  return entry->channel == &channel ? 0 : EINVAL;
+}
+
+template <typename Body, typename Action>
+int Device::on_id(const Channel& channel, const Command& command, Action action) {
+  const auto body = command.as<Body>();
+  if (command.body.size() < offsetof(Body, id) + sizeof body.id) return EINVAL;
+  Entry* entry = nullptr;
+  if (const int error = look_up(channel, body.id, entry)) return error;
+  if (entry->id->is_removed()) return ENXIO;
+  const int error = action(*entry->id, body);
+  index(body.id);
+  return error;
+}
+
+int Device::dispatch(Channel& channel, const Command& command) {
+  switch (command.code) {
+    case RDMA_USER_CM_CMD_CREATE_ID: return create_id(channel, command);
+    case RDMA_USER_CM_CMD_DESTROY_ID: return destroy_id(channel, command);
+    case RDMA_USER_CM_CMD_MIGRATE_ID: return migrate_id(channel, command);
+    case RDMA_USER_CM_CMD_GET_EVENT: return get_event(channel, command);
+    case RDMA_USER_CM_CMD_JOIN_IP_MCAST:
+    case RDMA_USER_CM_CMD_JOIN_MCAST: return EOPNOTSUPP;
+    case RDMA_USER_CM_CMD_LEAVE_MCAST: return ENOENT;
+    case RDMA_USER_CM_CMD_GET_OPTION: return ENOSYS;
+    case RDMA_USER_CM_CMD_CONNECT:
+      return on_id<rdma_ucm_connect>(channel, command, [](Id& id, auto& body) { return id.connect(body); });
+    case RDMA_USER_CM_CMD_ACCEPT:
+      return on_id<rdma_ucm_accept>(channel, command, [this](Id& id, auto& body) {
+        const int error = id.accept(body);
+        if (!error && body.conn_param.valid) entries_.at(body.id).uid = body.uid;
+        return error;
+      });
+    case RDMA_USER_CM_CMD_REJECT:
+      return on_id<rdma_ucm_reject>(channel, command, [](Id& id, auto& body) { return id.reject(body); });
+    case RDMA_USER_CM_CMD_NOTIFY:
+      return on_id<rdma_ucm_notify>(channel, command,
+                                    [](Id& id, auto& body) { return id.notify(body.event); });
+    case RDMA_USER_CM_CMD_DISCONNECT:
+      return on_id<rdma_ucm_disconnect>(channel, command, [](Id& id, auto&) { return id.disconnect(); });
+    case RDMA_USER_CM_CMD_INIT_QP_ATTR:
+      return on_id<rdma_ucm_init_qp_attr>(channel, command, [&](Id& id, auto& body) {
+        ib_uverbs_qp_attr attr{};
+        const int error = id.qp_attr(body.qp_state, attr);
+        return error ? error : command.respond(body.response, attr);
+      });
+    default: return dispatch_addressing(channel, command);
+  }
+}
+
+int Device::dispatch_addressing(Channel& channel, const Command& command) {
+  switch (command.code) {
+    case RDMA_USER_CM_CMD_BIND_IP:
+      return on_id<rdma_ucm_bind_ip>(channel, command, [](Id& id, auto& body) {
+        return address_size(body.addr.sin6_family) ? id.bind(address_from(&body.addr)) : EINVAL;
+      });
+    case RDMA_USER_CM_CMD_BIND:
+      return on_id<rdma_ucm_bind>(channel, command, [](Id& id, auto& body) {
+        return !body.reserved && has_size(body.addr, body.addr_size) ? id.bind(address_from(&body.addr))
+                                                                     : EINVAL;
+      });
+    case RDMA_USER_CM_CMD_LISTEN:
+      return on_id<rdma_ucm_listen>(channel, command, [](Id& id, auto&) { return id.listen(); });
+    case RDMA_USER_CM_CMD_RESOLVE_IP:
+      return on_id<rdma_ucm_resolve_ip>(channel, command, [this](Id&, auto& body) {
+        const Address source = address_from(&body.src_addr), destination = address_from(&body.dst_addr);
+        if ((source.sa.sa_family && !is_ip(source)) || !is_ip(destination)) return EINVAL;
+        return resolve(body.id, source, destination, body.timeout_ms);
+      });
+    case RDMA_USER_CM_CMD_RESOLVE_ADDR:
+      return on_id<rdma_ucm_resolve_addr>(channel, command, [this](Id&, auto& body) {
+        if (body.reserved || (body.src_size && !has_size(body.src_addr, body.src_size)) ||
+            !has_size(body.dst_addr, body.dst_size)) {
+          return EINVAL;
+        }
+        return resolve(body.id, address_from(&body.src_addr), address_from(&body.dst_addr), body.timeout_ms);
+      });
+    case RDMA_USER_CM_CMD_RESOLVE_ROUTE:
+      return on_id<rdma_ucm_resolve_route>(channel, command, [this](Id& id, auto& body) {
+        const int error = body.timeout_ms ? id.resolve_route() : EINVAL;
+        if (!error) post(body.id, event_of(EventType::kRouteResolved));
+        return error;
+      });
+    case RDMA_USER_CM_CMD_QUERY_ROUTE:
+      return on_id<rdma_ucm_query>(channel, command, [&](Id& id, auto& body) {
+        return command.respond(body.response, id.query_route(),
+                               offsetof(rdma_ucm_query_route_resp, ibdev_index));
+      });
+    case RDMA_USER_CM_CMD_QUERY:
+      return on_id<rdma_ucm_query>(channel, command,
+                                   [&](Id& id, auto& body) { return query(id, command, body); });
+    case RDMA_USER_CM_CMD_SET_OPTION:
+      return on_id<rdma_ucm_set_option>(channel, command,
+                                        [this](Id& id, auto& body) { return set_option(id, body); });
+    default: return EINVAL;
+  }
+}
+
+int Device::create_id(Channel& channel, const Command& command) {
+  const auto create = command.as<rdma_ucm_create_id>();
+  if (const int error = command.check_room(create.response, sizeof(rdma_ucm_create_id_resp))) return error;
+  const auto qp_type = qp_type_of(create);
+  if (!qp_type) return EINVAL;
+  if (create.ps == RDMA_PS_IPOIB) return EOPNOTSUPP;  // Its Q_Key comes from a multicast group.
+  if (const int error = link()) return error;
+  auto id = std::make_unique<Id>(context_, static_cast<madmux_port_space>(create.ps), *qp_type);
+  return command.respond(create.response, rdma_ucm_create_id_resp{add(std::move(id), channel, create.uid)});
+}
+
+int Device::destroy_id(Channel& channel, const Command& command) {
+  const auto destroy = command.as<rdma_ucm_destroy_id>();
+  if (const int error = command.check_room(destroy.response, sizeof(rdma_ucm_destroy_id_resp))) return error;
+  Entry* entry = nullptr;
+  if (const int error = look_up(channel, destroy.id, entry)) return error;
+  const rdma_ucm_destroy_id_resp response{entry->events_reported};
+  const std::vector<Event> unread = channel.extract(destroy.id);
+  remove(destroy.id);
+  for (const Event& event : unread) {
+    if (is_request(event) && channel.ids.contains(event.body.id)) remove(event.body.id);
+  }
+  return command.respond(destroy.response, response);
+}
+
+// A listener takes its unread requests along.
+int Device::migrate_id(Channel& channel, const Command& command) {
+  const auto migrate = command.as<rdma_ucm_migrate_id>();
+  const int fd = static_cast<int>(migrate.fd);
+  const auto found = channels_.find(fd);
+  if (found == channels_.end() || !descriptors::is_marked(fd))
+    return fcntl(fd, F_GETFD) < 0 ? ENOENT : EINVAL;
+  Channel& old = *found->second;
+  Entry* entry = nullptr;
+  if (const int error = look_up(old, migrate.id, entry)) return error;
+  if (const int error = command.respond(migrate.response, rdma_ucm_migrate_resp{entry->events_reported})) {
+    return error;
+  }
+  const auto move = [&](Handle handle) {
+    if (channel.ids.insert(old.ids.extract(handle)).inserted) entries_.at(handle).channel = &channel;
+  };
+  move(migrate.id);
+  for (const Event& event : old.extract(migrate.id)) {
+    if (is_request(event)) move(event.body.id);
+    channel.push(event);
+  }
+  return 0;
+}
+
+int Device::get_event(Channel& channel, const Command& command) {
+  constexpr size_t kLeast = offsetof(rdma_ucm_event_resp, reserved);
+  const uint64_t response = command.as<rdma_ucm_get_event>().response;
+  if (const int error = command.check_room(response, kLeast)) return error;
+  if (channel.empty()) return EAGAIN;
+  Entry& owner = entries_.at(channel.front().owner);
+  ++owner.events_reported;
+  if (is_request(channel.front())) --owner.unread_requests;
+  const int error = command.respond(response, channel.front().body, kLeast);
+  channel.pop();
+  return error;
+}
+
+int Device::resolve(Handle handle, const Address& source, const Address& destination, uint32_t timeout_ms) {
+  const auto deadline = Clock::now() + std::chrono::milliseconds(timeout_ms);
+  if (const int error = entries_.at(handle).id->start_resolving(source, destination, deadline, neighbours_)) {
+    return error;
+  }
+  if (finish_resolving(handle)) return 0;
+  if (resolving_.empty()) wake();
+  resolving_.insert(handle);
+  return 0;
+}
+
+int Device::set_option(Id& id, const rdma_ucm_set_option& option) {
+  const auto* value = reinterpret_cast<const uint8_t*>(option.optval);
+  if (!value && option.optlen) return EFAULT;
+  if (option.level == RDMA_OPTION_ID) return id.set_option(option.optname, value, option.optlen);
+  if (option.level != RDMA_OPTION_IB || option.optname != RDMA_OPTION_IB_PATH) return ENOSYS;
+  ib_path_rec_data path{};
+  if (option.optlen % sizeof path) return EINVAL;
+  for (size_t offset = 0; offset < option.optlen; offset += sizeof path) {
+    memcpy(&path, value + offset, sizeof path);
+    if (path.flags != kPrimaryPath) continue;
+    const int error = id.set_path(unpack_path(path));
+    if (!error) post(option.id, event_of(EventType::kRouteResolved));
+    return error;
+  }
+  return EINVAL;
+}
+
+}  // namespace madmux::preload

@@ -1,0 +1,199 @@
+#include "client/preload/device.hpp"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/eventfd.h>
+
+#include <csignal>
+
+#include "client/preload/descriptors.hpp"
+
+namespace madmux::preload {
+namespace {
+
+constexpr uint32_t kMaxUnreadRequests = 1024;  // For each listener: Linux's default backlog.
+constexpr int kEventsPerTurn = 64;
+constexpr int kNeighbourPollMs = 2;
+constexpr int kRetryMs = 100;
+
+// The thread starts with every signal blocked, so that the program's own threads get them all.
+int start_thread(void* (*run)(void*), void* argument) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread{};
+  const int error = pthread_create(&thread, nullptr, run, argument);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (error == 0) pthread_detach(thread);
+  return error;
+}
+
+}  // namespace
+
+int Device::link() {
+  if (!wakeup_) {
+    wakeup_.reset(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (!wakeup_) return errno;
+    if (const int error =
+            start_thread([](void* self) -> void* { static_cast<Device*>(self)->pump(); }, this)) {
+      wakeup_.reset();
+      return error;
+    }
+  }
+  if (context_) return 0;
+  if (const int result = madmux_open(nullptr, &context_)) return to_errno(result);
+  wake();
+  return 0;
+}
+
+// To the program, a daemon that has forgotten it is a device that was removed. New IDs get a new link.
+void Device::unlink() {
+  madmux_close(std::exchange(context_, nullptr));
+  by_daemon_id_.clear();
+  resolving_.clear();
+  for (auto& [handle, entry] : entries_) {
+    const bool knew = entry.id->is_removed();
+    entry.id->orphan();
+    if (!knew) post(handle, event_of(EventType::kDeviceRemoval));
+  }
+}
+
+void Device::wake() { eventfd_write(wakeup_.get(), 1); }
+
+void Device::pump() {
+  pthread_setname_np(pthread_self(), "madmux-events");
+  std::unique_lock held(lock_);
+  for (bool failed = false;;) {
+    pollfd watched[] = {{wakeup_.get(), POLLIN, 0},
+                        {context_ && !failed ? madmux_fd(context_) : -1, POLLIN, 0}};
+    const int timeout_ms = !resolving_.empty() ? kNeighbourPollMs : failed ? kRetryMs : -1;
+    held.unlock();
+    poll(watched, std::size(watched), timeout_ms);
+    held.lock();
+    eventfd_t count = 0;
+    if (watched[0].revents) eventfd_read(wakeup_.get(), &count);
+    try {
+      failed = watched[1].revents && read_events() != 0;
+      std::erase_if(resolving_, [this](Handle handle) { return finish_resolving(handle); });
+    } catch (const std::bad_alloc&) {
+      failed = true;
+    }
+  }
+}
+
+int Device::read_events() {
+  for (int turn = 0; turn < kEventsPerTurn; ++turn) {
+    madmux_event event;
+    const int result = madmux_get_event(context_, &event, 0);
+    if (result == MADMUX_E_LOST) unlink();
+    if (result != 0) return result == MADMUX_E_AGAIN ? 0 : result;
+    if (event.type == MADMUX_EVENT_REQUEST) {
+      deliver_request(event);
+    } else {
+      deliver(event);
+    }
+  }
+  return 0;
+}
+
+void Device::deliver(const madmux_event& event) {
+  const auto found = by_daemon_id_.find(event.id);
+  if (found == by_daemon_id_.end()) return;
+  if (const auto told = entries_.at(found->second).id->translate(event)) post(found->second, *told);
+}
+
+void Device::deliver_request(const madmux_event& event) {
+  const auto found = by_daemon_id_.find(event.listener);
+  if (found == by_daemon_id_.end() || entries_.at(found->second).unread_requests >= kMaxUnreadRequests) {
+    madmux_destroy(context_, event.id);
+    return;
+  }
+  const Handle owner = found->second;
+  Entry& listener = entries_.at(owner);
+  auto id = std::make_unique<Id>(*listener.id, event);
+  rdma_ucm_event_resp told = id->translate(event).value();
+  told.uid = listener.uid;
+  told.id = add(std::move(id), *listener.channel, 0);
+  listener.channel->push({owner, told});
+  ++listener.unread_requests;
+}
+
+void Device::post(Handle handle, rdma_ucm_event_resp event) {
+  const Entry& entry = entries_.at(handle);
+  event.uid = entry.uid;
+  event.id = handle;
+  if (entry.uid) entry.channel->push({handle, event});
+}
+
+bool Device::finish_resolving(Handle handle) {
+  Id& id = *entries_.at(handle).id;
+  if (id.is_removed()) return true;
+  const auto event = id.finish_resolving(neighbours_);
+  index(handle);
+  if (event) post(handle, *event);
+  return event.has_value();
+}
+
+Device::Handle Device::add(std::unique_ptr<Id> id, Channel& channel, uint64_t uid) {
+  const auto handle = static_cast<Handle>(free_handles_.empty() ? entries_.size() : *free_handles_.begin());
+  entries_.emplace(handle, Entry{std::move(id), &channel, uid});
+  free_handles_.erase(handle);
+  channel.ids.insert(handle);
+  index(handle);
+  return handle;
+}
+
+void Device::index(Handle handle) {
+  if (const madmux_id id = entries_.at(handle).id->daemon_id()) by_daemon_id_.try_emplace(id, handle);
+}
+
+void Device::remove(Handle handle) {
+  free_handles_.insert(handle);
+  const Entry& entry = entries_.at(handle);
+  entry.channel->ids.erase(handle);
+  by_daemon_id_.erase(entry.id->daemon_id());
+  resolving_.erase(handle);
+  entries_.erase(handle);
+}
+
+int Device::open_channel(int flags) {
+  std::unique_lock held(lock_);
+  if (const int error = link()) return -error;
+  std::shared_ptr<Channel> channel = Channel::open(flags);
+  if (!channel) return -errno;
+  UniqueFd fd(channel->fd());
+  forget_channel(fd.get());  // The number's last holder may have gone by dup2() or close_range().
+  channels_[fd.get()] = std::move(channel);
+  return descriptors::mark(fd.get()) ? fd.release() : -errno;
+}
+
+void Device::close_channel(int fd) {
+  const std::lock_guard held(lock_);
+  forget_channel(fd);
+}
+
+void Device::forget_channel(int fd) {
+  descriptors::unmark(fd);
+  const auto channel = channels_.extract(fd);
+  if (!channel) return;
+  while (!channel.mapped()->ids.empty()) remove(*channel.mapped()->ids.begin());
+}
+
+int Device::execute(int fd, const void* data, size_t size, std::shared_ptr<Channel>& empty) {
+  rdma_ucm_cmd_hdr header{};
+  if (size < sizeof header) return EINVAL;
+  if (!data) return EFAULT;
+  memcpy(&header, data, sizeof header);
+  if (sizeof header + header.in > size) return EINVAL;
+  const Command command{
+      header.cmd, {static_cast<const uint8_t*>(data) + sizeof header, header.in}, header.out};
+
+  const std::lock_guard held(lock_);
+  const auto found = channels_.find(fd);
+  if (found == channels_.end()) return EACCES;  // It came through fork().
+  const int error = dispatch(*found->second, command);
+  if (error == EAGAIN && command.code == RDMA_USER_CM_CMD_GET_EVENT) empty = found->second;
+  return error;
+}
+
+}  // namespace madmux::preload

@@ -1,0 +1,244 @@
+// An Id before it connects: options, binding, resolution and the queries.
+
+#include <endian.h>
+#include <infiniband/ib.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <utility>
+
+#include "client/preload/id.hpp"
+
+namespace madmux::preload {
+namespace {
+
+// Makes librdmacm find the device by its GUID.
+constexpr uint32_t kNoDeviceIndex = UINT32_MAX;
+constexpr uint8_t kMaxAckTimeout = 31;
+
+template <typename Value>
+std::optional<Value> option_value(const void* bytes, size_t size) {
+  Value value{};
+  if (size != sizeof value) return std::nullopt;
+  memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+bool ipv6_is_only_ipv6() { return std::ifstream("/proc/sys/net/ipv6/bindv6only").get() == '1'; }
+
+void put_gid(__kernel_sockaddr_storage& to, const madmux_gid& gid, uint16_t pkey, uint64_t service_id) {
+  sockaddr_ib address{};
+  address.sib_family = AF_IB;
+  address.sib_pkey = pkey;
+  address.sib_sid = htobe64(service_id);
+  memcpy(&address.sib_addr, gid.raw, sizeof gid.raw);
+  memcpy(&to, &address, sizeof address);
+}
+
+}  // namespace
+
+Id::~Id() {
+  if (daemon_id_) madmux_destroy(context_, daemon_id_);
+}
+
+void Id::orphan() {
+  context_ = nullptr;
+  daemon_id_ = 0;
+  state_ = State::kRemoved;
+}
+
+int Id::create() {
+  if (daemon_id_) return 0;
+  int result = madmux_create(context_, space_, qp_type_, 0, &daemon_id_);
+  for (const madmux_option option :
+       {MADMUX_OPT_EXCLUSIVE, MADMUX_OPT_TIMEWAIT_EVENT, MADMUX_OPT_MANUAL_DREP}) {
+    if (result == 0) result = madmux_set_option(context_, daemon_id_, option, 1);
+  }
+  for (const auto& [option, value] : options_) {
+    if (result == 0) result = madmux_set_option(context_, daemon_id_, option, value);
+  }
+  if (result != 0 && daemon_id_) madmux_destroy(context_, std::exchange(daemon_id_, 0));
+  return to_errno(result);
+}
+
+int Id::refresh() {
+  if (const int result = madmux_query(context_, daemon_id_, &info_)) return to_errno(result);
+  local_ = info_.local;
+  return 0;
+}
+
+int Id::set(madmux_option option, uint64_t value) {
+  if (const int result = daemon_id_ ? madmux_set_option(context_, daemon_id_, option, value) : 0) {
+    return to_errno(result);
+  }
+  options_[option] = value;
+  return state_ == State::kAddressResolved ? refresh() : 0;
+}
+
+int Id::set_option(uint32_t name, const void* value, size_t size) {
+  const auto byte = option_value<uint8_t>(value, size);
+  const auto flag = option_value<int>(value, size);
+  switch (name) {
+    case RDMA_OPTION_ID_TOS:
+      if (!byte) return EINVAL;
+      return has_route() ? 0 : set(MADMUX_OPT_TOS, *byte);  // The route has taken the old one.
+    case RDMA_OPTION_ID_REUSEADDR:
+      if (!flag || state_ == State::kListening || (!*flag && state_ != State::kIdle)) return EINVAL;
+      return state_ > State::kBound ? 0 : set(MADMUX_OPT_REUSEADDR, *flag != 0);
+    case RDMA_OPTION_ID_AFONLY:
+      return flag && state_ <= State::kBound ? set(MADMUX_OPT_AFONLY, *flag != 0) : EINVAL;
+    case RDMA_OPTION_ID_ACK_TIMEOUT:
+      if (!byte || (qp_type_ != MADMUX_QP_RC && qp_type_ != MADMUX_QP_XRC_SEND)) return EINVAL;
+      return set(MADMUX_OPT_ACK_TIMEOUT, std::min(*byte, kMaxAckTimeout));
+    default: return ENOSYS;
+  }
+}
+
+int Id::take_port() {
+  if (has_port_) return 0;
+  if (const int error = create()) return error;
+  const Address asked = local_, taken = is_any(asked) ? wildcard(asked.sa.sa_family, port_of(asked)) : asked;
+  madmux_bind_params params{};
+  params.local = &taken.sa;
+  const int result = madmux_bind(context_, daemon_id_, &params);
+  if (result == MADMUX_E_NO_ADDRESS && is_on_host(asked)) return ENODEV;
+  if (result == MADMUX_E_IN_USE && is_any(asked)) return EADDRNOTAVAIL;
+  if (result != 0) return to_errno(result);
+  has_port_ = true;
+  const int error = refresh();
+  local_ = with_port(asked, port_of(local_));
+  return error;
+}
+
+int Id::bind(const Address& address) {
+  if (!is_ip(address)) return EAFNOSUPPORT;
+  if (state_ != State::kIdle || (is_link_local(address) && !address.in6.sin6_scope_id)) return EINVAL;
+  if (address.sa.sa_family == AF_INET6 && !options_.contains(MADMUX_OPT_AFONLY) && ipv6_is_only_ipv6()) {
+    if (const int error = set(MADMUX_OPT_AFONLY, 1)) return error;
+  }
+  local_ = address;
+  if (const int error = take_port()) return error;
+  remote_ = wildcard(address.sa.sa_family);
+  state_ = State::kBound;
+  return 0;
+}
+
+int Id::listen() {
+  if (const int error = state_ == State::kBound ? take_port() : bind(wildcard(AF_INET))) return error;
+  // The Device reads each request at once, so the program's backlog is not for the daemon to keep.
+  const int result = madmux_listen(context_, daemon_id_, 0);
+  if (result == MADMUX_E_IN_USE && is_any(local_)) return EADDRNOTAVAIL;
+  if (result == 0) state_ = State::kListening;
+  return to_errno(result);
+}
+
+int Id::start_resolving(const Address& source, const Address& destination, Clock::time_point deadline,
+                        Neighbours& neighbours) {
+  const sa_family_t family = destination.sa.sa_family;
+  if (!is_ip(destination)) return EAFNOSUPPORT;
+  if (state_ == State::kIdle && source.sa.sa_family == AF_UNSPEC) {
+    local_ = wildcard(family);  // The daemon picks the port as it resolves.
+  } else if (const int error = state_ == State::kBound ? 0 : bind(source)) {
+    return error;
+  }
+  state_ = State::kBound;
+  remote_ = destination;
+  if (local_.sa.sa_family != family) return EINVAL;
+  const int error = is_any(destination) ? 0 : neighbours.find(local_, destination);
+  if (error == ENODATA) {
+    neighbours.solicit(local_, destination);
+  } else if (error) {
+    return error;
+  }
+  state_ = State::kResolving;
+  deadline_ = deadline;
+  return 0;
+}
+
+std::optional<rdma_ucm_event_resp> Id::finish_resolving(Neighbours& neighbours) {
+  int error = is_any(remote_) ? 0 : neighbours.find(local_, remote_);
+  if (error == ENODATA) {
+    if (Clock::now() < deadline_) return std::nullopt;
+    error = ETIMEDOUT;
+  }
+  if (!error) error = create();
+  if (!error) {
+    madmux_resolve_params params{};
+    params.destination = &remote_.sa;
+    error = to_errno(madmux_resolve(context_, daemon_id_, &params));
+  }
+  if (!error) {
+    has_port_ = true;
+    error = refresh();
+  }
+  state_ = error ? State::kBound : State::kAddressResolved;
+  return event_of(error ? EventType::kAddrError : EventType::kAddrResolved, -error);
+}
+
+int Id::resolve_route() {
+  if (state_ != State::kAddressResolved) return EINVAL;
+  state_ = State::kRouteResolved;
+  return 0;
+}
+
+int Id::set_path(const madmux_path& path) {
+  if (state_ != State::kAddressResolved) return EINVAL;
+  madmux_resolve_params params{};
+  params.destination = &remote_.sa;
+  params.path = &path;
+  if (const int result = madmux_resolve(context_, daemon_id_, &params)) return to_errno(result);
+  state_ = State::kRouteResolved;
+  return refresh();
+}
+
+uint64_t Id::service_id(const Address& address) const {
+  return uint64_t{space_} << 16 | ntohs(port_of(address));
+}
+
+rdma_ucm_query_route_resp Id::query_route() const {
+  rdma_ucm_query_route_resp response{};
+  response.src_addr = local_.in6;
+  response.dst_addr = remote_.in6;
+  if (!has_device()) return response;
+  response.node_guid = htobe64(info_.port.node_guid);
+  response.ibdev_index = kNoDeviceIndex;
+  response.port_num = info_.port.port_num;
+  response.num_paths = has_route();
+  ib_user_path_rec& path = response.ib_route[0];
+  if (has_route()) path = to_abi(info_.path);
+  memcpy(path.sgid, info_.path.sgid.raw, sizeof path.sgid);
+  memcpy(path.dgid, info_.path.dgid.raw, sizeof path.dgid);
+  path.pkey = htobe16(info_.path.pkey);
+  return response;
+}
+
+rdma_ucm_query_addr_resp Id::query_addresses() const {
+  rdma_ucm_query_addr_resp response{};
+  response.src_size = address_size(local_.sa.sa_family);
+  response.dst_size = address_size(remote_.sa.sa_family);
+  memcpy(&response.src_addr, &local_, sizeof local_);
+  memcpy(&response.dst_addr, &remote_, sizeof remote_);
+  if (!has_device()) return response;
+  response.node_guid = htobe64(info_.port.node_guid);
+  response.ibdev_index = kNoDeviceIndex;
+  response.port_num = info_.port.port_num;
+  response.pkey = htobe16(info_.path.pkey);
+  return response;
+}
+
+rdma_ucm_query_addr_resp Id::query_gids() const {
+  rdma_ucm_query_addr_resp response = query_addresses();
+  response.src_size = response.dst_size = sizeof(sockaddr_ib);
+  put_gid(response.src_addr, info_.path.sgid, response.pkey, service_id(local_));
+  put_gid(response.dst_addr, info_.path.dgid, response.pkey, service_id(remote_));
+  return response;
+}
+
+std::optional<ib_path_rec_data> Id::query_path() const {
+  if (!has_route()) return std::nullopt;
+  return pack_path(info_.path, info_.service_id);
+}
+
+}  // namespace madmux::preload

@@ -1,0 +1,9 @@
+preload_dir = get_option('libdir') / 'madmux'
+preload_lib = shared_library('madmux-preload',
+  'abi.cpp', 'address.cpp', 'channel.cpp', 'commands.cpp', 'descriptors.cpp', 'device.cpp', 'entry.cpp',
+  'id_addresses.cpp', 'id_connection.cpp', 'interpose.cpp', 'neighbours.cpp',
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'preload.map',
+  link_depends: 'preload.map',
+  dependencies: [madmux_static_dep, dependency('dl')],
+  install: true,
+  install_dir: preload_dir)

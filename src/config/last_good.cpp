@@ -1,0 +1,56 @@
+#include "src/config/last_good.hpp"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+
+#include "src/base/log.hpp"
+
+namespace madmux {
+namespace {
+
+// The variables below are inherited, and mean nothing to a process that systemd did not start itself.
+bool names_this_process(const char* variable) {
+  const char* pid = std::getenv(variable);
+  return pid && std::to_string(::getpid()) == pid;
+}
+
+std::string copy_path() {
+  const char* directory = std::getenv("RUNTIME_DIRECTORY");
+  return directory && names_this_process("SYSTEMD_EXEC_PID") ? std::string(directory) + "/last-good.json"
+                                                             : "";
+}
+
+bool systemd_kept_clients() {
+  const char* names = std::getenv("LISTEN_FDNAMES");
+  return names && names_this_process("LISTEN_PID") &&
+         (std::string(":") + names).find(":client-") != std::string::npos;
+}
+
+}  // namespace
+
+void keep_as_last_good(const Settings& settings) {
+  const std::string path = copy_path();
+  if (path.empty() || settings.file_text.empty()) return;
+  std::ofstream file(path + ".new", std::ios::trunc);
+  file << settings.file_text;
+  file.close();
+  if (file && std::rename((path + ".new").c_str(), path.c_str()) == 0) return;
+  log_warning("cannot write {}: {}; make room there", path, errno_text());
+  ::unlink(path.c_str());  // an older copy may have a laxer policy
+}
+
+Result<std::variant<Settings, Printout>> load_settings_or_last_good(int argc, const char* const* argv) {
+  auto loaded = load_settings(argc, argv);
+  const std::string path = copy_path();
+  if (loaded || loaded.error().exit_status != kExitBadConfig || path.empty() || !systemd_kept_clients())
+    return loaded;
+  auto last_good = load_settings(argc, argv, path);
+  if (!last_good) return loaded;
+  log_error("the last good settings stay in force, so that no client is dropped; mend this and reload: {}",
+            loaded.error().message);
+  return last_good;
+}
+
+}  // namespace madmux

@@ -1,0 +1,158 @@
+#include "tests/faults/checker.hpp"
+
+#include <numeric>
+
+namespace madmux::faults {
+namespace {
+
+template <typename Counts>
+uint64_t sum(const Counts& counts) {
+  return std::accumulate(counts.begin(), counts.end(), uint64_t{0});
+}
+
+bool differ_only_in_ids(Mad a, const Mad& b) {
+  a.set(header::local_id, b.get(header::local_id));
+  const auto kind = kind_of(b);
+  if (kind && !is_request(*kind) && kind != Kind::SidrRep) a.set(header::remote_id, b.get(header::remote_id));
+  return a == b;
+}
+
+}  // namespace
+
+Actor* Checker::owner_of(const Gid& gid) const {
+  const auto found = owners_.find(gid);
+  return found == owners_.end() ? nullptr : found->second;
+}
+
+void Checker::registered(Actor& guest, const Gid& gid, Refusal refusal) {
+  const Actor* owner = owner_of(gid);
+  require(!refusal || owner != &guest, "ownership: {} was refused its own GID", guest.name);
+  if (refusal) return;
+  require(!owner || owner == &guest, "ownership: {} registered another's GID", guest.name);
+  owners_[gid] = &guest;
+  const size_t held = std::count_if(owners_.begin(), owners_.end(),
+                                    [&](const auto& entry) { return entry.second == &guest; });
+  require(held <= limits_.router.gids_per_client, "limits: {} has {} GIDs", guest.name, held);
+}
+
+void Checker::unregistered(const Actor& guest, const Gid& gid, Refusal refusal) {
+  require(refusal.has_value() == (owner_of(gid) != &guest), "ownership: wrong answer to {}'s UNREG",
+          guest.name);
+  if (!refusal) owners_.erase(gid);
+}
+
+void Checker::left(const Actor& guest) {
+  std::erase_if(owners_, [&](const auto& entry) { return entry.second == &guest; });
+}
+
+void Checker::entered(const Letter& letter, ClientId sender) {
+  ++seen_.entered;
+  cause_ = &letter;
+  sender_ = sender;
+}
+
+std::optional<Truth> Checker::leaving(const Router& router, const Envelope& envelope, const Actor* receiver,
+                                      bool to_fabric) {
+  require(to_fabric || owner_of(envelope.destination) == receiver,
+          "ownership: a MAD went to a client that does not own its GID");
+  const Kind kind = kind_of(envelope.mad).value();
+  if (!cause_ || !differ_only_in_ids(cause_->envelope.mad, envelope.mad)) {
+    require(kind == Kind::Rej || kind == Kind::Dreq || kind == Kind::Drep || kind == Kind::SidrRep,
+            "accounting: the daemon made up or changed a {}", name_of(kind));
+    return Truth{};
+  }
+
+  const Truth& truth = cause_->truth;
+  if (sender_ == kNoClient) {
+    require(!to_fabric && envelope.source == cause_->envelope.source &&
+                envelope.destination == cause_->envelope.destination,
+            "ownership: a {} from the fabric was passed on under other addresses", name_of(kind));
+  } else {
+    check_sender(router, envelope);
+  }
+  const bool right_gid = truth.to_gid.is_zero() || truth.to_gid == envelope.destination;
+  const bool right_client = !receiver || !truth.to || !truth.to->is_honest() || truth.to == receiver;
+  const bool right_source = truth.to_gid.is_zero() || envelope.source == cause_->envelope.source;
+  if (right_gid && right_client && right_source) return truth;
+  require(truth.may_stray, "ownership: a {} went to another than its sender meant", name_of(kind));
+  return std::nullopt;
+}
+
+void Checker::check_sender(const Router& router, const Envelope& envelope) const {
+  const auto owns = [&](const Gid& gid) {
+    const Actor* owner = owner_of(gid);
+    return (owner ? owner->client : kHostClient) == sender_;
+  };
+  const auto kind = kind_of(envelope.mad);
+  require(owns(envelope.source) && (kind != Kind::Req || owns(envelope.mad.get(req::local_gid))),
+          "ownership: client {} sent from another's GID", sender_);
+  if (sender_ == kHostClient || (kind != Kind::Req && kind != Kind::Rep)) return;
+  const uint64_t guid = envelope.mad.get(kind == Kind::Req ? req::ca_guid : rep::ca_guid);
+  const RouteTable& routes = router.routes();
+  for (RouteId id = 0; id < routes.end_id(); ++id) {
+    const Route* route = routes.find(id);
+    require(
+        !route || route->orphan || route->client_guid != guid || routes.lease(route->lease).client == sender_,
+        "ownership: client {} used another's CA GUID", sender_);
+  }
+}
+
+void Checker::end_step(const Router& router) {
+  check_accounting(router.counters());
+  check_limits(router);
+  cause_ = nullptr;
+}
+
+void Checker::check_accounting(const Counters& counters) {
+  const uint64_t answered = sum(counters.answered), generated = sum(counters.generated);
+  require(sum(counters.delivered) == seen_.delivered && sum(counters.transmitted) == seen_.transmitted,
+          "accounting: the counters disagree with what left");
+  require(seen_.entered + generated == seen_.delivered + seen_.transmitted + answered + sum(counters.dropped),
+          "accounting: a MAD is unaccounted for");
+  const auto kind = cause_ ? kind_of(cause_->envelope.mad) : std::nullopt;
+  if (kind && (is_request(*kind) || kind == Kind::Dreq) && answered > seen_.answered) {
+    require(generated > seen_.generated, "accounting: a {} counts as answered, with no answer",
+            name_of(*kind));
+  }
+  seen_.answered = answered;
+  seen_.generated = generated;
+}
+
+void Checker::check_limits(const Router& router) {
+  const RouteTable& routes = router.routes();
+  std::array<size_t, kAccounts> charged{};
+  wire_ids_.clear();
+  clients_.clear();
+  size_t total = 0;
+  for (RouteId id = 0; id < routes.end_id(); ++id) {
+    const Route* route = routes.find(id);
+    if (!route) continue;
+    const Lease& lease = routes.lease(route->lease);
+    ++total;
+    if (lease.client != kHostClient) ++charged.at(lease.account);
+    if (lease.client != kHostClient && !route->orphan) clients_.push_back(lease.client);
+    if (route->has_client_id) wire_ids_.push_back(uint64_t{route->wire_id} << 1 | route->is_sidr());
+    require(route->deadline >= router.next_deadline(), "limits: a route's timer is not running");
+    require(
+        (route->deadline == Instant::max()) == (route->state == RouteState::Established && !route->orphan),
+        "limits: only an established route may live for ever, and it must");
+  }
+  require(total <= limits_.router.connections, "limits: the daemon has {} connections", total);
+  for (const size_t used : charged) {
+    require(used <= limits_.connections_per_account, "limits: a user has {} connections", used);
+  }
+  std::sort(wire_ids_.begin(), wire_ids_.end());
+  require(std::adjacent_find(wire_ids_.begin(), wire_ids_.end()) == wire_ids_.end(),
+          "ownership: two routes share a wire ID");
+  std::sort(clients_.begin(), clients_.end());
+  for (auto first = clients_.begin(); first != clients_.end();) {
+    const auto end = std::upper_bound(first, clients_.end(), *first);
+    const size_t held = end - first;
+    require(held <= limits_.router.connections_per_client && held == router.connections_of(*first),
+            "limits: client {} has {} connections, and is charged for {}", *first, held,
+            router.connections_of(*first));
+    first = end;
+  }
+}
+
+}  // namespace madmux::faults

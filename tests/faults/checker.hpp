@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+
+#include "src/router/router.hpp"
+#include "tests/faults/actor.hpp"
+
+namespace madmux::faults {
+
+constexpr size_t kAccounts = 2;
+
+struct HostLimits {
+  RouterLimits router;
+  size_t connections_per_account;
+};
+
+// Holds one daemon to its promises, from a record of its own of what went in and came out:
+//   ownership   no MAD reaches a client that does not own it
+//   accounting  every MAD is delivered, answered or counted as dropped
+//   limits      every limit holds
+class Checker {
+ public:
+  explicit Checker(const HostLimits& limits) : limits_(limits) {}
+
+  Actor* owner_of(const Gid& gid) const;
+  void registered(Actor& guest, const Gid& gid, Refusal refusal);
+  void unregistered(const Actor& guest, const Gid& gid, Refusal refusal);
+  void left(const Actor& guest);
+  void restarted() { seen_ = {}; }
+
+  // `sender` is kNoClient for the fabric. The letter must last until end_step().
+  void entered(const Letter& letter, ClientId sender);
+  // `receiver` is a guest, or null for the fabric and the host client. Gives nothing for a MAD that has
+  // strayed in the one way that the daemon does not promise to prevent.
+  std::optional<Truth> leaving(const Router& router, const Envelope& envelope, const Actor* receiver,
+                               bool to_fabric);
+  void taken(bool by_fabric) { ++(by_fabric ? seen_.transmitted : seen_.delivered); }
+  void end_step(const Router& router);
+
+ private:
+  struct Counts {
+    uint64_t entered = 0, delivered = 0, transmitted = 0, answered = 0, generated = 0;
+  };
+
+  void check_sender(const Router& router, const Envelope& envelope) const;
+  void check_accounting(const Counters& counters);
+  void check_limits(const Router& router);
+
+  HostLimits limits_;
+  std::map<Gid, Actor*> owners_;
+  Counts seen_;
+  const Letter* cause_ = nullptr;
+  ClientId sender_ = kNoClient;
+  std::vector<uint64_t> wire_ids_;
+  std::vector<ClientId> clients_;
+};
+
+}  // namespace madmux::faults

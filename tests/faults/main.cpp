@@ -1,0 +1,65 @@
+// Runs the fault simulation; see docs/reliability.md.
+
+#include <charconv>
+#include <cstring>
+
+#include "tests/faults/simulation.hpp"
+
+namespace madmux::faults {
+namespace {
+
+struct Outcome {
+  uint64_t steps, digest;
+  bool passed;
+};
+
+Outcome run_seed(uint64_t seed, Tally& tally, bool tracing) {
+  World world(seed, tally, tracing);
+  try {
+    Simulation(world).run();
+  } catch (const Violation& violation) {
+    fmt::print("seed {} fails at step {}: {}\nreplay it with: fault-simulation --trace {}\n", seed,
+               world.steps(), violation.what(), seed);
+    return {world.steps(), world.digest(), false};
+  }
+  return {world.steps(), world.digest(), true};
+}
+
+int run(uint64_t first_seed, uint64_t wanted_steps) {
+  Tally tally, ignored;
+  uint64_t steps = 0, seed = first_seed;
+  for (; steps < wanted_steps; ++seed) {
+    const Outcome outcome = run_seed(seed, tally, false);
+    if (!outcome.passed) return 1;
+    if (seed == first_seed && run_seed(seed, ignored, false).digest != outcome.digest) {
+      fmt::print("seed {} ran differently the second time\n", seed);
+      return 1;
+    }
+    steps += outcome.steps;
+  }
+  for (const auto& [what, count] : tally) fmt::print("{:>12} {}\n", count, what);
+  fmt::print("seeds {} to {} pass: {} steps\n", first_seed, seed - 1, steps);
+  return 0;
+}
+
+std::optional<uint64_t> number(const char* text) {
+  uint64_t value = 0;
+  const auto [end, error] = std::from_chars(text, text + std::strlen(text), value);
+  return error == std::errc{} && *end == '\0' ? std::optional(value) : std::nullopt;
+}
+
+}  // namespace
+}  // namespace madmux::faults
+
+int main(int argc, char** argv) {
+  using namespace madmux::faults;
+  const auto first = argc == 3 ? number(argv[1]) : std::nullopt;
+  const auto second = argc == 3 ? number(argv[2]) : std::nullopt;
+  if (first && second > 0U) return run(*first, second.value_or(0));
+  if (second && argv[1] == std::string_view("--trace")) {
+    Tally tally;
+    return run_seed(*second, tally, true).passed ? 0 : 1;
+  }
+  fmt::print(stderr, "usage: fault-simulation FIRST-SEED STEPS\n       fault-simulation --trace SEED\n");
+  return 2;
+}

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "tests/faults/actor.hpp"
+
+namespace madmux::faults {
+
+// A guest or machine that keeps to no protocol. It answers at random, guesses IDs, and claims what is not its
+// own.
+class Rogue : public Actor {
+ public:
+  using Actor::Actor;
+
+  void act() override;
+  void read(const Letter& letter) override;
+  bool is_honest() const override { return false; }
+
+ private:
+  uint32_t guess_id();
+  void send_damaged(Envelope envelope);
+
+  std::array<uint32_t, 8> seen_ids_{};
+};
+
+}  // namespace madmux::faults

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "tests/faults/host.hpp"
+#include "tests/faults/model_cm.hpp"
+
+namespace madmux::faults {
+
+// One seed's story: daemons, guests and bare machines live through a storm of faults. Then the faults stop,
+// and all must still work, and drain to empty.
+class Simulation {
+ public:
+  explicit Simulation(World& world);
+  void run();  // throws a Violation
+
+ private:
+  // A pair of addresses, which one guest after another takes.
+  struct Seat {
+    Host* host = nullptr;
+    std::vector<Gid> gids{};
+    bool honest = true;
+    uint32_t occupants = 0;
+    Actor* actor = nullptr;
+  };
+
+  void add_node(uint8_t number, bool has_daemon);
+  void fill(Seat& seat);
+  void vacate(Seat& seat);
+  void storm();
+  void inject_fault();
+  void settle();
+  std::vector<ModelCm*> survivors() const;
+  void check_established_survived();
+  void check_only_unheard_routes_remain() const;
+  void check_all_can_connect();
+
+  World& world_;
+  Random& random_;
+  std::vector<std::unique_ptr<Host>> hosts_;
+  std::vector<std::unique_ptr<Actor>> actors_;
+  std::vector<Seat> seats_;
+};
+
+}  // namespace madmux::faults

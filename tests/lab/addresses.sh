@@ -1,0 +1,125 @@
+# shellcheck shell=bash
+# --manage-addresses adds guests' addresses to the host and removes only those; the GID table is followed.
+
+MANAGED=192.0.2.128/25,2001:db8::1000/116,fe80::/64
+GUEST_V4=192.0.2.130 GUEST_V6=2001:db8::1030 GUEST_LINK=fe80::5054:ff:fe12:3456
+HOST_LINK=fe80::5054:ff:fe00:1 PEER_LINK=fe80::5054:ff:fe00:2
+# Within the managed prefixes, but the operator's: one is there before the daemon, and one comes later.
+EARLY=192.0.2.200 LATE=192.0.2.201
+
+addresses() { ip -o address show dev eth0 | awk '{ print $4 }' | sort | xargs; }
+addresses_are() { equal "$(addresses)" "$1"; }
+has_all() { for address; do has_address "$address" || return; done; }
+log_lines() { grep -c -- "$1" "$DAEMON_LOG"; }
+
+# A script in which g's REQ is refused by the other host's kernel, which shows that MADs pass both ways.
+probe() { echo "g send REQ to=$1 every=1; g expect REJ reason=8"; }
+
+without_the_flag() {
+  start_daemon
+  start_sim unmanaged "guest g $GUEST_V4 $GUEST_V6; await $EVENTS/added; $(probe "$B_IP"); $(probe "$B_IP6"); say reached
+    await $EVENTS/moved; g send REQ to=$B_IP; g expect REJ reason=8; say followed
+    g expect REQ to=$GUEST_V4; g send REJ"
+  check "without the flag, the daemon prints the command for an IPv4 address" daemon_says "ip addr add $GUEST_V4/32 dev eth0"
+  check "and for an IPv6 address" daemon_says "ip addr add $GUEST_V6/128 dev eth0"
+  check "and adds neither itself" addresses_are "$original"
+  local command
+  while read -ra command; do must "${command[@]}"; done < <(grep -o 'ip addr add .*' "$DAEMON_LOG")
+  announce added
+  check "once those commands are run, the guest reaches the peer" sim_says unmanaged reached
+  check "each warning came once" equal "$(log_lines 'ip addr add')" 2
+
+  # With the daemon stopped, it cannot hear of the change before the guest's MAD is waiting too.
+  local slot
+  slot=$(gid_index c000:0282)
+  kill -STOP "$DAEMON_PID"
+  must ip address delete "$GUEST_V4/32" dev eth0
+  must wait_until not gid_index c000:0282 >/dev/null
+  add_address 192.0.2.20
+  must wait_until gid_index c000:0214 >/dev/null
+  add_address "$GUEST_V4"
+  must wait_until gid_index c000:0282 >/dev/null
+  check "another address has taken the guest's slot in the GID table" equal "$(gid_index c000:0214)" "$slot"
+  announce moved
+  pause 1
+  kill -CONT "$DAEMON_PID"
+  check "the guest's next MAD leaves from its new slot, with no retry" sim_says unmanaged followed
+  announce followed
+  check "a MAD that comes in at the new slot is the guest's" sim_ends unmanaged
+  stop_daemon
+  check "the daemon has left the operator's addresses" has_all "$GUEST_V4" "$GUEST_V6"
+  must ip -batch - <<<"address delete $GUEST_V4/24 dev eth0
+    address delete $GUEST_V6/128 dev eth0
+    address delete 192.0.2.20/24 dev eth0"
+}
+
+guests_come_and_go() {
+  start_sim managed "guest g $GUEST_V4 $GUEST_V6 $GUEST_LINK
+    $(probe "$B_IP"); $(probe "$B_IP6"); $(probe "$PEER_LINK"); say reached
+    await $EVENTS/unregister; g unregister $GUEST_V6; await $EVENTS/quit"
+  check "with the flag, a guest reaches the peer over IPv4, IPv6 and link-local" sim_says managed reached
+  check "its addresses are on the host" has_all "$GUEST_V4" "$GUEST_V6" "$GUEST_LINK"
+  check "the host does not send from them" prints "src $A_IP6 " ip route get 2001:db8::1031
+  must ip address delete "$GUEST_V4/32" dev eth0
+  check "one that somebody deletes is put back" wait_until has_address "$GUEST_V4"
+  announce unregister
+  check "UNREG removes that address" wait_until not has_address "$GUEST_V6"
+  check "and no other" has_all "$GUEST_V4" "$GUEST_LINK"
+  announce quit
+  must sim_ends managed
+  check "the rest go with the guest" wait_until addresses_are "$original"
+}
+
+guests_ask_for_too_much() {
+  add_address "$LATE"
+  must wait_until gid_index c000:02c9 >/dev/null
+  check "a guest gets no address outside the prefixes, and none that the host has" play greedy "guest g
+    g register 192.0.2.10 reply=access; g register 2001:db8::10 reply=access; g register $B_IP reply=access
+    g register $EARLY reply=access; g register $HOST_LINK reply=access; g register $LATE reply=access"
+  check "the log says why" daemon_says 'outside the allowed prefixes.*the host already had this address'
+  must ip address delete "$LATE/24" dev eth0
+  check "the host's addresses are as they were" addresses_are "$original"
+}
+
+daemon_is_killed() {
+  start_sim stays "guest g $GUEST_V4; await $EVENTS/restarted; g reconnect; $(probe "$B_IP"); say reached; await $EVENTS/leave"
+  start_sim dies "guest g 192.0.2.131 $GUEST_LINK; await $EVENTS/killed"
+  must wait_until has_all "$GUEST_V4" 192.0.2.131 "$GUEST_LINK"
+  stop_daemon KILL
+  announce killed
+  must sim_ends dies
+  add_address "$LATE"
+  start_daemon --manage-addresses "$MANAGED"
+  announce restarted
+  check "after kill -9, the addresses of a guest that died meanwhile are removed" \
+    wait_until not has_any 192.0.2.131 "$GUEST_LINK"
+  check "a guest that lives keeps its own" sim_says stays reached
+  announce leave
+  must sim_ends stays
+  check "until it leaves" wait_until not has_address "$GUEST_V4"
+  check "the operator's addresses in the same prefix stay" has_all "$EARLY" "$LATE"
+  must ip address delete "$LATE/24" dev eth0
+  check "nothing else is left" addresses_are "$original"
+}
+
+has_any() { for address; do has_address "$address" && return; done; }
+
+host_a() {
+  setup_daemon_host
+  add_address "$EARLY"
+  must wait_until has_address "$HOST_LINK"
+  original=$(addresses)
+  await peer.ready
+  without_the_flag
+  start_daemon --manage-addresses "$MANAGED"
+  guests_come_and_go
+  guests_ask_for_too_much
+  daemon_is_killed
+}
+
+host_b() {
+  setup_peer_host
+  announce peer.ready
+  await followed
+  check "the peer gets the guest's answer from its new slot" fails_with 'REJECTED.* 28' lab-hold connect "$GUEST_V4" 7471 1
+}

@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# Times cmtime's 500 connections on the kernel's CM and under madmux-run, in turns, and prints the ratio.
+
+LAB_IN_CI=no LAB_LIMIT=2400 LAB_PATIENCE=300 LAB_MEMORY=1536
+
+ROUNDS=5
+
+# The milliseconds of all the steps in a report.
+total_ms() { awk -F: 'NF == 2 && $2 + 0 > 0 { total += $2 } END { printf "%.0f\n", total }' "$LAB_OUT/$1.client"; }
+
+median_ms() {
+  local round
+  for ((round = 1; round <= ROUNDS; round++)); do total_ms "$1.$round"; done | sort -n | sed -n "$((ROUNDS / 2 + 1))p"
+}
+
+# measure NAME: the client runs on host_a, and the server on host_b's kernel CM.
+measure() {
+  pair "$1" host_b host_a "endless cmtime -p 7471" "cmtime -s $B_IP -p 7471 -c 500 -t 100000" cm_listens 7471 &&
+    file_has "$LAB_OUT/$1.client" destroy && not file_has "$LAB_OUT/$1.client" 'error|fail' && return
+  abort "cmtime completes in $1"
+}
+
+switch_to_kernel() {
+  must stop_daemon
+  must modprobe rdma_ucm
+  launcher=()
+}
+
+both_hosts() {
+  local round
+  setup_peer_host
+  barrier up
+  for ((round = 1; round <= ROUNDS; round++)); do
+    measure "kernel.$round"
+    switch_to_daemon
+    measure "madmux.$round"
+    on_a switch_to_kernel
+    on_a echo "round $round: kernel $(total_ms "kernel.$round") ms, madmux-run $(total_ms "madmux.$round") ms"
+  done
+}
+
+host_a() {
+  local kernel madmux
+  both_hosts
+  tail -n 9 "$LAB_OUT"/{kernel,madmux}.$ROUNDS.client
+  kernel=$(median_ms kernel) madmux=$(median_ms madmux)
+  awk -v k="$kernel" -v m="$madmux" 'BEGIN { printf "median: kernel %d ms, madmux-run %d ms, ratio %.2f\n", k, m, m / k }'
+  check "cmtime is no slower under madmux-run" test "$madmux" -le "$kernel"
+}
+
+host_b() { both_hosts; }

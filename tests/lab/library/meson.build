@@ -1,0 +1,2 @@
+executable('cm-puppet', 'cm-puppet.cpp', dependencies: examples_dep)
+executable('linux-echo', 'linux-echo.c', dependencies: [rdmacm_dep, verbs_dep, threads_dep])

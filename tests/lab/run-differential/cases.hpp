@@ -1,0 +1,41 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <string>
+
+namespace differential {
+
+struct Address {
+  Address(const std::string& ip, int port);
+  sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
+
+  sockaddr_storage storage{};
+};
+
+// The addresses of the command line, which the transcript shows by their roles.
+struct Hosts {
+  std::string own, own6, peer, peer6;
+};
+inline Hosts hosts;
+
+// The lab gives these no host, a host that never answers, no route, and no RDMA device.
+constexpr char kAbsent[] = "192.0.2.66", kSilent[] = "192.0.2.77", kUnrouted[] = "203.0.113.1",
+               kWithoutDevice[] = "198.51.100.9";
+constexpr int kPatienceMs = 120'000;
+
+[[gnu::format(printf, 1, 2)]] void say(const char* format, ...);
+// Prints a call's result and errno.
+void report(const char* call, long result);
+#define TRY(call) report(#call, call)
+
+// Returns when the other process has come as far.
+void meet();
+
+void run_alone();
+void run_descriptor();
+void run_raw();
+void run_paired(bool server);
+void run_silent_peer();
+
+}  // namespace differential

@@ -1,0 +1,191 @@
+# shellcheck shell=bash
+# The installed unit under systemd: boot order with ib_cm, sandbox, reload, fd store, watchdog, activation.
+# shellcheck disable=SC2034
+LAB_SYSTEMD=yes
+
+# One guest has connections each way, and a crowd only sits there. None of them ever dials again.
+CROWD=50
+DROP_INS=/etc/systemd/system/madmuxd.service.d
+
+installed_path() { sed -nE "s|^ExecStart=(.*)/bin/madmuxd --config ([^ ]+).*|$1|p" "$LAB_BUILD/contrib/madmuxd.service"; }
+config_file() { installed_path '\2'; }
+
+# The devices are there before udev starts, as adapters are.
+before_systemd() {
+  setup_host
+  add_second_device
+  add_address "$GUEST_1_IP"
+  must meson install -C "$LAB_BUILD" --no-rebuild --quiet
+  must systemd-sysusers madmux.conf
+  must sed -i 's/"all_devices": true,/"ports": ["rxe0"],/' "$(config_file)"
+  must systemctl --quiet --root=/ enable madmuxd
+  # The scenario can keep the daemon from starting, to look at the host while it is away.
+  mkdir -p "$DROP_INS"
+  cat >"$DROP_INS/lab.conf" <<'UNIT'
+[Service]
+ExecStartPre=sh -c 'while [ -e /run/keep-away ]; do touch /run/madmux/away; sleep 0.5; done'
+TimeoutStartSec=300
+UNIT
+}
+
+property() { systemctl show --value --property "$1" madmuxd; }
+property_is() { equal "$(property "$1")" "$2"; }
+property_is_not() { [[ $(property "$1") != "$2" ]]; }
+journal() { journalctl --quiet --output cat --unit madmuxd "$@"; }
+journal_says() { wait_until prints "$1" journal; }
+warnings() { journal --priority warning; }
+process_has() { file_has "/proc/$(property MainPID)/status" "$1"; }
+replaced() { property_is_not MainPID "$1" && property_is SubState running; }
+as_nobody() { setpriv --reuid nobody --regid nogroup "$@"; }
+
+check_boot() {
+  require "the service is ready at boot" wait_until property_is SubState running
+  check "rdma-core has loaded ib_cm" wait_until test -e /sys/module/rdma_ucm
+  check "the units have no ordering cycle" not prints 'ordering cycle' journalctl --quiet --output cat _PID=1 2>/dev/null
+  check "it runs as madmux" process_has "Uid:.$(id -u madmux)[[:space:]]"
+  check "it has no capability, and can gain none" process_has 'CapEff:.0{16}.CapBnd:.0{16}.*NoNewPrivs:.1.Seccomp:.2'
+  check "udev gives it the umad device" prints '^root:madmux 660$' stat -c '%U:%G %a' /dev/infiniband/umad0
+  check "another user cannot connect" fails_with 'ermission' \
+    as_nobody --clear-groups madmux-sim -t 1 -s "$GUEST_SOCKET" -e 'guest a'
+  check "a member of madmux-clients can, at rdmacm-mux's path" \
+    as_nobody --groups madmux-clients madmux-sim -q -s "$GUEST_SOCKET" -e "guest a $GUEST_1_IP"
+  await listening
+  check "the kernel's CM serves the other device" prints 'end 0' rdma_client -s "$B_SECOND_IP" -p 7100
+}
+
+start_guests() {
+  local script="timeout $LAB_LIMIT; guest a $GUEST_1_IP" n round
+  for ((n = 0; n < CROWD; n++)); do script+="; guest idle$n"; done
+  script+="; a.out connect to=$B_IP service=tcp:7000 count=10; say connected"
+  for round in reload restart kill bad-file watchdog; do
+    script+="; a.$round accept; say $round"
+  done
+  script+="; await $EVENTS/close; a.out disconnect"
+  for ((n = 0; n < CROWD; n++)); do script+="; idle$n register 2001:db8:1::$n; idle$n unregister 2001:db8:1::$n"; done
+  start_sim guests "$script"
+  require "a guest connects to the peer's kernel" sim_says guests connected
+}
+
+# The peer makes one more connection to the guest.
+guest_is_reached() { announce "$1" && sim_says guests "$1"; }
+
+check_reload() {
+  local pid
+  pid=$(property MainPID)
+  check "systemctl reload works" systemctl reload madmuxd
+  check "the daemon has reloaded" journal_says 'reloaded the settings'
+  check "it is the same process" property_is MainPID "$pid"
+  check "the guest is reached after a reload" guest_is_reached reload
+  check "the journal has no warning so far" equal "$(warnings)" ''
+}
+
+# check_absence NAME COMMAND...: COMMAND ends the daemon, and systemd starts another.
+check_absence() {
+  local pid
+  pid=$(property MainPID)
+  touch /run/keep-away
+  must "${@:2}"
+  must wait_until rm /run/madmux/away
+  check "$1: the daemon is gone" exited "$pid"
+  check "$1: its port is still taken" fails_with 'CM class .* is taken' \
+    timeout "$LAB_PATIENCE" madmuxd -d rxe0 -s /run/rival --runtime-dir /run/rival.d
+  announce "$1"
+  rm -f /run/keep-away
+  require "$1: systemd starts it again" wait_until replaced "$pid"
+  rm -f /run/madmux/away
+  check "$1: the guest is reached on its old socket and GID" sim_says guests "$1"
+}
+
+check_bad_file() {
+  cp -p "$config" /root/good.json
+  sed -i 's/^  "ports"/  "prots"/' "$config"
+  check "systemctl reload fails on a bad file" not systemctl --quiet reload madmuxd 2>/dev/null
+  check "the journal names the mistake" journal_says 'madmuxd.json:[0-9]+:3: unknown key "prots"; did you mean "ports"'
+  check "a restart goes on with the last good settings" systemctl restart madmuxd
+  check "and says so" journal_says 'last good settings stay in force'
+  check "the guest is reached in spite of the bad file" guest_is_reached bad-file
+  cp -p /root/good.json "$config"
+}
+
+check_watchdog() {
+  local pid fed
+  pid=$(property MainPID) fed=$(property WatchdogTimestampMonotonic)
+  check "the daemon feeds the watchdog" wait_until property_is_not WatchdogTimestampMonotonic "$fed"
+  kill -STOP "$pid"
+  require "a daemon that hangs is replaced" wait_until replaced "$pid"
+  check "by the watchdog" journal_says 'Watchdog timeout'
+  check "the guest is reached after that" guest_is_reached watchdog
+}
+
+check_activation() {
+  must systemctl stop madmuxd
+  must systemctl start madmuxd.socket madmuxd@rxe0-1.socket
+  check "the sockets alone start no daemon" property_is MainPID 0
+  start_sim activator "guest a $GUEST_1_IP; a connect to=$B_IP service=tcp:7001; say connected
+    await $EVENTS/restarted; a disconnect"
+  check "a guest's connection starts the daemon, and is served" sim_says activator connected
+  check "the daemon uses systemd's sockets" prints 'madmuxd.*systemd|systemd.*madmuxd' ss -Hxlp src /run/madmux/madmuxd.cm
+  must systemctl restart madmuxd
+  announce restarted
+  check "that guest outlives a restart too" sim_ends activator
+}
+
+check_managed_addresses() {
+  sed -i 's|// "manage_addresses"|"manage_addresses"|' "$config"
+  must systemctl reload madmuxd
+  must journal_says '(reloaded the settings.*){2}'
+  start_sim managed "guest b $GUEST_2_IP; await $EVENTS/added; b connect to=$B_IP service=tcp:7002; b disconnect"
+  check "without the capability, the journal says what is missing" journal_says CAP_NET_ADMIN
+  must cp "$(installed_path '\1')/share/madmux/manage-addresses.conf" "$DROP_INS"
+  must systemctl daemon-reload
+  must systemctl restart madmuxd
+  check "the drop-in grants CAP_NET_ADMIN alone" process_has 'CapEff:.0{12}1000.CapBnd:.0{12}1000'
+  check "the guest's address is added" wait_until has_address "$GUEST_2_IP"
+  must wait_until gid_index 'ffff:c000:0282'
+  announce added
+  check "the guest connects from it" sim_ends managed
+  check "it is removed when the guest has gone" wait_until not has_address "$GUEST_2_IP"
+}
+
+host_a() {
+  # The port, and the listeners for guests, programs and the operator.
+  local config own_descriptors=4
+  config=$(config_file)
+  trap 'journalctl --no-pager --output short-monotonic >"$LAB_OUT/journal.log"' EXIT
+  check_boot
+  start_guests
+  check "systemd holds every client's socket" wait_until property_is NFileDescriptorStore $((own_descriptors + CROWD + 1))
+  check_reload
+  check_absence restart systemctl --no-block restart madmuxd
+  check "a restart logs no warning" equal "$(warnings)" ''
+  check_absence kill kill -KILL "$(property MainPID)"
+  check_bad_file
+  check_watchdog
+  check "madmuxctl shows every connection" prints '^15$' jq length <(madmuxctl --json connections)
+  await still-connected
+  announce close
+  check "the first connections close cleanly, and every socket still works" sim_ends guests
+  check "systemd lets go of clients that have left" wait_until property_is NFileDescriptorStore "$own_descriptors"
+  check_activation
+  check_managed_addresses
+}
+
+host_b() {
+  local round
+  setup_peer_host
+  add_second_device
+  hold first accept "$B_IP" 7000 10
+  hold activated accept "$B_IP" 7001 1
+  hold managed accept "$B_IP" 7002 1
+  rdma_server -s "$B_SECOND_IP" -p 7100 >/dev/null &
+  for round in 7000 7001 7002 7100; do must wait_until listening "$round"; done
+  announce listening
+  for round in reload restart kill bad-file watchdog; do
+    await "$round"
+    hold "$round" connect "$GUEST_1_IP" 7471 1
+    check "$round: the peer connects to the guest" holder_says "$round" 'established 1'
+  done
+  check "the peer has lost no connection" not grep -q closed "$LAB_OUT"/*.hold
+  announce still-connected
+  check "the peer sees the first connections close" holder_ends first
+}

@@ -1,0 +1,293 @@
+// What goes wrong gives its own error, and harms nobody else.
+
+#include <random>
+#include <set>
+
+#include "proto/library.hpp"
+#include "src/base/unix_socket.hpp"
+#include "tests/library/program.hpp"
+
+namespace madmux::test {
+namespace {
+
+TEST(Errors, EachHasItsOwnTextAndAnErrno) {
+  std::set<std::string> texts{madmux_strerror(0), madmux_strerror(-1000)};
+  for (int error = MADMUX_E_INVALID; error >= MADMUX_E_ALREADY; --error) {
+    EXPECT_TRUE(texts.insert(madmux_strerror(error)).second) << error;
+    if (error != MADMUX_E_SYSTEM) {
+      EXPECT_GT(madmux_errno(error), 0) << error;
+    }
+  }
+}
+
+TEST(Errors, NullPointersAreInvalid) {
+  const TestDaemon daemon;
+  Program program(daemon);
+  madmux_id id = program.create();
+  madmux_event event{};
+  const std::array results{madmux_open(nullptr, nullptr),
+                           madmux_create(nullptr, MADMUX_PS_TCP, MADMUX_QP_RC, 0, &id),
+                           madmux_create(program, MADMUX_PS_TCP, MADMUX_QP_RC, 0, nullptr),
+                           madmux_get_port(program, 0, nullptr),
+                           madmux_get_gid(program, 0, 0, nullptr),
+                           madmux_resolve(program, id, nullptr),
+                           madmux_connect(program, id, nullptr),
+                           madmux_accept(program, id, nullptr),
+                           madmux_query(program, id, nullptr),
+                           madmux_get_qp_attr(program, id, MADMUX_QPS_INIT, nullptr),
+                           madmux_get_event(program, nullptr, 0),
+                           madmux_get_event(nullptr, &event, 0),
+                           madmux_export(program, id, nullptr),
+                           madmux_adopt(nullptr, -1, nullptr, nullptr),
+                           madmux_session_connect(program, id, nullptr, 1, nullptr),
+                           madmux_session_channel(program, id, 0, nullptr),
+                           madmux_raw_create(program, nullptr, 0, 0, nullptr),
+                           madmux_raw_register(program, id, nullptr),
+                           madmux_raw_send(program, id, nullptr)};
+  for (size_t i = 0; i < results.size(); ++i) EXPECT_EQ(results[i], MADMUX_E_INVALID) << "call " << i;
+  madmux_close(nullptr);
+}
+
+TEST(Errors, ACallThatDoesNotFitSaysWhyAndChangesNothing) {
+  const TestDaemon daemon;
+  Program program(daemon);
+  const madmux_id idle = program.create(), resolved = program.resolve(kHost);
+  const madmux_conn_params fits = conn(), too_long = conn(pattern(MADMUX_REQ_PRIVATE_DATA + 1));
+  madmux_id id = 0;
+  struct madmux_qp_attr attr {};
+  EXPECT_EQ(madmux_create(program, madmux_port_space(7), MADMUX_QP_RC, 0, &id), MADMUX_E_INVALID);
+  EXPECT_EQ(madmux_create(program, MADMUX_PS_TCP, madmux_qp_type(7), 0, &id), MADMUX_E_INVALID);
+  EXPECT_EQ(madmux_set_option(program, idle, MADMUX_OPT_CM_RETRIES, 16), MADMUX_E_INVALID);
+  EXPECT_EQ(madmux_destroy(program, 0), MADMUX_E_UNKNOWN_ID);
+  EXPECT_EQ(madmux_connect(program, idle, &fits), MADMUX_E_STATE);
+  EXPECT_EQ(madmux_accept(program, resolved, &fits), MADMUX_E_STATE);
+  EXPECT_EQ(madmux_establish(program, resolved), MADMUX_E_STATE);
+  EXPECT_EQ(madmux_get_qp_attr(program, resolved, MADMUX_QPS_RTR, &attr), MADMUX_E_STATE);
+  EXPECT_EQ(madmux_connect(program, resolved, &too_long), MADMUX_E_TOO_LONG);
+  EXPECT_EQ(madmux_raw_create(program, "absent0", 1, 0, &id), MADMUX_E_NO_DEVICE);
+
+  const madmux_address ipv4 = address(kHost), ipv6 = address("2001:db8::2", kPort);
+  madmux_resolve_params mixed{};
+  mixed.source = &ipv4.sa;
+  mixed.destination = &ipv6.sa;
+  EXPECT_EQ(madmux_resolve(program, idle, &mixed), MADMUX_E_FAMILY);
+
+  EXPECT_TRUE(program.has_no_event());
+  EXPECT_EQ(program.query(idle).state, MADMUX_STATE_IDLE);
+  program.expect_final(MADMUX_EVENT_REJECTED, program.connect(resolved));
+}
+
+TEST(Errors, AQuotaGivesItsOwnErrorUntilThereIsRoom) {
+  const TestDaemon daemon({.config = R"({"limits": {"connections_per_client": 4}})"});
+  Program greedy(daemon), modest(daemon);
+  madmux_id id = 0, last = 0;
+  int result = 0;
+  for (int i = 0; i < 1000 && (result = madmux_create(greedy, MADMUX_PS_TCP, MADMUX_QP_RC, 0, &id)) == 0; ++i)
+    last = id;
+  EXPECT_EQ(result, MADMUX_E_LIMIT);
+  modest.create();
+  must(madmux_destroy(greedy, last));
+  greedy.create();
+}
+
+TEST(Errors, NoDaemonAndTooManyDaemonsAreToldApart) {
+  TestDaemon daemon({.start = false});
+  madmux_context* context = nullptr;
+  EXPECT_EQ(open_context(daemon.runtime_dir(), &context), MADMUX_E_NO_DAEMON);
+  daemon.start();
+  Child second({madmuxd_path(), "-d", "sim1", "--simulate", "-s", daemon.dir().path() + "/mux",
+                "--runtime-dir", daemon.runtime_dir()});
+  second.await_output(" ready\n");
+  EXPECT_EQ(open_context(daemon.runtime_dir(), &context), MADMUX_E_AMBIGUOUS);
+
+  const std::string runtime_dir = daemon.runtime_dir();
+  madmux_options options{};
+  options.runtime_dir = runtime_dir.c_str();
+  options.device = "sim1";
+  must(madmux_open(&options, &context));
+  madmux_port port{};
+  EXPECT_EQ(madmux_get_port(context, 0, &port), 0);
+  EXPECT_STREQ(port.device, "sim1");
+  madmux_close(context);
+
+  second.end(SIGKILL);
+  Program(daemon).create();  // the socket file that a dead daemon leaves does not count
+  daemon.stop(SIGKILL);
+  EXPECT_EQ(open_context(daemon.runtime_dir(), &context), MADMUX_E_NO_DAEMON);
+}
+
+TEST(Errors, ADeadDaemonCausesNoSignalAndNoOutput) {
+  TestDaemon daemon;
+  const std::string go_on = daemon.dir().path() + "/go-on";
+  Child child([&] {
+    ::signal(SIGPIPE, SIG_DFL);
+    Program impatient(daemon, 1000);
+    const madmux_id id = impatient.create();
+    std::puts("open");
+    eventually([&] { return std::filesystem::exists(go_on); });
+    return -madmux_listen(impatient, id, 0);
+  });
+  child.await_output("open");
+  daemon.stop(SIGKILL);
+  daemon.dir().write("go-on", "");
+  EXPECT_EQ(child.wait(), -MADMUX_E_NO_DAEMON);
+  EXPECT_EQ(child.out() + child.err(), "open\n");
+}
+
+template <typename Message>
+void write_message(const UniqueFd& socket, const Message& message) {
+  if (::send(socket.get(), &message, sizeof message, MSG_NOSIGNAL) != sizeof message)
+    throw std::runtime_error("send: " + errno_text());
+}
+
+// Nothing if the other end has hung up.
+template <typename Message>
+std::optional<Message> read_message(const UniqueFd& socket) {
+  if (!sim::wait_for_fd(socket.get(), POLLIN, sim::Clock::now() + sim::kPatience))
+    throw std::runtime_error("no message and no hang-up");
+  Message message;
+  if (::recv(socket.get(), &message, sizeof message, 0) <= 0) return std::nullopt;
+  return message;
+}
+
+// What madmux_open() makes of a daemon that answers its greeting with `answer`.
+template <typename Message>
+int open_against(const Message& answer) {
+  const ScratchDir dir;
+  const UniqueFd listener = listen_unix(dir.path() + "/mock.cm", SOCK_SEQPACKET, 0600, std::nullopt).value();
+  Child program([&] {
+    ::setenv("MADMUX_INSTANCE", "mock", 1);
+    madmux_context* context = nullptr;
+    return -open_context(dir.path(), &context);
+  });
+  sim::wait_for_fd(listener.get(), POLLIN, sim::Clock::now() + sim::kPatience);
+  const UniqueFd link(::accept(listener.get(), nullptr, nullptr));
+  read_message<library::Request>(link);
+  write_message(link, answer);
+  return -program.wait();
+}
+
+TEST(Errors, ADaemonOfAnotherVersionIsToldFromNonsense) {
+  EXPECT_EQ(open_against(library::Preamble{.version = 2}), MADMUX_E_VERSION);
+  EXPECT_EQ(open_against(library::Reply{.preamble = {.version = 2}}), MADMUX_E_VERSION);
+  EXPECT_EQ(open_against(library::Preamble{}), MADMUX_E_PROTOCOL);
+  EXPECT_EQ(open_against("220 this is a mail server"), MADMUX_E_PROTOCOL);
+}
+
+// Speaks on the programs' socket without the library, while a bystander holds a connection.
+class BadBytes : public testing::Test {
+ protected:
+  void SetUp() override {
+    listener = bystander.listen();
+    active = bystander.connect_to(kHost);
+    passive = bystander.expect(MADMUX_EVENT_REQUEST).id;
+  }
+
+  void TearDown() override {
+    bystander.accept(passive);
+    bystander.expect(MADMUX_EVENT_RESPONSE, active);
+    EXPECT_EQ(bystander.query(listener).state, MADMUX_STATE_LISTENING);
+  }
+
+  UniqueFd dial() { return connect_unix(daemon.runtime_file("cm"), SOCK_SEQPACKET); }
+
+  std::optional<library::Reply> call(const UniqueFd& link, library::Request request) {
+    request.sequence = ++sequence;
+    write_message(link, request);
+    std::optional<library::Reply> reply;
+    while ((reply = read_message<library::Reply>(link)) && reply->sequence == library::kBellSequence)
+      continue;
+    return reply;
+  }
+
+  UniqueFd greet() {
+    UniqueFd link = dial();
+    must(call(link, {.op = library::Op::Hello}).value().error);
+    return link;
+  }
+
+  static bool is_refused(const std::optional<library::Reply>& reply) { return !reply || reply->error != 0; }
+
+  TestDaemon daemon;
+  Program bystander{daemon};
+  madmux_id listener = 0, active = 0, passive = 0;
+  uint64_t sequence = 0;
+};
+
+TEST_F(BadBytes, ALibraryOfAnotherVersionIsToldOurs) {
+  const UniqueFd link = dial();
+  write_message(link, library::Preamble{.version = 2});
+  EXPECT_EQ(read_message<library::Preamble>(link), library::Preamble{});
+}
+
+TEST_F(BadBytes, AMessageOfTheWrongSizeIsRefused) {
+  const library::Request create{.op = library::Op::Create, .small = MADMUX_PS_TCP, .sequence = 99};
+  Bytes bytes(65536);
+  std::memcpy(bytes.data(), &create, sizeof create);
+  for (const size_t size : {size_t{0}, size_t{3}, sizeof create - 1, sizeof create + 1, bytes.size()}) {
+    const UniqueFd link = greet();
+    ASSERT_EQ(::send(link.get(), bytes.data(), size, MSG_NOSIGNAL), static_cast<ssize_t>(size));
+    EXPECT_TRUE(is_refused(read_message<library::Reply>(link))) << size;
+  }
+}
+
+TEST_F(BadBytes, ACallBeforeTheGreetingOrAnUnknownOneIsRefused) {
+  EXPECT_TRUE(is_refused(call(dial(), {.op = library::Op::Destroy, .id = listener})));
+  EXPECT_TRUE(is_refused(call(greet(), {.op = library::Op{9999}})));
+}
+
+TEST_F(BadBytes, AContextCannotBeClaimedWithoutItsToken) {
+  const UniqueFd owner = dial();
+  const library::Key key = call(owner, {.op = library::Op::Hello}).value().body.welcome.key;
+  library::Request claim{.op = library::Op::Hello, .small = static_cast<uint32_t>(library::Role::Returning)};
+  claim.body.key = key;
+  claim.body.key.token[1] ^= 1;
+  EXPECT_TRUE(is_refused(call(dial(), claim)));
+  EXPECT_FALSE(is_refused(call(owner, {.op = library::Op::GetPort})));
+}
+
+TEST_F(BadBytes, AProgramThatNeverReadsItsRepliesHoldsUpNobody) {
+  const UniqueFd link = greet();
+  library::Request request{.op = library::Op::GetPort};
+  for (int i = 0; i < 20'000; ++i) {
+    request.sequence = ++sequence;
+    if (::send(link.get(), &request, sizeof request, MSG_NOSIGNAL | MSG_DONTWAIT) > 0) continue;
+    if (errno != EAGAIN) break;
+    bystander.query(listener);
+    i += 100;
+  }
+  EXPECT_EQ(bystander.query(passive).state, MADMUX_STATE_REQUESTED);
+}
+
+TEST_F(BadBytes, RandomCallsOnRealIdsCostOnlyTheCaller) {
+  std::mt19937 random(1);
+  const auto pick = [&](const auto& choices) { return choices[random() % choices.size()]; };
+  constexpr std::array<uint32_t, 8> kNumbers{0, 0, 1, 2, 4, MADMUX_PS_TCP, MADMUX_PS_UDP, UINT32_MAX};
+  std::vector<madmux_id> ids{listener, active, passive};
+  std::set<library::Op> succeeded;
+  UniqueFd link = greet();
+  for (int i = 0; i < 10'000; ++i) {
+    const auto first = static_cast<uint32_t>(library::Op::GetPort),
+               last = static_cast<uint32_t>(library::Op::RawSend);
+    library::Request request{.op = library::Op(first + random() % (last - first + 1)),
+                             .small = pick(kNumbers),
+                             .id = pick(ids),
+                             .large = pick(kNumbers)};
+    // A plausible body gets past the first checks, and the damage then reaches the later ones.
+    if (request.op == library::Op::Resolve)
+      request.body.resolve.destination = address(kPeer, kPort), request.body.resolve.source = address(kHost);
+    for (unsigned damage = pick(std::array{0, 2, 300}); damage > 0; --damage)
+      request.body.bytes[random() % request.body.bytes.size()] = random();
+    const auto reply = call(link, request);
+    if (!reply) link = greet();
+    if (is_refused(reply)) continue;
+    succeeded.insert(request.op);
+    if (reply->id != 0) ids.push_back(reply->id);
+    if (ids.size() > 20) ids.erase(ids.begin() + 3);
+  }
+  for (const auto op : {library::Op::Listen, library::Op::Connect, library::Op::RawRegister})
+    EXPECT_TRUE(succeeded.contains(op)) << "no call got as far as operation " << static_cast<uint32_t>(op);
+}
+
+}  // namespace
+}  // namespace madmux::test

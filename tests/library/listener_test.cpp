@@ -1,0 +1,222 @@
+// Who gets a request, who may take a port, and what the backlog does.
+
+#include "tests/library/program.hpp"
+
+namespace madmux::test {
+namespace {
+
+constexpr const char *kOtherLocal = "192.0.2.5", *kOtherPeer = "192.0.2.6";
+
+using Listener = OnTheWire;
+
+TEST_F(Listener, TheMostSpecificWinsAndTheNextTakesOver) {
+  // Made in an order that is neither that of precedence nor its reverse.
+  const madmux_id local = program.listen(kHost), both = program.listen(kHost, kPeer);
+  const madmux_id any = program.listen("::"), remote = program.listen("::", kPeer);
+  const madmux_id any_ipv4 = program.listen("0.0.0.0");
+  uint32_t next_id = 1;
+  const auto winner = [&](const char* from, const char* to) {
+    send(wire, caller(next_id++, from, to), Kind::Req);
+    return program.expect(MADMUX_EVENT_REQUEST).listener;
+  };
+  EXPECT_EQ(winner(kPeer, kOtherLocal), remote);
+  EXPECT_EQ(winner(kOtherPeer, kHost), local);
+  EXPECT_EQ(winner(kOtherPeer, kOtherLocal), any_ipv4);
+  EXPECT_EQ(winner("2001:db8::2", "2001:db8::1"), any);
+  for (const madmux_id listener : {both, remote, local, any_ipv4, any}) {
+    EXPECT_EQ(winner(kPeer, kHost), listener);
+    must(madmux_destroy(program, listener));
+  }
+  End late = caller(next_id);
+  send(wire, late, Kind::Req);
+  EXPECT_EQ(expect(wire, late, Kind::Rej).mad.get(rej::reason), 8U);
+}
+
+TEST_F(Listener, AGuestKeepsTheRequestsForItsGid) {
+  GuestLink guest = daemon.guest(gid(kGuest));
+  program.listen("::");
+  End peer = caller(7, kPeer, kGuest), vm = callee(8, kGuest);
+  pass(Kind::Req, wire, peer, guest, vm);
+  EXPECT_TRUE(is_quiet(program));
+}
+
+TEST_F(Listener, APortIsTakenUntilItsOwnerGoes) {
+  Program other(daemon);
+  program.listen();
+  const madmux_id second = other.create();
+  EXPECT_EQ(other.bind(second, kHost), MADMUX_E_IN_USE);
+  EXPECT_EQ(other.bind(other.create(MADMUX_PS_UDP), kHost), 0);
+  program.close();
+  EXPECT_TRUE(eventually([&] { return other.bind(second, kHost) == 0; }));
+}
+
+TEST_F(Listener, AFullBacklogDropsTheReqAndItsRetryGetsIn) {
+  program.listen(kHost, nullptr, 2);
+  for (uint32_t id = 1; id <= 3; ++id) send(wire, caller(id), Kind::Req);
+  expect_nothing_waiting(wire);
+  for (uint32_t id = 1; id <= 2; ++id) EXPECT_EQ(program.expect(MADMUX_EVENT_REQUEST).conn.qp_num, id);
+  EXPECT_TRUE(is_quiet(program));
+  End third = caller(3);
+  accept_from(third);
+}
+
+TEST_F(Listener, ARequestThatIsWithdrawnUnreadFreesItsSlot) {
+  program.listen(kHost, nullptr, 1);
+  const End impatient = caller(1), next = caller(2);
+  send(wire, impatient, Kind::Req);
+  send(wire, impatient.make_timeout_rej());
+  send(wire, next, Kind::Req);
+  expect_nothing_waiting(wire);
+  while (program.next().conn.qp_num != next.qpn) continue;
+  EXPECT_TRUE(is_quiet(program));
+}
+
+TEST_F(Listener, EveryEndOfARequestLeavesItsSlotFree) {
+  program.listen(kHost, nullptr, 1);
+  End rejected = caller(1), destroyed = caller(2), withdrawn = caller(3), exported = caller(4),
+      last = caller(5);
+  madmux_id id = request_from(rejected);
+  must(madmux_reject(program, id, nullptr));
+  program.expect_final(MADMUX_EVENT_CLOSED, id);
+  expect(wire, rejected, Kind::Rej);
+
+  must(madmux_destroy(program, request_from(destroyed)));
+  expect(wire, destroyed, Kind::Rej);
+
+  id = request_from(withdrawn);
+  send(wire, withdrawn.make_timeout_rej());
+  const madmux_event ending = program.next();
+  EXPECT_TRUE(ending.id == id && ending.is_final);
+
+  program.give(request_from(exported));
+  expect_past_mras(exported, Kind::Rej);
+
+  accept_from(last);
+}
+
+TEST_F(Listener, ARequestThatNobodyAnswersEndsWhenItsSenderHasGivenUp) {
+  program.listen(kHost, nullptr, 1);
+  Envelope req = caller(1).make(Kind::Req);
+  req.mad.set(req::remote_cm_timeout, 16);
+  req.mad.set(req::ack_timeout, 8);
+  req.mad.set(req::max_cm_retries, 0);
+  send(wire, req);
+  program.expect_final(MADMUX_EVENT_UNREACHABLE, program.expect(MADMUX_EVENT_REQUEST).id);
+  request_from(caller(2));
+}
+
+TEST_F(Listener, DestroyingItRefusesUnreadRequestsAndKeepsTheOthers) {
+  const madmux_id listener = program.listen();
+  End read = caller(1), unread = caller(2);
+  const madmux_id kept = request_from(read);
+  send(wire, unread, Kind::Req);
+  ASSERT_TRUE(program.is_readable());
+  must(madmux_destroy(program, listener));
+  expect(wire, unread, Kind::Rej);
+  EXPECT_FALSE(program.is_readable(0));
+  complete(program, kept, read);
+}
+
+TEST_F(Listener, AReplyDoesNotQueueBehindNewRequests) {
+  program.listen();
+  End answering = callee(1000);
+  const madmux_id id = program.connect_to(kPeer);
+  expect(wire, answering, Kind::Req);
+  for (uint32_t flood = 1; flood <= 200; ++flood) send(wire, caller(flood), Kind::Req);
+  send(wire, answering, Kind::Rep);
+  expect_nothing_waiting(wire);
+  program.expect(MADMUX_EVENT_RESPONSE, id);
+}
+
+TEST(Listeners, OneCoversEveryPortAndNamesTheDevice) {
+  const TestDaemon daemon({.flags = {"-d", "sim1:2"}});
+  Program program(daemon);
+  program.listen("::");
+  GuestLink first = daemon.guest(gid(kGuest)), second(daemon.dir().path() + "/mux-sim1-2");
+  ASSERT_EQ(second.register_gid(gid("198.51.100.10")), FrameError::Ok);
+  send(first, caller(1, kGuest), Kind::Req);
+  EXPECT_STREQ(program.expect(MADMUX_EVENT_REQUEST).device, "sim0");
+  send(second, caller(2, "198.51.100.10", "198.51.100.1"), Kind::Req);
+  const madmux_event request = program.expect(MADMUX_EVENT_REQUEST);
+  EXPECT_STREQ(request.device, "sim1");
+  EXPECT_EQ(request.port_num, 2);
+}
+
+TEST(Owners, AnotherContextCannotTouchAnId) {
+  const TestDaemon daemon;
+  Program owner(daemon), thief(daemon);
+  const madmux_id listener = owner.listen();
+  madmux_info info{};
+  int fd = -1;
+  EXPECT_EQ(madmux_query(thief, listener, &info), MADMUX_E_UNKNOWN_ID);
+  EXPECT_EQ(madmux_export(thief, listener, &fd), MADMUX_E_UNKNOWN_ID);
+  EXPECT_EQ(madmux_destroy(thief, listener), MADMUX_E_UNKNOWN_ID);
+  thief.connect_to(kHost);
+  const madmux_id request = owner.expect(MADMUX_EVENT_REQUEST).id;
+  EXPECT_EQ(madmux_reject(thief, request, nullptr), MADMUX_E_UNKNOWN_ID);
+  EXPECT_EQ(madmux_disconnect(thief, request), MADMUX_E_UNKNOWN_ID);
+  EXPECT_EQ(owner.query(request).state, MADMUX_STATE_REQUESTED);
+}
+
+class Users : public testing::Test {
+ protected:
+  static constexpr uid_t kAlice = 61001, kBob = 61002;
+
+  void SetUp() override { std::filesystem::permissions(daemon.dir().path(), std::filesystem::perms(0755)); }
+
+  // A context that the daemon takes for that user's. If the tests do not run as root, it is their user's.
+  std::unique_ptr<Program> program_of(uid_t user) {
+    if (::geteuid() != 0) return std::make_unique<Program>(daemon);
+    EXPECT_EQ(::seteuid(user), 0);
+    const std::shared_ptr<void> back_to_root(nullptr, [](void*) { EXPECT_EQ(::seteuid(0), 0); });
+    return std::make_unique<Program>(daemon);
+  }
+
+  TestDaemon daemon{{.flags = {"--socket-mode", "0666"}}};
+};
+
+TEST_F(Users, APortBelow1024NeedsRoot) {
+  const auto alice = program_of(kAlice);
+  EXPECT_EQ(alice->bind(alice->create(), kHost, 1023), MADMUX_E_DENIED);
+  EXPECT_EQ(alice->bind(alice->create(), kHost, 1024), 0);
+  EXPECT_THROW(alice->listen_for_service(ip_service_id(PortSpace::Tcp, 445)), std::runtime_error);
+  Program self(daemon);
+  EXPECT_EQ(self.bind(self.create(), kHost, 445), ::geteuid() == 0 ? 0 : MADMUX_E_DENIED);
+}
+
+TEST_F(Users, OneCannotNarrowOrShareAnothersPortEvenAcrossARestart) {
+  if (::geteuid() != 0) GTEST_SKIP() << "only root can play two users";
+  const auto alice = program_of(kAlice);
+  alice->listen("::");
+  const auto expect_bob_refused = [&] {
+    const auto bob = program_of(kBob);
+    const madmux_id id = bob->create();
+    must(madmux_set_option(*bob, id, MADMUX_OPT_REUSEADDR, 1));
+    EXPECT_EQ(bob->bind(id, "::"), MADMUX_E_IN_USE);
+    EXPECT_EQ(bob->bind(id, kHost), MADMUX_E_IN_USE);
+    EXPECT_EQ(bob->bind(id, "::", kPort, kPeer), MADMUX_E_IN_USE);
+    EXPECT_THROW(bob->listen_for_service(ip_service_id(PortSpace::Tcp, kPort)), std::runtime_error);
+  };
+  expect_bob_refused();
+  daemon.restart(SIGKILL);
+  expect_bob_refused();
+  program_of(kAlice)->listen("::", kPeer);
+}
+
+TEST_F(Users, RootHandsAPrivilegedListenerToAUser) {
+  if (::geteuid() != 0) GTEST_SKIP() << "only root can bind the port";
+  Program root(daemon);
+  const madmux_id listener = root.create();
+  must(root.bind(listener, kHost, 445));
+  must(madmux_listen(root, listener, 0));
+  const auto alice = program_of(kAlice);
+  EXPECT_EQ(alice->take(root.give(listener)), listener);
+  GuestLink guest = daemon.guest(gid(kGuest));
+  End vm = caller(1, kGuest);
+  vm.service_id = ip_service_id(PortSpace::Tcp, 445);
+  send(guest, vm, Kind::Req);
+  EXPECT_EQ(alice->expect(MADMUX_EVENT_REQUEST).listener, listener);
+}
+
+}  // namespace
+}  // namespace madmux::test

@@ -1,0 +1,244 @@
+// madmux-run and its preload on a simulated port. There is no verbs device, so the tests write librdmacm's
+// commands themselves. The lab has the real librdmacm, and the comparison with Linux.
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <gtest/gtest.h>
+#include <poll.h>
+// After glibc's socket addresses.
+#include <rdma/rdma_user_cm.h>
+
+#include <filesystem>
+#include <thread>
+
+#include "tests/support/test_daemon.hpp"
+
+namespace madmux::test {
+namespace {
+
+constexpr char kDevice[] = "/dev/infiniband/rdma_cm";
+// enum rdma_cm_event_type
+constexpr uint32_t kAddrResolved = 0, kRouteResolved = 2, kRequest = 4, kResponse = 5, kEstablished = 9,
+                   kDisconnected = 10, kDeviceRemoval = 11;
+
+uint64_t at(void* response) { return reinterpret_cast<uintptr_t>(response); }
+
+sockaddr_in6 this_host(uint16_t port) {
+  sockaddr_in6 address{};
+  address.sin6_family = AF_INET6;
+  address.sin6_addr = in6addr_loopback;
+  address.sin6_port = htons(port);
+  return address;
+}
+
+void require(bool holds, const char* what) {
+  if (!holds) throw std::system_error(errno, std::generic_category(), what);
+}
+
+class Channel {
+ public:
+  Channel() { require(static_cast<bool>(fd_), "open"); }
+
+  // 0 or the errno.
+  template <typename Body>
+  int attempt(uint32_t code, const Body& body, uint16_t room = 0) {
+    const struct {
+      rdma_ucm_cmd_hdr header;
+      Body body;
+    } message{{code, sizeof body, room}, body};
+    return write(fd_.get(), &message, sizeof message) < 0 ? errno : 0;
+  }
+
+  template <typename Body>
+  void command(uint32_t code, const Body& body, uint16_t room = 0) {
+    require(attempt(code, body, room) == 0, ("command " + std::to_string(code)).c_str());
+  }
+
+  uint32_t expect(uint32_t type) {
+    pollfd watched{fd_.get(), POLLIN, 0};
+    require(poll(&watched, 1, 120'000) == 1, "waiting for an event");
+    rdma_ucm_event_resp event{};
+    command(RDMA_USER_CM_CMD_GET_EVENT, rdma_ucm_get_event{at(&event)}, sizeof event);
+    require(event.event == type, ("unexpected event " + std::to_string(event.event)).c_str());
+    return event.id;
+  }
+
+  uint32_t create() {
+    uint32_t id = 0;
+    command(RDMA_USER_CM_CMD_CREATE_ID, rdma_ucm_create_id{1, at(&id), RDMA_PS_TCP, 0, {}}, sizeof id);
+    return id;
+  }
+
+  void destroy(uint32_t id) {
+    uint32_t events = 0;
+    command(RDMA_USER_CM_CMD_DESTROY_ID, rdma_ucm_destroy_id{at(&events), id, 0}, sizeof events);
+  }
+
+  uint32_t listen(uint16_t port) {
+    const uint32_t id = create();
+    command(RDMA_USER_CM_CMD_BIND_IP, rdma_ucm_bind_ip{0, this_host(port), id});
+    command(RDMA_USER_CM_CMD_LISTEN, rdma_ucm_listen{id, 0});
+    return id;
+  }
+
+  uint32_t connect(uint16_t port, uint32_t qp_num) {
+    rdma_ucm_connect connect{};
+    connect.id = create();
+    command(RDMA_USER_CM_CMD_RESOLVE_IP, rdma_ucm_resolve_ip{{}, this_host(port), connect.id, 1000});
+    expect(kAddrResolved);
+    command(RDMA_USER_CM_CMD_RESOLVE_ROUTE, rdma_ucm_resolve_route{connect.id, 1000});
+    expect(kRouteResolved);
+    connect.conn_param.qp_num = qp_num;
+    connect.conn_param.valid = 1;
+    command(RDMA_USER_CM_CMD_CONNECT, connect);
+    return connect.id;
+  }
+
+  // With no QP number it confirms a response.
+  void accept(uint32_t id, uint32_t qp_num = 0) {
+    rdma_ucm_accept accept{};
+    accept.uid = 1;
+    accept.id = id;
+    accept.conn_param.qp_num = qp_num;
+    accept.conn_param.valid = qp_num != 0;
+    command(RDMA_USER_CM_CMD_ACCEPT, accept);
+  }
+
+  void disconnect(uint32_t id) { command(RDMA_USER_CM_CMD_DISCONNECT, rdma_ucm_disconnect{id}); }
+
+ private:
+  UniqueFd fd_{open(kDevice, O_RDWR | O_CLOEXEC)};
+};
+
+struct Connection {
+  explicit Connection(uint16_t port)
+      : listener(server.listen(port)),
+        active(client.connect(port, 2U * port)),
+        passive(server.expect(kRequest)) {
+    server.accept(passive, 2U * port + 1);
+    client.accept(client.expect(kResponse));
+    server.expect(kEstablished);
+  }
+
+  void close() {
+    client.disconnect(active);
+    server.disconnect(server.expect(kDisconnected));
+    client.expect(kDisconnected);
+  }
+
+  Channel server, client;
+  uint32_t listener, active, passive;
+};
+
+// A process has one link to the daemon for life, so each test's program is a fork.
+class Preload : public testing::Test {
+ protected:
+  Child program(const std::function<void()>& body) {
+    return Child([this, body] {
+      setenv("MADMUX_RUNTIME_DIR", daemon_.runtime_dir().c_str(), 1);
+      body();
+      return 0;
+    });
+  }
+
+  // In a program: returns when the test calls resume().
+  void pause() const {
+    fputs("paused\n", stderr);
+    require(eventually([this] { return std::filesystem::exists(resumed_); }), "pause");
+  }
+  void resume() const { std::filesystem::create_directory(resumed_); }
+
+  Outcome launch(std::vector<std::string> arguments) {
+    arguments.insert(arguments.begin(), {MADMUX_RUN_PATH, "--runtime-dir", daemon_.runtime_dir()});
+    return run(arguments);
+  }
+
+  TestDaemon daemon_;
+  const std::string resumed_ = daemon_.dir().path() + "/resumed";
+};
+
+TEST_F(Preload, ThreadsConnectAtOnce) {
+  Child child = program([] {
+    std::vector<std::jthread> threads(4);
+    for (uint16_t first = 7000; std::jthread & thread : threads) {
+      thread = std::jthread([first] {
+        for (uint16_t port = first; port < first + 20; ++port) Connection(port).close();
+      });
+      first += 20;
+    }
+  });
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+TEST_F(Preload, ConnectionOutlivesTheDaemon) {
+  Child child = program([this] {
+    Connection connection(7000);
+    pause();
+    connection.close();
+  });
+  child.await_output("paused");
+  daemon_.restart(SIGKILL);
+  resume();
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+TEST_F(Preload, DaemonThatLostItsStateIsARemovedDevice) {
+  Child child = program([] {
+    Channel channel;
+    const uint32_t id = channel.listen(7000);
+    fputs("listening\n", stderr);
+    channel.expect(kDeviceRemoval);
+    require(channel.attempt(RDMA_USER_CM_CMD_LISTEN, rdma_ucm_listen{id, 0}) == ENXIO, "a removed ID");
+    channel.destroy(id);
+    Connection(7000).close();
+  });
+  child.await_output("listening");
+  daemon_.stop();
+  ASSERT_TRUE(std::filesystem::remove(daemon_.runtime_file("state")));
+  daemon_.start();
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+TEST_F(Preload, WhatIsNotServedSaysSo) {
+  Child child = program([] {
+    Channel channel;
+    uint32_t id = channel.create();
+    const rdma_ucm_join_ip_mcast join{at(&id), 1, this_host(0), id};
+    require(channel.attempt(RDMA_USER_CM_CMD_JOIN_IP_MCAST, join, sizeof id) == EOPNOTSUPP, "multicast");
+    const rdma_ucm_create_id ipoib{1, at(&id), RDMA_PS_IPOIB, 0, {}};
+    require(channel.attempt(RDMA_USER_CM_CMD_CREATE_ID, ipoib, sizeof id) == EOPNOTSUPP, "IPoIB");
+  });
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+TEST_F(Preload, WithNoDaemonThereIsNoDevice) {
+  daemon_.stop();
+  Child child = program([] { require(open(kDevice, O_RDWR) == -1 && errno == ENODEV, "open"); });
+  EXPECT_EQ(child.wait(), 0) << child.err();
+
+  const Outcome outcome = launch({"echo", "ran"});
+  EXPECT_EQ(outcome.status, 125);
+  EXPECT_EQ(outcome.out, "");
+  EXPECT_NE(outcome.err.find("cannot reach madmuxd in " + daemon_.runtime_dir()), std::string::npos);
+}
+
+TEST_F(Preload, LauncherNamesItsOwnFailures) {
+  EXPECT_EQ(launch({}).status, 125);
+  EXPECT_EQ(launch({"--no-such-option", "true"}).status, 125);
+  EXPECT_EQ(launch({"--device", "other0", "true"}).status, 125);
+  EXPECT_EQ(launch({"/"}).status, 126);
+  EXPECT_EQ(launch({"no-such-program"}).status, 127);
+}
+
+TEST_F(Preload, LauncherPassesArgumentsAndStatusOn) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "a sanitized preload cannot be loaded into the system's shell";
+#endif
+  const Outcome outcome =
+      launch({"sh", "-c", R"(exec 3<>/dev/infiniband/rdma_cm && echo "$0"; exit 7)", "-h"});
+  EXPECT_EQ(outcome.status, 7);
+  EXPECT_EQ(outcome.out, "-h\n") << outcome.err;
+}
+
+}  // namespace
+}  // namespace madmux::test

@@ -1,0 +1,49 @@
+#pragma once
+
+// The benchmark's guests, and the far end of its wire.
+
+#include <optional>
+
+#include "proto/cm.hpp"
+#include "proto/qemu_frame.hpp"
+#include "tools/bench/subject.hpp"
+
+namespace madmux::bench {
+
+using Clock = std::chrono::steady_clock;
+
+Gid guest_gid(unsigned number);
+Gid peer_gid(unsigned number);  // peer 0 answers, and the others are dead
+
+class Guest {
+ public:
+  Guest(const Subject& subject, unsigned number);  // connects and registers
+
+  void reconnect(const Subject& subject) { socket_ = subject.connect(); }
+  Mad make_req(uint32_t id, const Gid& destination) const;
+  QemuFrameBytes frame_for(const Mad& mad) const { return QemuFrame::carrying(gid_, gid_, mad).encode(); }
+  void write(const Mad& mad) const;  // and does not wait for the reply
+  QemuFrame read() const;
+  void read_reply() const;
+  Mad read_mad() const;  // skips replies
+  int socket() const { return socket_.get(); }
+  const Gid& gid() const { return gid_; }
+
+ private:
+  unsigned number_;
+  Gid gid_;
+  UniqueFd socket_;
+};
+
+std::vector<Guest> add_guests(const Subject& subject, unsigned first, unsigned count);
+
+Envelope read_wire(const Subject& subject);
+std::optional<Envelope> try_read_wire(const Subject& subject);
+void answer_on_wire(const Subject& subject, const Envelope& asked, const Mad& answer);
+Mad make_rep_for(const Mad& req, uint32_t id, uint64_t guid);
+Mad make_rtu_for(const Mad& rep);
+
+// Establishes connections 1 to `count` between the guest and the wire.
+void establish(const Subject& subject, const Guest& guest, uint32_t count);
+
+}  // namespace madmux::bench

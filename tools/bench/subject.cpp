@@ -1,0 +1,123 @@
+#include "tools/bench/subject.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <filesystem>
+#include <thread>
+
+#include "src/base/text.hpp"
+#include "src/base/unix_socket.hpp"
+
+namespace madmux::bench {
+namespace {
+
+constexpr int kPatienceSeconds = 30;
+
+void limit_waits(int socket) {
+  const timeval limit{kPatienceSeconds, 0};
+  ::setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+  ::setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+}
+
+}  // namespace
+
+const char* name_of(Contender contender) {
+  constexpr std::array kNames{"relay (floor)", "madmuxd", "rdmacm-mux, as shipped", "rdmacm-mux, masked"};
+  return kNames[static_cast<size_t>(contender)];
+}
+
+Subject::Subject(Contender contender, Programs programs)
+    : contender_(contender), programs_(std::move(programs)), directory_("/dev/shm/madmux-bench-XXXXXX") {
+  // In memory, as /run is.
+  if (!::mkdtemp(directory_.data()))
+    throw std::runtime_error("cannot make a directory in /dev/shm: " + errno_text());
+  auto listener = listen_unix(directory_ + "/wire-sim0-1", SOCK_SEQPACKET, 0600, {});
+  if (!listener) throw std::runtime_error(listener.error().message);
+  wire_listener_ = std::move(*listener);
+  start();
+}
+
+Subject::~Subject() {
+  stop();
+  std::error_code ignored;
+  std::filesystem::remove_all(directory_, ignored);
+}
+
+std::vector<std::string> Subject::command() const {
+  const std::string wire = directory_ + "/wire";
+  std::vector<std::string> words{programs_.madmuxd, "--wire", wire, "--runtime-dir", directory_};
+  if (contender_ != Contender::Madmuxd) {
+    words = {"env", "LD_PRELOAD=" + programs_.stand_in, "MADMUX_BENCH_WIRE=" + wire};
+    if (contender_ == Contender::PeerMasked) words.emplace_back("MADMUX_BENCH_MASK_DEBUG=1");
+    words.push_back(programs_.peer);
+  }
+  words.insert(words.end(), {"-d", "sim0", "-s", directory_ + "/guests"});
+  return words;
+}
+
+void Subject::start() {
+  std::vector<std::string> words = command();
+  std::vector<char*> arguments(words.size() + 1);
+  std::transform(words.begin(), words.end(), arguments.begin(),
+                 [](std::string& word) { return word.data(); });
+  const std::string log = directory_ + "/log";
+  pid_ = ::fork();
+  if (pid_ < 0) throw std::runtime_error("cannot start a process: " + errno_text());
+  if (pid_ == 0) {
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    ::dup2(::open(log.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0600), STDERR_FILENO);
+    ::close_range(STDERR_FILENO + 1, ~0U, 0);
+    if (contender_ == Contender::Floor) run_relay(directory_ + "/guests-sim0-1", directory_ + "/wire-sim0-1");
+    ::execvp(arguments[0], arguments.data());
+    ::_exit(127);
+  }
+  // Each contender makes its guests' socket before it opens the port.
+  pollfd calling{wire_listener_.get(), POLLIN, 0};
+  for (int tenth = 0; ::poll(&calling, 1, 100) == 0; ++tenth) {
+    if (tenth < 10 * kPatienceSeconds && ::waitpid(pid_, nullptr, WNOHANG) == 0) continue;
+    throw std::runtime_error(fmt::format("{} did not start; check its path. {}", name_of(contender_),
+                                         read_small_file(log).value_or("")));
+  }
+  wire_.reset(::accept4(wire_listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  limit_waits(wire_.get());
+}
+
+void Subject::stop() {
+  ::kill(pid_, SIGKILL);
+  ::waitpid(pid_, nullptr, 0);
+}
+
+void Subject::kill_and_restart() {
+  stop();
+  start();
+}
+
+UniqueFd Subject::connect() const {
+  UniqueFd socket = connect_unix(directory_ + "/guests-sim0-1", SOCK_STREAM);
+  if (!socket)
+    throw std::runtime_error(
+        fmt::format("cannot connect to {}: {}; check 'ulimit -Hn'", name_of(contender_), errno_text()));
+  limit_waits(socket.get());
+  return socket;
+}
+
+std::chrono::nanoseconds Subject::cpu_time() const {
+  clockid_t clock{};
+  timespec used{};
+  if (::clock_getcpuclockid(pid_, &clock) == 0) ::clock_gettime(clock, &used);
+  return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
+}
+
+size_t Subject::resident_bytes() const {
+  const std::string rollup = read_small_file(fmt::format("/proc/{}/smaps_rollup", pid_)).value_or("");
+  const size_t at = rollup.find("Rss:");
+  if (at == std::string::npos) throw std::runtime_error("cannot read the daemon's memory use from /proc");
+  return 1024 * std::strtoull(&rollup[at + 4], nullptr, 10);
+}
+
+}  // namespace madmux::bench
