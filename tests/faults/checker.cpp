@@ -57,7 +57,8 @@ std::optional<Truth> Checker::leaving(const Router& router, const Envelope& enve
           "ownership: a MAD went to a client that does not own its GID");
   const Kind kind = kind_of(envelope.mad).value();
   if (!cause_ || !differ_only_in_ids(cause_->envelope.mad, envelope.mad)) {
-    require(kind == Kind::Rej || kind == Kind::Dreq || kind == Kind::Drep || kind == Kind::SidrRep,
+    const bool of_program = sent_before_cm_turn_ && !owner_of(envelope.source);
+    require(of_program || kind == Kind::Rej || kind == Kind::Dreq || kind == Kind::Drep || kind == Kind::SidrRep,
             "accounting: the daemon made up or changed a {}", name_of(kind));
     return Truth{};
   }
@@ -97,9 +98,20 @@ void Checker::check_sender(const Router& router, const Envelope& envelope) const
   }
 }
 
-void Checker::end_step(const Router& router) {
+void Checker::begin_cm_turn(const Router& router) { sent_before_cm_turn_ = sum(router.counters().from_clients); }
+
+void Checker::end_cm_turn(const Router& router) {
+  seen_.entered += sum(router.counters().from_clients) - sent_before_cm_turn_.value_or(0);
+  sent_before_cm_turn_.reset();
+}
+
+void Checker::observed(const Observation& observation) {
+  if (sent_before_cm_turn_ && observation.origin == Origin::Fabric) ++seen_.dropped_by_cm;
+}
+
+void Checker::end_step(const Router& router, const cm::Cm& cm) {
   check_accounting(router.counters());
-  check_limits(router);
+  check_limits(router, cm);
   cause_ = nullptr;
 }
 
@@ -107,7 +119,7 @@ void Checker::check_accounting(const Counters& counters) {
   const uint64_t answered = sum(counters.answered), generated = sum(counters.generated);
   require(sum(counters.delivered) == seen_.delivered && sum(counters.transmitted) == seen_.transmitted,
           "accounting: the counters disagree with what left");
-  require(seen_.entered + generated == seen_.delivered + seen_.transmitted + answered + sum(counters.dropped),
+  require(seen_.entered + generated + seen_.dropped_by_cm == seen_.delivered + seen_.transmitted + answered + sum(counters.dropped),
           "accounting: a MAD is unaccounted for");
   const auto kind = cause_ ? kind_of(cause_->envelope.mad) : std::nullopt;
   if (kind && (is_request(*kind) || kind == Kind::Dreq) && answered > seen_.answered) {
@@ -118,9 +130,23 @@ void Checker::check_accounting(const Counters& counters) {
   seen_.generated = generated;
 }
 
-void Checker::check_limits(const Router& router) {
+// Gives the number of IDs of each user.
+std::array<size_t, kAccounts> Checker::check_programs(const cm::Cm& cm) const {
+  std::array<size_t, kAccounts> held{};
+  for (const auto& [id, endpoint] : cm.endpoints()) {
+    const cm::Context& owner = cm.contexts().at(endpoint.owner);
+    ++held.at(owner.credentials.uid);
+    require(owner.endpoints.size() <= limits_.cm.ids_per_context, "limits: a program has too many IDs");
+    require(endpoint.role != cm::Role::Listener || endpoint.children.size() <= endpoint.backlog,
+            "limits: a listener is past its backlog");
+  }
+  require(cm.endpoints().size() <= limits_.cm.ids, "limits: the CM has {} IDs", cm.endpoints().size());
+  return held;
+}
+
+void Checker::check_limits(const Router& router, const cm::Cm& cm) {
   const RouteTable& routes = router.routes();
-  std::array<size_t, kAccounts> charged{};
+  std::array<size_t, kAccounts> charged = check_programs(cm);
   wire_ids_.clear();
   clients_.clear();
   size_t total = 0;

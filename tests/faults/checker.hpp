@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "src/router/router.hpp"
+#include "src/cm/cm.hpp"
 #include "tests/faults/actor.hpp"
 
 namespace madmux::faults {
@@ -11,6 +11,7 @@ constexpr size_t kAccounts = 2;
 
 struct HostLimits {
   RouterLimits router;
+  cm::Limits cm;
   size_t connections_per_account;
 };
 
@@ -35,22 +36,28 @@ class Checker {
   std::optional<Truth> leaving(const Router& router, const Envelope& envelope, const Actor* receiver,
                                bool to_fabric);
   void taken(bool by_fabric) { ++(by_fabric ? seen_.transmitted : seen_.delivered); }
-  void end_step(const Router& router);
+  // In between, the CM gives the router MADs of its own, and may drop some that were delivered to it.
+  void begin_cm_turn(const Router& router);
+  void end_cm_turn(const Router& router);
+  void observed(const Observation& observation);
+  void end_step(const Router& router, const cm::Cm& cm);
 
  private:
   struct Counts {
-    uint64_t entered = 0, delivered = 0, transmitted = 0, answered = 0, generated = 0;
+    uint64_t entered = 0, delivered = 0, transmitted = 0, answered = 0, generated = 0, dropped_by_cm = 0;
   };
 
   void check_sender(const Router& router, const Envelope& envelope) const;
   void check_accounting(const Counters& counters);
-  void check_limits(const Router& router);
+  void check_limits(const Router& router, const cm::Cm& cm);
+  std::array<size_t, kAccounts> check_programs(const cm::Cm& cm) const;
 
   HostLimits limits_;
   std::map<Gid, Actor*> owners_;
   Counts seen_;
   const Letter* cause_ = nullptr;
   ClientId sender_ = kNoClient;
+  std::optional<uint64_t> sent_before_cm_turn_;
   std::vector<uint64_t> wire_ids_;
   std::vector<ClientId> clients_;
 };

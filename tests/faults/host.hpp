@@ -5,14 +5,16 @@
 #include "src/state/codec.hpp"
 #include "src/state/format.hpp"
 #include "tests/faults/checker.hpp"
+#include "tests/faults/program.hpp"
 
 namespace madmux::faults {
 
-// One daemon: the real router and its saved records, with the server's part played on virtual time.
-// Everything that goes in or comes out passes the checker.
-class Host : private RouterOutputs {
+// One daemon: the real router, the real CM and their saved records, with the server's part played on virtual
+// time. Everything that goes in or comes out passes the checker.
+class Host : private RouterOutputs, private cm::Outputs {
  public:
-  Host(World& world, const std::vector<Gid>& gids, const HostLimits& limits);
+  // `own_gids` are its programs': one IPv4, then one IPv6.
+  Host(World& world, std::vector<Gid> guest_gids, std::vector<Gid> own_gids, const HostLimits& limits);
 
   void attach(Actor& guest);
   void detach(Actor& guest);
@@ -21,42 +23,80 @@ class Host : private RouterOutputs {
   bool send(const Actor& guest, const Letter& letter);
   void disconnect_any();
 
+  // host_programs.cpp. Attaching and opening need a daemon that is up.
+  void attach(Program& program);
+  void detach(Program& program);
+  library::Key open_parcel(uid_t user) { return open_context(library::Role::Parcel, user); }
+  void close_context(ClientId context);
+  library::Reply call(ClientId context, const library::Request& request);
+  Program* any_program();
+
   // The daemon dies after saving this many more records, even in the middle of handling a MAD.
   void kill_after(unsigned records) { records_left_ = records + 1; }
   void spare() { records_left_ = 0; }
   unsigned run() const { return run_; }
+  bool is_up() const { return up_; }
 
   Actor* owner_of(const Gid& gid) const { return checker_.owner_of(gid); }
   const Actor* guest(ClientId client) const;
+  const std::vector<Gid>& own_gids() const { return own_gids_; }
+  uint64_t guid() const { return port_.node_guid; }
   const Router& router() const { return *router_; }
   void check_empty();
 
  private:
+  using RecordName = std::pair<Table, uint64_t>;
+  using RecordValue = std::optional<std::vector<uint8_t>>;  // unset to erase
+
   Refusal deliver(ClientId receiver, PortId port, const Envelope& envelope, ClientId sender) override;
   Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) override;
+  Admission admit(PortId port, const Envelope& request) override;
   void observe(const Observation& observation) override;
   void lease_changed(uint32_t id, const Lease& lease) override;
-  void lease_removed(uint32_t id, const Lease& /*lease*/) override { save(Table::Lease, id, nullptr); }
+  void lease_removed(uint32_t id, const Lease& /*lease*/) override { erase(Table::Lease, id); }
   void route_changed(RouteId id, const Route& route) override;
-  void route_removed(RouteId id) override { save(Table::Route, id, nullptr); }
+  void route_removed(RouteId id) override { erase(Table::Route, id); }
 
+  void events_waiting(ClientId context) override;
+  void context_removed(ClientId /*context*/) override {}
+  ClientId new_client_id() override { return next_client_++; }
+  Refusal register_gid(ClientId /*client*/, PortId /*port*/, const Credentials& /*who*/,
+                       const Gid& /*gid*/) override {
+    return Reason::GidForbidden;  // raw endpoints are guests to the router, and are played as such
+  }
+  void refused(Reason /*reason*/, const cm::Context& /*context*/) override {}
+  void begin_batch() override { in_batch_ = true; }
+  void end_batch() override;
+  void put(Table table, uint64_t key, std::span<const uint8_t> value) override;
+  void erase(Table table, uint64_t key) override { save({table, key}, std::nullopt); }
+
+  library::Key open_context(library::Role role, uid_t user);
+  void cm_turn(const std::function<void()>& turn);
   void receive(const Letter& letter);
-  void save(Table table, uint64_t key, const Encoder* value);
+  void save(const RecordName& name, RecordValue value);
+  void store(const RecordName& name, RecordValue value);
   void start();
+  void restore();
+  void rewrite();
   void end_step();
 
   World& world_;
   const std::string name_;
   const HostLimits limits_;
+  const std::vector<Gid> own_gids_;
   PortInfo port_;
   Checker checker_;
   std::unique_ptr<Router> router_;
+  std::unique_ptr<cm::Cm> cm_;
   std::map<ClientId, Actor*> guests_;
+  std::map<ClientId, Program*> programs_;
+  std::set<ClientId> open_contexts_;
   ClientId next_client_ = kFirstClientId;
-  std::map<std::pair<Table, uint64_t>, std::vector<uint8_t>> saved_;
+  std::map<RecordName, std::vector<uint8_t>> saved_;
+  std::vector<std::pair<RecordName, RecordValue>> batch_;
   Encoder encoder_;
   unsigned records_left_ = 0, run_ = 0;
-  bool up_ = false, restart_due_ = false;
+  bool up_ = false, restart_due_ = false, in_batch_ = false;
   Instant alarm_at_ = Instant::max();
 };
 

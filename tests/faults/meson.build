@@ -1,4 +1,5 @@
 fault_simulation = executable('fault-simulation',
-  'actor.cpp', 'checker.cpp', 'host.cpp', 'main.cpp', 'model_cm.cpp', 'rogue.cpp', 'simulation.cpp', 'world.cpp',
-  dependencies: state_dep)
+  'actor.cpp', 'checker.cpp', 'host.cpp', 'host_programs.cpp', 'main.cpp', 'model_cm.cpp', 'program.cpp',
+  'program_events.cpp', 'rogue.cpp', 'simulation.cpp', 'world.cpp',
+  dependencies: [cm_dep, state_dep])
 test('fault simulation', fault_simulation, args: ['1', '100000'], timeout: 300)

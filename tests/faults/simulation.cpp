@@ -6,7 +6,7 @@ namespace madmux::faults {
 namespace {
 
 constexpr uint64_t kStormSteps = 10'000, kSettlingStepsMax = 1'000'000;
-constexpr uint8_t kSeatsPerHost = 3;
+constexpr uint8_t kSeatsPerHost = 3, kProgramsPerHost = 3;
 
 bool is_established(const ModelCm& cm, uint32_t id) {
   return cm.connections().contains(id) && cm.connections().at(id).state == ModelCm::State::Established;
@@ -56,8 +56,11 @@ void Simulation::add_node(uint8_t number, bool has_daemon) {
     return;
   }
   const size_t per_client = random_.percent(50) ? 4 + random_.below(8) : 64;
-  const HostLimits limits{{3, per_client, per_client * 2 + random_.below(per_client)}, per_client * 3 / 2};
-  hosts_.push_back(std::make_unique<Host>(world_, all, limits));
+  const size_t in_all = per_client * 3 + random_.below(per_client);
+  const HostLimits limits{{3, per_client, in_all}, {per_client, in_all}, per_client * 2};
+  const std::vector own{Gid::parse(fmt::format("10.0.{}.100", number)).value(),
+                        Gid::parse(fmt::format("2001:db8:100::{}", number)).value()};
+  hosts_.push_back(std::make_unique<Host>(world_, all, own, limits));
   for (size_t place = first; place < seats_.size(); ++place) seats_[place].host = hosts_.back().get();
 }
 
@@ -89,8 +92,11 @@ void Simulation::run() {
     if (!seat.honest) vacate(seat);
   }
   for (ModelCm* cm : survivors()) cm->become_obliging();
+  for (Program* program : running_) program->become_obliging();
   settle();
   check_established_survived();
+  check_programs_survived();
+  end_programs();
   for (ModelCm* cm : survivors()) cm->close_all();
   settle();
   check_only_unheard_routes_remain();
@@ -106,16 +112,28 @@ void Simulation::run() {
   for (const auto& host : hosts_) host->check_empty();
 }
 
+void Simulation::act_as_program() {
+  const size_t place = random_.below(hosts_.size() * kProgramsPerHost);
+  if (place < running_.size()) return running_[place]->act();
+  Host& host = *random_.pick(hosts_);
+  if (!host.is_up()) return;
+  programs_.push_back(std::make_unique<Program>(world_, host, random_.below(kAccounts)));
+  running_.push_back(programs_.back().get());
+  host.attach(*running_.back());
+}
+
 void Simulation::storm() {
   const auto some = [&](unsigned most) { return random_.percent(25) ? 0 : random_.below(most); };
   world_.faults = {some(40), some(30), some(30), some(10)};
   const unsigned faults_per_mille = some(60);
+  const unsigned programs_percent = some(90);
   const Duration pace = 20ms * (1 << random_.below(9));
   while (world_.steps() < kStormSteps) {
     const Instant next = world_.now() + random_.up_to(pace);
-    world_.at(next, [this, faults_per_mille] {
+    world_.at(next, [this, faults_per_mille, programs_percent] {
       Seat& seat = random_.pick(seats_);
       if (random_.below(1000) < faults_per_mille) return inject_fault();
+      if (random_.percent(programs_percent)) return act_as_program();
       if (seat.actor) return seat.actor->act();
       if (random_.percent(20)) fill(seat);
     });
@@ -126,13 +144,22 @@ void Simulation::storm() {
 void Simulation::inject_fault() {
   Seat& seat = random_.pick(seats_);
   Host& host = *random_.pick(hosts_);
-  switch (random_.below(6)) {
+  Program* program = host.any_program();
+  switch (random_.below(8)) {
     case 0: ++world_.tally["guests: died"]; return vacate(seat);
-    case 1: return host.kill_after(random_.below(4));
+    case 1: return host.kill_after(random_.below(8));
     case 2: return host.disconnect_any();
     case 3:
       ++world_.tally["fabric: partitions"];
       return world_.cut_off(seat.gids.front(), random_.up_to(5min));
+    case 4:
+      if (!program) return;
+      ++world_.tally["programs: died"];
+      std::erase(running_, program);
+      return host.detach(*program);
+    case 5:
+      if (program) program->reads_at = world_.now() + random_.up_to(5min);
+      return;
     default:
       ++world_.tally["guests: stalled"];
       if (seat.actor)
@@ -167,6 +194,49 @@ void Simulation::check_established_survived() {
               "drain: established connection {:#x} of {} was lost", id, cm->name);
       ++world_.tally["guests: connections that outlived the storm"];
     }
+  }
+}
+
+// Whether the other end, a program or a model CM, is sure of this connection too.
+bool Simulation::is_connected_to(const Program& program, const Program::Story& story) const {
+  for (const Program* peer : running_) {
+    for (const auto& [id, other] : peer->stories()) {
+      if (other.phase == Program::Phase::Established && peer->host.guid() == story.peer_guid &&
+          other.qpn == story.peer_qpn && other.peer_qpn == story.qpn) {
+        return true;
+      }
+    }
+  }
+  for (const ModelCm* cm : survivors()) {
+    if (cm->guid != story.peer_guid || !cm->has_fresh_ids() || !is_established(*cm, story.peer_qpn)) continue;
+    const ModelCm::Connection& other = cm->connections().at(story.peer_qpn);
+    return other.peer_guid == program.host.guid() && other.peer_qpn == story.qpn && !other.ended_by_operator;
+  }
+  return false;
+}
+
+void Simulation::check_programs_survived() {
+  for (Program* program : running_) {
+    program->check_handshakes_ended();
+    for (const auto& [id, story] : Program::Stories(program->stories())) {
+      if (program->stories().at(id).phase != Program::Phase::Established || story.is_session) continue;
+      const bool mutual = is_connected_to(*program, story);
+      program->disconnect(id);
+      settle();
+      require(program->stories().at(id).phase == Program::Phase::Ended, "drain: ID {} does not end", id);
+      require(!mutual || !is_connected_to(*program, story), "drain: established ID {} was lost", id);
+      world_.tally["programs: connections that outlived the storm"] += mutual;
+    }
+  }
+}
+
+void Simulation::end_programs() {
+  for (Program* program : std::exchange(running_, {})) {
+    for (const auto& [id, story] : program->stories()) {
+      require(story.phase == Program::Phase::Ended || story.phase == Program::Phase::Listening,
+              "drain: ID {} got no final event", id);
+    }
+    program->host.detach(*program);
   }
 }
 

@@ -5,7 +5,7 @@
 
 namespace madmux::faults {
 
-// One seed's story: daemons, guests and bare machines live through a storm of faults. Then the faults stop,
+// One seed's story: daemons, guests, programs and bare machines live through a storm of faults. Then the faults stop,
 // and all must still work, and drain to empty.
 class Simulation {
  public:
@@ -25,11 +25,15 @@ class Simulation {
   void add_node(uint8_t number, bool has_daemon);
   void fill(Seat& seat);
   void vacate(Seat& seat);
+  void act_as_program();
   void storm();
   void inject_fault();
   void settle();
   std::vector<ModelCm*> survivors() const;
   void check_established_survived();
+  bool is_connected_to(const Program& program, const Program::Story& story) const;
+  void check_programs_survived();
+  void end_programs();
   void check_only_unheard_routes_remain() const;
   void check_all_can_connect();
 
@@ -38,6 +42,8 @@ class Simulation {
   std::vector<std::unique_ptr<Host>> hosts_;
   std::vector<std::unique_ptr<Actor>> actors_;
   std::vector<Seat> seats_;
+  std::vector<std::unique_ptr<Program>> programs_;
+  std::vector<Program*> running_;
 };
 
 }  // namespace madmux::faults

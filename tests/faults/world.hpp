@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <stdexcept>
 #include <utility>
 
@@ -100,6 +101,7 @@ class World {
 
   Random random;
   Faults faults;
+  std::set<uint64_t> host_guids;  // under which programs connect
   Tally& tally;
   const bool tracing;
 

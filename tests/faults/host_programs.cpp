@@ -1,0 +1,70 @@
+// The daemon's side of programs: the real CM, with its sockets played on virtual time.
+
+#include "tests/faults/host.hpp"
+
+namespace madmux::faults {
+
+void Host::cm_turn(const std::function<void()>& turn) {
+  checker_.begin_cm_turn(*router_);
+  turn();
+  checker_.end_cm_turn(*router_);
+}
+
+// No kill falls inside this: a program that got no welcome simply starts again.
+library::Key Host::open_context(library::Role role, uid_t user) {
+  const library::Key key{next_client_++, {world_.random.next(), world_.random.next()}};
+  const unsigned records_left = std::exchange(records_left_, 0);
+  cm_turn([&] { cm_->open_context(key, role, {.uid = user}, world_.now()); });
+  records_left_ = records_left;
+  open_contexts_.insert(key.context);
+  end_step();
+  return key;
+}
+
+void Host::close_context(ClientId context) {
+  open_contexts_.erase(context);
+  if (!up_) return;
+  cm_turn([&] { cm_->close_context(context, world_.now()); });
+  end_step();
+}
+
+void Host::attach(Program& program) {
+  program.context = open_context(library::Role::Program, program.user).context;
+  programs_[program.context] = &program;
+}
+
+void Host::detach(Program& program) {
+  program.alive = false;
+  programs_.erase(program.context);
+  close_context(program.context);
+}
+
+Program* Host::any_program() { return programs_.empty() ? nullptr : world_.random.pick(programs_).second; }
+
+// As the library does, it repeats a request that a kill left without a reply. The restart takes no time here.
+library::Reply Host::call(ClientId context, const library::Request& request) {
+  for (;;) {
+    if (!up_) start();
+    library::Reply reply;
+    cm_turn([&] { reply = cm_->call(context, request, world_.now()); });
+    if (records_left_ > 0 && world_.random.percent(30)) up_ = false;  // all is saved, and the reply is lost
+    end_step();
+    if (up_) return reply;
+    ++world_.tally["programs: calls repeated after a kill"];
+  }
+}
+
+void Host::events_waiting(ClientId context) {
+  if (const auto found = programs_.find(context); found != programs_.end()) found->second->hear_bell();
+}
+
+Admission Host::admit(PortId port, const Envelope& request) { return cm_->admit(port, request); }
+
+void Host::end_batch() {
+  in_batch_ = false;
+  for (auto& [name, value] : std::exchange(batch_, {})) {
+    if (up_) store(name, std::move(value));
+  }
+}
+
+}  // namespace madmux::faults

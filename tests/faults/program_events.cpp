@@ -1,0 +1,85 @@
+// A program's reading of its events, each held against its own story of the ID.
+
+#include "tests/faults/host.hpp"
+#include "tests/faults/program.hpp"
+
+namespace madmux::faults {
+
+// It reads only when told to, so a bell that is not rung leaves a handshake unfinished.
+void Program::hear_bell() {
+  if (std::exchange(will_read_, true)) return;
+  const Duration delay = obliging_ ? 1ms : random_.up_to(1s);
+  world_.at(std::max(reads_at, world_.now() + delay), [this] {
+    will_read_ = false;
+    if (alive && host.is_up()) read_events();
+  });
+}
+
+void Program::read_events() {
+  for (;;) {
+    const library::Reply reply = call(library::Op::TakeEvent, 0);
+    if (reply.error == MADMUX_E_AGAIN) return;
+    const madmux_event& event = reply.body.event;
+    if (world_.tracing) fmt::print("program{} reads event {} of ID {}\n", context, event.type, event.id);
+    note(event);
+    if (obliging_ || random_.percent(70)) answer(event.id);
+  }
+}
+
+void Program::learn_peer(madmux_id id) {
+  const madmux_info info = call(library::Op::Query, id).body.info;
+  Story& story = stories_.at(id);
+  story.peer_guid = info.peer_guid;
+  story.peer_qpn = info.peer.qp_num;
+  require(!world_.host_guids.contains(info.peer_guid) ||
+              std::memcmp(info.peer.private_data, &story.peer_qpn, sizeof story.peer_qpn) == 0,
+          "ownership: ID {} got another connection's private data", id);
+}
+
+void Program::note(const madmux_event& event) {
+  if (event.type == MADMUX_EVENT_REQUEST) {
+    const auto listener = stories_.find(event.listener);
+    require(listener != stories_.end() && listener->second.phase == Phase::Listening,
+            "ownership: program {} got a request of another's listener", context);
+    const Story request{.phase = Phase::Requested, .is_sidr = listener->second.is_sidr};
+    require(stories_.emplace(event.id, request).second, "ownership: request {} came twice", event.id);
+    return learn_peer(event.id);
+  }
+  require(stories_.contains(event.id), "ownership: program {} got an event of ID {}", context, event.id);
+  Story& story = stories_.at(event.id);
+  const Phase before = story.phase;
+  require(before != Phase::Ended, "accounting: ID {} got an event after its final one", event.id);
+  if (event.is_final) {
+    story.phase = Phase::Ended;
+    ++world_.tally["programs: final events"];
+    return;
+  }
+  if (story.is_session) return note_session(event, story);
+
+  if (event.type == MADMUX_EVENT_RESPONSE && before == Phase::Connecting) {
+    story.phase = Phase::Responded;
+    learn_peer(event.id);
+  } else if (event.type == MADMUX_EVENT_ESTABLISHED &&
+             (before == Phase::Responded || before == Phase::Accepted)) {
+    story.phase = Phase::Established;
+    ++world_.tally["programs: established"];
+  } else {
+    require(event.type == MADMUX_EVENT_DISCONNECTED && before != Phase::Closing,
+            "accounting: ID {} got event {} out of turn", event.id, event.type);
+    story.phase = Phase::Closing;
+  }
+}
+
+void Program::note_session(const madmux_event& event, Story& session) {
+  const bool responds = event.type == MADMUX_EVENT_SESSION_RESPONSE;
+  session.phase = responds ? Phase::Responded : Phase::Established;
+  if (event.type != MADMUX_EVENT_SESSION_UP) return;
+  ++world_.tally["programs: sessions up"];
+  for (auto& [id, channel] : stories_) {
+    if (channel.session != event.id || channel.phase != Phase::Connecting) continue;
+    channel.phase = Phase::Established;
+    learn_peer(id);
+  }
+}
+
+}  // namespace madmux::faults
