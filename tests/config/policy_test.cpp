@@ -192,7 +192,7 @@ TEST_F(Policy, NeitherMoreSocketsNorNewOnesNorARestartMultiplyAQuota) {
   // The peer does not answer the DREQ, so the connection stays charged.
   first.close();
   expect(daemon_.wire(), Kind::Dreq);
-  GuestLink again = daemon_.guest(kFirst);
+  GuestLink again = daemon_.guest(kFirst, true);
   EXPECT_FALSE(can_connect(again, kFirst));
 
   daemon_.restart(SIGKILL);

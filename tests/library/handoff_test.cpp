@@ -291,12 +291,41 @@ TEST_P(Restart, AHandoffUnderWayCompletes) {
 
 using Return = OnTheWire;
 
-TEST_F(Return, AProgramThatStaysAwayLosesItsConnectionsAndIsTold) {
-  End peer = callee(7);
-  const madmux_id id = connect_to(peer);
+TEST_F(Return, ALivingProgramIsWaitedForButAHandoffIsNot) {
+  End kept = callee(7), handed = callee(8);
+  const madmux_id id = connect_to(kept);
+  const UniqueFd handoff = program.give(connect_to(handed));
   daemon.options().flags = {"--return-timeout", "1"};
   daemon.restart(SIGKILL);
-  expect(wire, peer, Kind::Dreq);
+  expect(wire, handed, Kind::Dreq);
+  send(wire, handed, Kind::Drep);
+  madmux_id taken = 0;
+  EXPECT_EQ(madmux_import(program, handoff.get(), &taken), MADMUX_E_TAKEN);
+  EXPECT_EQ(program.query(id).state, MADMUX_STATE_ESTABLISHED);
+}
+
+TEST_F(Return, AProgramThatDiedMeanwhileHasItsPeerTold) {
+  Child child([this] {
+    Program own(daemon);
+    own.connect_to(kPeer);
+    return ::pause();
+  });
+  End peer = callee(7);
+  expect(wire, peer, Kind::Req);
+  daemon.stop(SIGKILL);
+  child.end(SIGKILL);
+  daemon.start();
+  std::optional<Envelope> told;
+  while ((told = wire.receive(sim::kPatience)) && kind_of(told->mad) == Kind::Req) continue;
+  EXPECT_EQ(kind_of(told.value().mad), Kind::Rej);
+}
+
+TEST_F(Return, ADaemonThatLostItsStateSaysSo) {
+  End peer = callee(7);
+  const madmux_id id = connect_to(peer);
+  daemon.stop();
+  ASSERT_EQ(std::remove(daemon.runtime_file("state").c_str()), 0);
+  daemon.start();
   EXPECT_EQ(madmux_disconnect(program, id), MADMUX_E_LOST);
 }
 

@@ -62,6 +62,24 @@ TEST_F(JournalTest, ACutAtAnyByteLosesOnlyTheRecordThatItHits) {
   }
 }
 
+TEST_F(JournalTest, ACutAtAnyByteKeepsAllOfABatchOrNone) {
+  put(1, 10);
+  const size_t before = image().size();
+  journal_.begin_batch();
+  put(2, 20);
+  journal_.begin_batch();
+  journal_.erase(Table::Route, 1);
+  journal_.end_batch();
+  put(3, 30);
+  journal_.end_batch();
+  const std::vector<uint8_t> whole = image();
+  const Contents none{{1, 10}}, all{{2, 20}, {3, 30}};
+  for (size_t size = before; size < whole.size(); ++size) {
+    EXPECT_EQ(contents_of(SavedState::parse({whole.data(), whole.data() + size})), none) << size;
+  }
+  EXPECT_EQ(contents_of(SavedState::parse(whole)), all);
+}
+
 TEST_F(JournalTest, AFlippedBitBeforeTheLastRecordRefusesTheWholeFile) {
   for (uint64_t key = 0; key < 5; ++key) put(key, key);
   const std::vector<uint8_t> whole = image();
