@@ -51,6 +51,8 @@ constexpr Meaning kMeanings[] = {
     {MADMUX_E_FAMILY, EAFNOSUPPORT, "the addresses must be all IPv4 or all IPv6"},
     {MADMUX_E_REFUSED, ECOMM, "madmuxd dropped the MAD; madmuxctl stats counts the reason"},
     {MADMUX_E_ALREADY, EISCONN, "the connection is established already"},
+    {MADMUX_E_WILDCARD, EADDRNOTAVAIL,
+     "a wildcard bind cannot share the port; madmuxctl listeners shows who has it"},
 };
 constexpr Meaning kUnknown{0, EIO, "unknown error; libmadmux may be older than madmuxd"};
 

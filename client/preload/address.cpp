@@ -42,6 +42,11 @@ bool is_any(const Address& address) {
   return ip == INADDR_ANY || ip >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
+bool is_multicast(const Address& address) {
+  return address.sa.sa_family == AF_INET6 ? IN6_IS_ADDR_MULTICAST(&address.in6.sin6_addr)
+                                          : IN_MULTICAST(ntohl(address.in.sin_addr.s_addr));
+}
+
 bool is_link_local(const Address& address) {
   return address.sa.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address.in6.sin6_addr);
 }

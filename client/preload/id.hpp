@@ -64,7 +64,12 @@ class Id {
 
   bool has_device() const { return info_.port.port_num != 0; }
   bool has_route() const { return state_ >= State::kRouteResolved; }
+  bool has_path() const {
+    return has_route() && !(is_datagram() && info_.passive);
+  }  // A SIDR_REQ brings none.
+  bool is_roce() const { return info_.port.link_layer == MADMUX_LINK_ETHERNET; }
   bool has_connection() const { return state_ >= State::kConnect; }
+  madmux_gid peer_gid() const;
   uint64_t service_id(const Address& address) const;
   int create();
   int set(madmux_option option, uint64_t value);

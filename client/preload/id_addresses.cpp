@@ -104,7 +104,6 @@ int Id::take_port() {
   params.local = &taken.sa;
   const int result = madmux_bind(context_, daemon_id_, &params);
   if (result == MADMUX_E_NO_ADDRESS && is_on_host(asked)) return ENODEV;
-  if (result == MADMUX_E_IN_USE && is_any(asked)) return EADDRNOTAVAIL;
   if (result != 0) return to_errno(result);
   has_port_ = true;
   const int error = refresh();
@@ -129,7 +128,6 @@ int Id::listen() {
   if (const int error = state_ == State::kBound ? take_port() : bind(wildcard(AF_INET))) return error;
   // The Device reads each request at once, so the program's backlog is not for the daemon to keep.
   const int result = madmux_listen(context_, daemon_id_, 0);
-  if (result == MADMUX_E_IN_USE && is_any(local_)) return EADDRNOTAVAIL;
   if (result == 0) state_ = State::kListening;
   return to_errno(result);
 }
@@ -138,6 +136,8 @@ int Id::start_resolving(const Address& source, const Address& destination, Clock
                         Neighbours& neighbours) {
   const sa_family_t family = destination.sa.sa_family;
   if (!is_ip(destination)) return EAFNOSUPPORT;
+  if (is_multicast(destination)) return EOPNOTSUPP;
+  if (state_ != State::kIdle && state_ != State::kBound) return EINVAL;
   if (state_ == State::kIdle && source.sa.sa_family == AF_UNSPEC) {
     local_ = wildcard(family);  // The daemon picks the port as it resolves.
   } else if (const int error = state_ == State::kBound ? 0 : bind(source)) {
@@ -193,6 +193,10 @@ int Id::set_path(const madmux_path& path) {
   return refresh();
 }
 
+madmux_gid Id::peer_gid() const {
+  return is_roce() && state_ < State::kAddressResolved ? gid_of(remote_) : info_.path.dgid;
+}
+
 uint64_t Id::service_id(const Address& address) const {
   return uint64_t{space_} << 16 | ntohs(port_of(address));
 }
@@ -205,11 +209,11 @@ rdma_ucm_query_route_resp Id::query_route() const {
   response.node_guid = htobe64(info_.port.node_guid);
   response.ibdev_index = kNoDeviceIndex;
   response.port_num = info_.port.port_num;
-  response.num_paths = has_route();
+  response.num_paths = has_path();
   ib_user_path_rec& path = response.ib_route[0];
-  if (has_route()) path = to_abi(info_.path);
+  if (has_path()) path = to_abi(info_.path);
   memcpy(path.sgid, info_.path.sgid.raw, sizeof path.sgid);
-  memcpy(path.dgid, info_.path.dgid.raw, sizeof path.dgid);
+  memcpy(path.dgid, peer_gid().raw, sizeof path.dgid);
   path.pkey = htobe16(info_.path.pkey);
   return response;
 }
@@ -224,7 +228,7 @@ rdma_ucm_query_addr_resp Id::query_addresses() const {
   response.node_guid = htobe64(info_.port.node_guid);
   response.ibdev_index = kNoDeviceIndex;
   response.port_num = info_.port.port_num;
-  response.pkey = htobe16(info_.path.pkey);
+  response.pkey = is_roce() ? 0 : htobe16(info_.path.pkey);  // Linux takes it from an IPoIB address.
   return response;
 }
 
@@ -232,12 +236,12 @@ rdma_ucm_query_addr_resp Id::query_gids() const {
   rdma_ucm_query_addr_resp response = query_addresses();
   response.src_size = response.dst_size = sizeof(sockaddr_ib);
   put_gid(response.src_addr, info_.path.sgid, response.pkey, service_id(local_));
-  put_gid(response.dst_addr, info_.path.dgid, response.pkey, service_id(remote_));
+  put_gid(response.dst_addr, peer_gid(), response.pkey, service_id(remote_));
   return response;
 }
 
 std::optional<ib_path_rec_data> Id::query_path() const {
-  if (!has_route()) return std::nullopt;
+  if (!has_path()) return std::nullopt;
   return pack_path(info_.path, info_.service_id);
 }
 

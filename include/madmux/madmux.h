@@ -52,7 +52,8 @@ enum madmux_error {
   MADMUX_E_PROTOCOL = -22,     /* the daemon's reply made no sense */
   MADMUX_E_FAMILY = -23,       /* an address is neither AF_INET nor AF_INET6, or the two differ */
   MADMUX_E_REFUSED = -24,      /* the router dropped the MAD; `madmuxctl stats` counts the reason */
-  MADMUX_E_ALREADY = -25       /* madmux_establish() on a connection that is established */
+  MADMUX_E_ALREADY = -25,      /* madmux_establish() on a connection that is established */
+  MADMUX_E_WILDCARD = -26 /* MADMUX_OPT_EXCLUSIVE: the port is taken, and one of the binds is a wildcard */
 };
 
 /* The cause and the remedy, as a static string. */
@@ -352,7 +353,8 @@ struct madmux_qp_attr {
   uint8_t reserved[5];
 };
 
-/* INIT is known once the ID is tied to a port; RTR and RTS once the peer's request or response has come. Ask
+/* INIT is known once the ID is tied to a port; RTR and RTS once the peer's request or response has come; none
+ * once it is closing. Ask
  * for INIT again before RTR: the access flags are known only then. Before accept, the read depths are the
  * request's; a caller that accepts with smaller ones sets those in the QP. */
 int madmux_get_qp_attr(madmux_context* context, madmux_id id, enum madmux_qp_state state,

@@ -14,8 +14,8 @@ class Bindings {
   void remove(const Endpoint& endpoint) { entries_.erase(key_of(endpoint)); }
 
   bool is_unused(uint64_t service_id) const;
-  // Whether another endpoint stands in the way of `endpoint.binding`.
-  bool conflicts(const Endpoint& endpoint, bool listening) const;
+  // An error if another endpoint stands in the way of `endpoint.binding`.
+  Error check_conflicts(const Endpoint& endpoint, bool listening) const;
   // The most specific listener for a request between these addresses, or null.
   Endpoint* find_listener(uint64_t service_id, const Gid& local, const Gid& remote) const;
 

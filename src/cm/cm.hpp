@@ -136,6 +136,7 @@ class Cm {
   Error connect(Endpoint& endpoint, const madmux_conn_params& params);
   Error accept(Endpoint& endpoint, const madmux_conn_params& params);
   Error reject(Endpoint& endpoint, const madmux_reject_params& params);
+  bool has_lost_route(Endpoint& endpoint);
   Error establish(Endpoint& endpoint);
   Error disconnect(Endpoint& endpoint);
   void send_rtu(const Endpoint& endpoint);

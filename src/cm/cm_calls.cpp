@@ -97,6 +97,7 @@ Error Cm::dispatch_on(Endpoint& endpoint, const Request& request, Reply& reply) 
     case Op::Disconnect: return session ? disconnect_session(endpoint) : disconnect(endpoint);
     case Op::Query: reply.body.info = view_endpoint(endpoint, port_of(endpoint)); return 0;
     case Op::QpAttr:
+      if (endpoint.state > State::Established) return MADMUX_E_STATE;
       return view_qp_attr(endpoint, port_of(endpoint), psn_of(endpoint), request.small, reply.body.qp_attr);
     case Op::Export: return export_id(endpoint, request.body.key);
     case Op::AddChannel: return add_channel(endpoint, request, reply);
@@ -186,7 +187,7 @@ Error Cm::claim_service(Endpoint& endpoint, Address& local, const Gid& remote, u
     return refuse(Reason::UserForbidden, owner, MADMUX_E_DENIED);
   }
   endpoint.binding = {service_id, remote, local.gid, owner.credentials.uid};
-  if (bindings_.conflicts(endpoint, false)) return MADMUX_E_IN_USE;
+  if (const Error error = bindings_.check_conflicts(endpoint, false)) return error;
   bindings_.add(endpoint);
   endpoint.is_bound = true;
   return 0;
@@ -230,7 +231,7 @@ Error Cm::listen(Endpoint& endpoint, uint32_t backlog) {
     if (const Error error = bind(endpoint, anywhere)) return error;
   }
   if (endpoint.state != State::Bound && endpoint.state != State::Listening) return MADMUX_E_STATE;
-  if (bindings_.conflicts(endpoint, true)) return MADMUX_E_IN_USE;
+  if (const Error error = bindings_.check_conflicts(endpoint, true)) return error;
   endpoint.role = Role::Listener;
   endpoint.state = State::Listening;
   endpoint.backlog = backlog == 0 ? kDefaultBacklog : backlog;

@@ -118,10 +118,18 @@ void Cm::send_rtu(const Endpoint& endpoint) {
        make_message(Kind::Rtu, endpoint.request.get(header::tid), endpoint.comm_id, endpoint.peer_comm_id));
 }
 
+// An established ID has no timer, so it must not come up on a route that has ended unnoticed.
+bool Cm::has_lost_route(Endpoint& endpoint) {
+  if (route_of(endpoint) != kNone) return false;
+  set_deadline(endpoint, now_);
+  return true;
+}
+
 Error Cm::establish(Endpoint& endpoint) {
   if (!endpoint.is_live() || endpoint.joining) return MADMUX_E_STATE;
   if (endpoint.state == State::Established) return MADMUX_E_ALREADY;
   if (endpoint.state != State::Responded && endpoint.state != State::Accepted) return MADMUX_E_STATE;
+  if (has_lost_route(endpoint)) return MADMUX_E_STATE;
   if (endpoint.passive) {
     router_.confirm(route_of(endpoint), now_);
   } else {

@@ -209,13 +209,16 @@ bool Cm::restore_event(const SavedRecord& record) {
 void Cm::finish_restore(Instant now) {
   begin_turn(now);
   ports_changed_ = true;
-  std::vector<Id> routeless;
-  for (const auto& [id, endpoint] : endpoints_) {
-    if (endpoint.is_live() && endpoint.state == State::Established && route_of(endpoint) == kNone)
-      routeless.push_back(id);
-  }
-  for (const Id id : routeless) end_connection(endpoints_.at(id), ECONNRESET);
   const RouteTable& routes = router_.routes();
+  for (auto& [id, endpoint] : endpoints_) {
+    if (!endpoint.is_live()) continue;
+    const Route* route = routes.find(route_of(endpoint));
+    if (!route && endpoint.state == State::Established) {
+      end_connection(endpoint, ECONNRESET);
+    } else if (route && route->client_owes_drep) {  // the DREP may have left, and then no second DREQ comes
+      receive_dreq(endpoint, make_dreq(route->tid, route->peer_alias, route->client_id, route->client_qpn));
+    }
+  }
   for (RouteId id = 0; id < routes.end_id(); ++id) {
     const Route* route = routes.find(id);
     if (route && !route->orphan && routes.lease(route->lease).client == kHostClient &&

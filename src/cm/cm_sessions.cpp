@@ -86,6 +86,10 @@ Error Cm::establish_session(Endpoint& session) {
   if (session.state != State::Responded) return MADMUX_E_STATE;
   for (const Id id : session.children) {
     Endpoint& channel = endpoints_.at(id);
+    if (channel.joining && channel.is_live() && has_lost_route(channel)) return MADMUX_E_STATE;
+  }
+  for (const Id id : session.children) {
+    Endpoint& channel = endpoints_.at(id);
     if (!channel.joining || !channel.is_live()) continue;
     channel.joining = false;
     channel.state = State::Established;

@@ -201,9 +201,15 @@ void Programs::review_away(Instant now) {
   }
 }
 
+// A program hears of an event only once a kill cannot lose it.
 void Programs::events_waiting(ClientId context) {
+  if (context == calling_) return;
+  in_batch_ ? bells_.push_back(context) : ring(context);
+}
+
+void Programs::ring(ClientId context) {
   const auto found = links_.find(context);
-  if (context == calling_ || found == links_.end()) return;
+  if (found == links_.end()) return;
   Link& link = found->second;
   if (!link.socket || link.knows_of_events || cm_.contexts().at(context).role != Role::Program) return;
   answer(context, {.has_events = 1, .sequence = library::kBellSequence});
@@ -227,8 +233,18 @@ void Programs::refused(Reason reason, const cm::Context& context) {
   });
 }
 
-void Programs::begin_batch() { worker_.journal().begin_batch(); }
-void Programs::end_batch() { worker_.journal().end_batch(); }
+void Programs::begin_batch() {
+  worker_.journal().begin_batch();
+  in_batch_ = true;
+}
+
+void Programs::end_batch() {
+  worker_.journal().end_batch();
+  in_batch_ = false;
+  for (const ClientId context : bells_) ring(context);
+  bells_.clear();
+}
+
 void Programs::erase(Table table, uint64_t key) { worker_.journal().erase(table, key); }
 void Programs::put(Table table, uint64_t key, std::span<const uint8_t> value) {
   worker_.journal().put(table, key, value);

@@ -59,6 +59,7 @@ class Programs : public HostService, private cm::Outputs {
   cm::Error open_context(const library::Request& hello, int socket, ClientId& context);
   void serve(ClientId context);
   bool answer(ClientId context, const library::Reply& reply);
+  void ring(ClientId context);
   void refuse_message(int socket);
   void apply_limits();
   void review_away(Instant now);
@@ -70,6 +71,8 @@ class Programs : public HostService, private cm::Outputs {
   uint64_t next_stranger_ = 0;
   std::map<ClientId, Link> links_;
   ClientId calling_ = kNoClient;
+  bool in_batch_ = false;
+  std::vector<ClientId> bells_;  // to ring when the batch is saved
 
   std::set<ClientId> away_;
   ClientId last_reviewed_ = kNoClient;

@@ -58,8 +58,9 @@ std::optional<Truth> Checker::leaving(const Router& router, const Envelope& enve
   const Kind kind = kind_of(envelope.mad).value();
   if (!cause_ || !differ_only_in_ids(cause_->envelope.mad, envelope.mad)) {
     const bool of_program = sent_before_cm_turn_ && !owner_of(envelope.source);
-    require(of_program || kind == Kind::Rej || kind == Kind::Dreq || kind == Kind::Drep || kind == Kind::SidrRep,
-            "accounting: the daemon made up or changed a {}", name_of(kind));
+    require(
+        of_program || kind == Kind::Rej || kind == Kind::Dreq || kind == Kind::Drep || kind == Kind::SidrRep,
+        "accounting: the daemon made up or changed a {}", name_of(kind));
     return Truth{};
   }
 
@@ -98,7 +99,9 @@ void Checker::check_sender(const Router& router, const Envelope& envelope) const
   }
 }
 
-void Checker::begin_cm_turn(const Router& router) { sent_before_cm_turn_ = sum(router.counters().from_clients); }
+void Checker::begin_cm_turn(const Router& router) {
+  sent_before_cm_turn_ = sum(router.counters().from_clients);
+}
 
 void Checker::end_cm_turn(const Router& router) {
   seen_.entered += sum(router.counters().from_clients) - sent_before_cm_turn_.value_or(0);
@@ -119,7 +122,8 @@ void Checker::check_accounting(const Counters& counters) {
   const uint64_t answered = sum(counters.answered), generated = sum(counters.generated);
   require(sum(counters.delivered) == seen_.delivered && sum(counters.transmitted) == seen_.transmitted,
           "accounting: the counters disagree with what left");
-  require(seen_.entered + generated + seen_.dropped_by_cm == seen_.delivered + seen_.transmitted + answered + sum(counters.dropped),
+  require(seen_.entered + generated + seen_.dropped_by_cm ==
+              seen_.delivered + seen_.transmitted + answered + sum(counters.dropped),
           "accounting: a MAD is unaccounted for");
   const auto kind = cause_ ? kind_of(cause_->envelope.mad) : std::nullopt;
   if (kind && (is_request(*kind) || kind == Kind::Dreq) && answered > seen_.answered) {

@@ -30,7 +30,8 @@ void Host::start() {
   world_.trace(name_, "starts", {});
   router_ =
       std::make_unique<Router>(static_cast<RouterOutputs&>(*this), world_.random.next(), limits_.router);
-  cm_ = std::make_unique<cm::Cm>(*router_, static_cast<cm::Outputs&>(*this), world_.random.next(), limits_.cm);
+  cm_ =
+      std::make_unique<cm::Cm>(*router_, static_cast<cm::Outputs&>(*this), world_.random.next(), limits_.cm);
   checker_.restarted();
   up_ = true;
   records_left_ = 0;
@@ -47,8 +48,9 @@ void Host::start() {
 
 void Host::restore() {
   for (const auto& [name, value] : saved_) {
-    require(static_cast<uint8_t>(name.first) < kFirstHostTable || cm_->restore({name.first, name.second, value}),
-            "restart: a saved record of the CM was refused");
+    require(
+        static_cast<uint8_t>(name.first) < kFirstHostTable || cm_->restore({name.first, name.second, value}),
+        "restart: a saved record of the CM was refused");
   }
   for (const auto& [name, value] : saved_) {
     if (static_cast<uint8_t>(name.first) >= kFirstHostTable) break;

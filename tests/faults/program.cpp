@@ -145,7 +145,8 @@ void Program::disconnect(madmux_id id) { call(Op::Disconnect, id); }
 
 void Program::destroy(madmux_id id) {
   require(call(Op::Destroy, id).error == 0, "drain: program {} cannot destroy ID {}", context, id);
-  std::erase_if(stories_, [id](const auto& entry) { return entry.first == id || entry.second.session == id; });
+  std::erase_if(stories_,
+                [id](const auto& entry) { return entry.first == id || entry.second.session == id; });
 }
 
 void Program::hand_off(madmux_id id) {
@@ -195,8 +196,9 @@ void Program::become_obliging() {
 
 void Program::check_handshakes_ended() const {
   for (const auto& [id, story] : stories_) {
-    require(story.phase == Phase::Listening || story.phase == Phase::Established || story.phase == Phase::Ended,
-            "drain: ID {} of program {} still waits for an event", id, context);
+    require(
+        story.phase == Phase::Listening || story.phase == Phase::Established || story.phase == Phase::Ended,
+        "drain: ID {} of program {} still waits for an event", id, context);
   }
 }
 

@@ -25,6 +25,14 @@ const ModelCm::Connection* other_end(const ModelCm::Connection& end) {
   return nullptr;
 }
 
+bool has_route(const RouteTable& routes, uint32_t qpn) {
+  for (RouteId id = 0; id < routes.end_id(); ++id) {
+    const Route* route = routes.find(id);
+    if (route && route->client_qpn == qpn && routes.lease(route->lease).client == kHostClient) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Simulation::Simulation(World& world) : world_(world), random_(world.random) {
@@ -218,6 +226,11 @@ bool Simulation::is_connected_to(const Program& program, const Program::Story& s
 void Simulation::check_programs_survived() {
   for (Program* program : running_) {
     program->check_handshakes_ended();
+    for (const auto& [id, story] : program->stories()) {
+      require(story.phase != Program::Phase::Established || story.is_session ||
+                  has_route(program->host.router().routes(), story.qpn),
+              "accounting: ID {} has ended without an event", id);
+    }
     for (const auto& [id, story] : Program::Stories(program->stories())) {
       if (program->stories().at(id).phase != Program::Phase::Established || story.is_session) continue;
       const bool mutual = is_connected_to(*program, story);

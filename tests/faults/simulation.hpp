@@ -5,8 +5,8 @@
 
 namespace madmux::faults {
 
-// One seed's story: daemons, guests, programs and bare machines live through a storm of faults. Then the faults stop,
-// and all must still work, and drain to empty.
+// One seed's story: daemons, guests, programs and bare machines live through a storm of faults. Then the
+// faults stop, and all must still work, and drain to empty.
 class Simulation {
  public:
   explicit Simulation(World& world);

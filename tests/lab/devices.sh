@@ -4,6 +4,7 @@
 MANAGED=192.0.2.128/25,198.51.100.128/25,fe80::/64
 GUEST_IP=192.0.2.130 GUEST_LINK=fe80::5054:ff:fe12:3456 SECOND_GUEST_IP=198.51.100.130
 PEER_LINK=fe80::5054:ff:fe00:2
+INSTANCE=lab # so that the second daemon finds what the first has saved
 SECOND_SOCKET=/var/run/rdmacm-mux-rxe1-1
 
 # A script in which g's REQ is refused by the other host's kernel, which shows that MADs pass both ways.
@@ -13,7 +14,7 @@ log_lines() { grep -c -- "$1" "$DAEMON_LOG"; }
 descriptors_of_removed_devices() { find "/proc/$DAEMON_PID/fd" -lname '*umad*(deleted)' | grep -q .; }
 
 port_that_is_missing_at_first() {
-  start_daemon -d rxe1 --manage-addresses "$MANAGED"
+  start_daemon -d rxe1 --instance "$INSTANCE" --manage-addresses "$MANAGED"
   check "a port that cannot be opened is named" daemon_says 'rxe1-1: no such device.*trying again'
   start_sim first "guest g $GUEST_IP $GUEST_LINK; g.held connect to=$B_IP service=tcp:7000 every=1; say connected
     await $EVENTS/removed; g.lost send REQ to=$B_IP reply=invalid; say answered
@@ -63,7 +64,7 @@ all_devices() {
   must rdma link delete rxe0
   must rdma link delete rxe1
   DAEMON_LOG=$LAB_OUT/madmuxd.all.log
-  madmuxd --all-devices --manage-addresses "$MANAGED" 2>"$DAEMON_LOG" &
+  madmuxd --all-devices --instance "$INSTANCE" --manage-addresses "$MANAGED" 2>"$DAEMON_LOG" &
   DAEMON_PID=$!
   check "--all-devices starts with no device" daemon_says ready
   add_device rxe0 eth0
@@ -74,6 +75,7 @@ all_devices() {
   check "one that the kernel's CM takes first is named" daemon_says 'rxe1-1: .*ib_cm holds the port'
   check "while the first is still the daemon's" play kept "guest g $GUEST_IP; $(probe "$B_IP")"
   must modprobe -r rdma_ucm rdma_cm ib_cm
+  must daemon_says 'rxe1-1: serving'
   check "and is served once ib_cm lets go" reaches_peer_on_rxe1
 }
 

@@ -3,7 +3,7 @@
 
 LAB_LIMIT=2000 LAB_PATIENCE=300 LAB_MEMORY=1536
 
-PORT=7471
+PORT=7174 # udaddy can use no other
 # Name | server | client | what the client must print. @ stands for the server's address, and @6 for its IPv6 one.
 PROGRAMS=(
   "rping|rping -s -a @ -p $PORT -C 20 -V|rping -c -a @ -p $PORT -C 20 -V -v|rdma-ping-19"
@@ -12,7 +12,7 @@ PROGRAMS=(
   "rdma_xclient|rdma_xserver -p $PORT -c r|rdma_xclient -s @ -p $PORT -c r|end 0"
   "ucmatose|ucmatose -p $PORT -c 4|ucmatose -s @ -p $PORT -c 4|return status 0"
   "ucmatose-m|ucmatose -p $PORT -c 4 -m|ucmatose -s @ -p $PORT -c 4 -m|return status 0"
-  "udaddy|udaddy -p $PORT|udaddy -s @ -p $PORT|return status 0"
+  "udaddy|udaddy|udaddy -s @|return status 0"
   "cmtime|endless cmtime -p $PORT|cmtime -s @ -p $PORT -c 500 -t 100000|disconnect +:"
   "rstream|rstream -p $PORT -T v -S 4096 -C 50 -I 1|rstream -s @ -p $PORT -T v -S 4096 -C 50 -I 1|custom +4k"
   "ib_send_bw|ib_send_bw -R -F -p $PORT -s 1024 -n 50|ib_send_bw -R -F -p $PORT -s 1024 -n 50 @| 1024 +50 "

@@ -12,7 +12,7 @@ namespace {
 
 TEST(Errors, EachHasItsOwnTextAndAnErrno) {
   std::set<std::string> texts{madmux_strerror(0), madmux_strerror(-1000)};
-  for (int error = MADMUX_E_INVALID; error >= MADMUX_E_ALREADY; --error) {
+  for (int error = MADMUX_E_INVALID; error >= MADMUX_E_WILDCARD; --error) {
     EXPECT_TRUE(texts.insert(madmux_strerror(error)).second) << error;
     if (error != MADMUX_E_SYSTEM) {
       EXPECT_GT(madmux_errno(error), 0) << error;

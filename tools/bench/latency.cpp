@@ -1,9 +1,9 @@
 // One guest's round trip, alone and in company: a REQ out to the wire, and a REJ back.
 
-#include <memory>
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <memory>
 
 #include <atomic>
 #include <list>

@@ -223,6 +223,16 @@ TEST_F(RouterTest, ALateAnswerDoesNotReachTheNextPeerWithThatId) {
   pass(next, y, Kind::SidrRep);
 }
 
+TEST_F(RouterTest, ALateRefusalDoesNotWithdrawARequestWithTheSameId) {
+  End own = guest("192.0.2.1"), refuser = own, x = peer("192.0.2.8"), y = peer("192.0.2.9");
+  request(own, x);
+  request(y, refuser);
+  pass(y, refuser, make_timeout_rej(1, y.id, y.guid));
+  expect_drop(refuser, make_rej(1, own.id, y.id, Answered::Req, RejectReason::ConsumerDefined),
+              Reason::UnknownConnection);
+  pass(x, own, Kind::Rep);
+}
+
 TEST_F(RouterTest, ALateAnonymousRefusalDoesNotEndTheGuestsOwnIdZero) {
   End own = guest("192.0.2.1").with_id(0), refuser = own, x = peer("192.0.2.8"), y = peer("192.0.2.9");
   request(own, x);
