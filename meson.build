@@ -27,7 +27,8 @@ endforeach
 
 gtest_dep = dependency('gtest', main: true, required: get_option('tests'))
 if gtest_dep.found()
-  foreach suite : ['support', 'unit', 'daemon', 'sim', 'library', 'preload', 'control', 'config', 'faults', 'lab']
+  foreach suite : ['support', 'unit', 'daemon', 'sim', 'library', 'preload', 'control', 'config', 'faults', 'fuzz',
+                   'soak', 'lab']
     subdir('tests' / suite)
   endforeach
 endif

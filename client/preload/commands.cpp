@@ -1,6 +1,7 @@
 // The commands of <rdma/rdma_user_cm.h>: their checks, and which Id they go to.
 
 #include <fcntl.h>
+#include <infiniband/ib.h>
 
 #include <cstddef>
 
@@ -26,6 +27,12 @@ std::optional<madmux_qp_type> qp_type_of(const rdma_ucm_create_id& create) {
 
 bool has_size(const __kernel_sockaddr_storage& address, size_t size) {
   return size != 0 && size == address_size(address.ss_family);
+}
+
+bool is_ib_wildcard(const __kernel_sockaddr_storage& address) {
+  sockaddr_ib ib{};
+  memcpy(&ib, &address, sizeof ib);
+  return ib.sib_family == AF_IB && ib_addr_any(&ib.sib_addr);
 }
 
 int query(const Id& id, const Command& command, const rdma_ucm_query& asked) {
@@ -109,8 +116,8 @@ int Device::dispatch_addressing(Channel& channel, const Command& command) {
       });
     case RDMA_USER_CM_CMD_BIND:
       return on_id<rdma_ucm_bind>(channel, command, [](Id& id, auto& body) {
-        return !body.reserved && has_size(body.addr, body.addr_size) ? id.bind(address_from(&body.addr))
-                                                                     : EINVAL;
+        if (body.reserved || !has_size(body.addr, body.addr_size)) return EINVAL;
+        return is_ib_wildcard(body.addr) ? id.bind_to_nothing() : id.bind(address_from(&body.addr));
       });
     case RDMA_USER_CM_CMD_LISTEN:
       return on_id<rdma_ucm_listen>(channel, command, [](Id& id, auto&) { return id.listen(); });

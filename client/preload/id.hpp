@@ -27,6 +27,7 @@ class Id {
 
   int set_option(uint32_t name, const void* value, size_t size);
   int bind(const Address& address);
+  int bind_to_nothing();
   int listen();
   int start_resolving(const Address& source, const Address& destination, Clock::time_point deadline,
                       Neighbours& neighbours);

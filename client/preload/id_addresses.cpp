@@ -124,6 +124,15 @@ int Id::bind(const Address& address) {
   return 0;
 }
 
+// librdmacm binds to AF_IB's wildcard to learn whether it may use the newer commands, as it does on Linux.
+// Nothing else can be done with such an ID.
+int Id::bind_to_nothing() {
+  if (state_ != State::kIdle) return EINVAL;
+  local_ = remote_ = wildcard(AF_IB);
+  state_ = State::kBound;
+  return 0;
+}
+
 int Id::listen() {
   if (const int error = state_ == State::kBound ? take_port() : bind(wildcard(AF_INET))) return error;
   // The Device reads each request at once, so the program's backlog is not for the daemon to keep.

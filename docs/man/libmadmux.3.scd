@@ -348,6 +348,8 @@ MADMUX_E\_ followed by:
 :  The router dropped the MAD; *madmuxctl stats* counts the reason
 |  ALREADY
 :  The connection is already established
+|  WILDCARD
+:  With MADMUX_OPT_EXCLUSIVE: the port is taken, and one of the binds is a wildcard
 
 # ENVIRONMENT
 

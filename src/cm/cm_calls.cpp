@@ -26,6 +26,11 @@ uint64_t service_of(const Endpoint& endpoint, uint16_t port, uint64_t plain_serv
   return ip_service_id(static_cast<PortSpace>(endpoint.port_space), port);
 }
 
+// As in Linux, a timeout that is chosen before the REQ also reaches the peer, as the path's lifetime.
+void apply_ack_timeout(madmux_path& path, uint8_t timeout) {
+  if (timeout != Options::kFromPath && timeout != 0) path.packet_lifetime = timeout - 1;
+}
+
 template <typename T>
 Error set_within(T& option, uint64_t value, uint64_t lowest, uint64_t highest) {
   if (value < lowest || value > highest) return MADMUX_E_INVALID;
@@ -160,7 +165,10 @@ Error Cm::set_option(Endpoint& endpoint, uint32_t option, uint64_t value) {
       if (value <= UINT8_MAX && state == State::Resolved)
         endpoint.path.traffic_class = static_cast<uint8_t>(value);
       return set_within(options.tos, value, 0, UINT8_MAX);
-    case MADMUX_OPT_ACK_TIMEOUT: return set_within(options.ack_timeout, value, 0, 31);
+    case MADMUX_OPT_ACK_TIMEOUT:
+      if (value <= 31 && state == State::Resolved)
+        apply_ack_timeout(endpoint.path, static_cast<uint8_t>(value));
+      return set_within(options.ack_timeout, value, 0, 31);
     case MADMUX_OPT_CM_TIMEOUT: return unsent ? set_within(options.cm_timeout, value, 8, 24) : MADMUX_E_STATE;
     case MADMUX_OPT_CM_RETRIES: return unsent ? set_within(options.cm_retries, value, 0, 15) : MADMUX_E_STATE;
     case MADMUX_OPT_TIMEWAIT_EVENT: return set_within(options.timewait_event, value, 0, 1);
@@ -260,6 +268,7 @@ Error Cm::resolve(Endpoint& endpoint, const library::ResolveBody& wish) {
   if (endpoint.qp_type == 0) endpoint.qp_type = default_qp_type(endpoint.port_space);
   if (!wish.has_path) {
     found.path.traffic_class = endpoint.options.tos;
+    apply_ack_timeout(found.path, endpoint.options.ack_timeout);
     // RoCE v2 derives the UDP source port from it, which spreads connections over the network's paths.
     if (found.roce != RoceVersion::V1) found.path.flow_label = hash_(endpoint.id) >> 44;
   }

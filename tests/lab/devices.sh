@@ -24,6 +24,7 @@ port_that_is_missing_at_first() {
     g.new accept; g.held disconnect"
   check "and does not stop the other" sim_says first connected
   add_second_device
+  must daemon_says 'rxe1-1: serving'
   check "it is served once it is there" reaches_peer_on_rxe1
   check "it was named once" equal "$(log_lines 'no such device')" 1
 }
@@ -68,6 +69,7 @@ all_devices() {
   DAEMON_PID=$!
   check "--all-devices starts with no device" daemon_says ready
   add_device rxe0 eth0
+  must daemon_says 'rxe0-1: serving'
   check "and serves one that appears" play appeared "guest g $GUEST_IP; $(probe "$B_IP")"
 
   must modprobe rdma_ucm

@@ -4,7 +4,7 @@
 LAB_GUESTS=yes LAB_MEMORY=1536 LAB_LIMIT=2400 LAB_PATIENCE=300
 
 # Each part has a function for each machine that plays in it: PART_host_a, PART_host_b, PART_guest_1.
-PARTS=(boot data sidr refusal burst restart death)
+PARTS=(boot data sidr refusal program burst restart death)
 
 host_a() { play_parts "${PARTS[@]}"; }
 host_b() { play_parts "${PARTS[@]}"; }
@@ -65,6 +65,22 @@ refusal_host_b() {
   check "the guest's refusal reaches the peer" fails_with 'REJECTED, status 8' lab-hold connect "$GUEST_1_IP" 7002 1
 }
 
+program_host_a() {
+  local launcher=(madmux-run)
+  await guest-serves-host
+  check "rdma_client under madmux-run reaches the guest" completes madmux-run rdma_client -s "$GUEST_1_IP" -p 7006
+  madmux-run rdma_server -p 7007 &
+  local server=$!
+  must wait_until cm_listens 7007
+  announce host-serves
+  check "rdma_server under madmux-run serves the guest" succeeds $server
+}
+program_guest_1() {
+  check "the guest serves a program on its host" serve guest-serves-host 7006 rdma_server -p 7006
+  await host-serves
+  check "the guest reaches a program on its host" completes rdma_client -s "$A_IP" -p 7007
+}
+
 burst_guest_1() {
   hold guest-in accept "$GUEST_1_IP" 7004 100
   hold guest-late accept "$GUEST_1_IP" 7005 10
@@ -123,5 +139,8 @@ death_host_a() {
 death_host_b() {
   await killed
   check "the peer of a killed QEMU is disconnected" holder_ends peer-late
-  on_cable "udp dst port 9 or $CM_DREQ or $CM_DREP" | tail -n 22
+  on_cable "udp dst port 9 or $CM_DREQ" | awk '/\.9: / { killed = $1; next } killed { count++; last = $1 }
+    END { printf "%d DREQs; the last came %.0f ms after the kill\n", count, (last - killed) * 1000 }' |
+    tee "$LAB_OUT/farewell"
+  check "each of its connections took one DREQ, and no retry" file_has "$LAB_OUT/farewell" '^10 DREQs'
 }

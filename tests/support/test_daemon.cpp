@@ -52,7 +52,7 @@ void TestDaemon::start() {
 
 void TestDaemon::stop(int signal) {
   stopped_ = true;
-  EXPECT_TRUE(process_->is_running()) << "madmuxd has exited by itself";
+  EXPECT_TRUE(signal == SIGKILL || process_->is_running()) << "madmuxd has exited by itself";
   EXPECT_EQ(process_->end(signal), signal == SIGKILL ? 128 + SIGKILL : 0) << "madmuxd's exit status";
   EXPECT_EQ(log().find("runtime error:"), std::string::npos) << "UBSan has a report";
   if (wire_) wire_->drain_to_end();

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "src/cm/cm.hpp"
 #include "src/state/journal.hpp"
 #include "src/state/router_records.hpp"
 #include "src/state/saved_state.hpp"
@@ -142,7 +143,7 @@ TEST(Checksum, IsCrc32c) {
 
 // Two guests of one host, 192.0.2.1 and .3, each connected to 192.0.2.2 with the same comm ID.
 TEST(StateSample, Version1StillReads) {
-  const auto state = SavedState::load(STATE_SAMPLE);
+  const auto state = SavedState::load(DATA_DIR "/state-v1.bin");
   ASSERT_TRUE(state) << state.error().message;
   std::map<uint64_t, Lease> leases;
   std::map<std::string, Route> routes;
@@ -163,6 +164,45 @@ TEST(StateSample, Version1StillReads) {
   }
   EXPECT_EQ(routes.at("192.0.2.1").wire_id, 0xb8b01eecU);
   EXPECT_NE(routes.at("192.0.2.3").wire_id, 0xb8b01eecU);
+}
+
+struct Nowhere : RouterOutputs, cm::Outputs {
+  Refusal deliver(ClientId /*to*/, PortId /*port*/, const Envelope& /*mad*/, ClientId /*from*/) override {
+    return {};
+  }
+  Refusal transmit(PortId /*port*/, const Envelope& /*mad*/, ClientId /*from*/) override { return {}; }
+  void events_waiting(ClientId /*context*/) override {}
+  void context_removed(ClientId /*context*/) override {}
+  ClientId new_client_id() override { return kNoClient; }
+  Refusal register_gid(ClientId /*client*/, PortId /*port*/, const Credentials& /*who*/,
+                       const Gid& /*gid*/) override {
+    return {};
+  }
+  void refused(Reason /*reason*/, const cm::Context& /*context*/) override {}
+};
+
+TEST(StateSample, Version1OfAProgramStillReads) {
+  const auto state = SavedState::load(DATA_DIR "/state-v1-programs.bin");
+  ASSERT_TRUE(state) << state.error().message;
+  Nowhere outputs;
+  Router router(outputs, 1);
+  router.set_port(0, {});
+  cm::Cm cm(router, outputs, 1);
+  for (const SavedRecord& record : state->records()) {
+    EXPECT_TRUE(static_cast<uint8_t>(record.table) < kFirstHostTable || cm.restore(record));
+  }
+  std::vector<std::string> found;
+  for (const auto& [id, end] : cm.endpoints()) {
+    found.push_back(fmt::format("kind {} state {} of {} peer {} events {}", static_cast<int>(end.role),
+                                static_cast<int>(end.state), end.owner, end.remote.gid.to_ip_string(),
+                                end.events.size()));
+  }
+  const std::vector<std::string> expected{
+      "kind 2 state 8 of 2 peer 192.0.2.2 events 0", "kind 0 state 8 of 2 peer 192.0.2.2 events 0",
+      "kind 0 state 8 of 2 peer 192.0.2.2 events 0", "kind 1 state 2 of 2 peer :: events 0",
+      "kind 0 state 8 of 2 peer 192.0.2.2 events 0", "kind 0 state 6 of 3 peer 192.0.2.2 events 0",
+      "kind 0 state 6 of 2 peer 192.0.2.2 events 1", "kind 3 state 8 of 2 peer :: events 0"};
+  EXPECT_EQ(found, expected);
 }
 
 }  // namespace

@@ -90,4 +90,3 @@ on_cable() { tcpdump -Z root -nqtt -r "$LAB_OUT/host_b.pcap" "$@" 2>/dev/null; }
 # RoCE v2 has its op code first in the UDP payload. A MAD (op code 0x64) has its attribute 36 bytes on.
 ROCE_ACK='udp dst port 4791 and udp[8] = 0x11 and udp[20] & 0xe0 = 0'
 CM_DREQ='(udp dst port 4791 and udp[8] = 0x64 and udp[44:2] = 0x15)'
-CM_DREP='(udp dst port 4791 and udp[8] = 0x64 and udp[44:2] = 0x16)'

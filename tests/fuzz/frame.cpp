@@ -1,0 +1,69 @@
+// A guest's byte stream, cut at any place, through the real link and into the router.
+
+#include <sys/socket.h>
+
+#include "src/server/guest_link.hpp"
+#include "tests/fuzz/core.hpp"
+
+namespace madmux::fuzz {
+namespace {
+
+std::vector<uint8_t> make_stream(Input& input, Core& core) {
+  std::vector<uint8_t> stream;
+  for (unsigned frames = input.below(24); frames > 0; --frames) {
+    const Envelope envelope = core.pick_end(input).make(static_cast<Kind>(input.below(kKindCount)));
+    QemuFrame frame = QemuFrame::carrying(envelope.source, envelope.source, envelope.mad);
+    frame.op = static_cast<FrameOp>(input.below(4));
+    QemuFrameBytes bytes = frame.encode();
+    input.damage(bytes);
+    stream.insert(stream.end(), bytes.begin(), bytes.end());
+  }
+  stream.resize(stream.size() + input.byte());  // an unfinished frame
+  return stream;
+}
+
+FrameError route(Core& core, const QemuFrame& frame) {
+  Router& router = core.router();
+  const Refusal refusal =
+      frame.op == FrameOp::Register ? router.register_gid(Core::kGuest, frame.guest_gid)
+      : frame.op == FrameOp::Unregister
+          ? router.unregister_gid(Core::kGuest, frame.guest_gid, core.now())
+          : router.send(Core::kGuest, 0, {frame.guest_gid, {}, {}, frame.mad}, core.now());
+  return refusal ? FrameError::Invalid : FrameError::Ok;
+}
+
+void play(Input input) {
+  Core core;
+  const std::vector<uint8_t> stream = make_stream(input, core);
+  std::array<int, 2> ends{};
+  require(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "there is a socket");
+  const UniqueFd guest(ends[0]);
+  EventLoop loop;
+  DrainWatch drains(loop, [](ClientId) {});
+  GuestLink link(loop, drains, Core::kGuest, UniqueFd(ends[1]), [](int) {});
+
+  size_t served = 0, replied = 0;
+  const auto on_frame = [&](const QemuFrame& frame) {
+    const auto written = std::span(stream).subspan(served++ * kQemuFrameSize).first<kQemuFrameSize>();
+    require(frame.encode() == QemuFrame::decode(written).encode(), "frames come whole and in order");
+    return route(core, frame);
+  };
+  const GuestLink::Options options{4096, input.below(2) == 1};
+  for (size_t sent = 0; sent < stream.size();) {
+    const size_t piece = input.has_more() ? 1 + 9 * input.byte() : kQemuFrameSize;
+    sent += ::send(guest.get(), &stream[sent], std::min(piece, stream.size() - sent), 0);
+    require(link.serve(FdWatch::kReadable, options, on_frame), "no content ends the link");
+    for (QemuFrameBytes reply; ::recv(guest.get(), reply.data(), reply.size(), 0) == kQemuFrameSize;) {
+      replied += QemuFrame::decode(reply).type == FrameType::Reply;
+    }
+  }
+  require(served == stream.size() / kQemuFrameSize && replied == served, "each whole frame gets one reply");
+}
+
+}  // namespace
+}  // namespace madmux::fuzz
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  madmux::fuzz::play({data, size});
+  return 0;
+}

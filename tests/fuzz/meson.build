@@ -1,0 +1,16 @@
+# With -Dfuzz=true these are libFuzzer programs; see ./run. Otherwise each replays its corpus as a test.
+fuzz_core_dep = declare_dependency(
+  link_with: static_library('fuzz-core', 'core.cpp', dependencies: [cm_dep, sim_dep]),
+  dependencies: [cm_dep, sim_dep])
+fuzz_driver_dep = get_option('fuzz') ? declare_dependency(link_args: '-fsanitize=fuzzer') : declare_dependency(
+  link_whole: static_library('fuzz-replay', 'replay.cpp', dependencies: sim_dep),
+  dependencies: sim_dep)
+
+foreach name, needs : {
+    'mad': [fuzz_core_dep], 'frame': [fuzz_core_dep, server_dep], 'library': [fuzz_core_dep],
+    'control': [control_dep, json_dep], 'config': [config_dep], 'state': [server_dep]}
+  fuzzer = executable('fuzz-' + name, name + '.cpp', dependencies: [fuzz_driver_dep] + needs)
+  if not get_option('fuzz')
+    test('fuzz-' + name, fuzzer, args: files('corpus' / name + '.hex'), timeout: 300)
+  endif
+endforeach
