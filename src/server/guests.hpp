@@ -14,6 +14,9 @@ namespace madmux {
 class Worker;
 
 struct Guest {
+  Guest(PortId its_port, Gatekeeper::Ticket its_ticket, Instant joined)
+      : port(its_port), ticket(std::move(its_ticket)), since(joined) {}
+
   PortId port;
   Gatekeeper::Ticket ticket;
   Instant since;
