@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bitset>
 #include <memory>
@@ -15,25 +16,27 @@ class Slab {
  public:
   T& operator[](uint32_t id) { return chunks_[id / kChunkSize]->items[id % kChunkSize]; }
   const T& operator[](uint32_t id) const { return chunks_[id / kChunkSize]->items[id % kChunkSize]; }
-  bool contains(uint32_t id) const { return id < end_ && chunks_[id / kChunkSize]->used[id % kChunkSize]; }
+  bool contains(uint32_t id) const {
+    return id < end_ && chunks_[id / kChunkSize] && chunks_[id / kChunkSize]->used[id % kChunkSize];
+  }
   size_t size() const { return size_; }
   uint32_t end_id() const { return end_; }
 
   uint32_t add(const T& value) {
     // put() may have taken IDs that are still listed as free.
     while (!free_.empty() && contains(free_.back())) free_.pop_back();
-    const uint32_t id = free_.empty() ? end_ : free_.back();
+    while (free_.empty() && contains(untried_)) ++untried_;
+    const uint32_t id = free_.empty() ? untried_++ : free_.back();
     if (!free_.empty()) free_.pop_back();
     put(id, value);
     return id;
   }
 
-  // `id` must be free.
+  // `id` must be free. The gap below it takes next to no memory.
   void put(uint32_t id, const T& value) {
-    while (chunks_.size() <= id / kChunkSize) chunks_.push_back(std::make_unique<Chunk>());
-    for (; end_ <= id; ++end_) {
-      if (end_ != id) free_.push_back(end_);
-    }
+    if (chunks_.size() <= id / kChunkSize) chunks_.resize(id / kChunkSize + 1);
+    if (!chunks_[id / kChunkSize]) chunks_[id / kChunkSize] = std::make_unique<Chunk>();
+    end_ = std::max(end_, id + 1);
     (*this)[id] = value;
     chunks_[id / kChunkSize]->used[id % kChunkSize] = true;
     ++size_;
@@ -41,11 +44,11 @@ class Slab {
 
   void remove(uint32_t id) {
     chunks_[id / kChunkSize]->used[id % kChunkSize] = false;
-    free_.push_back(id);
+    if (id < untried_) free_.push_back(id);
     if (--size_ > 0) return;
     chunks_.resize(1);
     free_.clear();
-    end_ = 0;
+    end_ = untried_ = 0;
   }
 
  private:
@@ -58,6 +61,7 @@ class Slab {
   std::vector<std::unique_ptr<Chunk>> chunks_;
   std::vector<uint32_t> free_;
   uint32_t end_ = 0;
+  uint32_t untried_ = 0;  // free IDs from here on are not in free_
   size_t size_ = 0;
 };
 

@@ -28,6 +28,7 @@ std::vector<uint8_t> mended(Input input) {
   for (std::span<const uint8_t> bytes; (bytes = input.take(sizeof header)).size() == sizeof header;) {
     std::memcpy(static_cast<void*>(&header), bytes.data(), sizeof header);
     const auto padded = input.take(record_size(header.value_size) - sizeof header);
+    if (header.key >> 26 == 0) header.key &= 0xffff;  // a table with a long gap is slow to walk
     append(file, header, padded.first(std::min<size_t>(header.value_size, padded.size())));
   }
   append(file, {.table = Table::Daemon}, Encoder()(boot_id(), ClientId{1000}).bytes());

@@ -166,6 +166,17 @@ TEST(StateSample, Version1StillReads) {
   EXPECT_NE(routes.at("192.0.2.3").wire_id, 0xb8b01eecU);
 }
 
+TEST(Slab, RestoredIdsAreSkippedAndGapsAreFilled) {
+  Slab<int> slab;
+  for (const uint32_t id : {1U, 3U, 1U << 26}) slab.put(id, 7);
+  slab.remove(3);
+  EXPECT_FALSE(slab.contains(1U << 25));
+  for (const uint32_t id : {0, 2, 3, 4}) EXPECT_EQ(slab.add(0), id);
+  slab.remove(1);
+  EXPECT_EQ(slab.add(0), 1U);
+  EXPECT_EQ(slab[1U << 26], 7);
+}
+
 struct Nowhere : RouterOutputs, cm::Outputs {
   Refusal deliver(ClientId /*to*/, PortId /*port*/, const Envelope& /*mad*/, ClientId /*from*/) override {
     return {};
