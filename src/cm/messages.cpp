@@ -5,7 +5,7 @@ namespace {
 
 constexpr uint8_t kMostQpRetries = 7;
 constexpr uint8_t kMraServiceTimeout = 24;  // 68 s, as Linux's RDMA CM asks for
-constexpr uint8_t kTargetAckDelay = 15;
+constexpr uint8_t kTargetAckDelay = 15;  // 134 ms, as in Soft-RoCE; only libibverbs can ask an adapter
 constexpr uint8_t kRcTransport = 0, kUcTransport = 1, kExtendedTransport = 3, kXrcExtension = 1;
 constexpr uint16_t kPermissiveLid = 0xffff;
 constexpr Field kRepXrcQpn{40, 24};  // in the place of the EE context
@@ -17,6 +17,13 @@ Area callers_area(const Endpoint& endpoint, Kind kind) {
   if (!is_request(kind) || !has_ip_header(endpoint)) return whole;
   return {static_cast<uint8_t>(whole.offset + IpHeader::kSize),
           static_cast<uint8_t>(whole.size - IpHeader::kSize)};
+}
+
+// The exponent nearest to a round trip plus the time that an adapter takes to acknowledge.
+int ack_timeout_for(const madmux_path& path) {
+  const int round_trip = path.packet_lifetime + 1;
+  const bool alike = std::abs(round_trip - kTargetAckDelay) <= 1;
+  return std::min(31, std::max<int>(round_trip, kTargetAckDelay) + (alike ? 1 : 0));
 }
 
 void write_path(Mad& mad, const madmux_path& path) {
@@ -33,7 +40,7 @@ void write_path(Mad& mad, const madmux_path& path) {
   mad.set(req::hop_limit, path.hop_limit);
   mad.set(req::service_level, path.sl);
   mad.set(req::subnet_local, !routed);
-  mad.set(req::ack_timeout, std::min(31, path.packet_lifetime + 1));
+  mad.set(req::ack_timeout, ack_timeout_for(path));
 }
 
 void write_req(Mad& mad, const Endpoint& endpoint, const madmux_conn_params& params, const Stamp& stamp) {

@@ -31,7 +31,7 @@ const Section kLimits{"in \"limits\"",
 const Section kRule{"in a rule of \"policy\"",
                     {"users", "groups", "gid_prefixes", "max_clients", "max_connections"}};
 
-constexpr uint64_t kCountMax = 1'000'000'000;
+constexpr uint64_t kCountMax = 50'000'000;  // below the largest route ID that a restart accepts
 
 std::string quoted(const std::string& text) {
   return text.size() <= 64 ? '"' + text + '"' : '"' + text.substr(0, 61) + "...\"";

@@ -120,7 +120,7 @@ void ModelCm::say_until_answered(Connection& connection, State state, const Mad&
   connection.state = state;
   connection.repeated = mad;
   connection.got_mra = false;
-  connection.tries_left = state == State::SidrSent ? kSidrSends : request.get8(req::max_cm_retries) + 1;
+  connection.tries_left = state == State::SidrSent ? int{kSidrSends} : request.get8(req::max_cm_retries) + 1;
   connection.each_try = connection.passive ? cm_timeout(request.get8(req::local_cm_timeout))
                                            : cm_timeout(request.get8(req::remote_cm_timeout)) +
                                                  cm_timeout(request.get8(req::ack_timeout));
