@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <utility>
+
 namespace madmux {
 namespace {
 
@@ -18,6 +20,7 @@ SenderPool::SenderPool(std::shared_ptr<Port> port, OnLoss on_loss)
 }
 
 SenderPool::~SenderPool() {
+  end_turn();
   std::unique_lock lock(mutex_);
   quiet_.wait_for(lock, kDrainTime, [this] { return queue_.size() == 0; });
   stopping_ = true;
@@ -39,10 +42,14 @@ Refusal SenderPool::submit(const Outbound& outbound, size_t limit_per_client, In
   std::unique_lock lock(mutex_);
   if (threads_.empty()) start_thread();
   if (!queue_.push(outbound, limit_per_client, now)) return Reason::SendQueueFull;
-  const bool wake = queue_.has_work();
+  const bool wake = ++submitted_in_turn_ == 1 && queue_.has_work();
   lock.unlock();
   if (wake) work_.notify_one();
   return {};
+}
+
+void SenderPool::end_turn() {
+  if (std::exchange(submitted_in_turn_, 0) > 1) work_.notify_one();
 }
 
 void SenderPool::heard_from(const Gid& peer, Instant now) {

@@ -22,7 +22,9 @@ class SenderPool {
   // Gives queued MADs a moment to leave, then waits for blocked writes. Not for the worker thread.
   ~SenderPool();
 
+  // A turn's first MAD wakes a sender at once. The rest share one wake-up, at end_turn().
   Refusal submit(const Outbound& outbound, size_t limit_per_client, Instant now);
+  void end_turn();
   void heard_from(const Gid& peer, Instant now);
   size_t queued() const;
 
@@ -42,6 +44,7 @@ class SenderPool {
   std::thread retired_;  // the next to retire joins it
   size_t idle_ = 0;      // including threads that are starting
   bool stopping_ = false;
+  size_t submitted_in_turn_ = 0;  // the submitter's alone
 };
 
 }  // namespace madmux

@@ -7,7 +7,6 @@
 namespace madmux {
 namespace {
 
-constexpr size_t kFramesPerTurn = 8;
 // Adding to and removing from the drain watch costs more than a few needless reports.
 constexpr unsigned kIdleDrainsMax = 4;
 
@@ -39,9 +38,19 @@ bool GuestLink::serve(int events, const Options& options, const OnFrame& on_fram
   }
   if (events & FdWatch::kWritable) flush();
   if (events & FdWatch::kReadable && read_requests(options, on_frame) == Read::Ended) return false;
-  watch_.watch((replies_.size() < options.replies_max ? FdWatch::kReadable : 0) |
-               (has_output() ? FdWatch::kWritable : 0));
+  has_room_for_replies_ = replies_.size() < options.replies_max;
+  update_watch();
   return true;
+}
+
+void GuestLink::update_watch() {
+  watch_.watch((has_room_for_replies_ && !paused_ ? FdWatch::kReadable : 0) |
+               (has_output() ? FdWatch::kWritable : 0));
+}
+
+void GuestLink::pause_reading(bool paused) {
+  paused_ = paused;
+  update_watch();
 }
 
 GuestLink::Read GuestLink::read_requests(const Options& options, const OnFrame& on_frame) {
@@ -115,7 +124,7 @@ GuestLink::Write GuestLink::write_mad(const Envelope& envelope) {
   if (written == 0) return Write::Unwatched;
   last_mad_ = frame;
   unfinished_.assign(bytes.data() + written, bytes.data() + bytes.size());
-  if (has_output()) watch_.watch(FdWatch::kReadable | FdWatch::kWritable);
+  update_watch();
   return Write::Done;
 }
 

@@ -11,6 +11,7 @@ namespace madmux {
 // (docs/guest-protocol.md).
 class GuestLink {
  public:
+  static constexpr size_t kFramesPerTurn = 8;
   using OnFrame = std::function<FrameError(const QemuFrame&)>;
   struct Options {
     size_t replies_max;  // waiting for room in the socket; beyond it the guest's requests wait too
@@ -29,6 +30,7 @@ class GuestLink {
   // After Later, serve() or the drain watch will follow. After Unwatched, nothing may.
   Write write_mad(const Envelope& envelope);
   void nothing_to_write();
+  void pause_reading(bool paused);
 
   bool has_partial_frame() const { return partial_size_ > 0; }
   int socket() const { return socket_.get(); }
@@ -37,6 +39,7 @@ class GuestLink {
   enum class Read { Some, Nothing, Ended };
   Read read_requests(const Options& options, const OnFrame& on_frame);
   void flush();
+  void update_watch();
   bool has_output() const { return !replies_.empty() || !unfinished_.empty(); }
   size_t write_some(std::span<const uint8_t> bytes);
 
@@ -50,6 +53,7 @@ class GuestLink {
   std::vector<FrameError> replies_;
   std::vector<uint8_t> unfinished_;  // of a frame that the socket took in part
   bool write_failed_ = false;
+  bool paused_ = false, has_room_for_replies_ = true;
   bool watching_drain_ = false;
   unsigned idle_drains_ = 0;
 };

@@ -105,13 +105,26 @@ void Guests::serve(ClientId client, int events) {
   Guest& guest = *by_id_.at(client);
   if (!guest.link) return;
   const GuestLink::Options options{worker_.settings().limits.queued_mads, worker_.fd_store().is_active()};
-  const auto on_frame = [&](const QemuFrame& frame) { return handle(client, guest, frame); };
+  size_t frames = 0;
+  const auto on_frame = [&](const QemuFrame& frame) {
+    ++frames;
+    return handle(client, guest, frame);
+  };
   if (guest.link->serve(events, options, std::cref(on_frame))) {
+    if (frames > 0) brake_if_bulk(client, guest, frames);
     if (!guest.inbox.empty()) mark_ready(client, guest);
     return;
   }
   if (guest.link->has_partial_frame()) refuse_frame(client, guest, Reason::BadFrame);
   remove(client);
+}
+
+void Guests::brake_if_bulk(ClientId client, Guest& guest, size_t frames) {
+  const Instant now = Worker::now();
+  const Instant next_read = brake_.note_read(guest.bulk, frames == GuestLink::kFramesPerTurn, now);
+  if (next_read == now) return;
+  guest.link->pause_reading(true);
+  braked_.emplace(next_read, client);
 }
 
 Refusal Guests::refuse_frame(ClientId client, const Guest& guest, Reason reason) {
@@ -207,6 +220,10 @@ void Guests::write_next(ClientId client, Guest& guest, Instant now) {
 
 Instant Guests::advance(Instant now) {
   if (now >= next_away_check_) give_up_on_absentees(now);
+  for (; !braked_.empty() && braked_.begin()->first <= now; braked_.erase(braked_.begin())) {
+    Guest* guest = lookup(braked_.begin()->second);
+    if (guest && guest->link) guest->link->pause_reading(false);
+  }
   for (auto wake = wakes_.begin(); wake != wakes_.end() && wake->first <= now; ++wake) {
     mark_ready(wake->second, *by_id_.at(wake->second));
   }
@@ -217,7 +234,8 @@ Instant Guests::advance(Instant now) {
     }
   }
   ready_.clear();
-  return std::min(next_away_check_, wakes_.empty() ? Instant::max() : wakes_.begin()->first);
+  return std::min({next_away_check_, wakes_.empty() ? Instant::max() : wakes_.begin()->first,
+                   braked_.empty() ? Instant::max() : braked_.begin()->first});
 }
 
 void Guests::give_up_on_absentees(Instant now) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "src/server/bulk_brake.hpp"
 #include "src/server/gatekeeper.hpp"
 #include "src/server/guest_link.hpp"
 #include "src/server/inbox.hpp"
@@ -23,6 +24,7 @@ struct Guest {
   std::optional<GuestLink> link{};  // none while it is away, after a restart
   Inbox inbox{};
   Pacer pacer{};
+  BulkBrake::Account bulk{};
   uint64_t mads_sent = 0, mads_received = 0;
   Instant wake_at = Instant::max();
   bool has_registered = false;
@@ -57,6 +59,7 @@ class Guests {
   void serve(ClientId client, int events);
   FrameError handle(ClientId client, Guest& guest, const QemuFrame& frame);
   Refusal refuse_frame(ClientId client, const Guest& guest, Reason reason);
+  void brake_if_bulk(ClientId client, Guest& guest, size_t frames);
   void mark_ready(ClientId client, Guest& guest);
   void write_next(ClientId client, Guest& guest, Instant now);
   void set_wake(ClientId client, Guest& guest, Instant at);
@@ -70,6 +73,8 @@ class Guests {
   std::vector<ClientId> ready_;
   std::set<std::pair<Instant, ClientId>> wakes_;
   size_t queued_mads_ = 0;
+  BulkBrake brake_;
+  std::set<std::pair<Instant, ClientId>> braked_;  // until then
 
   // Guests from before the restart, oldest first within a process.
   std::set<std::tuple<ProcessId, PortId, ClientId>> away_;

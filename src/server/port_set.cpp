@@ -137,6 +137,12 @@ Refusal PortSet::transmit(PortId port, const Envelope& envelope, ClientId sender
   return {};
 }
 
+void PortSet::wake_senders() {
+  for (const auto& [id, slot] : slots_) {
+    if (slot.open.senders) slot.open.senders->end_turn();
+  }
+}
+
 bool PortSet::carry_crossings(Instant now) {
   if (crossings_.empty()) return false;
   Router& router = worker_.router();

@@ -40,6 +40,7 @@ class PortSet {
   Refusal transmit(PortId port, const Envelope& envelope, ClientId sender);
   // Carries MADs between simulated ports that have no wire. False if there were none.
   bool carry_crossings(Instant now);
+  void wake_senders();  // at the end of each turn
   bool restore(PortId id, const PortName& name);
   void save_all();
   // A slot with no acceptor is not served any more.

@@ -74,6 +74,7 @@ void Worker::end_turn() {
   host_has_mail_ = false;
   Instant next = host_->advance(time);
   if (ports_.carry_crossings(time)) next = time;
+  ports_.wake_senders();
   next = std::min(next, guests_.advance(time));
   next =
       std::min({next, state_.advance(time), router_.next_deadline(), host_has_mail_ ? time : Instant::max()});

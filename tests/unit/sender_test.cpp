@@ -126,10 +126,12 @@ TEST(SenderPool, ANewLivePeerDoesNotWaitForTwoHundredDeadOnes) {
     });
     for (unsigned i = 0; i < 400; ++i)
       ASSERT_FALSE(pool.submit(mad(2, kFirstDeadPeer + i % 200), kNoLimit, kNow));
+    pool.end_turn();
     ASSERT_TRUE(port->await([&] { return port->blocked == 200; }));
 
     for (uint32_t number = 0; number < 100; ++number)
       ASSERT_FALSE(pool.submit(mad(2, 1, number), kNoLimit, kNow));
+    pool.end_turn();
     ASSERT_TRUE(port->await([&] { return port->sent.size() == 100; }));
   }
   EXPECT_TRUE(std::is_sorted(port->sent.begin(), port->sent.end()));

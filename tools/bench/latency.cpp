@@ -23,6 +23,7 @@ struct Runner {
   void round_trip() {
     // rdmacm-mux would keep every ID for 15 s, so they recur.
     guest.write(guest.make_req(0x40000000 + trips++ % 1024, peer_gid(0)));
+    guest.read_reply();  // QEMU does nothing else until it has that
     Envelope req = read_wire(subject);
     while (req.source != guest.gid()) req = read_wire(subject);
     answer_on_wire(subject, req, make_refusal(req.mad, false));
