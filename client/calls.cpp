@@ -4,6 +4,7 @@
 
 #include <cerrno>
 
+#include "client/combined.hpp"
 #include "client/context.hpp"
 
 using namespace madmux::library;
@@ -98,6 +99,13 @@ int madmux_create(madmux_context* context, madmux_port_space space, madmux_qp_ty
   return call_for_id(context, {.op = Op::Create, .small = low | high << 16, .large = user_data}, id);
 }
 
+int madmux::client::create_with(madmux_context* context, madmux_port_space space, madmux_qp_type qp_type,
+                                uint32_t switches, madmux_id* id) {
+  Request request{.op = Op::Create, .small = space | static_cast<uint32_t>(qp_type) << 16};
+  request.body.switches = switches;
+  return call_for_id(context, request, id);
+}
+
 int madmux_destroy(madmux_context* context, madmux_id id) {
   return call(context, {.op = Op::Destroy, .id = id});
 }
@@ -122,6 +130,12 @@ int madmux_listen(madmux_context* context, madmux_id id, unsigned backlog) {
 }
 
 int madmux_resolve(madmux_context* context, madmux_id id, const madmux_resolve_params* params) {
+  madmux_info unused;
+  return madmux::client::resolve_and_query(context, id, params, &unused);
+}
+
+int madmux::client::resolve_and_query(madmux_context* context, madmux_id id,
+                                      const madmux_resolve_params* params, madmux_info* info) {
   Request request{.op = Op::Resolve, .id = id};
   ResolveBody& body = request.body.resolve;
   if (!params || !params->destination || !copy_device(params->device, body.device)) return MADMUX_E_INVALID;
@@ -132,7 +146,7 @@ int madmux_resolve(madmux_context* context, madmux_id id, const madmux_resolve_p
   body.port_num = params->port_num;
   body.has_path = params->path != nullptr;
   if (params->path) body.path = *params->path;
-  return call(context, request);
+  return call_for_body(context, request, info);
 }
 
 int madmux_connect(madmux_context* context, madmux_id id, const madmux_conn_params* params) {
@@ -152,6 +166,10 @@ int madmux_establish(madmux_context* context, madmux_id id) {
   return call(context, {.op = Op::Establish, .id = id});
 }
 
+int madmux::client::establish_quietly(madmux_context* context, madmux_id id) {
+  return call(context, {.op = Op::Establish, .small = 1, .id = id});
+}
+
 int madmux_disconnect(madmux_context* context, madmux_id id) {
   return call(context, {.op = Op::Disconnect, .id = id});
 }
@@ -162,6 +180,10 @@ int madmux_query(madmux_context* context, madmux_id id, madmux_info* info) {
 
 int madmux_get_qp_attr(madmux_context* context, madmux_id id, madmux_qp_state state, madmux_qp_attr* attr) {
   return call_for_body(context, {.op = Op::QpAttr, .small = static_cast<uint32_t>(state), .id = id}, attr);
+}
+
+int madmux::client::get_all_qp_attrs(madmux_context* context, madmux_id id, QpAttrs* attrs) {
+  return call_for_body(context, {.op = Op::QpAttr, .small = MADMUX_QPS_INIT, .id = id, .large = 1}, attrs);
 }
 
 int madmux_session_connect(madmux_context* context, madmux_id session, const madmux_conn_params* params,

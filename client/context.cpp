@@ -48,6 +48,14 @@ bool madmux_context::watch(int fd) {
   return ::epoll_ctl(poller_.get(), EPOLL_CTL_ADD, fd, &readable) == 0;
 }
 
+// A reply must not wake a thread that waits for events.
+void madmux_context::show_socket(bool shown) {
+  const int cause = errno;
+  epoll_event wanted{.events = shown ? uint32_t{EPOLLIN} : 0, .data = {}};
+  ::epoll_ctl(poller_.get(), EPOLL_CTL_MOD, socket_.get(), &wanted);
+  errno = cause;
+}
+
 int madmux_context::open(const SocketPath& path, bool patient) {
   path_ = path;
   say_owed_farewells();
@@ -112,12 +120,14 @@ int madmux_context::exchange(const Request& request, Reply& reply, Deadline retu
   for (;;) {
     if (const int error = come_back(return_by)) return error;
     const Deadline deadline = patience();
+    show_socket(false);
     int result = send_request(socket_.get(), request);
     // What has another number is the bell, or answers a call that was given up.
     while (result == 0 && (result = receive_reply(socket_.get(), reply, deadline)) == 0) {
       daemon_has_events_ = reply.has_events != 0;
-      if (reply.sequence == request.sequence) return 0;
+      if (reply.sequence == request.sequence) break;
     }
+    show_socket(true);
     if (result != kHungUp) return result == kTimedOut ? MADMUX_E_NO_DAEMON : result;
     go_away();
   }

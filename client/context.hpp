@@ -30,6 +30,7 @@ struct madmux_context {
   enum class Link { Closed, Up, Away, Greeting, Lost };
 
   bool watch(int fd);
+  void show_socket(bool shown);
   void drop_socket();
   void go_away();
   int come_back(Deadline deadline);

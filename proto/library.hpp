@@ -84,6 +84,7 @@ struct Request {
   union Body {
     std::array<uint8_t, 296> bytes;
     Key key;
+    uint32_t switches;
     BindBody bind;
     ResolveBody resolve;
     madmux_conn_params conn;
@@ -104,6 +105,8 @@ struct Welcome {
 // The reply to no request, which only says that events are waiting.
 constexpr uint64_t kBellSequence = UINT64_MAX;
 
+using QpAttrs = std::array<madmux_qp_attr, 3>;  // INIT, RTR, RTS; the mask is 0 in one that is not known yet
+
 struct Reply {
   Preamble preamble{};
   int32_t error = 0;
@@ -117,6 +120,7 @@ struct Reply {
     madmux_gid_entry gid_entry;
     madmux_info info;
     madmux_qp_attr qp_attr;
+    QpAttrs qp_attrs;
     madmux_event event;
   } body{};
 };

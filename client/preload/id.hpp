@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "client/combined.hpp"
 #include "client/preload/abi.hpp"
 #include "client/preload/neighbours.hpp"
 
@@ -88,6 +89,7 @@ class Id {
   bool has_port_ = false;
   Clock::time_point deadline_;
   madmux_info info_{};
+  library::QpAttrs fetched_attrs_{};
 };
 
 }  // namespace madmux::preload

@@ -51,11 +51,9 @@ void Id::orphan() {
 
 int Id::create() {
   if (daemon_id_) return 0;
-  int result = madmux_create(context_, space_, qp_type_, 0, &daemon_id_);
-  for (const madmux_option option :
-       {MADMUX_OPT_EXCLUSIVE, MADMUX_OPT_TIMEWAIT_EVENT, MADMUX_OPT_MANUAL_DREP}) {
-    if (result == 0) result = madmux_set_option(context_, daemon_id_, option, 1);
-  }
+  constexpr uint32_t kAsInLinux =
+      1 << MADMUX_OPT_EXCLUSIVE | 1 << MADMUX_OPT_TIMEWAIT_EVENT | 1 << MADMUX_OPT_MANUAL_DREP;
+  int result = client::create_with(context_, space_, qp_type_, kAsInLinux, &daemon_id_);
   for (const auto& [option, value] : options_) {
     if (result == 0) result = madmux_set_option(context_, daemon_id_, option, value);
   }
@@ -74,6 +72,7 @@ int Id::set(madmux_option option, uint64_t value) {
     return to_errno(result);
   }
   options_[option] = value;
+  fetched_attrs_ = {};
   return state_ == State::kAddressResolved ? refresh() : 0;
 }
 
@@ -176,11 +175,11 @@ std::optional<rdma_ucm_event_resp> Id::finish_resolving(Neighbours& neighbours) 
   if (!error) {
     madmux_resolve_params params{};
     params.destination = &remote_.sa;
-    error = to_errno(madmux_resolve(context_, daemon_id_, &params));
+    error = to_errno(client::resolve_and_query(context_, daemon_id_, &params, &info_));
   }
   if (!error) {
     has_port_ = true;
-    error = refresh();
+    local_ = info_.local;
   }
   state_ = error ? State::kBound : State::kAddressResolved;
   return event_of(error ? EventType::kAddrError : EventType::kAddrResolved, -error);
@@ -197,9 +196,10 @@ int Id::set_path(const madmux_path& path) {
   madmux_resolve_params params{};
   params.destination = &remote_.sa;
   params.path = &path;
-  if (const int result = madmux_resolve(context_, daemon_id_, &params)) return to_errno(result);
+  if (const int result = client::resolve_and_query(context_, daemon_id_, &params, &info_))
+    return to_errno(result);
   state_ = State::kRouteResolved;
-  return refresh();
+  return 0;
 }
 
 madmux_gid Id::peer_gid() const {

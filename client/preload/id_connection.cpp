@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 #include "client/preload/id.hpp"
 
@@ -37,18 +38,21 @@ int Id::connect(const rdma_ucm_connect& command) {
 // Without parameters it confirms a response. In Linux, any failure also refuses the peer.
 int Id::accept(const rdma_ucm_accept& command) {
   if (state_ != State::kConnect) return EINVAL;
+  fetched_attrs_ = {};
   int result = MADMUX_E_INVALID;
   if (command.conn_param.valid || is_datagram()) {
     const auto params = from_abi(command.conn_param, command.ece);
     if (params) result = madmux_accept(context_, daemon_id_, &*params);
   } else if (!info_.passive) {
-    result = madmux_establish(context_, daemon_id_);
+    // At the connecting end, librdmacm makes its own event from the response.
+    result = client::establish_quietly(context_, daemon_id_);
   }
   if (result != 0) madmux_reject(context_, daemon_id_, nullptr);
   return result == MADMUX_E_ALREADY ? EINVAL : to_errno(result);
 }
 
 int Id::reject(const rdma_ucm_reject& command) {
+  fetched_attrs_ = {};
   madmux_reject_params params{};
   const bool known_reason = command.reason == 0 || command.reason == kConsumerDefined ||
                             command.reason == kVendorOptionNotSupported;
@@ -73,6 +77,7 @@ int Id::notify(uint32_t event) {
 
 // Linux reports success even where there is nothing to disconnect yet.
 int Id::disconnect() {
+  fetched_attrs_ = {};
   if (!has_connection()) return state_ == State::kListening && has_device() ? 0 : EINVAL;
   const int result = madmux_disconnect(context_, daemon_id_);
   return result == MADMUX_E_STATE ? 0 : to_errno(result);
@@ -93,13 +98,19 @@ int Id::qp_attr(uint32_t state, ib_uverbs_qp_attr& attr) {
   if (state > IBV_QPS_ERR || !has_device() || (state_ == State::kListening && !is_datagram())) return EINVAL;
   if (!has_connection() || is_datagram()) return local_qp_attr(state, attr);
   if (state < IBV_QPS_INIT || state > IBV_QPS_RTS) return EINVAL;
-  struct madmux_qp_attr given {};
-  const int result = madmux_get_qp_attr(context_, daemon_id_, static_cast<madmux_qp_state>(state), &given);
-  attr = to_abi(given);
-  return to_errno(result);
+  // librdmacm asks for the three in a row. What is left of them goes at the next call or event.
+  madmux_qp_attr& fetched = fetched_attrs_.at(state - IBV_QPS_INIT);
+  if (state == IBV_QPS_INIT || fetched.mask == 0) {
+    fetched_attrs_ = {};
+    if (const int result = client::get_all_qp_attrs(context_, daemon_id_, &fetched_attrs_))
+      return to_errno(result);
+  }
+  attr = to_abi(std::exchange(fetched, {}));
+  return attr.qp_attr_mask == 0 ? EINVAL : 0;
 }
 
 std::optional<rdma_ucm_event_resp> Id::translate(const madmux_event& event) {
+  fetched_attrs_ = {};
   const int status = static_cast<int>(event.status);
   rdma_ucm_event_resp out{};
   switch (event.type) {
@@ -110,9 +121,7 @@ std::optional<rdma_ucm_event_resp> Id::translate(const madmux_event& event) {
       if (!is_datagram()) copy_connection(event.conn, out);
       copy_private_data(event.conn, is_datagram(), out);
       return out;
-    case MADMUX_EVENT_ESTABLISHED:  // At the connecting end, librdmacm makes this event from the response.
-      if (!info_.passive) return std::nullopt;
-      return event_of(EventType::kEstablished);
+    case MADMUX_EVENT_ESTABLISHED: return event_of(EventType::kEstablished);
     case MADMUX_EVENT_SIDR_RESPONSE:
       out = event_of(EventType::kEstablished);
       out.param.ud.qp_num = event.conn.qp_num;

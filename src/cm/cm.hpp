@@ -113,6 +113,7 @@ class Cm {
   Error dispatch(Context& context, const Request& request, Reply& reply);
   Error dispatch_on(Endpoint& endpoint, const Request& request, Reply& reply);
   Error describe_port(const Request& request, Reply& reply) const;
+  Error describe_qp(const Endpoint& endpoint, const Request& request, Reply& reply) const;
   Error create(Context& context, const Request& request, Reply& reply);
   Error set_option(Endpoint& endpoint, uint32_t option, uint64_t value);
   Error bind(Endpoint& endpoint, const library::BindBody& wish);
@@ -137,7 +138,7 @@ class Cm {
   Error accept(Endpoint& endpoint, const madmux_conn_params& params);
   Error reject(Endpoint& endpoint, const madmux_reject_params& params);
   bool has_lost_route(Endpoint& endpoint);
-  Error establish(Endpoint& endpoint);
+  Error establish(Endpoint& endpoint, bool with_event = true);
   Error disconnect(Endpoint& endpoint);
   void send_rtu(const Endpoint& endpoint);
   void begin_retries(Endpoint& endpoint, State state);

@@ -94,16 +94,17 @@ Error Cm::dispatch_on(Endpoint& endpoint, const Request& request, Reply& reply) 
     case Op::SetOption: return set_option(endpoint, request.small, request.large);
     case Op::Bind: return bind(endpoint, request.body.bind);
     case Op::Listen: return listen(endpoint, request.small);
-    case Op::Resolve: return resolve(endpoint, request.body.resolve);
     case Op::Connect: return connect(endpoint, request.body.conn);
     case Op::Accept: return accept(endpoint, request.body.conn);
     case Op::Reject: return reject(endpoint, request.body.reject);
-    case Op::Establish: return session ? establish_session(endpoint) : establish(endpoint);
+    case Op::Establish:
+      return session ? establish_session(endpoint) : establish(endpoint, request.small == 0);
     case Op::Disconnect: return session ? disconnect_session(endpoint) : disconnect(endpoint);
+    case Op::Resolve:
+      if (const Error error = resolve(endpoint, request.body.resolve)) return error;
+      [[fallthrough]];
     case Op::Query: reply.body.info = view_endpoint(endpoint, port_of(endpoint)); return 0;
-    case Op::QpAttr:
-      if (endpoint.state > State::Established) return MADMUX_E_STATE;
-      return view_qp_attr(endpoint, port_of(endpoint), psn_of(endpoint), request.small, reply.body.qp_attr);
+    case Op::QpAttr: return describe_qp(endpoint, request, reply);
     case Op::Export: return export_id(endpoint, request.body.key);
     case Op::AddChannel: return add_channel(endpoint, request, reply);
     case Op::GetChannel:
@@ -128,6 +129,17 @@ Error Cm::describe_port(const Request& request, Reply& reply) const {
   return 0;
 }
 
+Error Cm::describe_qp(const Endpoint& endpoint, const Request& request, Reply& reply) const {
+  if (endpoint.state > State::Established) return MADMUX_E_STATE;
+  const auto view = [&](uint32_t state, madmux_qp_attr& attr) {
+    return view_qp_attr(endpoint, port_of(endpoint), psn_of(endpoint), state, attr);
+  };
+  if (request.large == 0) return view(request.small, reply.body.qp_attr);
+  auto& [init, rtr, rts] = reply.body.qp_attrs;
+  if (view(MADMUX_QPS_RTR, rtr) == 0) view(MADMUX_QPS_RTS, rts);
+  return view(MADMUX_QPS_INIT, init);
+}
+
 Error Cm::create(Context& context, const Request& request, Reply& reply) {
   const auto space = static_cast<uint16_t>(request.small);
   const uint32_t qp_type = request.small >> 16;
@@ -143,6 +155,9 @@ Error Cm::create(Context& context, const Request& request, Reply& reply) {
   const bool may_stay_open = space == MADMUX_PS_SERVICE || space == MADMUX_PS_IB;
   endpoint.qp_type = qp_type != 0 || may_stay_open ? static_cast<uint8_t>(qp_type) : default_qp_type(space);
   endpoint.options.user_data = request.large;
+  for (const uint32_t option : {MADMUX_OPT_EXCLUSIVE, MADMUX_OPT_TIMEWAIT_EVENT, MADMUX_OPT_MANUAL_DREP}) {
+    set_option(endpoint, option, request.body.switches >> option & 1);
+  }
   reply.id = endpoint.id;
   return 0;
 }

@@ -125,7 +125,7 @@ bool Cm::has_lost_route(Endpoint& endpoint) {
   return true;
 }
 
-Error Cm::establish(Endpoint& endpoint) {
+Error Cm::establish(Endpoint& endpoint, bool with_event) {
   if (!endpoint.is_live() || endpoint.joining) return MADMUX_E_STATE;
   if (endpoint.state == State::Established) return MADMUX_E_ALREADY;
   if (endpoint.state != State::Responded && endpoint.state != State::Accepted) return MADMUX_E_STATE;
@@ -137,7 +137,7 @@ Error Cm::establish(Endpoint& endpoint) {
   }
   endpoint.state = State::Established;
   set_deadline(endpoint, Instant::max());
-  emit(endpoint, {.type = MADMUX_EVENT_ESTABLISHED});
+  if (with_event) emit(endpoint, {.type = MADMUX_EVENT_ESTABLISHED});
   return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "src/fabric/sysfs.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 
 #include <filesystem>
@@ -54,7 +55,20 @@ PortInfo read_port_info(const std::string& device, unsigned number, const std::s
 
 GidTable::GidTable(const std::string& device, unsigned number, const std::string& root)
     : directory_(fmt::format("{}/{}/ports/{}", root, device, number)) {
+  for (size_t index = 0; index < first_gids_.size(); ++index) {
+    first_gids_[index].reset(
+        ::open(fmt::format("{}/gids/{}", directory_, index).c_str(), O_RDONLY | O_CLOEXEC));
+  }
   reread();
+}
+
+std::string GidTable::read_gid(uint8_t index) const {
+  if (index >= first_gids_.size() || !first_gids_[index])
+    return read_attribute(fmt::format("{}/gids/{}", directory_, index));
+  std::string text(64, '\0');
+  text.resize(std::max<ssize_t>(0, ::pread(first_gids_[index].get(), text.data(), text.size(), 0)));
+  if (text.ends_with('\n')) text.pop_back();
+  return text;
 }
 
 std::vector<GidEntry> GidTable::entries() const {
@@ -79,7 +93,7 @@ void GidTable::reread() {
 }
 
 std::optional<Gid> GidTable::gid_at(uint8_t index) const {
-  const auto gid = Gid::parse(read_attribute(fmt::format("{}/gids/{}", directory_, index)));
+  const auto gid = Gid::parse(read_gid(index));
   // An empty slot reads as zeros, on InfiniBand after the subnet prefix.
   constexpr Gid kEmptyInfiniBandSlot{{0xfe, 0x80}};
   return gid && !gid->is_zero() && *gid != kEmptyInfiniBandSlot ? gid : std::nullopt;

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 
+#include "src/base/unique_fd.hpp"
 #include "src/router/ports.hpp"
 
 namespace madmux {
@@ -33,7 +34,11 @@ class GidTable {
  private:
   std::optional<uint8_t> verified_index(const Gid& gid, RoceVersion roce) const;
 
+  std::string read_gid(uint8_t index) const;
+
   std::string directory_;
+  // Opening costs far more than reading, and there is a read for each MAD. Few ports use more entries.
+  std::array<UniqueFd, 32> first_gids_;
   mutable std::mutex mutex_;
   std::vector<GidEntry> entries_;
   std::mutex miss_mutex_;  // one sender at a time rereads

@@ -266,6 +266,7 @@ TEST_F(Guests, ThatNeverReadTheirRepliesAreMadeToWaitAndCanStillDie) {
   const auto batch =
       joined(std::vector(50, QemuFrame{.op = FrameOp::Unregister, .guest_gid = kCarol}.encode()));
   size_t written = 0;
+  for (; written < 5000 * kQemuFrameSize; written += batch.size()) alice.write(batch);
   // A socket that stays full while the daemon takes many turns is one that it has stopped reading.
   for (int full_turns = 0; full_turns < 200 && written < 100'000 * kQemuFrameSize;) {
     const size_t at = written % batch.size();
@@ -273,9 +274,8 @@ TEST_F(Guests, ThatNeverReadTheirRepliesAreMadeToWaitAndCanStillDie) {
     written += std::max<ssize_t>(sent, 0);
     full_turns = sent > 0 ? 0 : full_turns + 1;
     if (sent > 0) continue;
-    ASSERT_EQ(bob.unregister_gid(kCarol), FrameError::NotFound);
+    ASSERT_EQ(daemon.figure("status", "connections"), 1U);
   }
-  EXPECT_GE(written, 4096 * kQemuFrameSize);
   EXPECT_LT(written, 100'000 * kQemuFrameSize);
   expect_bob_is_served();
   alice.close();
