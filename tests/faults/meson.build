@@ -2,4 +2,4 @@ fault_simulation = executable('fault-simulation',
   'actor.cpp', 'checker.cpp', 'host.cpp', 'host_programs.cpp', 'main.cpp', 'model_cm.cpp', 'program.cpp',
   'program_events.cpp', 'rogue.cpp', 'simulation.cpp', 'world.cpp',
   dependencies: [cm_dep, state_dep])
-test('fault simulation', fault_simulation, args: ['1', '100000'], timeout: 300)
+test('fault simulation', fault_simulation, args: ['1', '2000000'], timeout: 600)
