@@ -110,6 +110,10 @@ int madmux_destroy(madmux_context* context, madmux_id id) {
   return call(context, {.op = Op::Destroy, .id = id});
 }
 
+int madmux::client::ignore_request(madmux_context* context, madmux_id id) {
+  return call(context, {.op = Op::Ignore, .id = id});
+}
+
 int madmux_set_option(madmux_context* context, madmux_id id, madmux_option option, uint64_t value) {
   return call(context,
               {.op = Op::SetOption, .small = static_cast<uint32_t>(option), .id = id, .large = value});

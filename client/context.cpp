@@ -133,18 +133,30 @@ int madmux_context::exchange(const Request& request, Reply& reply, Deadline retu
   }
 }
 
-int madmux_context::fetch_event(Deadline return_by) {
-  if (!unanswered_take_) unanswered_take_ = {.op = Op::TakeEvent, .sequence = ++sequence_};
+// The daemon may have given out an event in a reply that nobody read. It goes back before any other call, so
+// that it moves or ends with its ID.
+int madmux_context::return_unseen_event(Deadline return_by) {
+  if (unanswered_take_ == 0) return 0;
   Reply reply;
-  if (const int error = exchange(*unanswered_take_, reply, return_by)) return error;
-  unanswered_take_.reset();
-  if (reply.error == 0) taken_ = reply.body.event;
-  return reply.error == MADMUX_E_AGAIN ? 0 : reply.error;
+  const int error =
+      exchange({.op = Op::ReturnEvent, .sequence = ++sequence_, .large = unanswered_take_}, reply, return_by);
+  if (error == 0) unanswered_take_ = 0;
+  return error;
+}
+
+int madmux_context::fetch_event(madmux_event& event, Deadline return_by) {
+  if (const int error = return_unseen_event(return_by)) return error;
+  unanswered_take_ = ++sequence_;
+  Reply reply;
+  if (const int error = exchange({.op = Op::TakeEvent, .sequence = sequence_}, reply, return_by))
+    return error;
+  unanswered_take_ = 0;
+  if (reply.error == 0) event = reply.body.event;
+  return reply.error;
 }
 
 void madmux_context::show_events() {
-  const bool wanted =
-      taken_ || link_ == Link::Lost || daemon_has_events_ || (unanswered_take_ && link_ == Link::Up);
+  const bool wanted = link_ == Link::Lost || daemon_has_events_ || (unanswered_take_ && link_ == Link::Up);
   if (wanted == flag_is_up_) return;
   const int cause = errno;
   eventfd_t count = 0;
@@ -157,11 +169,10 @@ int madmux_context::call(Request request, Reply& reply) {
   if (is_inherited()) return MADMUX_E_FORKED;
   const std::lock_guard held(mutex_);
   const Deadline return_by = patience();
-  int result = unanswered_take_ ? fetch_event(return_by) : 0;
+  int result = return_unseen_event(return_by);
   request.sequence = ++sequence_;
   if (result == 0) result = exchange(request, reply, return_by);
   if (result == 0) result = reply.error;
-  if (result == 0 && request.op == Op::Destroy && taken_ && taken_->id == request.id) taken_.reset();
   show_events();
   return result;
 }
@@ -176,14 +187,10 @@ int madmux_context::poll_event(madmux_event& event) {
     if (result == 0) daemon_has_events_ = bell.has_events != 0;
     if (result == kHungUp) go_away();
   }
-  int result = taken_ ? 0 : come_back(now);
-  if (result == 0 && !taken_ && (daemon_has_events_ || unanswered_take_)) result = fetch_event(now);
-  if (result == MADMUX_E_NO_DAEMON && link_ != Link::Up && now < away_since_ + timeout_)
-    return MADMUX_E_AGAIN;
-  if (result != 0 || !taken_) return result != 0 ? result : MADMUX_E_AGAIN;
-  event = *taken_;
-  taken_.reset();
-  return 0;
+  int result = come_back(now);
+  if (result == 0) result = daemon_has_events_ || unanswered_take_ ? fetch_event(event, now) : MADMUX_E_AGAIN;
+  const bool may_return = link_ != Link::Up && now < away_since_ + timeout_;
+  return result == MADMUX_E_NO_DAEMON && may_return ? MADMUX_E_AGAIN : result;
 }
 
 int madmux_context::get_event(madmux_event& event, int timeout_ms) {

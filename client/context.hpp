@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "client/socket.hpp"
 
 // The link to a daemon. It redials after a restart and repeats the call that was under way, which the daemon
@@ -35,7 +33,8 @@ struct madmux_context {
   void go_away();
   int come_back(Deadline deadline);
   int exchange(const Request& request, Reply& reply, Deadline return_by);
-  int fetch_event(Deadline return_by);
+  int return_unseen_event(Deadline return_by);
+  int fetch_event(madmux_event& event, Deadline return_by);
   int poll_event(madmux_event& event);
   void show_events();
 
@@ -51,7 +50,5 @@ struct madmux_context {
   Deadline away_since_{};
   uint64_t sequence_ = 0;
   bool daemon_has_events_ = false, flag_is_up_ = false;
-  // An event that the daemon may have given out is asked for again before any other call.
-  std::optional<Request> unanswered_take_;
-  std::optional<madmux_event> taken_;
+  uint64_t unanswered_take_ = 0;  // the sequence number of a TakeEvent that was given up
 };

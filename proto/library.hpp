@@ -47,6 +47,8 @@ enum class Op : uint32_t {
   RawRegister,
   RawUnregister,
   RawSend,
+  ReturnEvent,
+  Ignore,
 };
 
 // Names a context, and proves the right to it.

@@ -120,7 +120,8 @@ int Device::dispatch_addressing(Channel& channel, const Command& command) {
         return is_ib_wildcard(body.addr) ? id.bind_to_nothing() : id.bind(address_from(&body.addr));
       });
     case RDMA_USER_CM_CMD_LISTEN:
-      return on_id<rdma_ucm_listen>(channel, command, [](Id& id, auto&) { return id.listen(); });
+      return on_id<rdma_ucm_listen>(channel, command,
+                                    [](Id& id, auto& body) { return id.listen(body.backlog); });
     case RDMA_USER_CM_CMD_RESOLVE_IP:
       return on_id<rdma_ucm_resolve_ip>(channel, command, [this](Id&, auto& body) {
         const Address source = address_from(&body.src_addr), destination = address_from(&body.dst_addr);

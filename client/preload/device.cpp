@@ -11,7 +11,6 @@
 namespace madmux::preload {
 namespace {
 
-constexpr uint32_t kMaxUnreadRequests = 1024;  // For each listener: Linux's default backlog.
 constexpr int kEventsPerTurn = 64;
 constexpr int kNeighbourPollMs = 2;
 constexpr int kRetryMs = 100;
@@ -104,8 +103,9 @@ void Device::deliver(const madmux_event& event) {
 
 void Device::deliver_request(const madmux_event& event) {
   const auto found = by_daemon_id_.find(event.listener);
-  if (found == by_daemon_id_.end() || entries_.at(found->second).unread_requests >= kMaxUnreadRequests) {
-    madmux_destroy(context_, event.id);
+  if (found == by_daemon_id_.end() ||
+      entries_.at(found->second).unread_requests >= entries_.at(found->second).id->backlog()) {
+    if (client::ignore_request(context_, event.id) != 0) madmux_destroy(context_, event.id);
     return;
   }
   const Handle owner = found->second;

@@ -29,7 +29,8 @@ class Id {
   int set_option(uint32_t name, const void* value, size_t size);
   int bind(const Address& address);
   int bind_to_nothing();
-  int listen();
+  int listen(uint32_t backlog);
+  uint32_t backlog() const { return backlog_; }
   int start_resolving(const Address& source, const Address& destination, Clock::time_point deadline,
                       Neighbours& neighbours);
   // The event that ends the resolution, or nothing while the next hop may still answer.
@@ -87,6 +88,7 @@ class Id {
   std::map<madmux_option, uint64_t> options_;
   Address local_ = wildcard(AF_UNSPEC), remote_ = wildcard(AF_UNSPEC);
   bool has_port_ = false;
+  uint32_t backlog_ = 0;
   Clock::time_point deadline_;
   madmux_info info_{};
   library::QpAttrs fetched_attrs_{};

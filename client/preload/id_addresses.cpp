@@ -17,6 +17,7 @@ namespace {
 // Makes librdmacm find the device by its GUID.
 constexpr uint32_t kNoDeviceIndex = UINT32_MAX;
 constexpr uint8_t kMaxAckTimeout = 31;
+constexpr uint32_t kMaxBacklog = 1024;  // Linux's default for net.rdma_ucm.max_backlog
 
 template <typename Value>
 std::optional<Value> option_value(const void* bytes, size_t size) {
@@ -132,7 +133,8 @@ int Id::bind_to_nothing() {
   return 0;
 }
 
-int Id::listen() {
+int Id::listen(uint32_t backlog) {
+  backlog_ = backlog == 0 ? kMaxBacklog : std::min(backlog, kMaxBacklog);
   if (const int error = state_ == State::kBound ? take_port() : bind(wildcard(AF_INET))) return error;
   // The Device reads each request at once, so the program's backlog is not for the daemon to keep.
   const int result = madmux_listen(context_, daemon_id_, 0);

@@ -85,12 +85,13 @@ int *madmux_fd*(_ctx_)
 	wildcard, the wildcard.
 
 *madmux_listen*(_ctx_, _id_, unsigned _backlog_)
-	_backlog_ (0 means 1024) bounds the requests whose event is unread. Further
-	ones are dropped, so that their senders retry.
+	_backlog_ (0 means 1024, and the most is 16384) bounds the requests whose
+	event is unread. Further ones are dropped, so that their senders retry.
 
 *madmux_resolve*(_ctx_, _id_, const struct madmux_resolve_params \*_params_)
 	Chooses the device, port, source address and path to _destination_, and
-	binds if need be. It sends nothing and has no event. _source_, _device_ and
+	reserves no source port unless one is given. It sends nothing and has no
+	event. _source_, _device_ and
 	_port_num_ narrow the choice. _path_ is required on InfiniBand.
 
 # CONNECTIONS
@@ -158,8 +159,10 @@ int *madmux_to_ibv_qp_attr*(_from_, _to_), void *madmux_to_ibv_ah_attr*(_from_, 
 # EVENTS
 
 *madmux_get_event*(_ctx_, struct madmux_event \*_event_, int _timeout_ms_)
-	Takes the next event. A timeout of 0 does not wait, and -1 waits without
-	limit. No event is lost, however late it is read. Each ID that ends gets
+	Takes the next event. A timeout of 0 does not wait for one, and -1 waits
+	without limit; fetching one that is there waits for the daemon like any
+	call. No event is lost, however late it is read, except that a raw
+	endpoint's MADs do not outlive the daemon. Each ID that ends gets
 	exactly one with _is_final_ set, and must then be destroyed.
 
 const char \**madmux_event_name*(int _type_)

@@ -67,7 +67,7 @@ An option overrides the same setting in the config file.
 
 *--instance* _name_
 	The name of this daemon's files in the runtime directory. The default is
-	the first _device_-_port_ of *-d* in sorted order, or "all" with
+	the _device_-_port_ of the first *-d*, or "all" with
 	*--all-devices*, or else the config file's name without its extension. Saved
 	state is found by this name.
 

@@ -106,8 +106,9 @@ that the process had when it connected. Root is no exception.
 # RELOADING
 
 On SIGHUP the daemon reads the file again and drops nobody. A client that the
-new limits or policy would refuse keeps what it has and gets no more. A port
-that is no longer listed is served until its last client has left.
+new limits or policy would refuse keeps what it has and gets no more. A GID
+that it has stays usable even outside the new prefixes, until *madmuxctl kick*.
+A port that is no longer listed is served until its last client has left.
 
 Only a restart changes *simulate*, *runtime_dir* and the sockets' *prefix*.
 

@@ -202,7 +202,8 @@ struct madmux_bind_params {
  * local, then remote, then local, then one family's wildcard, then the wildcard. */
 int madmux_bind(madmux_context* context, madmux_id id, const struct madmux_bind_params* params);
 /* Binds to 0.0.0.0 and a free port if need be. `backlog` bounds the requests whose event is not yet read (0
- * means 1024); further ones are dropped, so that their senders retry. Calling it again changes the backlog.
+ * means 1024, and the most is 16384); further ones are dropped, so that their senders retry. Calling it again
+ * changes the backlog.
  */
 int madmux_listen(madmux_context* context, madmux_id id, unsigned backlog);
 
@@ -233,8 +234,9 @@ struct madmux_resolve_params {
   uint8_t reserved[15];
 };
 
-/* Chooses the device, port, source address and path, and binds if need be. It is done when it returns, has no
- * event and sends nothing, so a peer that is down shows only as MADMUX_EVENT_UNREACHABLE after connect. */
+/* Chooses the device, port, source address and path. A source port that it picks is not reserved. It is done
+ * when it returns, has no event and sends nothing, so a peer that is down shows only as
+ * MADMUX_EVENT_UNREACHABLE after connect. */
 int madmux_resolve(madmux_context* context, madmux_id id, const struct madmux_resolve_params* params);
 
 /* ---- Connections ---- */
@@ -410,9 +412,10 @@ struct madmux_event {
 };
 
 /* Takes the oldest event, but new requests last. A request that ends before it is read is never shown.
- * `timeout_ms` is 0 not to wait, or -1 to wait without limit. Events wait in the
- * daemon, and none is lost however late it is read. While the daemon is away this gives MADMUX_E_AGAIN, until
- * madmux_options.timeout_ms has passed, and MADMUX_E_NO_DAEMON from then until it is back. */
+ * `timeout_ms` is 0 not to wait for one, or -1 to wait without limit; fetching one that is there waits for
+ * the daemon like any call. Events wait in the daemon, and none is lost however late it is read. While the
+ * daemon is away this gives MADMUX_E_AGAIN, until madmux_options.timeout_ms has passed, and
+ * MADMUX_E_NO_DAEMON from then until it is back. */
 int madmux_get_event(madmux_context* context, struct madmux_event* event, int timeout_ms);
 /* "request", "established" and so on, as a static string. */
 const char* madmux_event_name(int type);

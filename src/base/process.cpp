@@ -1,6 +1,9 @@
 #include "src/base/process.hpp"
 
+#include <pthread.h>
 #include <sys/socket.h>
+
+#include <csignal>
 
 #include <cstdlib>
 
@@ -29,6 +32,14 @@ std::optional<Credentials> Credentials::of_peer(int socket) {
     ::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, &credentials.groups[1], &size);
   }
   return credentials;
+}
+
+void become_helper_thread(const char* name) {
+  pthread_setname_np(pthread_self(), name);
+  sigset_t handled;
+  sigemptyset(&handled);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&handled, signal);
+  pthread_sigmask(SIG_BLOCK, &handled, nullptr);
 }
 
 std::string boot_id() { return read_small_file("/proc/sys/kernel/random/boot_id").value_or(""); }

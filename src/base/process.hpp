@@ -31,4 +31,7 @@ struct Credentials {
 
 std::string boot_id();
 
+// Names the calling thread, and leaves signals to the main one.
+void become_helper_thread(const char* name);
+
 }  // namespace madmux

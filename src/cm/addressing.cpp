@@ -84,6 +84,9 @@ Error follow_given_path(const Router& router, const library::ResolveBody& wish, 
   for (const auto& [id, port] : router.ports()) {
     if (!is_wanted(port, wish) || !host_can_use(router, id, source)) continue;
     if (port.link_layer == LinkLayer::InfiniBand && wish.path.dlid == 0) return MADMUX_E_NEED_PATH;
+    // A listener believes this address. On InfiniBand it is no GID, and cannot be checked.
+    const bool names_source = !result.local.is_wildcard() && !result.local.is_loopback();
+    if (port.link_layer == LinkLayer::Ethernet && names_source && result.local.gid != source) break;
     result.port = id;
     result.path = wish.path;
     if (const GidEntry* entry = find_gid_entry(port, source, RoceVersion::V2)) result.roce = entry->roce;

@@ -54,6 +54,7 @@ class Cm {
   // For RouterOutputs. What is delivered is acted on in the next advance().
   Admission admit(PortId port, const Envelope& request) const;
   Refusal deliver(ClientId receiver, PortId port, const Envelope& envelope);
+  bool is_tied_to(PortId port, const Gid& gid) const { return ties_.contains({port, gid}); }
   void ports_changed() { ports_changed_ = true; }
 
   // Does a bounded amount of work. Call it again while next_deadline() is not in the future.
@@ -126,8 +127,11 @@ class Cm {
   uint64_t place_in_queue(uint64_t number) const;
   void emit(Endpoint& endpoint, const Event& event);
   void queue_event(uint64_t number, Endpoint& endpoint, const Event& event);
-  void remove_event(Endpoint& endpoint, uint64_t number);
+  void unqueue_event(Endpoint& endpoint, uint64_t number);
+  void forget_event(uint64_t number);
   Error take_event(Context& context, Reply& reply);
+  void return_event(Context& context, uint64_t sequence);
+  void forget_taken_event(Context& context);
 
   // cm_handshake.cpp: what this end sends, and its timers
   Refusal send(const Endpoint& endpoint, const Mad& mad);
@@ -163,6 +167,7 @@ class Cm {
 
   // cm_ownership.cpp: ending IDs, and handing them on
   void destroy(Endpoint& endpoint);
+  Error ignore_request(Endpoint& endpoint);
   void destroy_alone(Endpoint& endpoint);
   void tell_peer(Endpoint& endpoint);
   void review_lingering_routes();

@@ -12,6 +12,7 @@ using library::Op;
 constexpr uint16_t kFirstUnprivilegedPort = 1024;
 constexpr uint16_t kFirstFreePort = 32768, kFreePorts = 28232;  // Linux's ephemeral range
 constexpr uint32_t kDefaultBacklog = 1024;
+constexpr uint32_t kLargestBacklog = 16'384;  // exporting or destroying a listener walks it in one turn
 
 bool only_reads(Op op) {
   return op == Op::GetPort || op == Op::GetGid || op == Op::Query || op == Op::QpAttr || op == Op::GetChannel;
@@ -53,6 +54,7 @@ library::Reply Cm::call(ClientId context_id, const Request& request, Instant now
   } else {
     begin_turn(now);
     for (; !mail_.empty(); mail_.pop_front()) receive(mail_.front());
+    if (request.op != Op::ReturnEvent) forget_taken_event(context);
     reply.error = dispatch(context, request, reply);
     if (reply.error == 0 && !only_reads(request.op)) {
       const auto* bytes = reinterpret_cast<const uint8_t*>(&reply);
@@ -76,10 +78,11 @@ Error Cm::dispatch(Context& context, const Request& request, Reply& reply) {
     case Op::Create: return create(context, request, reply);
     case Op::RawCreate: return create_raw(context, request, reply);
     case Op::TakeEvent: return take_event(context, reply);
+    case Op::ReturnEvent: return_event(context, request.large); return 0;
     case Op::Import: return import_id(context, request.body.key, reply);
     default: break;
   }
-  if (request.op <= Op::Close || request.op > Op::RawSend) return MADMUX_E_VERSION;
+  if (request.op <= Op::Close || request.op > Op::Ignore) return MADMUX_E_VERSION;
   Endpoint* endpoint = find(request.id);
   if (!endpoint || endpoint->owner != context.key.context || endpoint->is_unread_request())
     return MADMUX_E_UNKNOWN_ID;
@@ -91,6 +94,7 @@ Error Cm::dispatch_on(Endpoint& endpoint, const Request& request, Reply& reply) 
   const bool session = endpoint.role == Role::Session;
   switch (request.op) {
     case Op::Destroy: destroy(endpoint); return 0;
+    case Op::Ignore: return ignore_request(endpoint);
     case Op::SetOption: return set_option(endpoint, request.small, request.large);
     case Op::Bind: return bind(endpoint, request.body.bind);
     case Op::Listen: return listen(endpoint, request.small);
@@ -173,7 +177,12 @@ Error Cm::set_option(Endpoint& endpoint, uint32_t option, uint64_t value) {
       if (state == State::Listening || (state != State::Idle && value == 0)) return MADMUX_E_STATE;
       return set_within(options.reuse_address, value, 0, 1);
     case MADMUX_OPT_AFONLY:
-      return state <= State::Bound ? set_within(options.af_only, value, 0, 1) : MADMUX_E_STATE;
+      if (state > State::Bound) return MADMUX_E_STATE;
+      if (value != 0 || !endpoint.is_bound || !options.af_only)
+        return set_within(options.af_only, value, 0, 1);
+      options.af_only = false;  // which widens the bind
+      options.af_only = bindings_.check_conflicts(endpoint, false) != 0;
+      return options.af_only ? MADMUX_E_IN_USE : 0;
     case MADMUX_OPT_EXCLUSIVE:
       return state == State::Idle ? set_within(options.exclusive, value, 0, 1) : MADMUX_E_STATE;
     case MADMUX_OPT_TOS:
@@ -257,7 +266,7 @@ Error Cm::listen(Endpoint& endpoint, uint32_t backlog) {
   if (const Error error = bindings_.check_conflicts(endpoint, true)) return error;
   endpoint.role = Role::Listener;
   endpoint.state = State::Listening;
-  endpoint.backlog = backlog == 0 ? kDefaultBacklog : backlog;
+  endpoint.backlog = backlog == 0 ? kDefaultBacklog : std::min(backlog, kLargestBacklog);
   listeners_.insert(endpoint.id);
   return 0;
 }

@@ -42,7 +42,7 @@ Refusal Cm::send(const Endpoint& endpoint, const Mad& mad) {
 Error Cm::check_params(const Endpoint& endpoint, const madmux_conn_params& params, Kind kind) const {
   if (params.private_data_len > room_for_private_data(endpoint, kind)) return MADMUX_E_TOO_LONG;
   if (params.qp_num > kLargestQpn) return MADMUX_E_INVALID;
-  if (endpoint.is_sidr()) return 0;
+  if (endpoint.is_sidr() || contexts_.at(endpoint.owner).credentials.uid == 0) return 0;
   // Naming another user's QP would make the peer drop that user's connection as stale.
   const auto other = by_own_qp_.find({port_of(endpoint)->node_guid, params.qp_num});
   const auto user_of = [this](const Endpoint& end) { return contexts_.at(end.owner).credentials.uid; };

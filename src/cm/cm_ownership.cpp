@@ -24,6 +24,18 @@ void Cm::destroy(Endpoint& endpoint) {
   destroy_alone(endpoint);
 }
 
+// As for a full backlog: the peer is not told, and asks again.
+Error Cm::ignore_request(Endpoint& endpoint) {
+  if (endpoint.state != State::Requested) return MADMUX_E_STATE;
+  const madmux_path& path = endpoint.path;
+  router_.count_drop(endpoint.port, Origin::Fabric, kHostClient, Reason::BacklogFull,
+                     {Gid::from_bytes(path.dgid.raw), Gid::from_bytes(path.sgid.raw), {}, endpoint.request});
+  unindex_live(endpoint);
+  endpoint.state = State::Closed;
+  destroy_alone(endpoint);
+  return 0;
+}
+
 void Cm::destroy_alone(Endpoint& endpoint) {
   Context& owner = contexts_.at(endpoint.owner);
   const bool was_live = endpoint.is_live();
@@ -38,7 +50,8 @@ void Cm::destroy_alone(Endpoint& endpoint) {
       router_.count_drop(endpoint.port, Origin::Daemon, endpoint.raw_client, Reason::ClientGone,
                          event.message);
     }
-    remove_event(endpoint, number);
+    unqueue_event(endpoint, number);
+    forget_event(number);
   }
   if (endpoint.role == Role::Raw) {
     router_.remove_client(endpoint.raw_client, now_);
@@ -97,6 +110,7 @@ void Cm::close_context(ClientId context, Instant now) {
 }
 
 void Cm::begin_closing(Context& context) {
+  forget_taken_event(context);
   context.closing = true;
   closing_contexts_.insert(context.key.context);
   changed_contexts_.insert(context.key.context);
@@ -163,6 +177,7 @@ void Cm::move(Endpoint& endpoint, Context& to) {
   if (!had_events && !to.events.empty()) outputs_.events_waiting(to.key.context);
 
   const bool keeps_peer_waiting = endpoint.is_live() && !endpoint.is_sidr() &&
+                                  !endpoint.is_unread_request() &&
                                   (endpoint.state == State::Requested || endpoint.state == State::Responded);
   if (keeps_peer_waiting && to.role == library::Role::Parcel) send(endpoint, make_mra(endpoint));
   for (const Id child : endpoint.children) move(endpoints_.at(child), to);

@@ -35,7 +35,7 @@ template <typename Io, typename C>
 void context_members(Io& io, C& context) {
   auto& who = context.credentials;
   io(context.key.token, context.role, who.process.pid, who.process.start_ticks, who.uid, context.since);
-  io(context.closing, context.last_sequence, context.last_reply);
+  io(context.closing, context.last_sequence, context.last_reply, context.taken_event, context.taken_from);
 }
 
 bool fits_role(const Endpoint& end) {
@@ -201,14 +201,26 @@ bool Cm::restore_event(const SavedRecord& record) {
       event.type >= MADMUX_EVENT_MAD) {
     return false;
   }
-  queue_event(record.key, *endpoint, event);
-  return true;
+  const Context& owner = contexts_.at(endpoint->owner);
+  if (owner.taken_event != record.key) {
+    queue_event(record.key, *endpoint, event);
+    return true;
+  }
+  const Endpoint* listener = find(owner.taken_from);
+  events_[record.key] = event;
+  return !owner.closing && !endpoint->is_unread_request() &&
+         (!listener ||
+          (listener->role == Role::Listener && listener->owner == endpoint->owner && endpoint->passive));
 }
 
 // The router saves a MAD's effect before the CM sees the MAD, so a kill can leave either without the other.
 void Cm::finish_restore(Instant now) {
   begin_turn(now);
   ports_changed_ = true;
+  for (auto& [id, context] : contexts_) {
+    const auto taken = events_.find(context.taken_event);
+    if (taken == events_.end() || endpoints_.at(taken->second.id).owner != id) context.taken_event = 0;
+  }
   const RouteTable& routes = router_.routes();
   for (auto& [id, endpoint] : endpoints_) {
     if (!endpoint.is_live()) continue;

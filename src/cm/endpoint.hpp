@@ -135,6 +135,9 @@ struct Context {
   // So that a call is answered once, however often a restart makes the library repeat it.
   uint64_t last_sequence = 0;
   std::vector<uint8_t> last_reply{};  // without its trailing zeros
+  // Kept until the next call, which may give it back. If it is a request, `taken_from` is its listener.
+  uint64_t taken_event = 0;
+  Id taken_from = 0;
 
   // The rest is rebuilt after a restart.
   std::set<Id> endpoints{};

@@ -68,17 +68,19 @@ void declare(CLI::App& app, Flags& flags) {
 
 Result<> apply_ports(const Flags& flags, Settings& settings) {
   std::set<PortName> ports;
+  std::string first;
   for (const std::string& text : flags.devices) {
     const auto port = parse_port(text, flags.port);
     if (!port) return fail("-d {}: {}", text, port.error().message);
     ports.insert(*port);
+    if (first.empty()) first = port->to_string();
   }
   // The name must outlast edits of the file, or a restart would not find the saved state.
   settings.instance = std::filesystem::path(flags.config).stem();
   if (!ports.empty() || flags.all_devices) {
     settings.ports.assign(ports.begin(), ports.end());
     settings.all_devices = flags.all_devices;
-    settings.instance = ports.empty() ? "all" : ports.begin()->to_string();
+    settings.instance = ports.empty() ? "all" : first;
   } else if (flags.config.empty()) {
     return fail("no device given; name one with -d, or see -h");
   }
@@ -145,6 +147,8 @@ Result<Settings> with_flags(const Flags& flags, Settings settings) {
 }
 
 Result<Settings> combine(const Flags& flags, const std::string& stand_in) {
+  if (flags.all_devices && flags.devices.empty() && (flags.simulate || !flags.wire_prefix.empty()))
+    return tl::unexpected(Error{"a simulation has no devices to find; name some with -d", kExitUsage});
   if (flags.config.empty()) return with_flags(flags, {});
   const auto document = Document::load(stand_in.empty() ? flags.config : stand_in);
   auto settings = document.and_then(read_settings).and_then([&](const Settings& read) {

@@ -108,8 +108,7 @@ Result<> Daemon::restore_state() {
   if (!aside) return tl::unexpected(aside.error());
   log_error(
       "the saved state {} cannot be used: {}. It is set aside as {}, and the daemon starts empty: running "
-      "guests must "
-      "reload their RDMA driver",
+      "guests must reload their RDMA driver",
       path, state ? "it is damaged: its records contradict each other" : state.error().message, *aside);
   restore({});
   return {};
@@ -197,6 +196,7 @@ void Daemon::reconcile_addresses() {
 }
 
 void Daemon::reload() {
+  if (settings_.file_text.empty()) return log_info("there is nothing to reload without --config");
   auto fresh = reload_();
   if (!fresh) return log_error("not reloaded, and the old settings stay in force: {}", fresh.error().message);
   if (const std::string fixed = keep_fixed_settings(*fresh, settings_); !fixed.empty()) {

@@ -1,8 +1,8 @@
 #include "src/fabric/sender_pool.hpp"
 
-#include <pthread.h>
-
 #include <utility>
+
+#include "src/base/process.hpp"
 
 namespace madmux {
 namespace {
@@ -84,7 +84,7 @@ bool SenderPool::wait_for_work(std::unique_lock<std::mutex>& lock) {
 }
 
 void SenderPool::run(Threads::iterator self) {
-  pthread_setname_np(pthread_self(), "madmux-sender");
+  become_helper_thread("madmux-sender");
   std::unique_ptr<Transmitter> transmitter;
   std::unique_lock lock(mutex_);
   while (wait_for_work(lock)) send_next(lock, transmitter);

@@ -18,7 +18,7 @@ constexpr std::array<ReasonText, kReasonCount> kReasons{{
     {"gid_forbidden", "the GID is outside the allowed prefixes; see the policy and --manage-addresses"},
     {"gid_of_host", "the host already had this address; give the guest another"},
     {"gid_limit", "the client has too many GIDs; remove addresses or raise the limit"},
-    {"guid_in_use", "another client or the host uses this CA GUID; give each guest its own MAC"},
+    {"guid_in_use", "another client, a peer or the host uses this CA GUID; give each guest its own MAC"},
     {"no_destination", "the request names no usable destination; connect to a unicast IP address"},
     {"address_mismatch", "the addresses in the request are not those it travelled between; check its sender"},
     {"unknown_connection", "no connection has these comm IDs; a late duplicate needs no action"},

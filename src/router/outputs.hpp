@@ -37,6 +37,7 @@ class RouterOutputs {
   virtual Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) = 0;
   // Asks the host client about a new REQ or SIDR_REQ for a GID that no guest owns.
   virtual Admission admit(PortId /*port*/, const Envelope& /*request*/) { return Admission::NoListener; }
+  virtual bool host_is_bound_to(PortId /*port*/, const Gid& /*gid*/) const { return false; }
   virtual void observe(const Observation& /*observation*/) {}
 
   // For saving state. Each comes before the MAD that it explains leaves.

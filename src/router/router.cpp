@@ -58,7 +58,9 @@ Refusal Router::register_gid(ClientId client, const Gid& gid) {
   const ClientId owner = owner_of(asking->port, gid);
   if (owner == client) return {};
   if (owner != kNoClient) return refuse(Reason::GidTaken);
-  if (routes_.registered_lease(asking->port, gid, true) != kNone) return refuse(Reason::GidOfHost);
+  if (routes_.registered_lease(asking->port, gid, true) != kNone ||
+      outputs_.host_is_bound_to(asking->port, gid))
+    return refuse(Reason::GidOfHost);
   if (asking->leases.size() >= limits_.gids_per_client) return refuse(Reason::GidLimit);
   asking->leases.push_back(add_lease({client, asking->account, asking->port, gid}));
   return {};

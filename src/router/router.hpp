@@ -78,7 +78,7 @@ class Router {
     PortId port = 0;
     AccountId account = 0;
     bool away = false;
-    size_t connections = 0;
+    size_t connections = 0;  // with those that it has abandoned, or it could make them without end
     std::vector<uint32_t> leases{};
   };
   struct GuidClaim {
@@ -123,6 +123,7 @@ class Router {
   RouteId find_by_requester(const Transit& transit) const;
   RouteId find_for_peer(const Transit& transit) const;
   bool is_from_peer(const Transit& transit, const Route& route) const;
+  bool poses_as_fabric_peer(const Transit& transit, ClientId receiver) const;
   void arrive_on_route(Transit& transit, RouteId id);
   Refusal deliver(const Transit& transit, const Route& route, const Lease& lease);
 
@@ -138,6 +139,7 @@ class Router {
   void charge(const Route& route);
   void part_from_client(const Route& route);
   void claim_guid(ClientId client, uint64_t guid);
+  void count_fabric_peer(const Route& route, int change);
   void commit(RouteId id, const Route& route);
   void close_route(RouteId id);
   void make_orphan(RouteId id, Instant first_notice);
@@ -153,6 +155,7 @@ class Router {
   std::map<PortId, PortInfo> ports_;
   std::unordered_map<ClientId, Client> clients_;
   std::unordered_map<uint64_t, GuidClaim, KeyedHash> guid_claims_;
+  std::unordered_map<uint64_t, int> fabric_peers_;  // routes, by the hash of a client and its peer's CA GUID
   PastAliases past_aliases_;
   Accounts accounts_;
   Counters counters_;

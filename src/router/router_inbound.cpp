@@ -98,6 +98,7 @@ void Router::arrive_request(Transit& transit) {
     return record(transit, Fate::Dropped,
                   admission == Admission::Full ? Reason::BacklogFull : Reason::OwnerAway, owner);
   }
+  if (poses_as_fabric_peer(transit, owner)) return record(transit, Fate::Dropped, Reason::GuidInUse, owner);
   if (!has_room(owner)) return refuse_request(transit, Reason::ConnectionLimit);
 
   Route route = route_for_request(envelope.mad, false, transit.now);
@@ -122,6 +123,14 @@ void Router::refuse_request(const Transit& transit, Refusal limit) {
   answer(transit, make_refusal(envelope.mad, limit.has_value()), limit);
 }
 
+// With a QPN, that would make the receiver drop its connection to that peer as stale.
+bool Router::poses_as_fabric_peer(const Transit& transit, ClientId receiver) const {
+  if (transit.origin != Origin::Client || (transit.kind != Kind::Req && transit.kind != Kind::Rep))
+    return false;
+  const uint64_t guid = transit.envelope.mad.get(transit.kind == Kind::Req ? req::ca_guid : rep::ca_guid);
+  return fabric_peers_.contains(hash_(receiver, guid));
+}
+
 void Router::arrive_on_route(Transit& transit, RouteId id) {
   Route route = routes_[id];
   const Lease lease = routes_.lease(route.lease);
@@ -129,6 +138,8 @@ void Router::arrive_on_route(Transit& transit, RouteId id) {
   if (is_request(transit.kind) && clients_.at(lease.client).away) {
     return record(transit, Fate::Dropped, Reason::OwnerAway, lease.client);
   }
+  if (poses_as_fabric_peer(transit, lease.client))
+    return record(transit, Fate::Dropped, Reason::GuidInUse, lease.client);
   const bool learns_id = route.state == RouteState::ReqSent;
   const Step step = apply_message(route, transit.kind, mad, false, transit.now);
   if (step == Step::Refused) return record(transit, Fate::Dropped, Reason::WrongState, lease.client);

@@ -102,9 +102,16 @@ RouteId Router::open_route(const Route& route) {
 void Router::charge(const Route& route) {
   const Lease& lease = routes_.lease(route.lease);
   if (lease.client != kHostClient) accounts_.charge(lease.account);
+  if (Client* client = find_client(lease.client)) ++client->connections;
   if (route.orphan) return;
-  ++clients_[lease.client].connections;
   claim_guid(lease.client, route.client_guid);
+  count_fabric_peer(route, 1);
+}
+
+void Router::count_fabric_peer(const Route& route, int change) {
+  if (route.local || route.peer_guid == 0) return;
+  const uint64_t key = hash_(routes_.lease(route.lease).client, route.peer_guid);
+  if ((fabric_peers_[key] += change) == 0) fabric_peers_.erase(key);
 }
 
 void Router::claim_guid(ClientId client, uint64_t guid) {
@@ -112,7 +119,7 @@ void Router::claim_guid(ClientId client, uint64_t guid) {
 }
 
 void Router::part_from_client(const Route& route) {
-  --clients_.at(routes_.lease(route.lease).client).connections;
+  count_fabric_peer(route, -1);
   if (route.has_peer_id) past_aliases_.add(hash_of_alias(route, route.peer_alias), hash_of_peer(route));
   const auto claim = guid_claims_.find(route.client_guid);
   if (claim != guid_claims_.end() && --claim->second.routes == 0) guid_claims_.erase(claim);
@@ -122,6 +129,10 @@ void Router::commit(RouteId id, const Route& route) {
   const Route& before = routes_[id];
   if (before.client_guid != route.client_guid)
     claim_guid(routes_.lease(route.lease).client, route.client_guid);
+  if (before.peer_guid != route.peer_guid) {
+    count_fabric_peer(before, -1);
+    count_fabric_peer(route, 1);
+  }
   if (before.state != RouteState::Established && route.state == RouteState::Established) {
     counters_.handshake.add(route.state_since - route.created);
   }
@@ -132,6 +143,7 @@ void Router::commit(RouteId id, const Route& route) {
 void Router::close_route(RouteId id) {
   const uint32_t lease = routes_[id].lease;
   if (!routes_[id].orphan) part_from_client(routes_[id]);
+  if (Client* client = find_client(routes_.lease(lease).client)) --client->connections;
   if (routes_.lease(lease).client != kHostClient) accounts_.refund(routes_.lease(lease).account);
   routes_.remove(id);
   outputs_.route_removed(id);

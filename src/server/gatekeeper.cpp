@@ -25,9 +25,7 @@ Gatekeeper::Ticket::Ticket(Gatekeeper& keeper, Credentials credentials)
   ++user.clients;
   ++keeper.clients_;
   user.latest = credentials_;
-  if (const PolicyRule* rule = keeper.rule_for(credentials_)) {
-    keeper.router_.accounts().set_limit(credentials_.uid, rule->max_connections);
-  }
+  keeper.apply_quota(credentials_);
 }
 
 Gatekeeper::Ticket::~Ticket() {
@@ -48,7 +46,7 @@ const PolicyRule* Gatekeeper::rule_for(const Credentials& credentials) const {
         std::find(rule.users.begin(), rule.users.end(), credentials.uid) != rule.users.end() ||
         std::find_first_of(groups.begin(), groups.end(), rule.groups.begin(), rule.groups.end()) !=
             groups.end()) {
-      return &rule;
+      return rule.max_clients == 0 ? nullptr : &rule;
     }
   }
   return nullptr;
@@ -110,11 +108,13 @@ Refusal Gatekeeper::register_gid(ClientId client, PortId port, const Credentials
 void Gatekeeper::settings_changed() {
   const Limits& limits = settings_.limits;
   router_.set_limits({limits.gids_per_client, limits.connections_per_client, limits.connections});
-  for (const auto& [uid, user] : users_) {
-    // A user that the policy no longer admits keeps what it has, and gets no more.
-    const PolicyRule* rule = rule_for(user.latest);
-    router_.accounts().set_limit(uid, rule ? rule->max_connections : 0);
-  }
+  for (const auto& [uid, user] : users_) apply_quota(user.latest);
+}
+
+// A user that the policy no longer admits keeps what it has, and gets no more.
+void Gatekeeper::apply_quota(const Credentials& user) {
+  const PolicyRule* rule = rule_for(user);
+  router_.accounts().set_limit(user.uid, rule ? rule->max_connections : 0);
 }
 
 }  // namespace madmux

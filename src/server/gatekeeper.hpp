@@ -50,6 +50,7 @@ class Gatekeeper {
     Credentials latest{};
   };
   const PolicyRule* rule_for(const Credentials& credentials) const;
+  void apply_quota(const Credentials& user);
   Refusal check_gid(ClientId client, PortId port, const Credentials& credentials, const Gid& gid) const;
 
   const Settings& settings_;

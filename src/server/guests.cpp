@@ -115,7 +115,7 @@ void Guests::serve(ClientId client, int events) {
     if (!guest.inbox.empty()) mark_ready(client, guest);
     return;
   }
-  if (guest.link->has_partial_frame()) refuse_frame(client, guest, Reason::BadFrame);
+  if (guest.link->has_partial_frame()) refuse_frame(client, guest, Reason::BadFrame, {});
   remove(client);
 }
 
@@ -127,15 +127,16 @@ void Guests::brake_if_bulk(ClientId client, Guest& guest, size_t frames) {
   braked_.emplace(next_read, client);
 }
 
-Refusal Guests::refuse_frame(ClientId client, const Guest& guest, Reason reason) {
-  worker_.router().count_drop(guest.port, Origin::Client, client, reason, {});
+Refusal Guests::refuse_frame(ClientId client, const Guest& guest, Reason reason, const Gid& source) {
+  worker_.router().count_drop(guest.port, Origin::Client, client, reason, {.source = source});
   return reason;
 }
 
 FrameError Guests::handle(ClientId client, Guest& guest, const QemuFrame& frame) {
   Router& router = worker_.router();
   const Instant now = Worker::now();
-  if (frame.type != FrameType::Request) return error_for(refuse_frame(client, guest, Reason::BadFrame));
+  if (frame.type != FrameType::Request)
+    return error_for(refuse_frame(client, guest, Reason::BadFrame, frame.guest_gid));
   switch (frame.op) {
     case FrameOp::Register: {
       const ClientId owner = router.owner_of(guest.port, frame.guest_gid);
@@ -164,10 +165,11 @@ FrameError Guests::handle(ClientId client, Guest& guest, const QemuFrame& frame)
     case FrameOp::Mad:
       ++guest.mads_sent;
       guest.pacer.guest_sent(kind_of(frame.mad), now);
-      if (frame.mad_length != kMadSize) return error_for(refuse_frame(client, guest, Reason::BadLength));
+      if (frame.mad_length != kMadSize)
+        return error_for(refuse_frame(client, guest, Reason::BadLength, frame.guest_gid));
       return error_for(router.send(client, guest.port, {.source = frame.guest_gid, .mad = frame.mad}, now));
   }
-  return error_for(refuse_frame(client, guest, Reason::BadFrame));
+  return error_for(refuse_frame(client, guest, Reason::BadFrame, frame.guest_gid));
 }
 
 Refusal Guests::deliver(ClientId receiver, const Envelope& envelope, ClientId sender) {

@@ -58,7 +58,7 @@ class Guests {
   void attach(ClientId client, Guest& guest, UniqueFd socket);
   void serve(ClientId client, int events);
   FrameError handle(ClientId client, Guest& guest, const QemuFrame& frame);
-  Refusal refuse_frame(ClientId client, const Guest& guest, Reason reason);
+  Refusal refuse_frame(ClientId client, const Guest& guest, Reason reason, const Gid& source);
   void brake_if_bulk(ClientId client, Guest& guest, size_t frames);
   void mark_ready(ClientId client, Guest& guest);
   void write_next(ClientId client, Guest& guest, Instant now);

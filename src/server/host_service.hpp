@@ -56,6 +56,7 @@ class HostService {
   // As in RouterOutputs: these must not call into the router.
   virtual Admission admit(PortId port, const Envelope& request) = 0;
   virtual Refusal deliver(ClientId receiver, PortId port, const Envelope& envelope) = 0;
+  virtual bool is_bound_to(PortId port, const Gid& gid) const = 0;
   virtual void port_changed(PortId port) = 0;  // see Router::port()
   // Runs whenever the loop is about to wait, and returns when it must run again at the latest.
   virtual Instant advance(Instant now) = 0;

@@ -11,7 +11,7 @@ constexpr int kMadsPerTurn = 32;
 bool PortSet::restore(PortId id, const PortName& name) {
   const auto same_name = [&](const auto& slot) { return slot.second.name == name; };
   if (id != slots_.size() || std::any_of(slots_.begin(), slots_.end(), same_name)) return false;
-  slots_[id] = {.name = name, .problem = "it is not configured"};
+  slots_[id] = {.name = name};
   worker_.router().set_port(id, {.device = name.device, .number = static_cast<uint8_t>(name.number)});
   return true;
 }
@@ -101,7 +101,7 @@ bool PortSet::is_in_use(const PortName& name) {
 
 DetachedPort PortSet::retire(const PortName& name) {
   slots_.at(id_of(name)).acceptor.reset();
-  return detach(name, "it is not configured");
+  return detach(name, {});
 }
 
 void PortSet::receive(PortId id, int events) {

@@ -17,6 +17,7 @@ class Programs : public HostService, private cm::Outputs {
   Refusal deliver(ClientId receiver, PortId port, const Envelope& envelope) override {
     return cm_.deliver(receiver, port, envelope);
   }
+  bool is_bound_to(PortId port, const Gid& gid) const override { return cm_.is_tied_to(port, gid); }
   void port_changed(PortId /*port*/) override { cm_.ports_changed(); }
   Instant advance(Instant now) override;
 

@@ -1,7 +1,5 @@
 #include "src/server/worker.hpp"
 
-#include <pthread.h>
-
 #include <random>
 
 #include "proto/describe.hpp"
@@ -14,11 +12,13 @@ uint64_t random_secret() {
   return uint64_t{source()} << 32 | source();
 }
 
-// Late duplicates from the fabric, and MADs for a client that has just left, are part of normal life.
+// Late duplicates from the fabric, and MADs for a client that has just left, are part of normal life. So
+// is a guest's DREP to a DREQ that the daemon made.
 bool is_routine(const Observation& observation, Reason reason) {
   const bool stale = reason == Reason::UnknownConnection || reason == Reason::WrongState;
   return reason == Reason::ClientGone ||
-         (stale && (observation.origin != Origin::Client || observation.sender == kHostClient));
+         (stale && (observation.origin != Origin::Client || observation.sender == kHostClient ||
+                    kind_of(observation.envelope->mad) == Kind::Drep));
 }
 
 }  // namespace
@@ -44,7 +44,7 @@ Worker::~Worker() { stop(); }
 void Worker::start() {
   mailbox_.run_pending();  // so that ports are in place before the first timer or client
   thread_ = std::thread([this] {
-    pthread_setname_np(pthread_self(), "madmux-worker");
+    become_helper_thread("madmux-worker");
     loop_.run();
   });
 }

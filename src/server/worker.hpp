@@ -58,6 +58,7 @@ class Worker : private RouterOutputs {
   Refusal deliver(ClientId receiver, PortId port, const Envelope& envelope, ClientId sender) override;
   Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) override;
   Admission admit(PortId port, const Envelope& request) override;
+  bool host_is_bound_to(PortId port, const Gid& gid) const override { return host_->is_bound_to(port, gid); }
   void observe(const Observation& observation) override;
   void lease_changed(uint32_t id, const Lease& lease) override;
   void lease_removed(uint32_t id, const Lease& lease) override;

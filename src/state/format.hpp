@@ -15,7 +15,7 @@ constexpr uint32_t kStateVersion = 1;
 struct StateHeader {
   std::array<char, 8> magic{'M', 'A', 'D', 'M', 'U', 'X', 'S', 'T'};
   uint32_t version = kStateVersion;
-  uint32_t reserved = 0;
+  uint32_t written_words = 0;  // the file had at least this many of kRecordAlignment bytes
 };
 
 // Records are restored in this order. Tables from kFirstHostTable on belong to the host service.

@@ -23,6 +23,7 @@ class Journal::File {
   File& operator=(const File&) = delete;
   ~File() {
     unmap();
+    if (header_) ::munmap(header_, sizeof *header_);
     // A reader tolerates the reserved zeros, should this fail.
     if (fd_) std::ignore = ::ftruncate(fd_.get(), static_cast<off_t>(size_));
   }
@@ -32,6 +33,14 @@ class Journal::File {
     if ((!window_ || size_ + bytes > window_start_ + kWindowBytes) && !move_window()) return nullptr;
     return window_ + (std::exchange(size_, size_ + bytes) - window_start_);
   }
+  bool write_header() {
+    void* mapped = extend(sizeof *header_)
+                       ? ::mmap(nullptr, sizeof *header_, PROT_READ | PROT_WRITE, MAP_SHARED, fd_.get(), 0)
+                       : MAP_FAILED;
+    if (mapped != MAP_FAILED) header_ = new (mapped) StateHeader;
+    return header_ != nullptr;
+  }
+  void note_length() { header_->written_words = static_cast<uint32_t>(size_ / kRecordAlignment); }
   size_t size() const { return size_; }
   UniqueFd release() { return std::move(fd_); }
 
@@ -55,6 +64,7 @@ class Journal::File {
   }
 
   UniqueFd fd_;
+  StateHeader* header_ = nullptr;
   uint8_t* window_ = nullptr;
   size_t window_start_ = 0;
   size_t size_ = 0;
@@ -94,6 +104,7 @@ void Journal::append(const RecordHeader& header, std::span<const uint8_t> value)
     std::memcpy(record, &sealed, sizeof sealed);
     // A kill must never find a later record written and this one not.
     std::atomic_signal_fence(std::memory_order_seq_cst);
+    file->note_length();
   }
 }
 
@@ -107,10 +118,7 @@ void Journal::begin_rewrite() {
   UniqueFd fd(::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!fd) return give_up();
   next_ = std::make_unique<File>(std::move(fd));
-  uint8_t* start = next_->extend(sizeof(StateHeader));
-  if (!start) return give_up();
-  const StateHeader header;
-  std::memcpy(start, &header, sizeof header);
+  if (!next_->write_header()) give_up();
 }
 
 UniqueFd Journal::finish_rewrite() {

@@ -13,6 +13,9 @@
 namespace madmux {
 namespace {
 
+// A file that has lost more than this has not just a torn tail.
+constexpr size_t kLostTailBytesMax = 512;
+
 std::optional<RecordHeader> valid_record_at(std::span<const uint8_t> file, size_t offset) {
   RecordHeader header;
   if (offset + sizeof header > file.size()) return std::nullopt;
@@ -62,7 +65,7 @@ Result<SavedState> SavedState::parse(std::vector<uint8_t> bytes) {
     return fail("a newer madmux wrote it (format version {}; this one reads up to {})", header.version,
                 kStateVersion);
   }
-  if (header.magic != StateHeader{}.magic || header.version == 0 || header.reserved != 0) {
+  if (header.magic != StateHeader{}.magic || header.version == 0) {
     return fail("it is damaged: the header is not that of a state file");
   }
 
@@ -80,6 +83,9 @@ Result<SavedState> SavedState::parse(std::vector<uint8_t> bytes) {
     offset += record_size(record->value_size);
   }
   records.resize(committed);
+  if (const size_t written = header.written_words * kRecordAlignment; written > offset + kLostTailBytesMax) {
+    return fail("it is damaged at byte {}, of the {} that were written", offset, written);
+  }
   const auto torn = measure_torn_tail(file, offset);
   if (!torn) return tl::unexpected(torn.error());
   state.torn_bytes_ = *torn;

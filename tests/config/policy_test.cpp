@@ -286,6 +286,9 @@ TEST_F(Reload, AClientThatIsNoLongerAdmittedKeepsWhatItHasAndGetsNoMore) {
   EXPECT_EQ(guest.register_gid(kSecond), FrameError::Access);
   EXPECT_FALSE(can_connect(guest, kFirst));
   disconnect(guest, active, daemon_.wire(), passive);
+  reload(policy(R"({"max_clients": 0})"));
+  EXPECT_EQ(guest.register_gid(kSecond), FrameError::Access);
+  EXPECT_FALSE(can_connect(guest, kFirst));
   reload("{}");
   EXPECT_TRUE(can_connect(guest, kFirst));
 }
@@ -329,6 +332,9 @@ TEST_F(Reload, AddsAPortAndServesARemovedOneUntilItIsUnused) {
   guest.close();
   daemon.await_output("old0-1: no longer served");
   EXPECT_FALSE(std::filesystem::exists(dir.path() + "/mux-old0-1"));
+  const Outcome ports = run({MADMUXCTL_PATH, "--runtime-dir", dir.path(), "ports"});
+  EXPECT_NE(ports.out.find("new0"), std::string::npos) << ports.err;
+  EXPECT_EQ(ports.out.find("old0"), std::string::npos);
   EXPECT_EQ(daemon.end(SIGTERM), 0) << daemon.err();
 }
 

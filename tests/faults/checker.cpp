@@ -42,6 +42,7 @@ void Checker::unregistered(const Actor& guest, const Gid& gid, Refusal refusal) 
 }
 
 void Checker::left(const Actor& guest) {
+  departed_.insert(guest.client);
   std::erase_if(owners_, [&](const auto& entry) { return entry.second == &guest; });
 }
 
@@ -160,7 +161,7 @@ void Checker::check_limits(const Router& router, const cm::Cm& cm) {
     const Lease& lease = routes.lease(route->lease);
     ++total;
     if (lease.client != kHostClient) ++charged.at(lease.account);
-    if (lease.client != kHostClient && !route->orphan) clients_.push_back(lease.client);
+    if (lease.client != kHostClient && !departed_.contains(lease.client)) clients_.push_back(lease.client);
     if (route->has_client_id) wire_ids_.push_back(uint64_t{route->wire_id} << 1 | route->is_sidr());
     require(route->deadline >= router.next_deadline(), "limits: a route's timer is not running");
     require(

@@ -54,6 +54,7 @@ class Checker {
 
   HostLimits limits_;
   std::map<Gid, Actor*> owners_;
+  std::set<ClientId> departed_;
   Counts seen_;
   const Letter* cause_ = nullptr;
   ClientId sender_ = kNoClient;

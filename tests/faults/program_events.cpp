@@ -19,6 +19,10 @@ void Program::read_events() {
   for (;;) {
     const library::Reply reply = call(library::Op::TakeEvent, 0);
     if (reply.error == MADMUX_E_AGAIN) return;
+    if (random_.percent(5)) {  // as when the wait for that reply runs out
+      call(library::Op::ReturnEvent, 0, 0, sequence_);
+      continue;
+    }
     const madmux_event& event = reply.body.event;
     if (world_.tracing) fmt::print("program{} reads event {} of ID {}\n", context, event.type, event.id);
     note(event);

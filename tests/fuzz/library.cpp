@@ -10,7 +10,7 @@ using library::Op;
 
 library::Request make_request(Input& input, Core& core) {
   const auto address = [&] { return cm::to_socket_address(cm::address_of(Core::pick_gid(input), 7471)); };
-  library::Request request{.op = static_cast<Op>(input.below(static_cast<unsigned>(Op::RawSend) + 2))};
+  library::Request request{.op = static_cast<Op>(input.below(static_cast<unsigned>(Op::Ignore) + 2))};
   request.id = input.below(32);
   request.small = input.below(12);
   request.large = input.below(24);

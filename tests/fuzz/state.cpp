@@ -23,6 +23,7 @@ void append(std::vector<uint8_t>& file, RecordHeader header, std::span<const uin
 std::vector<uint8_t> mended(Input input) {
   const auto start = input.take(sizeof(StateHeader));
   std::vector<uint8_t> file(start.begin(), start.end());
+  file.resize(offsetof(StateHeader, written_words));
   file.resize(sizeof(StateHeader));
   RecordHeader header;
   for (std::span<const uint8_t> bytes; (bytes = input.take(sizeof header)).size() == sizeof header;) {

@@ -4,6 +4,8 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <sys/wait.h>
+
 #include "tests/library/program.hpp"
 
 namespace madmux::test {
@@ -318,6 +320,35 @@ TEST_F(Return, AProgramThatDiedMeanwhileHasItsPeerTold) {
   std::optional<Envelope> told;
   while ((told = wire.receive(sim::kPatience)) && kind_of(told->mad) == Kind::Req) continue;
   EXPECT_EQ(kind_of(told.value().mad), Kind::Rej);
+}
+
+TEST_F(Return, AnEventThatWasAskedForInVainMovesWithItsId) {
+  End peer = callee(7);
+  const madmux_id id = connect_to(peer);
+  send(wire, peer, Kind::Dreq);
+  ASSERT_TRUE(program.is_readable());
+  daemon.stop(SIGKILL);
+  EXPECT_TRUE(program.has_no_event());
+  daemon.start();
+  Program heir(daemon);
+  heir.take(program.give(id));
+  heir.expect_final(MADMUX_EVENT_DISCONNECTED, id);
+  EXPECT_TRUE(program.has_no_event());
+}
+
+TEST_F(Return, AStalledDaemonLosesNoEvent) {
+  Program hasty(daemon, 1000);
+  hasty.listen();
+  const End peer = caller(7);
+  send(wire, peer, Kind::Req);
+  ASSERT_TRUE(hasty.is_readable());
+  daemon.process().signal(SIGSTOP);
+  ASSERT_EQ(::waitpid(daemon.process().pid(), nullptr, WUNTRACED), daemon.process().pid());
+  madmux_event event{};
+  for (int tries = 0; tries < 2; ++tries) EXPECT_EQ(madmux_get_event(hasty, &event, 0), MADMUX_E_NO_DAEMON);
+  daemon.process().signal(SIGCONT);
+  EXPECT_EQ(hasty.expect(MADMUX_EVENT_REQUEST).conn.qp_num, peer.qpn);
+  EXPECT_TRUE(is_quiet(hasty));
 }
 
 TEST_F(Return, ADaemonThatLostItsStateSaysSo) {

@@ -40,6 +40,35 @@ TEST_F(Listener, AGuestKeepsTheRequestsForItsGid) {
   EXPECT_TRUE(is_quiet(program));
 }
 
+TEST_F(Listener, ItsAddressCannotBeRegisteredAsAGid) {
+  const madmux_id id = program.listen();
+  GuestLink guest = daemon.guest();
+  EXPECT_EQ(guest.register_gid(gid(kHost)), FrameError::Access);
+  must(madmux_destroy(program, id));
+  EXPECT_EQ(guest.register_gid(gid(kHost)), FrameError::Ok);
+}
+
+TEST_F(Listener, ABindCannotBeWidenedOverAnother) {
+  const madmux_id only6 = program.create(), only4 = program.create();
+  must(madmux_set_option(program, only6, MADMUX_OPT_AFONLY, 1));
+  must(madmux_set_option(program, only4, MADMUX_OPT_EXCLUSIVE, 1));
+  must(program.bind(only6, "::"));
+  must(program.bind(only4, "0.0.0.0"));
+  EXPECT_EQ(madmux_set_option(program, only6, MADMUX_OPT_AFONLY, 0), MADMUX_E_IN_USE);
+  EXPECT_EQ(madmux_listen(program, only4, 0), 0);
+}
+
+TEST_F(Listener, ARequesterCannotNameAnotherSourceThanItsPaths) {
+  const madmux_address posed = address("198.51.100.7"), there = address(kHost, kPort);
+  madmux_path path = program.query(program.resolve(kHost)).path;
+  madmux_resolve_params params{};
+  params.destination = &there.sa;
+  params.path = &path;
+  EXPECT_EQ(madmux_resolve(program, program.create(), &params), 0);
+  params.source = &posed.sa;
+  EXPECT_EQ(madmux_resolve(program, program.create(), &params), MADMUX_E_NO_ADDRESS);
+}
+
 TEST_F(Listener, APortIsTakenUntilItsOwnerGoes) {
   Program other(daemon);
   program.listen();

@@ -74,10 +74,10 @@ class Channel {
     command(RDMA_USER_CM_CMD_DESTROY_ID, rdma_ucm_destroy_id{at(&events), id, 0}, sizeof events);
   }
 
-  uint32_t listen(uint16_t port) {
+  uint32_t listen(uint16_t port, uint32_t backlog = 0) {
     const uint32_t id = create();
     command(RDMA_USER_CM_CMD_BIND_IP, rdma_ucm_bind_ip{0, this_host(port), id});
-    command(RDMA_USER_CM_CMD_LISTEN, rdma_ucm_listen{id, 0});
+    command(RDMA_USER_CM_CMD_LISTEN, rdma_ucm_listen{id, backlog});
     return id;
   }
 
@@ -196,6 +196,23 @@ TEST_F(Preload, DaemonThatLostItsStateIsARemovedDevice) {
   daemon_.stop();
   ASSERT_TRUE(std::filesystem::remove(daemon_.runtime_file("state")));
   daemon_.start();
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+TEST_F(Preload, AFullBacklogLetsThePeerRetry) {
+  Child child = program([this] {
+    Channel server, client;
+    server.listen(7000, 1);
+    client.connect(7000, 1);
+    client.connect(7000, 2);
+    pause();
+    for (const uint32_t qp_num : {3, 4}) {
+      server.accept(server.expect(kRequest), qp_num);
+      client.expect(kResponse);
+    }
+  });
+  ASSERT_TRUE(eventually([this] { return daemon_.figure("stats", "backlog_full") == 1; }));
+  resume();
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 

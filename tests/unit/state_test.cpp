@@ -81,10 +81,22 @@ TEST_F(JournalTest, ACutAtAnyByteKeepsAllOfABatchOrNone) {
   EXPECT_EQ(contents_of(SavedState::parse(whole)), all);
 }
 
+TEST_F(JournalTest, ALongLossAtTheEndIsNoTornTail) {
+  for (uint64_t key = 0; key < 100; ++key) put(key, key);
+  std::vector<uint8_t> bytes = image();
+  for (const uint8_t filler : {0x00, 0xff}) {
+    std::fill(bytes.end() - 600, bytes.end(), filler);
+    EXPECT_FALSE(SavedState::parse(bytes));
+  }
+  bytes.resize(bytes.size() - 600);
+  EXPECT_FALSE(SavedState::parse(bytes));
+}
+
 TEST_F(JournalTest, AFlippedBitBeforeTheLastRecordRefusesTheWholeFile) {
   for (uint64_t key = 0; key < 5; ++key) put(key, key);
   const std::vector<uint8_t> whole = image();
   for (size_t bit = 0; bit < 8 * (whole.size() - record_size(sizeof(uint64_t))); ++bit) {
+    if (bit / 32 == offsetof(StateHeader, written_words) / 4) continue;  // it holds no state
     std::vector<uint8_t> damaged = whole;
     damaged[bit / 8] ^= 1 << bit % 8;
     EXPECT_FALSE(SavedState::parse(damaged)) << bit;

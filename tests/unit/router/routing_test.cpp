@@ -437,6 +437,33 @@ TEST_F(RouterTest, EachConnectionLimitRefusesAtItsBoundary) {
   EXPECT_EQ(router.counters().refusals(Reason::ConnectionLimit), 9U);
 }
 
+TEST_F(RouterTest, AbandonedConnectionsCountAgainstTheirGuest) {
+  End a = guest("192.0.2.1");
+  a.peer = gid("192.0.2.9");
+  router.set_limits({.connections_per_client = 3});
+  for (a.qpn = 1; a.qpn <= 5; ++a.qpn) EXPECT_EQ(send(a, Kind::Req).has_value(), a.qpn > 3);
+  EXPECT_EQ(router.connections_of(a.client), 3U);
+  wait(10min);
+  EXPECT_EQ(router.connections_of(a.client), 0U);
+  outputs.clear();
+}
+
+TEST_F(RouterTest, AGuestCannotPoseAsAnotherGuestsPeer) {
+  End victim = guest("192.0.2.1"), x = peer("192.0.2.9"), poser = guest("192.0.2.2"),
+      second = victim.with_id(2);
+  connect(victim, x);
+  poser.guid = x.guid;
+  poser.peer = victim.gid;
+  send(poser, Kind::Req);
+  End answerer = poser.with_id(3);
+  request(second, answerer);
+  send(answerer, Kind::Rep);
+  EXPECT_TRUE(outputs.empty());
+  EXPECT_EQ(router.counters().drops(Reason::GuidInUse), 2U);
+  disconnect(victim, x);
+  pass(answerer, second, Kind::Rep);
+}
+
 TEST_F(RouterTest, AGuestHasALimitOfGids) {
   router.set_limits({.gids_per_client = 2});
   const End a = guest("192.0.2.1");
