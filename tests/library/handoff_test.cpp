@@ -310,8 +310,10 @@ TEST_F(Return, AProgramThatDiedMeanwhileHasItsPeerTold) {
   Child child([this] {
     Program own(daemon);
     own.connect_to(kPeer);
+    std::fputs("connecting\n", stderr);
     return ::pause();
   });
+  child.await_output("connecting");
   End peer = callee(7);
   expect(wire, peer, Kind::Req);
   daemon.stop(SIGKILL);
