@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Debian's librdmacm programs, first on the kernel's CM and then under madmux-run: as server, client and both.
 
 LAB_LIMIT=2000 LAB_PATIENCE=300 LAB_MEMORY=1536

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034,SC2154
 # One program's good and bad librdmacm calls give the same results on the kernel's CM and under madmux-run.
 
 LAB_LIMIT=1500 LAB_PATIENCE=400
