@@ -134,7 +134,7 @@ Error Cm::describe_port(const Request& request, Reply& reply) const {
 }
 
 Error Cm::describe_qp(const Endpoint& endpoint, const Request& request, Reply& reply) const {
-  if (endpoint.state > State::Established) return MADMUX_E_STATE;
+  if (endpoint.state > State::Established && !endpoint.is_sidr()) return MADMUX_E_STATE;
   const auto view = [&](uint32_t state, madmux_qp_attr& attr) {
     return view_qp_attr(endpoint, port_of(endpoint), psn_of(endpoint), state, attr);
   };

@@ -46,7 +46,9 @@ Endpoint* Cm::find_listener(PortId port, const Envelope& request) const {
 Admission Cm::admit(PortId port, const Envelope& request) const {
   const Endpoint* listener = find_listener(port, request);
   if (!listener) return Admission::NoListener;
-  return listener->children.size() < listener->backlog ? Admission::Accept : Admission::Full;
+  // Mail that is still unread may free a slot, and the backlog is checked again after it.
+  return listener->children.size() < listener->backlog || !mail_.empty() ? Admission::Accept
+                                                                         : Admission::Full;
 }
 
 Refusal Cm::deliver(ClientId receiver, PortId port, const Envelope& envelope) {
