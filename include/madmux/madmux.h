@@ -356,9 +356,9 @@ struct madmux_qp_attr {
 };
 
 /* INIT is known once the ID is tied to a port; RTR and RTS once the peer's request or response has come; none
- * once a connection is closing. Ask
- * for INIT again before RTR: the access flags are known only then. Before accept, the read depths are the
- * request's; a caller that accepts with smaller ones sets those in the QP. */
+ * once a connection is closing. Ask for INIT again before RTR: the access flags are known only then. Before
+ * accept, the read depths are the request's; a caller that accepts with smaller ones sets those in the QP.
+ */
 int madmux_get_qp_attr(madmux_context* context, madmux_id id, enum madmux_qp_state state,
                        struct madmux_qp_attr* attr);
 
