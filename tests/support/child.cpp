@@ -93,6 +93,12 @@ bool Child::is_running() {
 }
 
 void Child::signal(int number) {
+#ifdef __SANITIZE_THREAD__
+  // GCC 12's ThreadSanitizer can lose a signal that comes just as a process first goes to sleep.
+  eventually(
+      [this] { return read_file(fmt::format("/proc/{}/stat", pid_)).find(") R") == std::string::npos; },
+      std::chrono::seconds(5));
+#endif
   if (is_running()) ::kill(pid_, number);
 }
 
