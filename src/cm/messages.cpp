@@ -5,7 +5,7 @@ namespace {
 
 constexpr uint8_t kMostQpRetries = 7;
 constexpr uint8_t kMraServiceTimeout = 24;  // 68 s, as Linux's RDMA CM asks for
-constexpr uint8_t kTargetAckDelay = 15;  // 134 ms, as in Soft-RoCE; only libibverbs can ask an adapter
+constexpr uint8_t kTargetAckDelay = 15;     // 134 ms, as in Soft-RoCE; only libibverbs can ask an adapter
 constexpr uint8_t kRcTransport = 0, kUcTransport = 1, kExtendedTransport = 3, kXrcExtension = 1;
 constexpr uint16_t kPermissiveLid = 0xffff;
 constexpr Field kRepXrcQpn{40, 24};  // in the place of the EE context
