@@ -12,6 +12,7 @@ guest_2() { play_parts "${PARTS[@]}"; }
 boot_host_a() {
   setup_daemon_host
   start_daemon --manage-addresses "$GUEST_PREFIXES"
+  madmuxctl trace >"$LAB_OUT/trace.log" &
   start_guest 2
   second_pid=$GUEST_PID
   start_guest 1
