@@ -111,7 +111,7 @@ A row must pass every filter that is given:
 
 *--port* _device_[:_port_]
 	Also as _device_-_port_. For *ports*, *clients*, *connections*, *sessions*,
-	*trace*, *capture* and *doctor*.
+	*trace*, *capture* and *doctor*. A port that no daemon has brings a warning.
 
 *--gid* _gid_
 	A GID or an IP address, at either end. For the same commands, and

@@ -70,6 +70,16 @@ TEST_F(Operator, ConnectionsShowBothIdsAndRetriesAndAreFiltered) {
             (std::set<std::string>{"0x00000007", fmt::format("{:#010x}", wire_id)}));
 }
 
+TEST_F(Operator, APortThatNoDaemonHasIsNotTakenForAQuietOne) {
+  for (const char* listing : {"ports", "clients", "connections", "sessions"}) {
+    const Outcome mistyped = ctl({listing, "--json", "--port", "sim0:2"});
+    EXPECT_EQ(mistyped.status, 0);
+    EXPECT_EQ(mistyped.out, "[]\n");
+    EXPECT_TRUE(holds(mistyped.err, "no daemon has a port sim0-2"));
+    EXPECT_EQ(ctl({listing, "--port", "sim0", "--gid", "192.0.2.99"}).err, "");
+  }
+}
+
 TEST_F(Operator, StatsAndMetricsCountByKindAndReason) {
   GuestLink guest = daemon.guest(gid("192.0.2.10")), rival = daemon.guest();
   connect_out(guest, 1);

@@ -129,6 +129,16 @@ Result<> Daemons::for_each(const Options& options, const std::function<Result<>(
   return result;
 }
 
+void Daemons::warn_if_port_is_unknown(const Options& options) const {
+  if (options.port.empty() || answering.empty() || !silent.empty()) return;
+  Record request = make_request("ports");
+  request.set_text("port", options.port);
+  for (const Daemon& daemon : answering) {
+    if (const auto ports = daemon.rows(request); !ports || !ports->empty()) return;
+  }
+  warn(fmt::format("no daemon has a port {}; madmuxctl ports lists them", options.port));
+}
+
 Record make_request(std::string_view command) {
   Record request;
   request.set_number("version", kControlVersion);

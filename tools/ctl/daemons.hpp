@@ -54,6 +54,8 @@ struct Daemons {
   static Daemons find(const Options& options);
   // Runs `step` for each. One daemon's failure is reported, and does not keep the others from their turn.
   Result<> for_each(const Options& options, const std::function<Result<>(const Daemon&)>& step) const;
+  // A mistyped --port must not look like a quiet one.
+  void warn_if_port_is_unknown(const Options& options) const;
 };
 
 Record make_request(std::string_view command);

@@ -147,6 +147,7 @@ Result<> list(const Options& options) {
   if (daemons.answering.empty()) return done;
   options.json ? array.close() : table.flush();
   for (const std::string& note : notes) warn("? " + note);
+  daemons.warn_if_port_is_unknown(options);
   return done;
 }
 

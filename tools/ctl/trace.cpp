@@ -37,7 +37,9 @@ class Follower {
   explicit Follower(const Options& options) : options_(options) {}
 
   bool start() {
-    result_ = Daemons::find(options_).for_each(options_, [&](const Daemon& daemon) {
+    const Daemons daemons = Daemons::find(options_);
+    daemons.warn_if_port_is_unknown(options_);
+    result_ = daemons.for_each(options_, [&](const Daemon& daemon) {
       return Answer::ask(daemon.socket_path, make_filtered_request("trace", options_), daemon.timeout)
           .map([&](Answer answer) { answers_.push_back(std::move(answer)); });
     });
