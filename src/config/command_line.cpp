@@ -126,16 +126,33 @@ Result<> apply_rest(const Flags& flags, Settings& settings) {
   return {};
 }
 
-// What only shows once the file and the flags are put together.
-Result<> check_whole(const Settings& settings) {
-  if (settings.ports.empty() && !settings.all_devices)
-    return fail(R"(no port is given; add "ports": ["DEVICE"] or "all_devices": true)");
-  if (settings.ports.empty() && settings.simulate)
-    return fail(R"(a simulation has no devices to find; name some with "ports": ["DEVICE"])");
-  for (const PortName& port : settings.ports) {
-    if (auto checked = check_socket_path(settings.guest_socket_path(port)); !checked) return checked;
+// Where the file has this text as a value. Text from a flag or a default is put down to the file as a whole.
+size_t offset_of(const std::string& text, const Node& root) {
+  for (std::vector<const Node*> waiting{&root}; !waiting.empty();) {
+    const Node& node = *waiting.back();
+    waiting.pop_back();
+    if (node.type == Node::Type::String && node.text == text) return node.offset;
+    for (const Node& child : node.children) waiting.push_back(&child);
   }
-  return check_socket_path(settings.runtime_file("ctl"));
+  return root.offset;
+}
+
+// What only shows once the file and the flags are put together.
+std::optional<Error> check_whole(const Settings& settings, const Document& document) {
+  const Node& root = document.root();
+  if (settings.ports.empty() && !settings.all_devices)
+    return document.error_at(root.offset,
+                             R"(no port is given; add "ports": ["DEVICE"] or "all_devices": true)");
+  if (settings.ports.empty() && settings.simulate)
+    return document.error_at(root.offset,
+                             R"(a simulation has no devices to find; name some with "ports": ["DEVICE"])");
+  for (const PortName& port : settings.ports) {
+    if (const auto checked = check_socket_path(settings.guest_socket_path(port)); !checked)
+      return document.error_at(offset_of(settings.socket_prefix, root), checked.error().message);
+  }
+  if (const auto checked = check_socket_path(settings.runtime_file("ctl")); !checked)
+    return document.error_at(offset_of(settings.runtime_dir, root), checked.error().message);
+  return std::nullopt;
 }
 
 Result<Settings> with_flags(const Flags& flags, Settings settings) {
@@ -155,8 +172,7 @@ Result<Settings> combine(const Flags& flags, const std::string& stand_in) {
     return with_flags(flags, read);
   });
   if (!settings) return settings;
-  if (const auto checked = check_whole(*settings); !checked)
-    return tl::unexpected(document->error_at(document->root().offset, checked.error().message));
+  if (const auto mistake = check_whole(*settings, *document)) return tl::unexpected(*mistake);
   return settings;
 }
 

@@ -210,6 +210,21 @@ TEST(CheckConfig, ShowsAGoodFileAndStartsNothing) {
   EXPECT_FALSE(std::filesystem::exists(dir.path() + "/run"));
 }
 
+TEST(CheckConfig, PointsAtTheValueThatMakesASocketPathTooLong) {
+  const ScratchDir dir;
+  const std::string path = dir.path() + "/long.json", too_long = "/" + std::string(120, 'x');
+  const auto complaint = [&](const std::string& member, const std::string& flag) {
+    dir.write("long.json", "{\"ports\": [\"a\"],\n" + member + "}");
+    return run({madmuxd_path(), "--check-config", path, flag}).err;
+  };
+  const std::string prefix = R"("sockets": {"prefix": ")" + too_long + "\"}";
+  const std::string runtime_dir = R"("runtime_dir": ")" + too_long + '"';
+  EXPECT_NE(complaint(prefix, "--simulate").find(":2:23: socket path too long"), std::string::npos);
+  EXPECT_NE(complaint(runtime_dir, "--simulate").find(":2:16: socket path too long"), std::string::npos);
+  EXPECT_NE(complaint(R"("simulate": true)", "-s" + too_long).find(":1:1: socket path too long"),
+            std::string::npos);
+}
+
 TEST(CheckConfig, FailsAsAStartWouldAndNamesTheFile) {
   const ScratchDir dir;
   dir.write("typo.json", R"({"\u001b[2Jport": 1})");
