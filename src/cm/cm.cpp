@@ -114,6 +114,10 @@ Error Cm::refuse(Reason reason, const Context& context, Error error) {
   return error;
 }
 
+Error Cm::refuse_for_room(const Context& context) {
+  return refuse(router_.accounts().reason_for_refusing(context.credentials.uid), context, MADMUX_E_LIMIT);
+}
+
 Endpoint& Cm::add_endpoint(Context& owner) {
   const Id id = next_number_++;
   Endpoint& endpoint = endpoints_[id];

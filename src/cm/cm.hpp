@@ -99,6 +99,7 @@ class Cm {
   Endpoint* find(Id id);
   const PortInfo* port_of(const Endpoint& endpoint) const;
   bool has_room(const Context& context) const;
+  Error refuse_for_room(const Context& context);
   Error refuse(Reason reason, const Context& context, Error error);
   Endpoint& add_endpoint(Context& owner);
   void tie(Endpoint& endpoint, PortId port, const madmux_path& path);

@@ -153,7 +153,7 @@ Error Cm::create(Context& context, const Request& request, Reply& reply) {
       std::ranges::find(kQpTypes, qp_type) == kQpTypes.end()) {
     return MADMUX_E_INVALID;
   }
-  if (!has_room(context)) return refuse(Reason::ConnectionLimit, context, MADMUX_E_LIMIT);
+  if (!has_room(context)) return refuse_for_room(context);
   Endpoint& endpoint = add_endpoint(context);
   endpoint.port_space = space;
   const bool may_stay_open = space == MADMUX_PS_SERVICE || space == MADMUX_PS_IB;

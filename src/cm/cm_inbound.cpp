@@ -139,7 +139,7 @@ void Cm::receive_request(const Mail& mail, Kind kind) {
     return router_.count_drop(mail.port, Origin::Fabric, kHostClient, Reason::BacklogFull, request);
   }
   if (const Context& owner = contexts_.at(listener->owner); !has_room(owner)) {
-    refuse(Reason::ConnectionLimit, owner, 0);
+    refuse_for_room(owner);
     return refuse_with(make_refusal(request.mad, true));
   }
   open_request(*listener, mail);

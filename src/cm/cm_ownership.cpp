@@ -156,7 +156,7 @@ Error Cm::import_id(Context& context, const library::Key& parcel_key, Reply& rep
   const AccountId user = context.credentials.uid;
   if (context.endpoints.size() + count > limits_.ids_per_context ||
       (user != parcel->credentials.uid && !router_.accounts().has_room(user, count))) {
-    return refuse(Reason::ConnectionLimit, context, MADMUX_E_LIMIT);
+    return refuse_for_room(context);
   }
   move(exported, context);
   begin_closing(*parcel);

@@ -32,7 +32,8 @@ Error Cm::create_raw(Context& context, const Request& request, Reply& reply) {
            (request.small == 0 || request.small == entry.second.number);
   });
   if (port == ports.end()) return MADMUX_E_NO_DEVICE;
-  if (!has_room(context) || context.raw_endpoints >= kRawEndpointsPerContext) {
+  if (!has_room(context)) return refuse_for_room(context);
+  if (context.raw_endpoints >= kRawEndpointsPerContext) {
     return refuse(Reason::ClientLimit, context, MADMUX_E_LIMIT);
   }
   Endpoint& endpoint = add_endpoint(context);

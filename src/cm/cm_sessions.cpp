@@ -29,7 +29,7 @@ Error Cm::add_channel(Endpoint& session, const Request& request, Reply& reply) {
     error = MADMUX_E_INVALID;
   } else if (!has_room(owner) || session.children.size() >= MADMUX_MAX_CHANNELS ||
              session.events.size() >= kUnreadEventsMax) {
-    error = refuse(Reason::ConnectionLimit, owner, MADMUX_E_LIMIT);
+    error = refuse_for_room(owner);
   } else {
     Endpoint& channel = add_endpoint(owner);
     channel.state = State::Resolved;

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <unordered_map>
 
+#include "src/router/counters.hpp"
 #include "src/router/types.hpp"
 
 namespace madmux {
@@ -11,10 +13,18 @@ namespace madmux {
 // so that reconnecting gains nothing. The router charges for guests, and the CM for programs.
 class Accounts {
  public:
-  void set_limit(AccountId account, size_t connections) { accounts_[account].limit = connections; }
+  // Without a number, the user is shut out: it keeps what it has, and gets no more.
+  void set_limit(AccountId account, std::optional<size_t> connections) {
+    accounts_[account].limit = connections;
+  }
   bool has_room(AccountId account, size_t count = 1) const {
     const auto found = accounts_.find(account);
-    return found == accounts_.end() || found->second.used + count <= found->second.limit;
+    return found == accounts_.end() || found->second.used + count <= found->second.limit.value_or(0);
+  }
+  // What to call it when this user is refused a connection for lack of room.
+  Reason reason_for_refusing(AccountId account) const {
+    const auto found = accounts_.find(account);
+    return found == accounts_.end() || found->second.limit ? Reason::ConnectionLimit : Reason::UserForbidden;
   }
   void charge(AccountId account) { ++accounts_[account].used; }
   void refund(AccountId account) { --accounts_[account].used; }
@@ -26,7 +36,7 @@ class Accounts {
  private:
   struct Balance {
     size_t used = 0;
-    size_t limit = SIZE_MAX;
+    std::optional<size_t> limit = SIZE_MAX;
   };
   std::unordered_map<AccountId, Balance> accounts_;
 };

@@ -128,7 +128,7 @@ class Router {
   Refusal deliver(const Transit& transit, const Route& route, const Lease& lease);
 
   // router_lifetime.cpp: making, changing and ending routes
-  bool has_room(ClientId client) const;
+  Refusal check_room(ClientId client) const;
   template <typename IsTaken>
   uint32_t pick_id(uint32_t wanted, IsTaken is_taken);
   void bind_client_id(Route& route, uint32_t client_id);

@@ -99,7 +99,7 @@ void Router::arrive_request(Transit& transit) {
                   admission == Admission::Full ? Reason::BacklogFull : Reason::OwnerAway, owner);
   }
   if (poses_as_fabric_peer(transit, owner)) return record(transit, Fate::Dropped, Reason::GuidInUse, owner);
-  if (!has_room(owner)) return refuse_request(transit, Reason::ConnectionLimit);
+  if (const Refusal full = check_room(owner)) return refuse_request(transit, full);
 
   Route route = route_for_request(envelope.mad, false, transit.now);
   route.lease = guest == kNoClient ? host_lease(transit.port, envelope.destination)
@@ -125,10 +125,9 @@ void Router::refuse_request(const Transit& transit, Refusal limit) {
 
 // With a QPN, that would make the receiver drop its connection to that peer as stale.
 bool Router::poses_as_fabric_peer(const Transit& transit, ClientId receiver) const {
-  if (transit.origin != Origin::Client || (transit.kind != Kind::Req && transit.kind != Kind::Rep))
-    return false;
-  const uint64_t guid = transit.envelope.mad.get(transit.kind == Kind::Req ? req::ca_guid : rep::ca_guid);
-  return fabric_peers_.contains(hash_(receiver, guid));
+  if (transit.origin != Origin::Client || transit.kind == Kind::Rej) return false;
+  const auto guid = guid_claimed_by(transit.kind, transit.envelope.mad);
+  return guid && fabric_peers_.contains(hash_(receiver, *guid));
 }
 
 void Router::arrive_on_route(Transit& transit, RouteId id) {

@@ -50,11 +50,12 @@ Mad notice_for_client(const Route& route) {
 
 }  // namespace
 
-bool Router::has_room(ClientId client) const {
-  if (routes_.size() >= limits_.connections) return false;
+Refusal Router::check_room(ClientId client) const {
+  if (routes_.size() >= limits_.connections) return Reason::ConnectionLimit;
+  if (client == kHostClient) return {};
   const Client& asking = clients_.at(client);
-  return client == kHostClient ||
-         (asking.connections < limits_.connections_per_client && accounts_.has_room(asking.account));
+  if (asking.connections < limits_.connections_per_client && accounts_.has_room(asking.account)) return {};
+  return accounts_.reason_for_refusing(asking.account);
 }
 
 template <typename IsTaken>

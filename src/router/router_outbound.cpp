@@ -4,16 +4,6 @@
 #include "src/router/transitions.hpp"
 
 namespace madmux {
-namespace {
-
-// The CA GUID that a message speaks for, or 0.
-uint64_t guid_claimed_by(Kind kind, const Mad& mad) {
-  if (kind == Kind::Req) return mad.get(req::ca_guid);
-  if (kind == Kind::Rep) return mad.get(rep::ca_guid);
-  return kind == Kind::Rej && is_timeout_rej(mad) ? mad.get(rej::timeout_ca_guid) : 0;
-}
-
-}  // namespace
 
 Refusal Router::send(ClientId client, PortId port, const Envelope& envelope, Instant now) {
   const auto kind = kind_of(envelope.mad);
@@ -60,7 +50,7 @@ Refusal Router::check_claims(const Transit& transit) const {
     if (known) return Reason::GidNotOwned;
   }
 
-  const uint64_t guid = guid_claimed_by(transit.kind, mad);
+  const uint64_t guid = guid_claimed_by(transit.kind, mad).value_or(0);
   if (guid == 0 || transit.sender == kHostClient) return {};
   const auto claim = guid_claims_.find(guid);
   const bool of_host = std::any_of(ports_.begin(), ports_.end(),
@@ -113,12 +103,12 @@ Refusal Router::send_request(Transit& transit) {
     make_orphan(id, transit.now);
   }
 
-  if (!has_room(transit.sender)) {
-    record(transit, Fate::Answered, Reason::ConnectionLimit);
+  if (const Refusal full = check_room(transit.sender)) {
+    record(transit, Fate::Answered, full);
     hand_to_client(transit.sender, transit.port,
                    {envelope.destination, envelope.source, envelope.path, make_refusal(envelope.mad, true)},
                    transit.now);
-    return Reason::ConnectionLimit;
+    return full;
   }
 
   Route route = route_for_request(envelope.mad, true, transit.now);

@@ -142,6 +142,13 @@ bool repeats_request(const Route& route, const Mad& request) {
          request.get(req::ca_guid) == (route.passive ? route.peer_guid : route.client_guid);
 }
 
+std::optional<uint64_t> guid_claimed_by(Kind kind, const Mad& mad) {
+  if (kind == Kind::Req) return mad.get(req::ca_guid);
+  if (kind == Kind::Rep) return mad.get(rep::ca_guid);
+  if (kind == Kind::Rej && is_timeout_rej(mad)) return mad.get(rej::timeout_ca_guid);
+  return std::nullopt;
+}
+
 Step apply_message(Route& route, Kind kind, const Mad& mad, bool from_client, Instant now) {
   const bool from_requester = from_client != route.passive;
   switch (kind) {

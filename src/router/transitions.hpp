@@ -12,6 +12,8 @@ enum class Step : uint8_t { Refused, Continues, Ends };
 Route route_for_request(const Mad& request, bool from_client, Instant now);
 // Whether `request` is a copy of the one that made `route`, given that its sender's ID is the same.
 bool repeats_request(const Route& route, const Mad& request);
+// The CA GUID that a message speaks for, if it has one.
+std::optional<uint64_t> guid_claimed_by(Kind kind, const Mad& mad);
 // Leaves the IDs alone, and all of `route` if the message is refused.
 Step apply_message(Route& route, Kind kind, const Mad& mad, bool from_client, Instant now);
 

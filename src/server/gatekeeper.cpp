@@ -111,10 +111,9 @@ void Gatekeeper::settings_changed() {
   for (const auto& [uid, user] : users_) apply_quota(user.latest);
 }
 
-// A user that the policy no longer admits keeps what it has, and gets no more.
 void Gatekeeper::apply_quota(const Credentials& user) {
   const PolicyRule* rule = rule_for(user);
-  router_.accounts().set_limit(user.uid, rule ? rule->max_connections : 0);
+  router_.accounts().set_limit(user.uid, rule ? std::optional(rule->max_connections) : std::nullopt);
 }
 
 }  // namespace madmux

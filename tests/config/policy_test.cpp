@@ -201,6 +201,21 @@ TEST_F(Policy, NeitherMoreSocketsNorNewOnesNorARestartMultiplyAQuota) {
   EXPECT_FALSE(can_connect(returned, gid("192.0.2.12")));
 }
 
+TEST_F(Policy, AUserWhomAReloadShutsOutIsRefusedUnderThatReason) {
+  start("{}");
+  GuestLink guest = daemon_.guest(kFirst, true);
+  ASSERT_TRUE(can_connect(guest, kFirst));
+  reload(policy(R"({"max_clients": 0})"));
+  EXPECT_FALSE(can_connect(guest, kFirst));
+  End caller{.gid = kPeer, .id = 900, .peer_gid = kFirst};
+  send(daemon_.wire(), caller, Kind::Req);
+  expect(daemon_.wire(), caller, Kind::Rej);
+  expect_refusals("user_forbidden", 2);
+
+  reload("{}");
+  EXPECT_TRUE(can_connect(guest, kFirst));
+}
+
 TEST_F(Policy, TheLimitsApplyWithoutAnyRule) {
   start(R"({"limits": {"clients": 1, "gids_per_client": 1, "connections_per_client": 2}})");
   GuestLink guest = daemon_.guest(kFirst, true);
