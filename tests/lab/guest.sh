@@ -32,7 +32,7 @@ data_host_b() {
   check "a message went each way" wait_until messages_exchanged 1
   announce peer-served
   await guest-serves
-  check "rdma_client on the peer reaches the guest" completes rdma_client -s "$GUEST_1_IP" -p 7001
+  check "rdma_client on the peer reaches the guest" reaches_guest rdma_client -s "$GUEST_1_IP" -p 7001
   check "another message went each way" wait_until messages_exchanged 2
 }
 
@@ -68,7 +68,7 @@ refusal_host_b() {
 program_host_a() {
   local launcher=(madmux-run)
   await guest-serves-host
-  check "rdma_client under madmux-run reaches the guest" completes madmux-run rdma_client -s "$GUEST_1_IP" -p 7006
+  check "rdma_client under madmux-run reaches the guest" reaches_guest madmux-run rdma_client -s "$GUEST_1_IP" -p 7006
   madmux-run rdma_server -p 7007 &
   local server=$!
   must wait_until cm_listens 7007

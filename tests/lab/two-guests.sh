@@ -13,11 +13,12 @@ boot_host_a() {
   setup_daemon_host
   start_daemon --manage-addresses "$GUEST_PREFIXES"
   madmuxctl trace >"$LAB_OUT/trace.log" &
+  # In turn: two that boot at once spend most of their one processor on timer interrupts.
   start_guest 2
   second_pid=$GUEST_PID
+  await_guest guest_2.ready
   start_guest 1
   await_guest guest_1.ready
-  await_guest guest_2.ready
   local address
   for address in "$GUEST_1_IP" "$GUEST_1_LINK_LOCAL" "$GUEST_2_IP" "$GUEST_2_LINK_LOCAL"; do
     require "the daemon adds $address to the host" wait_until has_address "$address"
@@ -26,15 +27,16 @@ boot_host_a() {
 boot_guest_1() { setup_guest; }
 boot_guest_2() { setup_guest; }
 
+# Not rdma_client and rdma_server: each would sleep for a completion, and no MAD would come to wake it.
 data_guest_1() {
   await second-serves
-  check "rdma_client in guest 1 reaches guest 2" completes rdma_client -s "$GUEST_2_IP" -p 7000
-  check "rdma_server in guest 1 serves guest 2" serve first-serves 7001 rdma_server -p 7001
+  check "guest 1 connects to guest 2 and exchanges data" completes lab-exchange connect "$GUEST_2_IP" 7000
+  check "guest 1 serves guest 2" serve first-serves 7001 lab-exchange accept "$GUEST_1_IP" 7001
 }
 data_guest_2() {
-  check "rdma_server in guest 2 serves guest 1" serve second-serves 7000 rdma_server -p 7000
+  check "guest 2 serves guest 1" serve second-serves 7000 lab-exchange accept "$GUEST_2_IP" 7000
   await first-serves
-  check "rdma_client in guest 2 reaches guest 1" completes rdma_client -s "$GUEST_1_IP" -p 7001
+  check "guest 2 connects to guest 1 and exchanges data" completes lab-exchange connect "$GUEST_1_IP" 7001
 }
 
 sidr_guest_1() {

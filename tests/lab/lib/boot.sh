@@ -60,8 +60,10 @@ fi
 
 # A host's network stays up until the other is done with it.
 if [[ $LAB_ROLE == host_* ]]; then
+  # shellcheck source=/dev/null
+  source "$LAB_REPO/tests/lab/lib/events.sh"
   until [[ -e /run/lab/events/aborted ]] ||
-    [[ -e /run/lab/events/host_a.finished && -e /run/lab/events/host_b.finished ]]; do sleep 0.2; done
+    [[ -e /run/lab/events/host_a.finished && -e /run/lab/events/host_b.finished ]]; do pause 0.2; done
 fi
 dmesg >"/run/lab/$LAB_ROLE.dmesg"
 exec /bin/busybox poweroff -nf

@@ -5,6 +5,10 @@
 exec {silent_pipe}<> <(:)
 pause() { read -r -t "$1" -u "$silent_pipe" || true; }
 
+# In a guest, even a look at a file is so dear that waiting would starve whoever is being waited for.
+POLL_SECONDS=0.2
+[[ $LAB_ROLE != guest_* ]] || POLL_SECONDS=2
+
 # wait_until COMMAND...: tries it until it succeeds, for up to LAB_PATIENCE seconds.
 wait_until() {
   local deadline=$((SECONDS + LAB_PATIENCE))
@@ -15,7 +19,7 @@ wait_until() {
       echo "gave up after $LAB_PATIENCE s waiting for: $*" >&2
       return 1
     fi
-    pause 0.2
+    pause $POLL_SECONDS
   done
 }
 
@@ -33,7 +37,7 @@ event_text() { echo "$(<"$LAB_OUT/events/$1.text")"; }
 await() {
   until announced "$1"; do
     ! announced aborted || exit 1
-    pause 0.2
+    pause $POLL_SECONDS
   done
 }
 
