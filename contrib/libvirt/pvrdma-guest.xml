@@ -43,6 +43,6 @@
     <qemu:arg value='socket,id=mads,path=/var/run/rdmacm-mux-rxe0-1,reconnect=1'/>
     <!-- In JSON, as libvirt writes its own devices: QEMU makes those last, and vmxnet3 must come first. -->
     <qemu:arg value='-device'/>
-    <qemu:arg value='{"driver":"pvrdma","addr":"10.1","ibdev":"rxe0","netdev":"br0","mad-chardev":"mads"}'/>
+    <qemu:arg value='{"driver":"pvrdma","addr":"10.1","ibdev":"rxe0","netdev":"br0","mad-chardev":"mads","dev-caps-max-ah":4096}'/>
   </qemu:commandline>
 </domain>

@@ -26,6 +26,7 @@ data_guest_1() {
   check "rdma_client in the guest reaches the peer" completes rdma_client -s "$B_IP" -p 7000
   await peer-served
   check "rdma_server in the guest serves the peer" serve guest-serves 7001 rdma_server -p 7001
+  check "a program that polls receives the peer's every byte" serve guest-polls 7008 lab-exchange accept "$GUEST_1_IP" 7008
 }
 data_host_b() {
   check "rdma_server on the peer serves the guest" serve peer-serves 7000 rdma_server -p 7000
@@ -34,6 +35,8 @@ data_host_b() {
   await guest-serves
   check "rdma_client on the peer reaches the guest" reaches_guest rdma_client -s "$GUEST_1_IP" -p 7001
   check "another message went each way" wait_until messages_exchanged 2
+  await guest-polls
+  check "and the peer the guest's, with no MAD to wake it" completes lab-exchange connect "$GUEST_1_IP" 7008
 }
 
 # rdma_client and rdma_server end with status 0 even if a transfer fails, so the cable is the witness.
@@ -143,4 +146,6 @@ death_host_b() {
     END { printf "%d DREQs; the last came %.0f ms after the kill\n", count, (last - killed) * 1000 }' |
     tee "$LAB_OUT/farewell"
   check "each of its connections took one DREQ, and no retry" file_has "$LAB_OUT/farewell" '^10 DREQs'
+  # Ten times the promised second, because the emulated host must first tear QEMU down.
+  check "the daemon did not wait to send them" file_has "$LAB_OUT/farewell" 'came [0-9]{1,4} ms'
 }

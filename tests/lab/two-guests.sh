@@ -13,12 +13,11 @@ boot_host_a() {
   setup_daemon_host
   start_daemon --manage-addresses "$GUEST_PREFIXES"
   madmuxctl trace >"$LAB_OUT/trace.log" &
-  # In turn: two that boot at once spend most of their one processor on timer interrupts.
   start_guest 2
   second_pid=$GUEST_PID
-  await_guest guest_2.ready
   start_guest 1
   await_guest guest_1.ready
+  await_guest guest_2.ready
   local address
   for address in "$GUEST_1_IP" "$GUEST_1_LINK_LOCAL" "$GUEST_2_IP" "$GUEST_2_LINK_LOCAL"; do
     require "the daemon adds $address to the host" wait_until has_address "$address"

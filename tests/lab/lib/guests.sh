@@ -15,7 +15,8 @@ start_guest() {
     -netdev hubport,id=net,hubid=0 \
     -device "vmxnet3,netdev=net,addr=10.0,multifunction=on,mac=52:54:00:00:10:0$1" \
     -chardev "socket,id=mads,path=$GUEST_SOCKET${2:+,$2}" \
-    -device pvrdma,addr=10.1,ibdev=rxe0,netdev=eth0,mad-chardev=mads >"$LAB_OUT/guest_$1.qemu.log" 2>&1 &
+    -device pvrdma,addr=10.1,ibdev=rxe0,netdev=eth0,mad-chardev=mads,dev-caps-max-ah=4096 \
+    >"$LAB_OUT/guest_$1.qemu.log" 2>&1 &
   GUEST_PID=$!
 }
 

@@ -8,11 +8,19 @@ vm_arguments() {
   # Emulation is slow: leave out hardening, self-tests and watchdogs.
   kernel_options+=" mitigations=off nokaslr cryptomgr.notests nowatchdog no_timer_check init_on_alloc=0"
   kernel_options+=" rcupdate.rcu_cpu_stall_suppress=1 tsc=reliable"
-  # On a busy machine a kernel can misjudge its TSC, and its clock then runs several times too fast. QEMU
-  # passes the real TSC through, and x86's "bogomips" is twice its rate in MHz.
-  kernel_options+=$(awk '$1 == "bogomips" { printf " tsc_early_khz=%d", $3 * 500; exit }' /proc/cpuinfo)
+  local clock=()
+  if [[ $2 == guest_* ]]; then
+    # Emulated twice over, a timer tick can take as long as the time to the next, and the guest never boots.
+    # So its clock, a 1 GHz TSC, counts its instructions while it is busy.
+    clock=(-icount shift=3)
+    kernel_options+=" tsc_early_khz=1000000 rodata=off"
+  else
+    # On a busy machine a kernel can misjudge its TSC, and its clock then runs several times too fast. QEMU
+    # passes the real TSC through, and x86's "bogomips" is twice its rate in MHz.
+    kernel_options+=$(awk '$1 == "bogomips" { printf " tsc_early_khz=%d", $3 * 500; exit }' /proc/cpuinfo)
+  fi
   # shellcheck disable=SC2034,SC2054
-  vm_result=(-accel tcg -nodefaults -display none -no-reboot
+  vm_result=(-accel tcg "${clock[@]}" -nodefaults -display none -no-reboot
     -chardev "file,id=console,path=$4/$2.log,append=on" -serial chardev:console
     -kernel "$LAB_KERNEL/vmlinux" -initrd "$4/initrd" -append "$kernel_options"
     -virtfs "local,path=$3,mount_tag=root,security_model=none,readonly=on,multidevs=remap"
