@@ -62,7 +62,8 @@ Result<> PortManager::open(const PortName& name, Entry& entry) {
     entry.info = simulated_port_info(name.device, name.number, wired);
     if (wired) port = open_wire_port(entry.info, settings_.wire_prefix + "-" + name.to_string());
   } else {
-    port = open_umad_port(name.device, name.number, fd_store_.inherited(stored_name(name)));
+    if (!entry.kept) entry.kept = fd_store_.inherited(stored_name(name));
+    port = open_umad_port(name.device, name.number, entry.kept);
     if (port) fd_store_.keep(stored_name(name), (*port)->receive_fd());
   }
   if (!port) return tl::unexpected(port.error());

@@ -27,6 +27,7 @@ class PortManager {
     bool open = false;
     bool retiring = false;
     std::shared_ptr<Port> port{};
+    UniqueFd kept{};  // by systemd from the last run, and still the CM agent, until the port opens
     PortInfo info{};
     std::string netdev{};
     std::string problem{};

@@ -220,7 +220,7 @@ void read_umad_address(const ib_mad_addr_t& address, Envelope& envelope) {
   envelope.destination = {};
 }
 
-Result<std::shared_ptr<Port>> open_umad_port(const std::string& device, unsigned number, UniqueFd kept) {
+Result<std::shared_ptr<Port>> open_umad_port(const std::string& device, unsigned number, UniqueFd& kept) {
   const auto chosen = check_device(device).and_then([&] { return choose_port(device, number); });
   if (!chosen) return tl::unexpected(chosen.error());
   const std::string name = fmt::format("{} port {}", device, *chosen);
@@ -244,6 +244,7 @@ Result<std::shared_ptr<Port>> open_umad_port(const std::string& device, unsigned
   } else if (register_agent(fd.get(), true) < 0) {
     return explain_registration(errno, name);
   }
+  kept.reset();
   return std::make_shared<UmadPort>(device, *chosen, std::move(fd));
 }
 

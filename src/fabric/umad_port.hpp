@@ -8,8 +8,8 @@
 namespace madmux {
 
 // Registers as the port's CM agent. Number 0 lets libibumad choose. `kept` may be the descriptor with
-// which an earlier run of the daemon registered.
-Result<std::shared_ptr<Port>> open_umad_port(const std::string& device, unsigned number, UniqueFd kept = {});
+// which an earlier run of the daemon registered; a failure leaves it with the caller, for the next try.
+Result<std::shared_ptr<Port>> open_umad_port(const std::string& device, unsigned number, UniqueFd& kept);
 
 // Between an envelope and the address in a umad header. The local GID is a matter for the GID table.
 ib_mad_addr_t umad_address_for(const Envelope& envelope, LinkLayer link_layer);

@@ -5,6 +5,7 @@ LAB_SYSTEMD=yes
 
 # One guest has connections each way, and a crowd only sits there. None of them ever dials again.
 CROWD=50
+ROUNDS=(reload restart kill bad-file denied watchdog)
 DROP_INS=/etc/systemd/system/madmuxd.service.d
 
 installed_path() { sed -nE "s|^ExecStart=(.*)/bin/madmuxd --config ([^ ]+).*|$1|p" "$LAB_BUILD/contrib/madmuxd.service"; }
@@ -57,7 +58,7 @@ start_guests() {
   local script="timeout $LAB_LIMIT; guest a $GUEST_1_IP" n round
   for ((n = 0; n < CROWD; n++)); do script+="; guest idle$n"; done
   script+="; a.out connect to=$B_IP service=tcp:7000 count=10; say connected"
-  for round in reload restart kill bad-file watchdog; do
+  for round in "${ROUNDS[@]}"; do
     script+="; a.$round accept; say $round"
   done
   script+="; await $EVENTS/close; a.out disconnect"
@@ -105,6 +106,17 @@ check_bad_file() {
   check "and says so" journal_says 'last good settings stay in force'
   check "the guest is reached in spite of the bad file" guest_is_reached bad-file
   cp -p /root/good.json "$config"
+}
+
+# udev is slow to grant the device. systemd still has the last run's CM agent, so the daemon could not register another.
+check_denied_device() {
+  must udevadm control --stop-exec-queue
+  must chmod 0 /dev/infiniband/umad0
+  must systemctl restart madmuxd
+  check "a daemon that may not open its device says so" journal_says 'no permission to open the umad device'
+  must udevadm control --start-exec-queue
+  check "once it may, it serves the port again" wait_until prints active madmuxctl ports
+  check "and the guest is reached" guest_is_reached denied
 }
 
 check_watchdog() {
@@ -160,8 +172,9 @@ host_a() {
   check "a restart logs no warning" equal "$(warnings)" ''
   check_absence kill kill -KILL "$(property MainPID)"
   check_bad_file
+  check_denied_device
   check_watchdog
-  check "madmuxctl shows every connection" prints '^15$' jq length <(madmuxctl --json connections)
+  check "madmuxctl shows every connection" prints '^16$' jq length <(madmuxctl --json connections)
   await still-connected
   announce close
   check "the first connections close cleanly, and every socket still works" sim_ends guests
@@ -180,12 +193,12 @@ host_b() {
   rdma_server -s "$B_SECOND_IP" -p 7100 >/dev/null &
   for round in 7000 7001 7002 7100; do must wait_until listening "$round"; done
   announce listening
-  for round in reload restart kill bad-file watchdog; do
+  for round in "${ROUNDS[@]}"; do
     await "$round"
     hold "$round" connect "$GUEST_1_IP" 7471 1
     check "$round: the peer connects to the guest" holder_says "$round" 'established 1'
   done
-  check "the peer has lost no connection" not grep -q closed "$LAB_OUT"/*.hold
+  check "the peer has lost no connection" equal "$(rdma resource show cm_id | grep -c 'state CONNECT ')" 16
   announce still-connected
   check "the peer sees the first connections close" holder_ends first
 }
