@@ -111,7 +111,8 @@ A row must pass every filter that is given:
 
 *--port* _device_[:_port_]
 	Also as _device_-_port_. For *ports*, *clients*, *connections*, *sessions*,
-	*trace*, *capture* and *doctor*. A port that no daemon has brings a warning.
+	*trace*, *capture* and *doctor*. All but *doctor*, which looks at the host's
+	ports, warn if no daemon has it.
 
 *--gid* _gid_
 	A GID or an IP address, at either end. For the same commands, and

@@ -78,6 +78,8 @@ TEST_F(Operator, APortThatNoDaemonHasIsNotTakenForAQuietOne) {
     EXPECT_TRUE(holds(mistyped.err, "no daemon has a port sim0-2"));
     EXPECT_EQ(ctl({listing, "--port", "sim0", "--gid", "192.0.2.99"}).err, "");
   }
+  EXPECT_TRUE(
+      holds(ctl({"ports", "--daemon", "sim0-1", "--port", "sim1"}).err, "no daemon named sim0-1 has"));
 }
 
 TEST_F(Operator, StatsAndMetricsCountByKindAndReason) {

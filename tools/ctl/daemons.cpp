@@ -136,7 +136,8 @@ void Daemons::warn_if_port_is_unknown(const Options& options) const {
   for (const Daemon& daemon : answering) {
     if (const auto ports = daemon.rows(request); !ports || !ports->empty()) return;
   }
-  warn(fmt::format("no daemon has a port {}; madmuxctl ports lists them", options.port));
+  warn(fmt::format("no daemon{} has a port {}; madmuxctl ports lists them",
+                   options.daemon.empty() ? "" : " named " + options.daemon, options.port));
 }
 
 Record make_request(std::string_view command) {
