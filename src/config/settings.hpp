@@ -27,6 +27,9 @@ struct SocketAccess {
   bool operator==(const SocketAccess&) const = default;
 };
 
+// A port can send from 256 GIDs, and one guest must not fill that table.
+constexpr size_t kManagedGidsPerClient = 16;
+
 struct Limits {
   size_t clients = 16'384;
   size_t gids_per_client = 256;

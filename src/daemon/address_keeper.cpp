@@ -1,8 +1,11 @@
 #include "src/daemon/address_keeper.hpp"
 
 #include <fstream>
+#include <sstream>
 
 #include "src/base/log.hpp"
+#include "src/base/process.hpp"
+#include "src/state/address_ledger.hpp"
 #include "src/state/saved_state.hpp"
 
 namespace madmux {
@@ -10,7 +13,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::string_view kLedgerHeading = "madmux-addresses 1";
 // libvirt adds an address shortly after the guest registers it.
 constexpr Duration kGraceBeforeWarning = 2s;
 // For the last MADs that tell a dead guest's peers, which still have to leave from its address.
@@ -22,7 +24,7 @@ constexpr unsigned kWarningsPerPass = 8;
 }  // namespace
 
 AddressKeeper::AddressKeeper(const Settings& settings, const HostAddresses& host)
-    : settings_(settings), host_(host) {
+    : settings_(settings), host_(host), boot_id_(boot_id()) {
   load_ledger();
 }
 
@@ -30,16 +32,13 @@ void AddressKeeper::load_ledger() {
   const std::string path = settings_.runtime_file("addresses");
   std::ifstream file(path);
   if (!file) return;
-  std::string line;
-  bool sound = std::getline(file, line) && line == kLedgerHeading;
-  while (sound && std::getline(file, line)) {
-    const size_t space = line.find(' ');
-    const auto gid = Gid::parse(line.substr(0, space));
-    sound = gid && space != std::string::npos;
-    if (gid && sound) ledger_[{*gid, line.substr(space + 1)}] = Instant::max();
+  std::ostringstream text;
+  text << file.rdbuf();
+  if (const auto lines = parse_ledger(text.str(), boot_id_)) {
+    for (const auto& [gid, netdev, index] : *lines)
+      ledger_[{gid, netdev}].netdev_index = index != 0 ? index : index_of_netdev(netdev);
+    return;
   }
-  if (sound) return;
-  ledger_.clear();
   const auto aside = set_aside(path);
   log_error("{} is damaged or from a newer madmux, so the addresses in it must be removed by hand; {}", path,
             aside ? "it is set aside as " + *aside : aside.error().message);
@@ -47,23 +46,38 @@ void AddressKeeper::load_ledger() {
 
 bool AddressKeeper::save_ledger() {
   const std::string path = settings_.runtime_file("addresses");
+  std::vector<LedgerLine> lines;
+  lines.reserve(ledger_.size());
+  for (const auto& [address, added] : ledger_)
+    lines.push_back({address.gid, address.netdev, added.netdev_index});
   std::ofstream file(path + ".new", std::ios::trunc);
-  file << kLedgerHeading << '\n';
-  for (const auto& [address, since] : ledger_)
-    file << address.gid.to_string() << ' ' << address.netdev << '\n';
+  file << format_ledger(lines, boot_id_);
   file.close();
   return file && std::rename((path + ".new").c_str(), path.c_str()) == 0;
+}
+
+// An address stays the daemon's when its netdev is renamed, and is not on a new netdev of the old name.
+void AddressKeeper::follow_netdevs() {
+  std::map<HostAddress, Added> followed;
+  bool changed = false;
+  for (const auto& [address, added] : ledger_) {
+    const std::string netdev = name_of_netdev(added.netdev_index).value_or(address.netdev);
+    changed = changed || netdev != address.netdev;
+    if (!netdev.empty()) followed[{address.gid, netdev}] = added;
+  }
+  ledger_ = std::move(followed);
+  if (changed) save_ledger();
 }
 
 bool AddressKeeper::is_managed(const Gid& gid) const {
   return any_contains(settings_.managed_prefixes, gid) && !host_owned_.contains(gid);
 }
 
-bool AddressKeeper::reconcile(const std::set<HostAddress>& needed, const std::set<Gid>& unplaced,
-                              Instant now) {
+bool AddressKeeper::reconcile(const Needed& needed, const std::set<Gid>& unplaced, Instant now) {
   const auto listed = host_.list();
   if (!listed) return true;  // a dump is interrupted when addresses change meanwhile
   const std::set<HostAddress> present(listed->begin(), listed->end());
+  follow_netdevs();
   host_owned_.clear();
   for (const HostAddress& address : present) {
     if (!ledger_.contains(address)) host_owned_.insert(address.gid);
@@ -74,21 +88,23 @@ bool AddressKeeper::reconcile(const std::set<HostAddress>& needed, const std::se
   std::erase_if(missing_, [&](const auto& entry) {
     return present.contains(entry.first) || !needed.contains(entry.first);
   });
-  for (const HostAddress& address : needed) {
+  added_for_.clear();
+  for (const auto& [address, added] : ledger_) ++added_for_[added.client];
+  for (const auto& [address, client] : needed) {
     // One that is not ours may also be on a VLAN above the port's netdev.
     const bool has =
         present.contains(address) || (host_owned_.contains(address.gid) && !address.gid.is_link_local());
-    if (!has) unsettled = provide(address, now) || unsettled;
+    if (!has) unsettled = provide(address, client, now) || unsettled;
   }
   return unsettled;
 }
 
-Result<> AddressKeeper::add(const HostAddress& address) {
+Result<> AddressKeeper::add(const HostAddress& address, ClientId client) {
   if (ledger_.size() >= kLedgerEntriesMax && !ledger_.contains(address)) {
     return fail("not adding {}: guests have {} addresses already; narrow --manage-addresses",
                 address.gid.to_ip_string(), ledger_.size());
   }
-  const bool is_new = ledger_.try_emplace(address, Instant::max()).second;
+  const bool is_new = ledger_.try_emplace(address, Added{index_of_netdev(address.netdev), client}).second;
   Result<> added;
   if (is_new && !save_ledger()) {
     added = fail("not adding {}: cannot write {}; make room there", address.gid.to_ip_string(),
@@ -100,20 +116,29 @@ Result<> AddressKeeper::add(const HostAddress& address) {
     ledger_.erase(address);
     save_ledger();
   }
+  if (added && is_new) ++added_for_[client];
   return added;
 }
 
-bool AddressKeeper::provide(const HostAddress& address, Instant now) {
+bool AddressKeeper::provide(const HostAddress& address, ClientId client, Instant now) {
   const bool managed = is_managed(address.gid);
-  const Result<> added = managed ? add(address) : Result<>{};
-  if (managed && added) return false;
+  // Addresses outlast their GIDs, so a guest that keeps changing its own could fill the port's table.
+  const bool must_wait = managed && !ledger_.contains(address) && added_for_[client] >= kManagedGidsPerClient;
+  const bool adds = managed && !must_wait;
+  const Result<> added = adds ? add(address, client) : Result<>{};
+  if (adds && added) return false;
 
-  Instant& warn_at = missing_.try_emplace(address, managed ? now : now + kGraceBeforeWarning).first->second;
+  Instant& warn_at = missing_.try_emplace(address, adds ? now : now + kGraceBeforeWarning).first->second;
   if (now < warn_at || warnings_ >= kWarningsPerPass) return managed || warn_at != Instant::max();
   ++warnings_;
   warn_at = Instant::max();
-  if (managed) {
+  if (adds) {
     log_error("{}", added.error().message);
+  } else if (must_wait) {
+    log_warning(
+        "not adding {} until client {} has fewer than {} addresses, counting those whose connections are "
+        "still closing; give the guest fewer",
+        address.gid.to_ip_string(), client, kManagedGidsPerClient);
   } else {
     log_warning(
         "a guest's GID is not on the host, so it cannot connect and QEMU may hang; use --manage-addresses, "
@@ -123,14 +148,15 @@ bool AddressKeeper::provide(const HostAddress& address, Instant now) {
   return managed;
 }
 
-bool AddressKeeper::remove_unneeded(const std::set<HostAddress>& needed, const std::set<Gid>& unplaced,
-                                    Instant now) {
+bool AddressKeeper::remove_unneeded(const Needed& needed, const std::set<Gid>& unplaced, Instant now) {
   bool unsettled = false;
   const size_t size_before = ledger_.size();
   for (auto entry = ledger_.begin(); entry != ledger_.end();) {
-    auto& [address, since] = *entry;
-    since =
-        needed.contains(address) || unplaced.contains(address.gid) ? Instant::max() : std::min(since, now);
+    const HostAddress& address = entry->first;
+    Instant& since = entry->second.unneeded_since;
+    const auto user = needed.find(address);
+    if (user != needed.end()) entry->second.client = user->second;
+    since = user != needed.end() || unplaced.contains(address.gid) ? Instant::max() : std::min(since, now);
     if (since == Instant::max() || now < since + kLinger) {
       unsettled = unsettled || since != Instant::max();
       ++entry;

@@ -181,13 +181,13 @@ void Daemon::settle() {
 
 void Daemon::reconcile_addresses() {
   const auto netdevs = ports_->netdevs();
-  std::set<HostAddress> needed;
+  AddressKeeper::Needed needed;
   std::set<Gid> unplaced;
   for (const auto& [port, gids] : guest_gids_) {
     const auto netdev = netdevs.find(port);
-    for (const Gid& gid : gids) {
+    for (const auto& [gid, client] : gids) {
       if (netdev == netdevs.end()) unplaced.insert(gid);
-      if (netdev != netdevs.end()) needed.insert({gid, netdev->second});
+      if (netdev != netdevs.end()) needed[{gid, netdev->second}] = client;
     }
   }
   addresses_unsettled_ = address_keeper_->reconcile(needed, unplaced, Worker::now());

@@ -44,7 +44,7 @@ class Daemon : private WorkerEvents {
   std::unique_ptr<HostAddresses> host_addresses_;
   std::unique_ptr<AddressKeeper> address_keeper_;
   std::unique_ptr<FdWatch> address_changes_;
-  std::map<PortName, std::set<Gid>> guest_gids_;
+  GuestGids guest_gids_;
   bool guest_gids_stale_ = false;
   bool addresses_unsettled_ = false;
   int gid_rereads_due_ = 0;

@@ -18,7 +18,7 @@ Request request_for(const HostAddress& address) {
   rtnl_addr_set_local(request.get(), local);
   nl_addr_put(local);
   rtnl_addr_set_prefixlen(request.get(), ipv4 ? 32 : 128);
-  rtnl_addr_set_ifindex(request.get(), static_cast<int>(::if_nametoindex(address.netdev.c_str())));
+  rtnl_addr_set_ifindex(request.get(), static_cast<int>(index_of_netdev(address.netdev)));
   return request;
 }
 
@@ -28,6 +28,14 @@ std::string ip_add_command(const HostAddress& address) {
   const bool ipv4 = address.gid.is_ipv4();
   return fmt::format("ip addr add {}/{} dev {}{}", address.gid.to_ip_string(), ipv4 ? 32 : 128,
                      address.netdev, ipv4 ? "" : " nodad preferred_lft 0");
+}
+
+unsigned index_of_netdev(const std::string& name) { return ::if_nametoindex(name.c_str()); }
+
+std::optional<std::string> name_of_netdev(unsigned index) {
+  std::array<char, IF_NAMESIZE> name{};
+  if (::if_indextoname(index, name.data())) return name.data();
+  return errno == ENXIO ? std::optional<std::string>("") : std::nullopt;
 }
 
 Result<HostAddresses> HostAddresses::open() {
@@ -55,11 +63,11 @@ Result<std::vector<HostAddress>> HostAddresses::list() const {
     auto* entry = reinterpret_cast<rtnl_addr*>(object);
     const int family = rtnl_addr_get_family(entry);
     const nl_addr* local = rtnl_addr_get_local(entry);
-    std::array<char, IF_NAMESIZE> netdev{};
     if (!local || (family != AF_INET && family != AF_INET6)) continue;
-    if (!::if_indextoname(rtnl_addr_get_ifindex(entry), netdev.data())) continue;
+    const std::string netdev = name_of_netdev(rtnl_addr_get_ifindex(entry)).value_or("");
+    if (netdev.empty()) continue;
     const auto* bytes = static_cast<const uint8_t*>(nl_addr_get_binary_addr(local));
-    addresses.push_back({family == AF_INET ? Gid::from_ipv4(bytes) : Gid::from_bytes(bytes), netdev.data()});
+    addresses.push_back({family == AF_INET ? Gid::from_ipv4(bytes) : Gid::from_bytes(bytes), netdev});
   }
   return addresses;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "proto/gid.hpp"
@@ -19,6 +20,10 @@ struct HostAddress {
 
 // The command with which an operator would do what HostAddresses::add() does.
 std::string ip_add_command(const HostAddress& address);
+
+// A netdev keeps its index, and its addresses, when it is renamed.
+unsigned index_of_netdev(const std::string& name);          // 0 if there is none
+std::optional<std::string> name_of_netdev(unsigned index);  // empty if it is gone; unset if that is not known
 
 // The host's IP addresses, through netlink.
 class HostAddresses {

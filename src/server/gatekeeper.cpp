@@ -8,8 +8,6 @@ namespace {
 
 // Senders, the state file and the operator need descriptors too, above all when clients have used up theirs.
 constexpr size_t kReservedDescriptors = 640;
-// A port can send from 256 GIDs, and one guest must not fill that table.
-constexpr size_t kManagedGidsPerClient = 16;
 
 size_t descriptors_for_clients() {
   rlimit files{};

@@ -133,13 +133,15 @@ void Worker::note_gid_change(const Lease& lease) {
   if (lease.client != kHostClient && !std::exchange(gid_change_reported_, true)) events_.guest_gids_changed();
 }
 
-std::map<PortName, std::set<Gid>> Worker::guest_gids() {
+GuestGids Worker::guest_gids() {
   gid_change_reported_ = false;
-  std::map<PortName, std::set<Gid>> gids;
+  GuestGids gids;
   const RouteTable& routes = router_.routes();
   for (uint32_t id = 0; id < routes.end_lease_id(); ++id) {
     const Lease* lease = routes.find_lease(id);
-    if (lease && lease->client != kHostClient) gids[ports_.all().at(lease->port).name].insert(lease->gid);
+    if (!lease || lease->client == kHostClient) continue;
+    ClientId& holder = gids[ports_.all().at(lease->port).name][lease->gid];
+    if (lease->registered || holder == kNoClient) holder = lease->client;
   }
   return gids;
 }

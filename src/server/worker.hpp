@@ -10,6 +10,9 @@
 
 namespace madmux {
 
+// With those that were given up but still have connections to close, and whose each is.
+using GuestGids = std::map<PortName, std::map<Gid, ClientId>>;
+
 // What the worker leaves to the main thread. Called on the worker thread.
 class WorkerEvents {
  public:
@@ -36,7 +39,7 @@ class Worker : private RouterOutputs {
   void set_tap(std::function<void(const Observation&)> tap) { tap_ = std::move(tap); }
   bool kick(ClientId client) { return guests_.remove(client) || host_->kick(client); }
   // By port, the GIDs that guests own or that their last MADs still have to leave from.
-  std::map<PortName, std::set<Gid>> guest_gids();
+  GuestGids guest_gids();
   std::string describe_client(ClientId client) const;
 
   static Instant now() { return std::chrono::steady_clock::now(); }

@@ -81,6 +81,30 @@ guests_ask_for_too_much() {
   check "the host's addresses are as they were" addresses_are "$original"
 }
 
+# An address stays for a moment after its GID, so a limit on GIDs alone would not hold.
+a_guest_changes_all_its_addresses() {
+  local number script="guest g" swaps=""
+  for number in {140..155}; do
+    script+=" 192.0.2.$number"
+    swaps+="; g unregister 192.0.2.$number; g register 192.0.2.$((number + 20))"
+  done
+  ip -o -4 monitor address >"$LAB_OUT/changes" &
+  local monitor=$!
+  must wait_until monitor_hears
+  start_sim fickle "$script; await $EVENTS/swap$swaps; await $EVENTS/swapped"
+  must wait_until has_all 192.0.2.{140..155}
+  announce swap
+  check "a guest that changes all its addresses gets the new ones" wait_until has_all 192.0.2.{160..175}
+  announce swapped
+  must sim_ends fickle
+  must wait_until addresses_are "$original"
+  kill "$monitor"
+  check "and never has more than 16 on the host" equal "$(awk '/ eth0 / { held += $1 == "Deleted" ? -1 : 1 }
+    held > most { most = held } END { print most }' "$LAB_OUT/changes")" 16
+}
+
+monitor_hears() { ip address replace 127.0.0.2/8 dev lo && file_has "$LAB_OUT/changes" 127.0.0.2; }
+
 daemon_is_killed() {
   start_sim stays "guest g $GUEST_V4; await $EVENTS/restarted; g reconnect; $(probe "$B_IP"); say reached; await $EVENTS/leave"
   start_sim dies "guest g 192.0.2.131 $GUEST_LINK; await $EVENTS/killed"
@@ -102,6 +126,42 @@ daemon_is_killed() {
   check "nothing else is left" addresses_are "$original"
 }
 
+# leave_address_behind NAME ADDRESS: a guest registers it, and dies while the daemon is dead.
+leave_address_behind() {
+  start_sim "$1" "guest g $2; await $EVENTS/$1"
+  must wait_until has_address "$2"
+  stop_daemon KILL
+  announce "$1"
+  must sim_ends "$1"
+}
+
+the_ledger_is_old() {
+  local ledger=/run/madmux/rxe0-1.addresses
+  leave_address_behind upgraded "$GUEST_V4"
+  must cp "$LAB_REPO/tests/data/addresses-v1.txt" "$ledger"
+  start_daemon --manage-addresses "$MANAGED"
+  check "an address that is listed in format 1 is removed" wait_until not has_address "$GUEST_V4"
+
+  leave_address_behind rebooted "$GUEST_V4"
+  must sed -i '1s/[^ ]*$/another-boot/' "$ledger"
+  start_daemon --manage-addresses "$MANAGED"
+  check "one that is listed from another boot is the host's" play again "guest g; g register $GUEST_V4 reply=access"
+  check "and that list is not taken for damaged" not daemon_said damaged
+  must ip address delete "$GUEST_V4/32" dev eth0
+}
+
+the_netdev_is_renamed() {
+  start_sim renamed "guest g 192.0.2.132; await $EVENTS/renamed"
+  must wait_until has_address 192.0.2.132
+  must ip -batch - <<<"link set eth0 down
+    link set eth0 name wire0
+    link set wire0 up"
+  must has_address 192.0.2.132 wire0
+  announce renamed
+  must sim_ends renamed
+  check "an address is removed from a netdev that was renamed" wait_until not has_address 192.0.2.132 wire0
+}
+
 has_any() { for address; do has_address "$address" && return; done; }
 
 host_a() {
@@ -114,7 +174,10 @@ host_a() {
   start_daemon --manage-addresses "$MANAGED"
   guests_come_and_go
   guests_ask_for_too_much
+  a_guest_changes_all_its_addresses
   daemon_is_killed
+  the_ledger_is_old
+  the_netdev_is_renamed
 }
 
 host_b() {
