@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "src/base/unix_socket.hpp"
+#include "src/fabric/host_addresses.hpp"
 #include "src/fabric/sysfs.hpp"
 #include "src/fabric/umad_port.hpp"
 #include "src/fabric/wire_port.hpp"
@@ -94,7 +95,11 @@ void PortManager::check(bool reread_gids) {
   for (const PortName& name : wanted) entries_.try_emplace(name);
   for (auto& [name, entry] : entries_) {
     if (entry.retiring) continue;
-    if (entry.port) refresh(name, entry, reread_gids);
+    if (!settings_.simulate && rdma_device_is_gone(name.device)) {
+      release_agent(name, entry);
+    } else if (entry.port) {
+      refresh(name, entry, reread_gids);
+    }
     // With all devices, the socket of one that has gone stays for its return.
     if (!wanted.contains(name)) {
       if (!settings_.all_devices) retire_when_unused(name, entry);
@@ -115,6 +120,14 @@ void PortManager::refresh(const PortName& name, Entry& entry, bool reread_gids) 
   entry.info = info;
   if (!info.gids.empty() && !info.gids.front().netdev.empty()) entry.netdev = info.gids.front().netdev;
   worker_.post([&worker = worker_, name, info] { worker.ports().update(name, info); });
+}
+
+// A renamed device's descriptors stay alive, and would hold the port against its new name.
+void PortManager::release_agent(const PortName& name, Entry& entry) {
+  if (entry.port) worker_.post([&worker = worker_, name] { worker.ports().lose(name); });
+  if (!entry.kept) return;
+  entry.kept.reset();
+  fd_store_.forget(stored_name(name));
 }
 
 void PortManager::port_lost(const PortName& name) {
@@ -151,7 +164,9 @@ void PortManager::socket_access_changed() {
 std::map<PortName, std::string> PortManager::netdevs() const {
   std::map<PortName, std::string> netdevs;
   for (const auto& [name, entry] : entries_) {
-    if (!entry.netdev.empty() && entry.info.link_layer == LinkLayer::Ethernet) netdevs[name] = entry.netdev;
+    // While a device is away, its netdev may have been renamed or removed.
+    if (entry.info.link_layer == LinkLayer::Ethernet && index_of_netdev(entry.netdev) != 0)
+      netdevs[name] = entry.netdev;
   }
   return netdevs;
 }

@@ -38,6 +38,7 @@ class PortManager {
   Result<> listen(const PortName& name, Entry& entry);
   void report(const PortName& name, Entry& entry, const std::string& problem);
   void refresh(const PortName& name, Entry& entry, bool reread_gids);
+  void release_agent(const PortName& name, Entry& entry);
   void retire_when_unused(const PortName& name, Entry& entry);
 
   const Settings& settings_;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <filesystem>
 
@@ -38,6 +39,10 @@ std::vector<unsigned> list_rdma_ports(const std::string& device, const std::stri
     numbers.push_back(static_cast<unsigned>(std::strtoul(name.c_str(), nullptr, 10)));
   }
   return numbers;
+}
+
+bool rdma_device_is_gone(const std::string& device) {
+  return ::access(fmt::format("{}/{}", kSysfsDevices, device).c_str(), F_OK) != 0 && errno == ENOENT;
 }
 
 PortInfo read_port_info(const std::string& device, unsigned number, const std::string& root) {

@@ -15,6 +15,8 @@ constexpr const char* kSysfsDevices = "/sys/class/infiniband";
 
 std::vector<std::string> list_rdma_devices(const std::string& root = kSysfsDevices);
 std::vector<unsigned> list_rdma_ports(const std::string& device, const std::string& root = kSysfsDevices);
+// True only if sysfs says so, and not because the daemon is short of descriptors.
+bool rdma_device_is_gone(const std::string& device);
 // All but the GID table.
 PortInfo read_port_info(const std::string& device, unsigned number, const std::string& root = kSysfsDevices);
 

@@ -88,6 +88,10 @@ DetachedPort PortSet::detach(const PortName& name, std::string problem) {
   return std::exchange(slot.open, {});
 }
 
+void PortSet::lose(const PortName& name) {
+  if (slots_.at(id_of(name)).open.port) worker_.events().port_lost(name, detach(name, "its device is gone"));
+}
+
 bool PortSet::is_in_use(const PortName& name) {
   const PortId id = id_of(name);
   const RouteTable& routes = worker_.router().routes();
@@ -123,7 +127,7 @@ void PortSet::receive(PortId id, int events) {
                         envelope);
     }
   }
-  if (gone) worker_.events().port_lost(slot.name, detach(slot.name, "its device is gone"));
+  if (gone) lose(slot.name);
 }
 
 Refusal PortSet::transmit(PortId port, const Envelope& envelope, ClientId sender) {

@@ -34,6 +34,7 @@ class PortSet {
   void attach(const PortName& name, const std::shared_ptr<Port>& port, const PortInfo& info);
   void update(const PortName& name, const PortInfo& info);
   DetachedPort detach(const PortName& name, std::string problem);
+  void lose(const PortName& name);  // reports WorkerEvents::port_lost, if the port is open
   bool is_in_use(const PortName& name);
   DetachedPort retire(const PortName& name);
 

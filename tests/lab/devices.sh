@@ -72,6 +72,13 @@ all_devices() {
   must daemon_says 'rxe0-1: serving'
   check "and serves one that appears" play appeared "guest g $GUEST_IP; $(probe "$B_IP")"
 
+  # As rdma-core's udev rules do at boot.
+  must rdma dev set rxe0 name roce0
+  check "a device that is renamed is served under its new name" daemon_says 'roce0-1: serving'
+  check "and carries MADs" play renamed "guest g $GUEST_IP; $(probe "$B_IP")" --socket /var/run/rdmacm-mux-roce0-1
+  must rdma dev set roce0 name rxe0
+  check "and again under its old one" daemon_says 'roce0-1: serving.*rxe0-1: serving'
+
   must modprobe rdma_ucm
   add_device rxe1 eth1
   check "one that the kernel's CM takes first is named" daemon_says 'rxe1-1: .*ib_cm holds the port'

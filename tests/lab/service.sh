@@ -108,11 +108,16 @@ check_bad_file() {
   cp -p /root/good.json "$config"
 }
 
-# udev is slow to grant the device. systemd still has the last run's CM agent, so the daemon could not register another.
-check_denied_device() {
+# As when udev is slow to grant the device.
+deny_device_and_restart() {
   must udevadm control --stop-exec-queue
   must chmod 0 /dev/infiniband/umad0
   must systemctl restart madmuxd
+}
+
+# systemd still has the last run's CM agent, so the daemon could not register another.
+check_denied_device() {
+  deny_device_and_restart
   check "a daemon that may not open its device says so" journal_says 'no permission to open the umad device'
   must udevadm control --start-exec-queue
   check "once it may, it serves the port again" wait_until prints active madmuxctl ports
@@ -159,6 +164,16 @@ check_managed_addresses() {
   check "it is removed when the guest has gone" wait_until not has_address "$GUEST_2_IP"
 }
 
+# The agent that systemd has kept under the old name must not hold the port against the new one.
+check_renamed_device() {
+  must sed -i 's/"ports": \["rxe0"\],/"all_devices": true,/' "$config"
+  deny_device_and_restart
+  must journal_says '(no permission to open the umad device of rxe0.*){2}'
+  must rdma dev set rxe0 name roce0
+  must udevadm control --start-exec-queue
+  check "a device that is renamed before the daemon may open it is served" journal_says 'roce0-1: serving'
+}
+
 host_a() {
   # The port, and the listeners for guests, programs and the operator.
   local config own_descriptors=4
@@ -181,6 +196,7 @@ host_a() {
   check "systemd lets go of clients that have left" wait_until property_is NFileDescriptorStore "$own_descriptors"
   check_activation
   check_managed_addresses
+  check_renamed_device
 }
 
 host_b() {
