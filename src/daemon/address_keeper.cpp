@@ -24,7 +24,7 @@ constexpr unsigned kWarningsPerPass = 8;
 }  // namespace
 
 AddressKeeper::AddressKeeper(const Settings& settings, const HostAddresses& host)
-    : settings_(settings), host_(host), boot_id_(boot_id()) {
+    : settings_(settings), host_(host), boot_id_(boot_id()), saved_text_(format_ledger({}, boot_id_)) {
   load_ledger();
 }
 
@@ -37,6 +37,7 @@ void AddressKeeper::load_ledger() {
   if (const auto lines = parse_ledger(text.str(), boot_id_)) {
     for (const auto& [gid, netdev, index] : *lines)
       ledger_[{gid, netdev}].netdev_index = index != 0 ? index : index_of_netdev(netdev);
+    saved_text_ = text.str();
     return;
   }
   const auto aside = set_aside(path);
@@ -50,23 +51,30 @@ bool AddressKeeper::save_ledger() {
   lines.reserve(ledger_.size());
   for (const auto& [address, added] : ledger_)
     lines.push_back({address.gid, address.netdev, added.netdev_index});
+  std::string text = format_ledger(lines, boot_id_);
+  if (text == saved_text_) return true;
   std::ofstream file(path + ".new", std::ios::trunc);
-  file << format_ledger(lines, boot_id_);
+  file << text;
   file.close();
-  return file && std::rename((path + ".new").c_str(), path.c_str()) == 0;
+  if (!file || std::rename((path + ".new").c_str(), path.c_str()) != 0) return false;
+  saved_text_ = std::move(text);
+  return true;
 }
 
-// An address stays the daemon's when its netdev is renamed, and is not on a new netdev of the old name.
-void AddressKeeper::follow_netdevs() {
-  std::map<HostAddress, Added> followed;
-  bool changed = false;
-  for (const auto& [address, added] : ledger_) {
-    const std::string netdev = name_of_netdev(added.netdev_index).value_or(address.netdev);
-    changed = changed || netdev != address.netdev;
-    if (!netdev.empty()) followed[{address.gid, netdev}] = added;
+// An address stays the daemon's when its netdev is renamed. Once it has vanished, whoever adds it next owns
+// it.
+void AddressKeeper::match_ledger_to(const HostAddresses::Listing& present) {
+  std::map<std::pair<Gid, unsigned>, Added> by_index;
+  for (const auto& [address, added] : ledger_) by_index[{address.gid, added.netdev_index}] = added;
+  ledger_.clear();
+  host_owned_.clear();
+  for (const auto& [address, netdev_index] : present) {
+    if (const auto ours = by_index.find({address.gid, netdev_index}); ours != by_index.end()) {
+      ledger_[address] = ours->second;
+    } else {
+      host_owned_.insert(address.gid);
+    }
   }
-  ledger_ = std::move(followed);
-  if (changed) save_ledger();
 }
 
 bool AddressKeeper::is_managed(const Gid& gid) const {
@@ -76,15 +84,12 @@ bool AddressKeeper::is_managed(const Gid& gid) const {
 bool AddressKeeper::reconcile(const Needed& needed, const std::set<Gid>& unplaced, Instant now) {
   const auto listed = host_.list();
   if (!listed) return true;  // a dump is interrupted when addresses change meanwhile
-  const std::set<HostAddress> present(listed->begin(), listed->end());
-  follow_netdevs();
-  host_owned_.clear();
-  for (const HostAddress& address : present) {
-    if (!ledger_.contains(address)) host_owned_.insert(address.gid);
-  }
+  const HostAddresses::Listing& present = *listed;
+  match_ledger_to(present);
 
   warnings_ = 0;
   bool unsettled = remove_unneeded(needed, unplaced, now);
+  save_ledger();
   std::erase_if(missing_, [&](const auto& entry) {
     return present.contains(entry.first) || !needed.contains(entry.first);
   });
@@ -100,30 +105,31 @@ bool AddressKeeper::reconcile(const Needed& needed, const std::set<Gid>& unplace
 }
 
 Result<> AddressKeeper::add(const HostAddress& address, ClientId client) {
-  if (ledger_.size() >= kLedgerEntriesMax && !ledger_.contains(address)) {
+  if (ledger_.size() >= kLedgerEntriesMax) {
     return fail("not adding {}: guests have {} addresses already; narrow --manage-addresses",
                 address.gid.to_ip_string(), ledger_.size());
   }
-  const bool is_new = ledger_.try_emplace(address, Added{index_of_netdev(address.netdev), client}).second;
+  ledger_[address] = {index_of_netdev(address.netdev), client};
   Result<> added;
-  if (is_new && !save_ledger()) {
+  if (!save_ledger()) {
     added = fail("not adding {}: cannot write {}; make room there", address.gid.to_ip_string(),
                  settings_.runtime_file("addresses"));
   } else {
     added = host_.add(address);
   }
-  if (!added && is_new) {
+  if (added) {
+    ++added_for_[client];
+  } else {
     ledger_.erase(address);
     save_ledger();
   }
-  if (added && is_new) ++added_for_[client];
   return added;
 }
 
 bool AddressKeeper::provide(const HostAddress& address, ClientId client, Instant now) {
   const bool managed = is_managed(address.gid);
   // Addresses outlast their GIDs, so a guest that keeps changing its own could fill the port's table.
-  const bool must_wait = managed && !ledger_.contains(address) && added_for_[client] >= kManagedGidsPerClient;
+  const bool must_wait = managed && added_for_[client] >= kManagedGidsPerClient;
   const bool adds = managed && !must_wait;
   const Result<> added = adds ? add(address, client) : Result<>{};
   if (adds && added) return false;
@@ -150,7 +156,6 @@ bool AddressKeeper::provide(const HostAddress& address, ClientId client, Instant
 
 bool AddressKeeper::remove_unneeded(const Needed& needed, const std::set<Gid>& unplaced, Instant now) {
   bool unsettled = false;
-  const size_t size_before = ledger_.size();
   for (auto entry = ledger_.begin(); entry != ledger_.end();) {
     const HostAddress& address = entry->first;
     Instant& since = entry->second.unneeded_since;
@@ -168,7 +173,6 @@ bool AddressKeeper::remove_unneeded(const Needed& needed, const std::set<Gid>& u
       ++entry;
     }
   }
-  if (ledger_.size() != size_before) save_ledger();
   return unsettled;
 }
 

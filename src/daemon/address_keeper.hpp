@@ -34,7 +34,7 @@ class AddressKeeper {
 
   void load_ledger();
   bool save_ledger();
-  void follow_netdevs();
+  void match_ledger_to(const HostAddresses::Listing& present);
   bool is_managed(const Gid& gid) const;
   Result<> add(const HostAddress& address, ClientId client);
   bool provide(const HostAddress& address, ClientId client, Instant now);
@@ -44,6 +44,7 @@ class AddressKeeper {
   const HostAddresses& host_;
   const std::string boot_id_;
   std::map<HostAddress, Added> ledger_;
+  std::string saved_text_;
   std::map<ClientId, size_t> added_for_;    // how many of those each guest has, in this pass
   std::map<HostAddress, Instant> missing_;  // with the time at which to warn, or max() once done
   std::set<Gid> host_owned_;

@@ -32,12 +32,6 @@ std::string ip_add_command(const HostAddress& address) {
 
 unsigned index_of_netdev(const std::string& name) { return ::if_nametoindex(name.c_str()); }
 
-std::optional<std::string> name_of_netdev(unsigned index) {
-  std::array<char, IF_NAMESIZE> name{};
-  if (::if_indextoname(index, name.data())) return name.data();
-  return errno == ENXIO ? std::optional<std::string>("") : std::nullopt;
-}
-
 Result<HostAddresses> HostAddresses::open() {
   Socket requests(nl_socket_alloc(), nl_socket_free);
   Socket changes(nl_socket_alloc(), nl_socket_free);
@@ -52,22 +46,26 @@ Result<HostAddresses> HostAddresses::open() {
   return HostAddresses(std::move(requests), std::move(changes));
 }
 
-Result<std::vector<HostAddress>> HostAddresses::list() const {
+Result<HostAddresses::Listing> HostAddresses::list() const {
   nl_cache* cache = nullptr;
   if (const int error = rtnl_addr_alloc_cache(requests_.get(), &cache)) {
     return fail("cannot list the host's addresses: {}", nl_geterror(error));
   }
   const std::unique_ptr<nl_cache, decltype(&nl_cache_free)> owner(cache, nl_cache_free);
-  std::vector<HostAddress> addresses;
+  Listing addresses;
   for (nl_object* object = nl_cache_get_first(cache); object; object = nl_cache_get_next(object)) {
     auto* entry = reinterpret_cast<rtnl_addr*>(object);
     const int family = rtnl_addr_get_family(entry);
     const nl_addr* local = rtnl_addr_get_local(entry);
     if (!local || (family != AF_INET && family != AF_INET6)) continue;
-    const std::string netdev = name_of_netdev(rtnl_addr_get_ifindex(entry)).value_or("");
-    if (netdev.empty()) continue;
+    const auto index = static_cast<unsigned>(rtnl_addr_get_ifindex(entry));
+    std::array<char, IF_NAMESIZE> netdev{};
+    if (!::if_indextoname(index, netdev.data())) {
+      if (errno == ENXIO) continue;  // removed meanwhile
+      return fail("cannot list the host's addresses: {}", errno_text());
+    }
     const auto* bytes = static_cast<const uint8_t*>(nl_addr_get_binary_addr(local));
-    addresses.push_back({family == AF_INET ? Gid::from_ipv4(bytes) : Gid::from_bytes(bytes), netdev});
+    addresses[{family == AF_INET ? Gid::from_ipv4(bytes) : Gid::from_bytes(bytes), netdev.data()}] = index;
   }
   return addresses;
 }

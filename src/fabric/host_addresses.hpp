@@ -1,8 +1,7 @@
 #pragma once
 
+#include <map>
 #include <memory>
-#include <optional>
-#include <vector>
 
 #include "proto/gid.hpp"
 #include "src/base/result.hpp"
@@ -21,16 +20,17 @@ struct HostAddress {
 // The command with which an operator would do what HostAddresses::add() does.
 std::string ip_add_command(const HostAddress& address);
 
-// A netdev keeps its index, and its addresses, when it is renamed.
-unsigned index_of_netdev(const std::string& name);          // 0 if there is none
-std::optional<std::string> name_of_netdev(unsigned index);  // empty if it is gone; unset if that is not known
+// 0 if there is none. A netdev keeps its index, and its addresses, when it is renamed.
+unsigned index_of_netdev(const std::string& name);
 
 // The host's IP addresses, through netlink.
 class HostAddresses {
  public:
   static Result<HostAddresses> open();
 
-  Result<std::vector<HostAddress>> list() const;
+  using Listing = std::map<HostAddress, unsigned>;  // with the netdev's index
+
+  Result<Listing> list() const;
   Result<> add(const HostAddress& address) const;     // fails if it is there already
   Result<> remove(const HostAddress& address) const;  // succeeds if it is gone already
 

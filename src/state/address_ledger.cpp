@@ -10,6 +10,13 @@ namespace {
 constexpr std::string_view kFirstHeading = "madmux-addresses 1";
 constexpr std::string_view kHeadingBeforeBoot = "madmux-addresses 2 ";
 
+// Empty if the daemon could not read it.
+bool is_boot_id(const std::string& text) {
+  constexpr size_t kUuidLength = 36;
+  return text.empty() ||
+         (text.size() == kUuidLength && text.find_first_not_of("0123456789abcdef-") == std::string::npos);
+}
+
 std::optional<LedgerLine> parse_line(const std::string& text, bool has_index) {
   std::istringstream words(text);
   std::string address, rest;
@@ -36,7 +43,8 @@ std::optional<std::vector<LedgerLine>> parse_ledger(const std::string& text, con
   std::string heading;
   std::getline(input, heading);
   const bool is_second = heading.starts_with(kHeadingBeforeBoot);
-  if (!is_second && heading != kFirstHeading) return std::nullopt;
+  const std::string written_in = is_second ? heading.substr(kHeadingBeforeBoot.size()) : "";
+  if (is_second ? !is_boot_id(written_in) : heading != kFirstHeading) return std::nullopt;
 
   std::vector<LedgerLine> lines;
   for (std::string next; std::getline(input, next);) {
@@ -44,7 +52,7 @@ std::optional<std::vector<LedgerLine>> parse_ledger(const std::string& text, con
     if (!line) return std::nullopt;
     lines.push_back(*line);
   }
-  if (is_second && heading.substr(kHeadingBeforeBoot.size()) != boot) lines.clear();
+  if (!written_in.empty() && !boot.empty() && written_in != boot) lines.clear();
   return lines;
 }
 

@@ -6,6 +6,7 @@ GUEST_V4=192.0.2.130 GUEST_V6=2001:db8::1030 GUEST_LINK=fe80::5054:ff:fe12:3456
 HOST_LINK=fe80::5054:ff:fe00:1 PEER_LINK=fe80::5054:ff:fe00:2
 # Within the managed prefixes, but the operator's: one is there before the daemon, and one comes later.
 EARLY=192.0.2.200 LATE=192.0.2.201
+LEDGER=/run/madmux/rxe0-1.addresses
 
 addresses() { ip -o address show dev eth0 | awk '{ print $4 }' | sort | xargs; }
 addresses_are() { equal "$(addresses)" "$1"; }
@@ -136,30 +137,65 @@ leave_address_behind() {
 }
 
 the_ledger_is_old() {
-  local ledger=/run/madmux/rxe0-1.addresses
   leave_address_behind upgraded "$GUEST_V4"
-  must cp "$LAB_REPO/tests/data/addresses-v1.txt" "$ledger"
+  must cp "$LAB_REPO/tests/data/addresses-v1.txt" "$LEDGER"
   start_daemon --manage-addresses "$MANAGED"
+  check "a list in format 1 is rewritten, to name its boot" file_has "$LEDGER" '^madmux-addresses 2 '
   check "an address that is listed in format 1 is removed" wait_until not has_address "$GUEST_V4"
 
   leave_address_behind rebooted "$GUEST_V4"
-  must sed -i '1s/[^ ]*$/another-boot/' "$ledger"
+  must sed -i "1s/[^ ]*\$/$(</proc/sys/kernel/random/uuid)/" "$LEDGER"
   start_daemon --manage-addresses "$MANAGED"
   check "one that is listed from another boot is the host's" play again "guest g; g register $GUEST_V4 reply=access"
   check "and that list is not taken for damaged" not daemon_said damaged
   must ip address delete "$GUEST_V4/32" dev eth0
 }
 
+the_operator_takes_over() {
+  start_sim handed "guest g $GUEST_V4; await $EVENTS/unmanaged; g reconnect; await $EVENTS/taken"
+  must wait_until has_address "$GUEST_V4"
+  must stop_daemon
+  start_daemon
+  announce unmanaged
+  must ip address delete "$GUEST_V4/32" dev eth0
+  must daemon_says "ip addr add $GUEST_V4/32"
+  must ip address add "$GUEST_V4/32" dev eth0
+  announce taken
+  must sim_ends handed
+  must wait_until not file_has "$LEDGER" "$GUEST_V4"
+  check "an address that vanished and that the operator put back is not removed" ip address delete "$GUEST_V4/32" dev eth0
+  must stop_daemon
+  start_daemon --manage-addresses "$MANAGED"
+}
+
+rename_netdev() {
+  must ip -batch - <<<"link set $1 down
+    link set $1 name $2
+    link set $2 up"
+}
+
 the_netdev_is_renamed() {
   start_sim renamed "guest g 192.0.2.132; await $EVENTS/renamed"
   must wait_until has_address 192.0.2.132
-  must ip -batch - <<<"link set eth0 down
-    link set eth0 name wire0
-    link set wire0 up"
+  rename_netdev eth0 wire0
   must has_address 192.0.2.132 wire0
   announce renamed
   must sim_ends renamed
   check "an address is removed from a netdev that was renamed" wait_until not has_address 192.0.2.132 wire0
+
+  start_sim waits "guest g 192.0.2.133; await $EVENTS/back"
+  start_sim leaves "guest g 192.0.2.134; await $EVENTS/away"
+  must wait_until has_address 192.0.2.133 wire0
+  must wait_until has_address 192.0.2.134 wire0
+  must rdma link delete rxe0
+  must daemon_says 'the device is gone'
+  rename_netdev wire0 eth0
+  announce away
+  must sim_ends leaves
+  must wait_until not has_address 192.0.2.134
+  check "a guest keeps its address if the netdev is renamed while the device is away" has_address 192.0.2.133
+  announce back
+  must sim_ends waits
 }
 
 has_any() { for address; do has_address "$address" && return; done; }
@@ -177,6 +213,7 @@ host_a() {
   a_guest_changes_all_its_addresses
   daemon_is_killed
   the_ledger_is_old
+  the_operator_takes_over
   the_netdev_is_renamed
 }
 

@@ -29,19 +29,24 @@ TEST(AddressLedger, Format1StillReads) {
 TEST(AddressLedger, Format2ReadsAndIsWhatIsWritten) {
   EXPECT_EQ(parse_ledger(sample("addresses-v2.txt"), kBoot), sample_lines(2));
   EXPECT_EQ(format_ledger(sample_lines(2), kBoot), sample("addresses-v2.txt"));
-  EXPECT_EQ(parse_ledger(format_ledger(sample_lines(2), ""), ""), sample_lines(2));
+}
+
+TEST(AddressLedger, AnUnknownBootIsNotTakenForAnother) {
+  EXPECT_EQ(parse_ledger(format_ledger(sample_lines(2), ""), kBoot), sample_lines(2));
+  EXPECT_EQ(parse_ledger(format_ledger(sample_lines(2), kBoot), ""), sample_lines(2));
 }
 
 TEST(AddressLedger, AnotherBootsAddressesAreNotTheDaemonsToRemove) {
-  EXPECT_EQ(parse_ledger(sample("addresses-v2.txt"), "another"), std::vector<LedgerLine>{});
+  EXPECT_EQ(parse_ledger(sample("addresses-v2.txt"), "00000000-0000-4000-8000-000000000000"),
+            std::vector<LedgerLine>{});
 }
 
 TEST(AddressLedger, DamagedOrNewerTextIsNotHalfBelieved) {
   const std::string good = sample("addresses-v2.txt");
   for (const std::string& text :
-       {std::string(), "madmux-addresses 3 " + kBoot + "\n", good + "192.0.2.1 eth0\n",
-        good + "192.0.2.1 eth0 x\n", good + "192.0.2 eth0 2\n", good + "192.0.2.1 eth0 2 3\n",
-        sample("addresses-v1.txt") + "192.0.2.1\n"}) {
+       {std::string(), format_ledger(sample_lines(2), "5f0c1d1e-#!"), "madmux-addresses 3 " + kBoot + "\n",
+        good + "192.0.2.1 eth0\n", good + "192.0.2.1 eth0 x\n", good + "192.0.2 eth0 2\n",
+        good + "192.0.2.1 eth0 2 3\n", sample("addresses-v1.txt") + "192.0.2.1\n"}) {
     EXPECT_FALSE(parse_ledger(text, kBoot)) << text;
   }
 }
