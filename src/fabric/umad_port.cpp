@@ -240,7 +240,7 @@ Result<std::shared_ptr<Port>> open_umad_port(const std::string& device, unsigned
         name, errno_text());
   }
   if (is_alive(kept)) {
-    fd = std::move(kept);
+    std::swap(fd, kept);
   } else if (register_agent(fd.get(), true) < 0) {
     return explain_registration(errno, name);
   }

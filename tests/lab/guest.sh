@@ -69,7 +69,7 @@ refusal_host_b() {
 }
 
 program_host_a() {
-  local launcher=(madmux-run)
+  local launcher=(madmux-run) # so that cm_listens asks the daemon
   await guest-serves-host
   check "rdma_client under madmux-run reaches the guest" reaches_guest madmux-run rdma_client -s "$GUEST_1_IP" -p 7006
   madmux-run rdma_server -p 7007 &

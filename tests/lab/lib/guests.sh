@@ -82,7 +82,8 @@ completes() {
 # completion only along with the next MAD, so a server that gets ahead of its client sleeps until one comes.
 reaches_guest() {
   "$@" &
-  local client=$! wake_at=$((SECONDS + 60))
+  local client=$! wake_at=$((SECONDS + 60)) waker=(lab-hold)
+  [[ $1 != madmux-run ]] || waker=(madmux-run lab-hold)
   wait_until client_ended_or_wake_guest && wait "$client"
 }
 
@@ -90,7 +91,7 @@ client_ended_or_wake_guest() {
   exited "$client" && return
   ((SECONDS >= wake_at)) || return
   echo "waking the guest with a request that it will refuse"
-  "${launcher[@]}" lab-hold connect "$GUEST_1_IP" 7002 1
+  "${waker[@]}" connect "$GUEST_1_IP" 7002 1
   wake_at=$((SECONDS + 60))
   return 1
 }
