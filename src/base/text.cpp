@@ -4,6 +4,8 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cstdio>
+#include <fstream>
 
 #include "src/base/unique_fd.hpp"
 
@@ -47,6 +49,14 @@ std::optional<std::string> read_small_file(const std::string& path) {
   if (length < 0) return std::nullopt;
   if (length > 0 && buffer[length - 1] == '\n') --length;
   return std::string(buffer.data(), length);
+}
+
+bool replace_file(const std::string& path, std::string_view text) {
+  const std::string fresh = path + ".new";
+  std::ofstream file(fresh, std::ios::trunc);
+  file << text;
+  file.close();
+  return file && std::rename(fresh.c_str(), path.c_str()) == 0;
 }
 
 }  // namespace madmux

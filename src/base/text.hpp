@@ -13,4 +13,7 @@ std::string printable(std::string_view text);
 // Up to 4 KiB of a /proc or /sys file, without its last newline.
 std::optional<std::string> read_small_file(const std::string& path);
 
+// By a rename, so that a crash leaves the old text or the new, whole. On failure errno says why.
+bool replace_file(const std::string& path, std::string_view text);
+
 }  // namespace madmux

@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <fstream>
 
 #include "src/base/log.hpp"
+#include "src/base/text.hpp"
 
 namespace madmux {
 namespace {
@@ -33,10 +33,7 @@ bool systemd_kept_clients() {
 void keep_as_last_good(const Settings& settings) {
   const std::string path = copy_path();
   if (path.empty() || settings.file_text.empty()) return;
-  std::ofstream file(path + ".new", std::ios::trunc);
-  file << settings.file_text;
-  file.close();
-  if (file && std::rename((path + ".new").c_str(), path.c_str()) == 0) return;
+  if (replace_file(path, settings.file_text)) return;
   log_warning("cannot write {}: {}; make room there", path, errno_text());
   ::unlink(path.c_str());  // an older copy may have a laxer policy
 }

@@ -5,6 +5,7 @@
 
 #include "src/base/log.hpp"
 #include "src/base/process.hpp"
+#include "src/base/text.hpp"
 #include "src/state/address_ledger.hpp"
 #include "src/state/saved_state.hpp"
 
@@ -46,23 +47,19 @@ void AddressKeeper::load_ledger() {
 }
 
 bool AddressKeeper::save_ledger() {
-  const std::string path = settings_.runtime_file("addresses");
   std::vector<LedgerLine> lines;
   lines.reserve(ledger_.size());
   for (const auto& [address, added] : ledger_)
     lines.push_back({address.gid, address.netdev, added.netdev_index});
   std::string text = format_ledger(lines, boot_id_);
   if (text == saved_text_) return true;
-  std::ofstream file(path + ".new", std::ios::trunc);
-  file << text;
-  file.close();
-  if (!file || std::rename((path + ".new").c_str(), path.c_str()) != 0) return false;
+  if (!replace_file(settings_.runtime_file("addresses"), text)) return false;
   saved_text_ = std::move(text);
   return true;
 }
 
-// An address stays the daemon's when its netdev is renamed. Once it has vanished, whoever adds it next owns
-// it.
+// An address stays the daemon's when its netdev is renamed.
+// Once it has vanished, whoever adds it next owns it.
 void AddressKeeper::match_ledger_to(const HostAddresses::Listing& present) {
   std::map<std::pair<Gid, unsigned>, Added> by_index;
   for (const auto& [address, added] : ledger_) by_index[{address.gid, added.netdev_index}] = added;

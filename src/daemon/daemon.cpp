@@ -185,9 +185,14 @@ void Daemon::reconcile_addresses() {
   std::set<Gid> unplaced;
   for (const auto& [port, gids] : guest_gids_) {
     const auto netdev = netdevs.find(port);
+    // While a device is away, its netdev may have been renamed or removed.
+    const bool placed = netdev != netdevs.end() && index_of_netdev(netdev->second) != 0;
     for (const auto& [gid, client] : gids) {
-      if (netdev == netdevs.end()) unplaced.insert(gid);
-      if (netdev != netdevs.end()) needed[{gid, netdev->second}] = client;
+      if (placed) {
+        needed[{gid, netdev->second}] = client;
+      } else {
+        unplaced.insert(gid);
+      }
     }
   }
   addresses_unsettled_ = address_keeper_->reconcile(needed, unplaced, Worker::now());

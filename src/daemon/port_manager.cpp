@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 
 #include "src/base/unix_socket.hpp"
-#include "src/fabric/host_addresses.hpp"
 #include "src/fabric/sysfs.hpp"
 #include "src/fabric/umad_port.hpp"
 #include "src/fabric/wire_port.hpp"
@@ -164,9 +163,7 @@ void PortManager::socket_access_changed() {
 std::map<PortName, std::string> PortManager::netdevs() const {
   std::map<PortName, std::string> netdevs;
   for (const auto& [name, entry] : entries_) {
-    // While a device is away, its netdev may have been renamed or removed.
-    if (entry.info.link_layer == LinkLayer::Ethernet && index_of_netdev(entry.netdev) != 0)
-      netdevs[name] = entry.netdev;
+    if (!entry.netdev.empty() && entry.info.link_layer == LinkLayer::Ethernet) netdevs[name] = entry.netdev;
   }
   return netdevs;
 }

@@ -21,6 +21,23 @@ boot_host_a() {
 boot_host_b() { setup_peer_host; }
 boot_guest_1() { setup_guest; }
 
+# reaches_guest COMMAND...: like completes, for the client of an rdma_server in guest 1. pvrdma tells a guest of a
+# completion only along with the next MAD, so a server that gets ahead of its client sleeps until one comes.
+reaches_guest() {
+  "$@" &
+  local client=$! wake_at=$((SECONDS + 60))
+  wait_until client_ended_or_wake_guest && wait "$client"
+}
+
+client_ended_or_wake_guest() {
+  exited "$client" && return
+  ((SECONDS >= wake_at)) || return
+  echo "waking the guest with a request that it will refuse"
+  "${launcher[@]}" lab-hold connect "$GUEST_1_IP" 7002 1
+  wake_at=$((SECONDS + 60))
+  return 1
+}
+
 data_guest_1() {
   await peer-serves
   check "rdma_client in the guest reaches the peer" completes rdma_client -s "$B_IP" -p 7000
@@ -69,7 +86,7 @@ refusal_host_b() {
 }
 
 program_host_a() {
-  local launcher=(madmux-run) # so that cm_listens asks the daemon
+  local launcher=(madmux-run) # for cm_listens, and to wake the guest
   await guest-serves-host
   check "rdma_client under madmux-run reaches the guest" reaches_guest madmux-run rdma_client -s "$GUEST_1_IP" -p 7006
   madmux-run rdma_server -p 7007 &

@@ -2,9 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include <fstream>
-#include <sstream>
-
+#include "tests/support/child.hpp"
 #include "tests/support/test_daemon.hpp"
 
 namespace madmux::test {
@@ -12,11 +10,7 @@ namespace {
 
 const std::string kBoot = "5f0c1d1e-8a47-4b0e-9d55-3c2a7e61b904";
 
-std::string sample(const std::string& name) {
-  std::ostringstream text;
-  text << std::ifstream(DATA_DIR "/" + name).rdbuf();
-  return text.str();
-}
+std::string sample(const std::string& name) { return read_file(DATA_DIR "/" + name); }
 
 std::vector<LedgerLine> sample_lines(unsigned netdev_index) {
   return {{gid("192.0.2.130"), "eth0", netdev_index}, {gid("fe80::5054:ff:fe12:3456"), "eth0", netdev_index}};

@@ -78,24 +78,6 @@ completes() {
   succeeds $!
 }
 
-# reaches_guest COMMAND...: like completes, for the client of an rdma_server in guest 1. pvrdma tells a guest of a
-# completion only along with the next MAD, so a server that gets ahead of its client sleeps until one comes.
-reaches_guest() {
-  "$@" &
-  local client=$! wake_at=$((SECONDS + 60)) waker=(lab-hold)
-  [[ $1 != madmux-run ]] || waker=(madmux-run lab-hold)
-  wait_until client_ended_or_wake_guest && wait "$client"
-}
-
-client_ended_or_wake_guest() {
-  exited "$client" && return
-  ((SECONDS >= wake_at)) || return
-  echo "waking the guest with a request that it will refuse"
-  "${waker[@]}" connect "$GUEST_1_IP" 7002 1
-  wake_at=$((SECONDS + 60))
-  return 1
-}
-
 # serve EVENT PORT COMMAND...: like completes, and announces EVENT once COMMAND listens on PORT.
 serve() {
   "${@:3}" &
