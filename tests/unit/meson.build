@@ -7,3 +7,4 @@ unit_tests = executable('unit-tests',
 test('unit', unit_tests, protocol: 'gtest', timeout: 300, depends: madmuxd_exe)
 
 subdir('router')
+subdir('cm')

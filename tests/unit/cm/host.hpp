@@ -1,0 +1,72 @@
+#pragma once
+
+// The daemon's core on virtual time, as its clients and its one port see it. Only host.cpp knows how the core
+// is put together, so the tests hold for any shape of it.
+
+#include <chrono>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "proto/library.hpp"
+#include "proto/mad.hpp"
+
+namespace madmux::cm_test {
+
+using Time = std::chrono::nanoseconds;
+
+constexpr uint64_t kHostGuid = 0x4057;
+constexpr uint64_t kFabric = 0;  // in place of a guest
+
+struct HostLimits {
+  size_t ids_per_context = 1000, ids = 10'000, queued_mads = 100;
+};
+
+struct Output {
+  uint64_t receiver;  // a guest, or kFabric
+  Envelope envelope;
+};
+
+// Each action returns once all that is due at the present time has been done.
+class Host {
+ public:
+  explicit Host(HostLimits limits);
+  ~Host();
+
+  // Port 1 of rxe0, with these RoCE v2 addresses on eth0, whose MTU is 1500.
+  void set_port(bool open, const std::vector<Gid>& addresses);
+  void set_quota(uint32_t uid, size_t connections);
+
+  library::Key open_context(uint32_t uid, library::Role role);
+  void close_context(const library::Key& key);
+  library::Reply call(const library::Key& key, const library::Request& request);
+  // Whether the context has been told that events are waiting, since this was last asked.
+  bool was_woken(const library::Key& key);
+
+  uint64_t add_guest(uint32_t uid);
+  bool register_gid(uint64_t guest, const Gid& gid);
+  void remove_guest(uint64_t guest);
+
+  void send(uint64_t sender, const Envelope& envelope);  // from a guest, or kFabric
+  std::vector<Output> take_outputs();
+
+  Time now() const;
+  // Goes on to the next timer. False if there is none until `limit`, which is the time then.
+  bool step(Time limit);
+
+  // As after a kill: only the saved records are left, and every client returns.
+  void restart();
+  // Whether the daemon is still telling the peer of a connection that has lost its owner.
+  bool has_orphans() const;
+
+  uint64_t drops(std::string_view reason) const;  // both since the first start
+  uint64_t refusals(std::string_view reason) const;
+  // No context, ID or route is left, in the tables or the saved records, and no user is charged.
+  bool is_empty() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace madmux::cm_test
