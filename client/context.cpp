@@ -8,7 +8,7 @@
 
 #include <cerrno>
 
-#include "client/farewells.hpp"
+#include "client/pending_close.hpp"
 
 using namespace madmux::client;
 using madmux::library::Op;
@@ -35,12 +35,12 @@ madmux_context::~madmux_context() {
   if (is_inherited() || link_ == Link::Closed || link_ == Link::Lost) return;
   Reply reply;
   if (link_ == Link::Up && send_request(socket_.get(), {.op = Op::Close}) == 0) {
-    const Deadline deadline = patience();
+    const Deadline deadline = call_deadline();
     while (receive_reply(socket_.get(), reply, deadline) == 0) continue;
     return;
   }
   drop_socket();
-  say_farewell(path_, welcome_.key);
+  send_close(path_, welcome_.key);
 }
 
 bool madmux_context::watch(int fd) {
@@ -56,16 +56,17 @@ void madmux_context::show_socket(bool shown) {
   errno = cause;
 }
 
-int madmux_context::open(const SocketPath& path, bool patient) {
+int madmux_context::open(const SocketPath& path, bool await_restart) {
   path_ = path;
-  say_owed_farewells();
+  send_pending_closes();
   if (!poller_.open([] { return ::epoll_create1(EPOLL_CLOEXEC); }) ||
       !event_flag_.open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }) ||
       !redial_timer_.open([] { return ::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); }) ||
       !watch(event_flag_.get()) || !watch(redial_timer_.get())) {
     return MADMUX_E_SYSTEM;
   }
-  if (const int error = introduce(path, Role::Program, patient, patience(), socket_, welcome_)) return error;
+  if (const int error = introduce(path, Role::Program, await_restart, call_deadline(), socket_, welcome_))
+    return error;
   link_ = Link::Up;
   return watch(socket_.get()) ? 0 : MADMUX_E_SYSTEM;
 }
@@ -119,10 +120,10 @@ int madmux_context::come_back(Deadline deadline) {
 int madmux_context::exchange(const Request& request, Reply& reply, Deadline return_by) {
   for (;;) {
     if (const int error = come_back(return_by)) return error;
-    const Deadline deadline = patience();
+    const Deadline deadline = call_deadline();
     show_socket(false);
     int result = send_request(socket_.get(), request);
-    // What has another number is the bell, or answers a call that was given up.
+    // What has another number is a notification, or answers a call that was given up.
     while (result == 0 && (result = receive_reply(socket_.get(), reply, deadline)) == 0) {
       daemon_has_events_ = reply.has_events != 0;
       if (reply.sequence == request.sequence) break;
@@ -168,7 +169,7 @@ void madmux_context::show_events() {
 int madmux_context::call(Request request, Reply& reply) {
   if (is_inherited()) return MADMUX_E_FORKED;
   const std::lock_guard held(mutex_);
-  const Deadline return_by = patience();
+  const Deadline return_by = call_deadline();
   int result = return_unseen_event(return_by);
   request.sequence = ++sequence_;
   if (result == 0) result = exchange(request, reply, return_by);
@@ -181,10 +182,10 @@ int madmux_context::call(Request request, Reply& reply) {
 int madmux_context::poll_event(madmux_event& event) {
   const Deadline now = Clock::now();
   if (link_ == Link::Up && !daemon_has_events_ && !unanswered_take_) {
-    Reply bell;
-    const int result = receive_reply(socket_.get(), bell, now);
+    Reply notification;
+    const int result = receive_reply(socket_.get(), notification, now);
     if (result < 0) return result;
-    if (result == 0) daemon_has_events_ = bell.has_events != 0;
+    if (result == 0) daemon_has_events_ = notification.has_events != 0;
     if (result == kHungUp) go_away();
   }
   int result = come_back(now);

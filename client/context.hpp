@@ -14,7 +14,7 @@ struct madmux_context {
   explicit madmux_context(const madmux_options* options);
   ~madmux_context();
 
-  int open(const SocketPath& path, bool patient);
+  int open(const SocketPath& path, bool await_restart);
   int call(Request request, Reply& reply);
   int get_event(madmux_event& event, int timeout_ms);
 
@@ -22,7 +22,7 @@ struct madmux_context {
   int fd() const { return poller_.get(); }
   const SocketPath& path() const { return path_; }
   const madmux::library::Welcome& welcome() const { return welcome_; }
-  Deadline patience() const { return madmux::client::Clock::now() + timeout_; }
+  Deadline call_deadline() const { return madmux::client::Clock::now() + timeout_; }
 
  private:
   enum class Link { Closed, Up, Away, Greeting, Lost };

@@ -29,9 +29,9 @@ bool join(const char* directory, const char* name, const char* suffix, SocketPat
          path.size();
 }
 
-int open_at(const madmux_options* options, const SocketPath& path, bool patient, Context& context) {
+int open_at(const madmux_options* options, const SocketPath& path, bool await_restart, Context& context) {
   Context opened(new (std::nothrow) madmux_context(options));
-  const int error = opened ? opened->open(path, patient) : MADMUX_E_SYSTEM;
+  const int error = opened ? opened->open(path, await_restart) : MADMUX_E_SYSTEM;
   if (error == 0) context = std::move(opened);
   return error;
 }
@@ -64,7 +64,7 @@ int search(const madmux_options* options, const char* directory, const char* dev
   return context ? 0 : failure;
 }
 
-// The daemon's hello to the parcel is still in the socket, even if that daemon has died since.
+// The daemon's answer to the hand-off's hello is still in the socket, even if that daemon has died since.
 int read_ticket(int fd, Welcome& ticket) {
   int type = 0;
   socklen_t length = sizeof type;
@@ -115,15 +115,16 @@ void madmux_close(madmux_context* context) { delete context; }
 int madmux_export(madmux_context* context, madmux_id id, int* fd) {
   if (!context || !fd) return MADMUX_E_INVALID;
   if (context->is_inherited()) return MADMUX_E_FORKED;
-  PrivateFd parcel;
+  PrivateFd hand_off;
   Welcome ticket{};
-  if (const int error = introduce(context->path(), Role::Parcel, true, context->patience(), parcel, ticket))
+  if (const int error =
+          introduce(context->path(), Role::Parcel, true, context->call_deadline(), hand_off, ticket))
     return error;
   Request request{.op = Op::Export, .id = id};
   request.body.key = ticket.key;
   Reply reply;
   if (const int error = context->call(request, reply)) return error;
-  *fd = parcel.release();
+  *fd = hand_off.release();
   return 0;
 }
 

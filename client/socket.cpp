@@ -61,8 +61,8 @@ int receive_reply(int socket, library::Reply& reply, Deadline deadline, int flag
   }
 }
 
-int introduce(const SocketPath& path, library::Role role, bool patient, Deadline deadline, PrivateFd& socket,
-              library::Welcome& welcome) {
+int introduce(const SocketPath& path, library::Role role, bool await_restart, Deadline deadline,
+              PrivateFd& socket, library::Welcome& welcome) {
   // A daemon that keeps hanging up has no descriptor to spare.
   constexpr int kHangUpsMax = 50;
   for (int hang_ups = 0;; pause_before_retry()) {
@@ -77,7 +77,7 @@ int introduce(const SocketPath& path, library::Role role, bool patient, Deadline
       return reply.error;
     }
     if (result == kHungUp && ++hang_ups == kHangUpsMax) return MADMUX_E_LIMIT;
-    if (result < 0 && !(patient && result == MADMUX_E_NO_DAEMON)) return result;
+    if (result < 0 && !(await_restart && result == MADMUX_E_NO_DAEMON)) return result;
     if (Clock::now() >= deadline) return MADMUX_E_NO_DAEMON;
   }
 }

@@ -24,9 +24,9 @@ int send_request(int socket, const library::Request& request);
 // `flags` may have MSG_PEEK.
 int receive_reply(int socket, library::Reply& reply, Deadline deadline, int flags = 0);
 
-// Dials and says hello as a new program or parcel. A parcel's reply stays in the socket, as its ticket.
-// A patient caller waits for a daemon that is restarting.
-int introduce(const SocketPath& path, library::Role role, bool patient, Deadline deadline, PrivateFd& socket,
-              library::Welcome& welcome);
+// Dials and says hello as a new program or hand-off. A hand-off's reply stays in the socket, as its ticket.
+// With `await_restart` it waits for a daemon that is restarting.
+int introduce(const SocketPath& path, library::Role role, bool await_restart, Deadline deadline,
+              PrivateFd& socket, library::Welcome& welcome);
 
 }  // namespace madmux::client

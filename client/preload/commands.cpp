@@ -11,7 +11,7 @@
 namespace madmux::preload {
 namespace {
 
-bool is_request(const Event& event) {
+bool is_request(const QueuedEvent& event) {
   return event.body.event == static_cast<uint32_t>(EventType::kConnectRequest);
 }
 
@@ -54,7 +54,7 @@ int query(const Id& id, const Command& command, const rdma_ucm_query& asked) {
 
 }  // namespace
 
-int Device::look_up(const Channel& channel, Handle handle, Entry*& entry) {
+int Device::look_up(const EventChannel& channel, Handle handle, Entry*& entry) {
   const auto found = entries_.find(handle);
   if (found == entries_.end()) return ENOENT;
   entry = &found->second;
@@ -62,7 +62,7 @@ int Device::look_up(const Channel& channel, Handle handle, Entry*& entry) {
 }
 
 template <typename Body, typename Action>
-int Device::on_id(const Channel& channel, const Command& command, Action action) {
+int Device::on_id(const EventChannel& channel, const Command& command, Action action) {
   const auto body = command.as<Body>();
   if (command.body.size() < offsetof(Body, id) + sizeof body.id) return EINVAL;
   Entry* entry = nullptr;
@@ -73,7 +73,7 @@ int Device::on_id(const Channel& channel, const Command& command, Action action)
   return error;
 }
 
-int Device::dispatch(Channel& channel, const Command& command) {
+int Device::dispatch(EventChannel& channel, const Command& command) {
   switch (command.code) {
     case RDMA_USER_CM_CMD_CREATE_ID: return create_id(channel, command);
     case RDMA_USER_CM_CMD_DESTROY_ID: return destroy_id(channel, command);
@@ -108,7 +108,7 @@ int Device::dispatch(Channel& channel, const Command& command) {
   }
 }
 
-int Device::dispatch_addressing(Channel& channel, const Command& command) {
+int Device::dispatch_addressing(EventChannel& channel, const Command& command) {
   switch (command.code) {
     case RDMA_USER_CM_CMD_BIND_IP:
       return on_id<rdma_ucm_bind_ip>(channel, command, [](Id& id, auto& body) {
@@ -157,7 +157,7 @@ int Device::dispatch_addressing(Channel& channel, const Command& command) {
   }
 }
 
-int Device::create_id(Channel& channel, const Command& command) {
+int Device::create_id(EventChannel& channel, const Command& command) {
   const auto create = command.as<rdma_ucm_create_id>();
   if (const int error = command.check_room(create.response, sizeof(rdma_ucm_create_id_resp))) return error;
   const auto qp_type = qp_type_of(create);
@@ -168,28 +168,28 @@ int Device::create_id(Channel& channel, const Command& command) {
   return command.respond(create.response, rdma_ucm_create_id_resp{add(std::move(id), channel, create.uid)});
 }
 
-int Device::destroy_id(Channel& channel, const Command& command) {
+int Device::destroy_id(EventChannel& channel, const Command& command) {
   const auto destroy = command.as<rdma_ucm_destroy_id>();
   if (const int error = command.check_room(destroy.response, sizeof(rdma_ucm_destroy_id_resp))) return error;
   Entry* entry = nullptr;
   if (const int error = look_up(channel, destroy.id, entry)) return error;
   const rdma_ucm_destroy_id_resp response{entry->events_reported};
-  const std::vector<Event> unread = channel.extract(destroy.id);
+  const std::vector<QueuedEvent> unread = channel.extract(destroy.id);
   remove(destroy.id);
-  for (const Event& event : unread) {
+  for (const QueuedEvent& event : unread) {
     if (is_request(event) && channel.ids.contains(event.body.id)) remove(event.body.id);
   }
   return command.respond(destroy.response, response);
 }
 
 // A listener takes its unread requests along.
-int Device::migrate_id(Channel& channel, const Command& command) {
+int Device::migrate_id(EventChannel& channel, const Command& command) {
   const auto migrate = command.as<rdma_ucm_migrate_id>();
   const int fd = static_cast<int>(migrate.fd);
   const auto found = channels_.find(fd);
   if (found == channels_.end() || !descriptors::is_marked(fd))
     return fcntl(fd, F_GETFD) < 0 ? ENOENT : EINVAL;
-  Channel& old = *found->second;
+  EventChannel& old = *found->second;
   Entry* entry = nullptr;
   if (const int error = look_up(old, migrate.id, entry)) return error;
   if (const int error = command.respond(migrate.response, rdma_ucm_migrate_resp{entry->events_reported})) {
@@ -199,14 +199,14 @@ int Device::migrate_id(Channel& channel, const Command& command) {
     if (channel.ids.insert(old.ids.extract(handle)).inserted) entries_.at(handle).channel = &channel;
   };
   move(migrate.id);
-  for (const Event& event : old.extract(migrate.id)) {
+  for (const QueuedEvent& event : old.extract(migrate.id)) {
     if (is_request(event)) move(event.body.id);
     channel.push(event);
   }
   return 0;
 }
 
-int Device::get_event(Channel& channel, const Command& command) {
+int Device::get_event(EventChannel& channel, const Command& command) {
   constexpr size_t kLeast = offsetof(rdma_ucm_event_resp, reserved);
   const uint64_t response = command.as<rdma_ucm_get_event>().response;
   if (const int error = command.check_room(response, kLeast)) return error;

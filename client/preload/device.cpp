@@ -134,7 +134,7 @@ bool Device::finish_resolving(Handle handle) {
   return event.has_value();
 }
 
-Device::Handle Device::add(std::unique_ptr<Id> id, Channel& channel, uint64_t uid) {
+Device::Handle Device::add(std::unique_ptr<Id> id, EventChannel& channel, uint64_t uid) {
   const auto handle = static_cast<Handle>(free_handles_.empty() ? entries_.size() : *free_handles_.begin());
   entries_.emplace(handle, Entry{std::move(id), &channel, uid});
   free_handles_.erase(handle);
@@ -159,7 +159,7 @@ void Device::remove(Handle handle) {
 int Device::open_channel(int flags) {
   std::unique_lock held(lock_);
   if (const int error = link()) return -error;
-  std::shared_ptr<Channel> channel = Channel::open(flags);
+  std::shared_ptr<EventChannel> channel = EventChannel::open(flags);
   if (!channel) return -errno;
   UniqueFd fd(channel->fd());
   forget_channel(fd.get());  // The number's last holder may have gone by dup2() or close_range().
@@ -179,7 +179,7 @@ void Device::forget_channel(int fd) {
   while (!channel.mapped()->ids.empty()) remove(*channel.mapped()->ids.begin());
 }
 
-int Device::execute(int fd, const void* data, size_t size, std::shared_ptr<Channel>& empty) {
+int Device::execute(int fd, const void* data, size_t size, std::shared_ptr<EventChannel>& empty) {
   rdma_ucm_cmd_hdr header{};
   if (size < sizeof header) return EINVAL;
   if (!data) return EFAULT;

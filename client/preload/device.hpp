@@ -8,8 +8,8 @@
 #include <set>
 #include <unordered_map>
 
-#include "client/preload/channel.hpp"
 #include "client/preload/command.hpp"
+#include "client/preload/event_channel.hpp"
 #include "client/preload/id.hpp"
 
 namespace madmux::preload {
@@ -24,13 +24,13 @@ class Device {
   int open_channel(int flags);
   void close_channel(int fd);
   // 0 or an errno. If the command needs an event and there is none, `empty` is the channel to wait on.
-  int execute(int fd, const void* data, size_t size, std::shared_ptr<Channel>& empty);
+  int execute(int fd, const void* data, size_t size, std::shared_ptr<EventChannel>& empty);
 
  private:
   using Handle = uint32_t;
   struct Entry {
     std::unique_ptr<Id> id;
-    Channel* channel;
+    EventChannel* channel;
     uint64_t uid;  // librdmacm's. A request has none, and so no events, until it is accepted.
     uint32_t events_reported = 0;
     uint32_t unread_requests = 0;
@@ -46,21 +46,21 @@ class Device {
   void deliver_request(const madmux_event& event);
   void post(Handle handle, rdma_ucm_event_resp event);
   bool finish_resolving(Handle handle);
-  Handle add(std::unique_ptr<Id> id, Channel& channel, uint64_t uid);
+  Handle add(std::unique_ptr<Id> id, EventChannel& channel, uint64_t uid);
   void index(Handle handle);
   void remove(Handle handle);
   void forget_channel(int fd);
 
   // commands.cpp
-  int dispatch(Channel& channel, const Command& command);
-  int dispatch_addressing(Channel& channel, const Command& command);
-  int look_up(const Channel& channel, Handle handle, Entry*& entry);
+  int dispatch(EventChannel& channel, const Command& command);
+  int dispatch_addressing(EventChannel& channel, const Command& command);
+  int look_up(const EventChannel& channel, Handle handle, Entry*& entry);
   template <typename Body, typename Action>
-  int on_id(const Channel& channel, const Command& command, Action action);
-  int create_id(Channel& channel, const Command& command);
-  int destroy_id(Channel& channel, const Command& command);
-  int migrate_id(Channel& channel, const Command& command);
-  int get_event(Channel& channel, const Command& command);
+  int on_id(const EventChannel& channel, const Command& command, Action action);
+  int create_id(EventChannel& channel, const Command& command);
+  int destroy_id(EventChannel& channel, const Command& command);
+  int migrate_id(EventChannel& channel, const Command& command);
+  int get_event(EventChannel& channel, const Command& command);
   int resolve(Handle handle, const Address& source, const Address& destination, uint32_t timeout_ms);
   int set_option(Id& id, const rdma_ucm_set_option& option);
 
@@ -68,7 +68,7 @@ class Device {
   std::mutex lock_;
   madmux_context* context_ = nullptr;  // Only the thread closes it.
   UniqueFd wakeup_;                    // Open once the thread runs.
-  std::map<int, std::shared_ptr<Channel>> channels_;
+  std::map<int, std::shared_ptr<EventChannel>> channels_;
   std::map<Handle, Entry> entries_;
   std::set<Handle> free_handles_;  // They are reused, since librdmacm's index holds only small ones.
   std::unordered_map<madmux_id, Handle> by_daemon_id_;

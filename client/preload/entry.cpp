@@ -64,7 +64,7 @@ ssize_t write_device(int fd, const void* data, size_t size) {
   Device* device = own_device();
   for (;;) {
     pthread_testcancel();
-    std::shared_ptr<Channel> empty;
+    std::shared_ptr<EventChannel> empty;
     // Linux, too, refuses commands on a descriptor that came through fork().
     if (guarded([&] { return device ? -device->execute(fd, data, size, empty) : -EACCES; }) == 0) {
       return static_cast<ssize_t>(size);

@@ -1,6 +1,6 @@
 preload_dir = get_option('libdir') / 'madmux'
 preload_lib = shared_library('madmux-preload',
-  'abi.cpp', 'address.cpp', 'channel.cpp', 'commands.cpp', 'descriptors.cpp', 'device.cpp', 'entry.cpp',
+  'abi.cpp', 'address.cpp', 'commands.cpp', 'descriptors.cpp', 'device.cpp', 'entry.cpp', 'event_channel.cpp',
   'id_addresses.cpp', 'id_connection.cpp', 'interpose.cpp', 'neighbours.cpp',
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'preload.map',
   link_depends: 'preload.map',

@@ -16,10 +16,10 @@
 namespace madmux::bench {
 namespace {
 
-constexpr int kPatienceSeconds = 30;
+constexpr int kTimeoutSeconds = 30;
 
 void limit_waits(int socket) {
-  const timeval limit{kPatienceSeconds, 0};
+  const timeval limit{kTimeoutSeconds, 0};
   ::setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
   ::setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
 }
@@ -79,7 +79,7 @@ void Subject::start() {
   // Each contender makes its guests' socket before it opens the port.
   pollfd calling{wire_listener_.get(), POLLIN, 0};
   for (int tenth = 0; ::poll(&calling, 1, 100) == 0; ++tenth) {
-    if (tenth < 10 * kPatienceSeconds && ::waitpid(pid_, nullptr, WNOHANG) == 0) continue;
+    if (tenth < 10 * kTimeoutSeconds && ::waitpid(pid_, nullptr, WNOHANG) == 0) continue;
     throw std::runtime_error(fmt::format("{} did not start; check its path. {}", name_of(contender_),
                                          read_small_file(log).value_or("")));
   }

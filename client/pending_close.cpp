@@ -1,23 +1,23 @@
-#include "client/farewells.hpp"
+#include "client/pending_close.hpp"
 
 #include <utility>
 
 namespace madmux::client {
 namespace {
 
-struct Farewell {
+struct PendingClose {
   SocketPath path;
   library::Key key;
 };
-struct Owed {
-  std::array<Farewell, 32> farewells;
+struct PendingCloses {
+  std::array<PendingClose, 32> closes;
   size_t count;
 };
-constinit Owed owed{};
+constinit PendingCloses pending{};
 
 }  // namespace
 
-void say_farewell(const SocketPath& path, const library::Key& key) {
+void send_close(const SocketPath& path, const library::Key& key) {
   PrivateFd socket;
   library::Request hello{.op = library::Op::Hello, .small = static_cast<uint32_t>(library::Role::Returning)};
   hello.body.key = key;
@@ -29,14 +29,14 @@ void say_farewell(const SocketPath& path, const library::Key& key) {
     return;
   }
   const std::lock_guard held(process_lock());
-  if (owed.count < owed.farewells.size()) owed.farewells[owed.count++] = {path, key};
+  if (pending.count < pending.closes.size()) pending.closes[pending.count++] = {path, key};
 }
 
-void say_owed_farewells() {
+void send_pending_closes() {
   std::unique_lock held(process_lock());
-  const Owed due = std::exchange(owed, {});
+  const PendingCloses due = std::exchange(pending, {});
   held.unlock();
-  for (size_t i = 0; i < due.count; ++i) say_farewell(due.farewells[i].path, due.farewells[i].key);
+  for (size_t i = 0; i < due.count; ++i) send_close(due.closes[i].path, due.closes[i].key);
 }
 
 }  // namespace madmux::client

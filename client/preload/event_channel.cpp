@@ -1,4 +1,4 @@
-#include "client/preload/channel.hpp"
+#include "client/preload/event_channel.hpp"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -22,39 +22,39 @@ void make_unwritable(int fd) {
 
 }  // namespace
 
-std::shared_ptr<Channel> Channel::open(int flags) {
+std::shared_ptr<EventChannel> EventChannel::open(int flags) {
   int ends[2];
   const int type = SOCK_STREAM | SOCK_CLOEXEC | (flags & O_NONBLOCK ? SOCK_NONBLOCK : 0);
   if (socketpair(AF_UNIX, type, 0, ends) != 0) return nullptr;
   UniqueFd programs(ends[0]), bell(ends[1]);
   if (!(flags & O_CLOEXEC)) fcntl(programs.get(), F_SETFD, 0);
   make_unwritable(programs.get());
-  auto channel = std::make_shared<Channel>(programs.get(), std::move(bell));
+  auto channel = std::make_shared<EventChannel>(programs.get(), std::move(bell));
   programs.release();
   return channel;
 }
 
 // Every event rings, not only the first, for the sake of edge-triggered epoll.
-void Channel::push(const Event& event) {
+void EventChannel::push(const QueuedEvent& event) {
   events_.push_back(event);
   if (send(bell_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1) ++rings_;
 }
 
-void Channel::pop() {
+void EventChannel::pop() {
   events_.pop_front();
   take_back_rings();
 }
 
-std::vector<Event> Channel::extract(uint32_t owner) {
-  const auto owned = [owner](const Event& event) { return event.owner == owner; };
-  std::vector<Event> taken;
+std::vector<QueuedEvent> EventChannel::extract(uint32_t owner) {
+  const auto owned = [owner](const QueuedEvent& event) { return event.owner == owner; };
+  std::vector<QueuedEvent> taken;
   std::copy_if(events_.begin(), events_.end(), std::back_inserter(taken), owned);
   std::erase_if(events_, owned);
   take_back_rings();
   return taken;
 }
 
-void Channel::take_back_rings() {
+void EventChannel::take_back_rings() {
   if (!empty() && rings_ <= kSpareRings) return;
   std::array<char, 512> sink;
   for (const size_t keep = empty() ? 0 : 1; rings_ > keep;) {
@@ -63,7 +63,7 @@ void Channel::take_back_rings() {
   }
 }
 
-bool Channel::wait() const {
+bool EventChannel::wait() const {
   char ring = 0;
   const ssize_t count = recv(fd_, &ring, 1, MSG_PEEK);
   if (count == 0) errno = EBADF;

@@ -7,8 +7,8 @@
 
 namespace madmux::client {
 
-// If the daemon is down, the farewell stays owed.
-void say_farewell(const SocketPath& path, const library::Key& key);
-void say_owed_farewells();
+// Closes the context over a new socket. If the daemon is down, the close stays pending.
+void send_close(const SocketPath& path, const library::Key& key);
+void send_pending_closes();
 
 }  // namespace madmux::client
