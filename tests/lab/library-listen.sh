@@ -31,7 +31,7 @@ covers_every_device() {
   check "and over IPv6" served_by any rxe0 "$A_IP6"
   add_second_device
   must at_peer add_second_device
-  must wait_until serving /var/run/rdmacm-mux-rxe1-1
+  must daemon_says 'rxe1-1: serving'
   check "and on rxe1, which came after it" served_by any rxe1 "$A_SECOND_IP"
   check "a port without a listener is refused with reason 8" \
     fails_with 'REJECTED status 8' at_peer linux-echo connect "$A_IP" 7001

@@ -29,7 +29,6 @@ host_a() {
   require "doctor finds that ib_cm holds the port" finds cm_class 'ib_cm holds the CM class of rxe0-1'
   must mend
   start_daemon
-  must wait_until daemon_said ready
   must modprobe rdma_ucm
   check "its commands let the daemon start, and a later ib_cm is no fault" is_well
   check "ports shows the real port" json '.[0] | .port == "rxe0-1" and .state == "active" and .netdev == "eth0"
@@ -60,7 +59,7 @@ host_a() {
   await peer_done
 
   must ip link set eth0 down
-  require "doctor finds that the port is down" finds port_state 'rxe0-1 is not active'
+  require "doctor finds that the port is down" wait_until finds port_state 'rxe0-1 is not active'
   check "ports says so too" wait_until json 'length == 1' ports --state down
   must mend
   check "its command brings the port up" wait_until is_well

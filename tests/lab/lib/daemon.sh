@@ -4,10 +4,8 @@
 GUEST_SOCKET=/var/run/rdmacm-mux-rxe0-1
 daemon_starts=0
 
-# serving SOCKET: somebody listens there. A socket file left by a killed daemon does not count.
-serving() { [[ -n $(ss -Hxl src "$1") ]]; }
-
-daemon_settled() { serving "$GUEST_SOCKET" || exited "$DAEMON_PID"; }
+# The guests' socket is no sign: it listens before the other sockets do, and before saved addresses are read.
+daemon_settled() { daemon_said ' ready($|'$'\n)' || exited "$DAEMON_PID"; }
 
 # start_daemon [ARGUMENT...]: on rxe0. Sets DAEMON_PID and DAEMON_LOG.
 start_daemon() {

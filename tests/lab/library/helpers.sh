@@ -43,11 +43,15 @@ declare -A pids feeders
 
 # start NAME COMMAND...: its input stays open until `finishes`.
 start() {
+  local input
   mkfifo "/run/$1.in"
   "${@:2}" <"/run/$1.in" >"$LAB_OUT/$1.out" 2>&1 &
   pids[$1]=$!
-  sleep infinity >"/run/$1.in" &
+  # This waits for the reader. What is fed to a pipe that nobody has open is lost.
+  exec {input}>"/run/$1.in"
+  sleep infinity >&"$input" &
   feeders[$1]=$!
+  exec {input}>&-
 }
 
 # says NAME REGEX: waits for it to print that.
