@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "client/preload/descriptors.hpp"
+#include "client/preload/guarded.hpp"
 
 namespace madmux::preload {
 namespace {
@@ -157,29 +158,42 @@ void Device::remove(Handle handle) {
 }
 
 int Device::open_channel(int flags) {
-  std::unique_lock held(lock_);
+  std::unique_ptr<EventChannel> opened = EventChannel::open(flags);
+  if (!opened) return -errno;
+  UniqueFd fd(opened->fd());
+  close_channel(fd.get());  // The number's last holder may have gone by dup2() or close_range().
+  const std::shared_ptr<EventChannel> channel(opened.release(), [this](auto* unused) { release(unused); });
+  const std::lock_guard held(lock_);
   if (const int error = link()) return -error;
-  std::shared_ptr<EventChannel> channel = EventChannel::open(flags);
-  if (!channel) return -errno;
-  UniqueFd fd(channel->fd());
-  forget_channel(fd.get());  // The number's last holder may have gone by dup2() or close_range().
-  channels_[fd.get()] = std::move(channel);
+  const std::lock_guard changing(channels_lock_);
+  channels_[fd.get()] = channel;
   return descriptors::mark(fd.get()) ? fd.release() : -errno;
 }
 
 void Device::close_channel(int fd) {
-  const std::lock_guard held(lock_);
-  forget_channel(fd);
-}
-
-void Device::forget_channel(int fd) {
+  decltype(channels_)::node_type closed;
+  const std::lock_guard held(lock_), changing(channels_lock_);
   descriptors::unmark(fd);
-  const auto channel = channels_.extract(fd);
-  if (!channel) return;
-  while (!channel.mapped()->ids.empty()) remove(*channel.mapped()->ids.begin());
+  closed = channels_.extract(fd);
+  if (closed) closed.mapped()->forget_fd();
 }
 
-int Device::execute(int fd, const void* data, size_t size, std::shared_ptr<EventChannel>& empty) {
+std::shared_ptr<EventChannel> Device::channel_of(int fd) {
+  const std::lock_guard held(channels_lock_);
+  const auto found = channels_.find(fd);
+  return found == channels_.end() ? nullptr : found->second;
+}
+
+void Device::release(EventChannel* channel) {
+  guarded([&] {
+    const std::lock_guard held(lock_);
+    while (!channel->ids.empty()) remove(*channel->ids.begin());
+    delete channel;
+    return 0;
+  });
+}
+
+int Device::execute(EventChannel& channel, const void* data, size_t size, bool& must_wait) {
   rdma_ucm_cmd_hdr header{};
   if (size < sizeof header) return EINVAL;
   if (!data) return EFAULT;
@@ -189,10 +203,8 @@ int Device::execute(int fd, const void* data, size_t size, std::shared_ptr<Event
       header.cmd, {static_cast<const uint8_t*>(data) + sizeof header, header.in}, header.out};
 
   const std::lock_guard held(lock_);
-  const auto found = channels_.find(fd);
-  if (found == channels_.end()) return EACCES;  // It came through fork().
-  const int error = dispatch(*found->second, command);
-  if (error == EAGAIN && command.code == RDMA_USER_CM_CMD_GET_EVENT) empty = found->second;
+  const int error = dispatch(channel, command);
+  must_wait = error == EAGAIN && command.code == RDMA_USER_CM_CMD_GET_EVENT && channel.is_blocking();
   return error;
 }
 

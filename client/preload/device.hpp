@@ -23,8 +23,11 @@ class Device {
   // The program's descriptor, or a negative errno.
   int open_channel(int flags);
   void close_channel(int fd);
-  // 0 or an errno. If the command needs an event and there is none, `empty` is the channel to wait on.
-  int execute(int fd, const void* data, size_t size, std::shared_ptr<EventChannel>& empty);
+  // Like an open file in Linux, a channel and its IDs last until it is closed and no call holds it. The last
+  // holder takes the lock. Null if the descriptor is not this process's.
+  std::shared_ptr<EventChannel> channel_of(int fd);
+  // 0 or an errno. `must_wait` is set if the command has to block until there is an event.
+  int execute(EventChannel& channel, const void* data, size_t size, bool& must_wait);
 
  private:
   using Handle = uint32_t;
@@ -49,7 +52,7 @@ class Device {
   Handle add(std::unique_ptr<Id> id, EventChannel& channel, uint64_t uid);
   void index(Handle handle);
   void remove(Handle handle);
-  void forget_channel(int fd);
+  void release(EventChannel* channel);
 
   // commands.cpp
   int dispatch(EventChannel& channel, const Command& command);
@@ -66,6 +69,8 @@ class Device {
 
   const pid_t process_ = getpid();
   std::mutex lock_;
+  // Changing channels_ takes both. A call finds its channel by this one, and so ahead of a later close().
+  std::mutex channels_lock_;
   madmux_context* context_ = nullptr;  // Only the thread closes it.
   UniqueFd wakeup_;                    // Open once the thread runs.
   std::map<int, std::shared_ptr<EventChannel>> channels_;

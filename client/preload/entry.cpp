@@ -1,13 +1,12 @@
 #include "client/preload/entry.hpp"
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <cerrno>
-#include <new>
 
+#include "client/preload/descriptors.hpp"
 #include "client/preload/device.hpp"
+#include "client/preload/guarded.hpp"
 
 namespace madmux::preload {
 namespace {
@@ -29,31 +28,6 @@ Device& own_or_new_device() {
   }
 }
 
-// The kernel's commands cannot be cancelled halfway, and ours must not be.
-class NoCancellation {
- public:
-  NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
-  NoCancellation(const NoCancellation&) = delete;
-  ~NoCancellation() { pthread_setcancelstate(before_, nullptr); }
-
- private:
-  int before_ = 0;
-};
-
-// Runs an action that gives a negative errno on failure.
-template <typename Action>
-int guarded(Action action) {
-  const NoCancellation whole;
-  const int errno_before = errno;
-  int result = -ENOMEM;
-  try {
-    result = action();
-  } catch (const std::bad_alloc&) {
-  }
-  errno = result < 0 ? -result : errno_before;
-  return result < 0 ? -1 : result;
-}
-
 }  // namespace
 
 int open_device(int flags) {
@@ -61,25 +35,23 @@ int open_device(int flags) {
 }
 
 ssize_t write_device(int fd, const void* data, size_t size) {
+  pthread_testcancel();
   Device* device = own_device();
+  const std::shared_ptr<EventChannel> channel = device ? device->channel_of(fd) : nullptr;
+  // Linux, too, refuses commands on a descriptor that came through fork().
+  if (!channel) return guarded([&] { return descriptors::is_marked(fd) ? -EACCES : -EBADF; });
   for (;;) {
-    pthread_testcancel();
-    std::shared_ptr<EventChannel> empty;
-    // Linux, too, refuses commands on a descriptor that came through fork().
-    if (guarded([&] { return device ? -device->execute(fd, data, size, empty) : -EACCES; }) == 0) {
+    bool must_wait = false;
+    if (guarded([&] { return -device->execute(*channel, data, size, must_wait); }) == 0) {
       return static_cast<ssize_t>(size);
     }
-    if (!empty || !empty->wait()) return -1;
+    if (!must_wait || !channel->wait()) return -1;
   }
 }
 
 void close_device(int fd) {
   Device* device = own_device();
-  if (!device) return;
-  guarded([&] {
-    device->close_channel(fd);
-    return 0;
-  });
+  if (device) device->close_channel(fd);
 }
 
 }  // namespace madmux::preload

@@ -8,7 +8,7 @@ namespace madmux::preload {
 
 int open_device(int flags);
 ssize_t write_device(int fd, const void* data, size_t size);
-// Ends the descriptor's IDs. The caller closes it.
+// Ends the descriptor's IDs, once no write is under way on it. The caller closes it.
 void close_device(int fd);
 
 }  // namespace madmux::preload

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <semaphore.h>
+
 #include <deque>
 #include <memory>
 #include <set>
@@ -16,15 +18,19 @@ struct QueuedEvent {
 };
 
 // One open of the device: a queue of events, and the program's descriptor, which is readable exactly while
-// the queue is not empty. That descriptor is one end of a socket pair, so the kernel itself provides
-// O_NONBLOCK, poll, epoll, signals and cancellation.
+// the queue is not empty. That descriptor is one end of a socket pair, so the kernel provides poll and epoll.
 class EventChannel {
  public:
   // Takes open()'s flags. Null, with errno set, on failure.
-  static std::shared_ptr<EventChannel> open(int flags);
-  EventChannel(int fd, UniqueFd bell) : fd_(fd), bell_(std::move(bell)) {}
+  static std::unique_ptr<EventChannel> open(int flags);
+  EventChannel(int fd, UniqueFd notifier) : fd_(fd), notifier_(std::move(notifier)) {
+    sem_init(&arrivals_, 0, 0);
+  }
 
   int fd() const { return fd_; }
+  // The program is closing the descriptor, and its number may come to mean something else.
+  void forget_fd();
+  bool is_blocking();
   bool empty() const { return events_.empty(); }
   void push(const QueuedEvent& event);
   const QueuedEvent& front() const { return events_.front(); }
@@ -32,18 +38,20 @@ class EventChannel {
   // Takes one ID's events out, oldest first.
   std::vector<QueuedEvent> extract(uint32_t owner);
 
-  // Returns once an event may be there, or false with errno set. It alone is called without the Device's
-  // lock.
-  bool wait() const;
+  // Returns once an event may be there, or false with errno set; signals and cancellation act as on a system
+  // call. It alone is called without the Device's lock.
+  bool wait() { return sem_wait(&arrivals_) == 0; }
 
   std::set<uint32_t> ids;  // Those that end with it.
 
  private:
-  void take_back_rings();
+  void take_back_notifications();
 
-  const int fd_;  // The program closes it.
-  UniqueFd bell_;
-  size_t rings_ = 0;  // Bytes that wait in the program's end.
+  int fd_;  // The program closes it.
+  bool blocking_ = true;
+  UniqueFd notifier_;
+  size_t notifications_ = 0;  // Bytes that wait in the program's end.
+  sem_t arrivals_{};
   std::deque<QueuedEvent> events_;
 };
 

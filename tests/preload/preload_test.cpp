@@ -8,6 +8,7 @@
 // After glibc's socket addresses.
 #include <rdma/rdma_user_cm.h>
 
+#include <atomic>
 #include <filesystem>
 #include <thread>
 
@@ -35,9 +36,9 @@ void require(bool holds, const char* what) {
   if (!holds) throw std::system_error(errno, std::generic_category(), what);
 }
 
-class Channel {
+class EventChannel {
  public:
-  Channel() { require(static_cast<bool>(fd_), "open"); }
+  EventChannel() { require(static_cast<bool>(fd_), "open"); }
 
   // 0 or the errno.
   template <typename Body>
@@ -106,8 +107,55 @@ class Channel {
 
   void disconnect(uint32_t id) { command(RDMA_USER_CM_CMD_DISCONNECT, rdma_ucm_disconnect{id}); }
 
+  bool can_bind(uint16_t port) {
+    return attempt(RDMA_USER_CM_CMD_BIND_IP, rdma_ucm_bind_ip{0, this_host(port), create()}) == 0;
+  }
+
+  int fd() const { return fd_.get(); }
+  void close() { fd_.reset(); }
+
  private:
   UniqueFd fd_{open(kDevice, O_RDWR | O_CLOEXEC)};
+};
+
+// A thread that is asleep in GET_EVENT by the time that the constructor returns.
+class Reader {
+ public:
+  explicit Reader(const EventChannel& channel) : thread_([this, fd = channel.fd()] { read(fd); }) {
+    require(eventually([this] {
+              return task_ && read_file("/proc/self/task/" + std::to_string(task_) + "/stat").find(") S ") !=
+                                  std::string::npos;
+            }),
+            "the reader sleeps");
+  }
+
+  ~Reader() {
+    if (!thread_.joinable()) return;
+    cancel();
+    thread_.join();
+  }
+
+  // The event's type, or the negative errno. None if it was cancelled.
+  std::optional<int> result() {
+    thread_.join();
+    return result_;
+  }
+  void cancel() { pthread_cancel(thread_.native_handle()); }
+
+ private:
+  void read(int fd) {
+    task_ = gettid();
+    result_ = write(fd, &message_, sizeof message_) < 0 ? -errno : static_cast<int>(event_.event);
+  }
+
+  rdma_ucm_event_resp event_{};
+  const struct {
+    rdma_ucm_cmd_hdr header;
+    rdma_ucm_get_event body;
+  } message_{{RDMA_USER_CM_CMD_GET_EVENT, sizeof(rdma_ucm_get_event), sizeof event_}, {at(&event_)}};
+  std::atomic<pid_t> task_ = 0;
+  std::optional<int> result_;
+  std::thread thread_;
 };
 
 struct Connection {
@@ -126,7 +174,7 @@ struct Connection {
     client.expect(kDisconnected);
   }
 
-  Channel server, client;
+  EventChannel server, client;
   uint32_t listener, active, passive;
 };
 
@@ -184,7 +232,7 @@ TEST_F(Preload, ConnectionOutlivesTheDaemon) {
 
 TEST_F(Preload, DaemonThatLostItsStateIsARemovedDevice) {
   Child child = program([] {
-    Channel channel;
+    EventChannel channel;
     const uint32_t id = channel.listen(7000);
     fputs("listening\n", stderr);
     channel.expect(kDeviceRemoval);
@@ -201,7 +249,7 @@ TEST_F(Preload, DaemonThatLostItsStateIsARemovedDevice) {
 
 TEST_F(Preload, AFullBacklogLetsThePeerRetry) {
   Child child = program([this] {
-    Channel server, client;
+    EventChannel server, client;
     server.listen(7000, 1);
     client.connect(7000, 1);
     client.connect(7000, 2);
@@ -216,9 +264,41 @@ TEST_F(Preload, AFullBacklogLetsThePeerRetry) {
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 
+// rping closes its channel under its event thread, and exits with an error if that thread wakes.
+TEST_F(Preload, AClosedChannelLastsWhileAThreadWaitsOnIt) {
+  Child child = program([] {
+    EventChannel server;
+    server.listen(7000);
+    Reader reader(server);
+    const int number = server.fd();
+    server.close();
+    EventChannel client;
+    require(client.fd() == number, "the number is free at once");
+    require(!client.can_bind(7000), "the listener stays");
+    client.connect(7000, 1);
+    require(reader.result() == kRequest, "the reader gets the event");
+    require(client.can_bind(7000), "the listener ends with the call");
+  });
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+TEST_F(Preload, CancellingTheLastReaderEndsAClosedChannel) {
+  Child child = program([] {
+    EventChannel server, other;
+    server.listen(7000);
+    Reader first(server), second(server);
+    server.close();
+    first.cancel();
+    require(!first.result() && !other.can_bind(7000), "one reader is left");
+    second.cancel();
+    require(!second.result() && other.can_bind(7000), "none is left");
+  });
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
 TEST_F(Preload, WhatIsNotServedSaysSo) {
   Child child = program([] {
-    Channel channel;
+    EventChannel channel;
     uint32_t id = channel.create();
     const rdma_ucm_join_ip_mcast join{at(&id), 1, this_host(0), id};
     require(channel.attempt(RDMA_USER_CM_CMD_JOIN_IP_MCAST, join, sizeof id) == EOPNOTSUPP, "multicast");

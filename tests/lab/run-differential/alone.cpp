@@ -17,7 +17,7 @@ int resolve(rdma_cm_id* id, const std::string& ip, int timeout_ms = kPatienceMs)
 
 void binding() {
   say("binding");
-  Channel channel;
+  EventChannel channel;
   for (const std::string& ip :
        {hosts.own, hosts.own6, std::string("0.0.0.0"), std::string("::"), std::string("127.0.0.1"),
         std::string(kAbsent), std::string(kWithoutDevice), std::string("fe80::1")}) {
@@ -42,7 +42,7 @@ void port_in_use() {
       {"own", hosts.own}, {"own6", hosts.own6}, {"0.0.0.0", "0.0.0.0"}, {"::", "::"}};
   for (const auto& [name, held] : addresses) {
     say("port in use on %s", name);
-    Channel channel;
+    EventChannel channel;
     rdma_cm_id* holder = channel.listen({held, kPort});
     for (const auto& [other, wanted] : addresses) {
       rdma_cm_id* id = channel.create();
@@ -56,7 +56,7 @@ void port_in_use() {
 
 void sharing_a_port() {
   say("sharing a port");
-  Channel channel;
+  EventChannel channel;
   rdma_cm_id *first = channel.create(), *second = channel.create();
   for (rdma_cm_id* id : {first, second}) {
     TRY(set_option(id, RDMA_OPTION_ID_REUSEADDR, 1));
@@ -82,7 +82,7 @@ void sharing_a_port() {
 
 void bad_options() {
   say("bad options");
-  Channel channel;
+  EventChannel channel;
   rdma_cm_id* id = channel.create();
   TRY(set_option(id, RDMA_OPTION_ID_TOS, 1));
   TRY(set_option(id, RDMA_OPTION_ID_REUSEADDR, uint8_t{1}));
@@ -98,7 +98,7 @@ void bad_options() {
 
 void resolving() {
   say("resolving");
-  Channel channel;
+  EventChannel channel;
   rdma_cm_id* id = channel.create();
   TRY(resolve(id, kUnrouted));
   TRY(bind_to(id, hosts.own));
@@ -127,7 +127,7 @@ void resolving() {
 
 void given_path() {
   say("a path from the caller");
-  Channel channel;
+  EventChannel channel;
   const ibv_sa_path_rec known = *channel.route_to({hosts.peer, kPort})->route.path_rec;
   ibv_path_data data{};
   data.flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
@@ -157,7 +157,7 @@ void try_connection_calls(rdma_cm_id* id) {
 
 void out_of_order() {
   say("calls out of order");
-  Channel channel;
+  EventChannel channel;
   rdma_conn_param params = parameters(100);
   rdma_cm_id* id = channel.create();
   TRY(rdma_reject(id, nullptr, 0));
@@ -200,8 +200,8 @@ void run_alone() {
 }
 
 void run_silent_peer() {
-  Channel channel;
-  Channel datagrams;
+  EventChannel channel;
+  EventChannel datagrams;
   rdma_conn_param params = parameters(100);
   TRY(rdma_connect(channel.route_to({kSilent, kPort}), &params));
   TRY(rdma_connect(datagrams.route_to({kSilent, kPort}, RDMA_PS_UDP), &params));

@@ -11,6 +11,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <fstream>
 #include <thread>
 
 #include "transcript.hpp"
@@ -18,18 +19,20 @@
 namespace differential {
 namespace {
 
-rdma_cm_id* cause_event(Channel& channel) {
+rdma_cm_id* cause_event(EventChannel& channel) {
   rdma_cm_id* id = channel.create();
   if (rdma_resolve_addr(id, nullptr, Address(hosts.peer, 1).get(), kPatienceMs) != 0) report("resolve", -1);
   return id;
 }
 
-int take_event(const Channel& channel) {
+int take_event(rdma_event_channel* channel) {
   rdma_cm_event* event = nullptr;
-  return rdma_get_cm_event(channel.get(), &event) == 0 ? rdma_ack_cm_event(event) : -1;
+  return rdma_get_cm_event(channel, &event) == 0 ? rdma_ack_cm_event(event) : -1;
 }
 
-int poll_flags(const Channel& channel) {
+int take_event(const EventChannel& channel) { return take_event(channel.get()); }
+
+int poll_flags(const EventChannel& channel) {
   pollfd watched{channel.fd(), POLLIN | POLLOUT | POLLPRI, 0};
   poll(&watched, 1, 0);
   return watched.revents;
@@ -37,7 +40,7 @@ int poll_flags(const Channel& channel) {
 
 void not_blocking() {
   say("not blocking");
-  Channel channel;
+  EventChannel channel;
   struct stat status {};
   TRY(fstat(channel.fd(), &status));
   TRY(S_ISCHR(status.st_mode));
@@ -62,7 +65,7 @@ void not_blocking() {
 
 void with_epoll(uint32_t mode) {
   say("epoll, %s", mode ? "edge-triggered" : "level-triggered");
-  Channel channel;
+  EventChannel channel;
   const int epoll = epoll_create1(0);
   epoll_event event{EPOLLIN | mode, {}};
   TRY(epoll_ctl(epoll, EPOLL_CTL_ADD, channel.fd(), &event));
@@ -81,7 +84,7 @@ void with_epoll(uint32_t mode) {
 void from_threads() {
   say("four threads share the events");
   constexpr int kThreads = 4, kEach = 25;
-  Channel channel;
+  EventChannel channel;
   std::atomic<int> taken = 0;
   {
     std::vector<std::jthread> readers;
@@ -99,7 +102,7 @@ void from_threads() {
 
 void interrupted() {
   say("a signal, and cancellation");
-  Channel channel;
+  EventChannel channel;
   struct sigaction action {};
   action.sa_handler = [](int) {};
   sigaction(SIGALRM, &action, nullptr);
@@ -110,7 +113,7 @@ void interrupted() {
 
   pthread_t reader{};
   const auto read_forever = [](void* from) -> void* {
-    while (take_event(*static_cast<Channel*>(from)) == 0) continue;
+    while (take_event(*static_cast<EventChannel*>(from)) == 0) continue;
     return nullptr;
   };
   pthread_create(&reader, nullptr, read_forever, &channel);
@@ -125,7 +128,7 @@ void interrupted() {
 
 void migrating() {
   say("an ID migrates with its event");
-  Channel from, to;
+  EventChannel from, to;
   rdma_cm_id* id = cause_event(from);
   TRY(readable(from.fd(), kPatienceMs));
   from.migrate(id, to);
@@ -137,12 +140,12 @@ void migrating() {
 
 void after_fork() {
   say("after fork");
-  Channel inherited;
+  EventChannel inherited;
   rdma_cm_id* id = inherited.listen({"0.0.0.0", 7310});
   if (fork() == 0) {
     TRY(rdma_create_id(inherited.get(), &id, nullptr, RDMA_PS_TCP));
     close(inherited.fd());
-    Channel own;
+    EventChannel own;
     TRY(rdma_bind_addr(own.create(), Address("0.0.0.0", 7310).get()));
     TRY(rdma_bind_addr(own.create(), Address("0.0.0.0", 0).get()));
     _exit(0);
@@ -161,7 +164,7 @@ void closing() {
   TRY(rdma_bind_addr(id, Address("0.0.0.0", 7311).get()));
   const int number = channel->fd;
   rdma_destroy_event_channel(channel);
-  Channel other;
+  EventChannel other;
   TRY(other.fd() == number);
   TRY(rdma_bind_addr(other.create(), Address("0.0.0.0", 7311).get()));
 
@@ -176,6 +179,51 @@ void closing() {
   for (const int end : pipe_ends) close(end);
 }
 
+bool is_asleep(pid_t task) {
+  std::ifstream stat("/proc/self/task/" + std::to_string(task) + "/stat");
+  std::string number, name, state;
+  return task != 0 && stat >> number >> name >> state && state == "S";
+}
+
+// As rping does when it ends.
+void closing_under_a_reader() {
+  say("a closed channel lasts while a thread waits on it");
+  Address from(hosts.own, 7312), to(hosts.own, 7313);
+  EventChannel server;
+  server.listen(to);
+  rdma_event_channel* channel = rdma_create_event_channel();
+  rdma_cm_id* id = nullptr;
+  rdma_conn_param asked = parameters(0x51);
+  TRY(rdma_create_id(channel, &id, nullptr, RDMA_PS_TCP));
+  TRY(rdma_resolve_addr(id, from.get(), to.get(), kPatienceMs));
+  TRY(take_event(channel));
+  TRY(rdma_resolve_route(id, kPatienceMs));
+  TRY(take_event(channel));
+  TRY(rdma_connect(id, &asked));
+  rdma_cm_id* request = server.next();
+
+  std::atomic<pid_t> task = 0;
+  std::atomic<bool> returned = false;
+  std::thread reader([&] {
+    rdma_cm_event* event = nullptr;
+    task = gettid();
+    TRY(rdma_get_cm_event(channel, &event));
+    if (event) say("    %s", rdma_event_str(event->event));
+    returned = true;
+  });
+  while (!returned && !is_asleep(task)) std::this_thread::yield();
+  const int number = channel->fd;
+  rdma_destroy_event_channel(channel);
+  EventChannel other;
+  TRY(other.fd() == number);
+  TRY(rdma_bind_addr(other.create(), from.get()));
+  TRY(returned.load());
+  const int rejected = rdma_reject(request, nullptr, 0);
+  reader.join();
+  TRY(rejected);
+  TRY(rdma_bind_addr(other.create(), from.get()));
+}
+
 }  // namespace
 
 void run_descriptor() {
@@ -187,6 +235,7 @@ void run_descriptor() {
   migrating();
   after_fork();
   closing();
+  closing_under_a_reader();
 }
 
 }  // namespace differential

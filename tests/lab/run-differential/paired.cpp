@@ -8,7 +8,7 @@ namespace differential {
 namespace {
 
 struct End {
-  Channel channel;
+  EventChannel channel;
   rdma_cm_id* id = nullptr;  // The client's, with its route resolved; or the listener.
   uint32_t qp_num = 0;
 
@@ -129,7 +129,7 @@ void to_wrong_port(End& client) {
 }
 
 void migrating_server(End& server) {
-  Channel second, third;
+  EventChannel second, third;
   TRY(readable(server.channel.fd(), kPatienceMs));
   rdma_cm_id* id = server.channel.next();
   server.channel.migrate(server.id, second);

@@ -109,28 +109,28 @@ bool readable(int fd, int timeout_ms) {
   return poll(&watched, 1, timeout_ms) == 1;
 }
 
-Channel::Channel() : channel_(rdma_create_event_channel()) {
+EventChannel::EventChannel() : channel_(rdma_create_event_channel()) {
   if (!channel_) give_up("rdma_create_event_channel");
 }
 
-Channel::~Channel() {
+EventChannel::~EventChannel() {
   while (!ids_.empty()) destroy(ids_.back());
   rdma_destroy_event_channel(channel_);
 }
 
-rdma_cm_id* Channel::create(rdma_port_space space) {
+rdma_cm_id* EventChannel::create(rdma_port_space space) {
   rdma_cm_id* id = nullptr;
   if (rdma_create_id(channel_, &id, nullptr, space) != 0) give_up("rdma_create_id");
   return ids_.emplace_back(id);
 }
 
-rdma_cm_id* Channel::listen(Address address, rdma_port_space space) {
+rdma_cm_id* EventChannel::listen(Address address, rdma_port_space space) {
   rdma_cm_id* id = create(space);
   if (rdma_bind_addr(id, address.get()) != 0 || rdma_listen(id, 0) != 0) give_up("listening");
   return id;
 }
 
-rdma_cm_id* Channel::route_to(Address address, rdma_port_space space) {
+rdma_cm_id* EventChannel::route_to(Address address, rdma_port_space space) {
   rdma_cm_id* id = create(space);
   if (rdma_resolve_addr(id, nullptr, address.get(), kPatienceMs) != 0) give_up("rdma_resolve_addr");
   next();
@@ -138,18 +138,18 @@ rdma_cm_id* Channel::route_to(Address address, rdma_port_space space) {
   return next();
 }
 
-int Channel::destroy(rdma_cm_id* id) {
+int EventChannel::destroy(rdma_cm_id* id) {
   std::erase(ids_, id);
   return rdma_destroy_id(id);
 }
 
-void Channel::migrate(rdma_cm_id* id, Channel& to) {
+void EventChannel::migrate(rdma_cm_id* id, EventChannel& to) {
   TRY(rdma_migrate_id(id, to.get()));
   std::erase(ids_, id);
   to.ids_.push_back(id);
 }
 
-rdma_cm_id* Channel::next() {
+rdma_cm_id* EventChannel::next() {
   rdma_cm_event* event = nullptr;
   errno = ETIMEDOUT;
   if (!readable(fd(), 2 * kPatienceMs) || rdma_get_cm_event(channel_, &event) != 0) give_up("the next event");
@@ -160,7 +160,7 @@ rdma_cm_id* Channel::next() {
   return id;
 }
 
-void Channel::show_quiet() const { say(readable(fd(), kMomentMs) ? "  an event waits" : "  no event"); }
+void EventChannel::show_quiet() const { say(readable(fd(), kMomentMs) ? "  an event waits" : "  no event"); }
 
 void show_id(rdma_cm_id* id) {
   const rdma_addr& address = id->route.addr;

@@ -11,11 +11,11 @@
 namespace differential {
 
 // An event channel that frees the IDs that are still on it.
-class Channel {
+class EventChannel {
  public:
-  Channel();
-  Channel(const Channel&) = delete;
-  ~Channel();
+  EventChannel();
+  EventChannel(const EventChannel&) = delete;
+  ~EventChannel();
 
   rdma_event_channel* get() const { return channel_; }
   int fd() const { return channel_->fd; }
@@ -25,7 +25,7 @@ class Channel {
   // An ID whose address and route are resolved.
   rdma_cm_id* route_to(Address address, rdma_port_space space = RDMA_PS_TCP);
   int destroy(rdma_cm_id* id);
-  void migrate(rdma_cm_id* id, Channel& to);
+  void migrate(rdma_cm_id* id, EventChannel& to);
 
   // Waits for the next event, prints it and returns its ID.
   rdma_cm_id* next();
