@@ -141,9 +141,11 @@ class Scene {
 };
 
 // Runs each TEST_P of a suite with and without restarts.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name
 #define CM_SUITE(Name)                                \
   using Name = testing::TestWithParam<bool>;          \
   INSTANTIATE_TEST_SUITE_P(Cm, Name, testing::Bool(), \
                            [](const auto& mode) { return mode.param ? "Restarting" : "Steady"; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace madmux::cm_test
