@@ -28,7 +28,7 @@ endforeach
 gtest_dep = dependency('gtest', main: true, required: get_option('tests'))
 if gtest_dep.found()
   foreach suite : ['support', 'unit', 'daemon', 'sim', 'library', 'preload', 'control', 'config', 'faults', 'fuzz',
-                   'soak', 'lab']
+                   'soak', 'released', 'lab']
     subdir('tests' / suite)
   endforeach
 endif
