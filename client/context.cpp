@@ -11,8 +11,8 @@
 #include "client/pending_close.hpp"
 
 using namespace madmux::client;
+using madmux::library::ContextRole;
 using madmux::library::Op;
-using madmux::library::Role;
 
 namespace {
 
@@ -65,7 +65,8 @@ int madmux_context::open(const SocketPath& path, bool await_restart) {
       !watch(event_flag_.get()) || !watch(redial_timer_.get())) {
     return MADMUX_E_SYSTEM;
   }
-  if (const int error = introduce(path, Role::Program, await_restart, call_deadline(), socket_, welcome_))
+  if (const int error =
+          introduce(path, ContextRole::Program, await_restart, call_deadline(), socket_, welcome_))
     return error;
   link_ = Link::Up;
   return watch(socket_.get()) ? 0 : MADMUX_E_SYSTEM;
@@ -90,7 +91,7 @@ int madmux_context::come_back(Deadline deadline) {
     if (link_ == Link::Up || link_ == Link::Lost) return link_ == Link::Up ? 0 : MADMUX_E_LOST;
     int result = 0;
     if (link_ == Link::Away) {
-      Request hello{.op = Op::Hello, .small = static_cast<uint32_t>(Role::Returning)};
+      Request hello{.op = Op::Hello, .small = static_cast<uint32_t>(ContextRole::Returning)};
       hello.body.key = welcome_.key;
       result = dial(path_, socket_);
       if (result == 0) result = watch(socket_.get()) ? send_request(socket_.get(), hello) : MADMUX_E_SYSTEM;

@@ -73,7 +73,8 @@ int read_ticket(int fd, Welcome& ticket) {
   Reply reply;
   const int result = receive_reply(fd, reply, Clock::now(), MSG_PEEK);
   if (result == MADMUX_E_VERSION) return result;
-  if (result != 0 || reply.error != 0 || reply.body.welcome.role != Role::Parcel) return MADMUX_E_INVALID;
+  if (result != 0 || reply.error != 0 || reply.body.welcome.role != ContextRole::HandOff)
+    return MADMUX_E_INVALID;
   ticket = reply.body.welcome;
   ticket.socket_path[sizeof ticket.socket_path - 1] = 0;
   return 0;
@@ -118,7 +119,7 @@ int madmux_export(madmux_context* context, madmux_id id, int* fd) {
   PrivateFd hand_off;
   Welcome ticket{};
   if (const int error =
-          introduce(context->path(), Role::Parcel, true, context->call_deadline(), hand_off, ticket))
+          introduce(context->path(), ContextRole::HandOff, true, context->call_deadline(), hand_off, ticket))
     return error;
   Request request{.op = Op::Export, .id = id};
   request.body.key = ticket.key;

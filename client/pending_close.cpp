@@ -19,7 +19,8 @@ constinit PendingCloses pending{};
 
 void send_close(const SocketPath& path, const library::Key& key) {
   PrivateFd socket;
-  library::Request hello{.op = library::Op::Hello, .small = static_cast<uint32_t>(library::Role::Returning)};
+  library::Request hello{.op = library::Op::Hello,
+                         .small = static_cast<uint32_t>(library::ContextRole::Returning)};
   hello.body.key = key;
   if (dial(path, socket) == 0 && send_request(socket.get(), hello) == 0) {
     send_request(socket.get(), {.op = library::Op::Close});

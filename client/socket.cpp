@@ -61,7 +61,7 @@ int receive_reply(int socket, library::Reply& reply, Deadline deadline, int flag
   }
 }
 
-int introduce(const SocketPath& path, library::Role role, bool await_restart, Deadline deadline,
+int introduce(const SocketPath& path, library::ContextRole role, bool await_restart, Deadline deadline,
               PrivateFd& socket, library::Welcome& welcome) {
   // A daemon that keeps hanging up has no descriptor to spare.
   constexpr int kHangUpsMax = 50;
@@ -71,7 +71,8 @@ int introduce(const SocketPath& path, library::Role role, bool await_restart, De
     if (result == 0)
       result = send_request(socket.get(), {.op = library::Op::Hello, .small = static_cast<uint32_t>(role)});
     if (result == 0)
-      result = receive_reply(socket.get(), reply, deadline, role == library::Role::Parcel ? MSG_PEEK : 0);
+      result =
+          receive_reply(socket.get(), reply, deadline, role == library::ContextRole::HandOff ? MSG_PEEK : 0);
     if (result == 0) {
       welcome = reply.body.welcome;
       return reply.error;

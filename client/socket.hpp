@@ -26,7 +26,7 @@ int receive_reply(int socket, library::Reply& reply, Deadline deadline, int flag
 
 // Dials and says hello as a new program or hand-off. A hand-off's reply stays in the socket, as its ticket.
 // With `await_restart` it waits for a daemon that is restarting.
-int introduce(const SocketPath& path, library::Role role, bool await_restart, Deadline deadline,
+int introduce(const SocketPath& path, library::ContextRole role, bool await_restart, Deadline deadline,
               PrivateFd& socket, library::Welcome& welcome);
 
 }  // namespace madmux::client

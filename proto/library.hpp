@@ -59,8 +59,8 @@ struct Key {
   bool operator==(const Key&) const = default;
 };
 
-// A parcel is a context that only holds an exported ID. Its socket is the hand-off's descriptor.
-enum class Role : uint32_t { Program, Parcel, Returning };
+// A hand-off is a context that only holds an exported ID. Its socket is the descriptor that is passed on.
+enum class ContextRole : uint32_t { Program, HandOff, Returning };
 
 struct BindBody {
   madmux_address local, remote;
@@ -100,12 +100,12 @@ static_assert(sizeof(Request) == 336);
 
 struct Welcome {
   Key key;
-  Role role;
+  ContextRole role;
   char socket_path[108];  // absolute
 };
 
 // The reply to no request, which only says that events are waiting.
-constexpr uint64_t kBellSequence = UINT64_MAX;
+constexpr uint64_t kNotificationSequence = UINT64_MAX;
 
 using QpAttrs = std::array<madmux_qp_attr, 3>;  // INIT, RTR, RTS; the mask is 0 in one that is not known yet
 

@@ -11,7 +11,7 @@
 
 namespace madmux {
 
-ProcessId ProcessId::of(pid_t pid) {
+ProcessId identify_process(pid_t pid) {
   const std::string stat = read_small_file("/proc/" + std::to_string(pid) + "/stat").value_or("");
   // The name, field 2, may hold anything. The state is field 3 and the start time field 22.
   size_t at = stat.rfind(") ");
@@ -20,11 +20,11 @@ ProcessId ProcessId::of(pid_t pid) {
   return {pid, at == std::string::npos ? 0 : std::strtoull(&stat[at], nullptr, 10)};
 }
 
-std::optional<Credentials> Credentials::of_peer(int socket) {
+std::optional<Credentials> credentials_of_peer(int socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
   if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
-  Credentials credentials{ProcessId::of(peer.pid), peer.uid, {peer.gid}};
+  Credentials credentials{identify_process(peer.pid), peer.uid, {peer.gid}};
 
   size = 0;
   if (::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size) != 0 && errno == ERANGE) {

@@ -3,7 +3,7 @@
 // Which port, source address and path a program gets.
 
 #include "src/cm/endpoint.hpp"
-#include "src/router/router.hpp"
+#include "src/core/router/router.hpp"
 
 namespace madmux::cm {
 

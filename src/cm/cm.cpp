@@ -65,7 +65,7 @@ Instant Cm::next_deadline() const {
                    lingering_.empty() ? Instant::max() : lingering_.begin()->first});
 }
 
-void Cm::open_context(const library::Key& key, library::Role role, Credentials who, Instant now) {
+void Cm::open_context(const library::Key& key, library::ContextRole role, Credentials who, Instant now) {
   begin_turn(now);
   contexts_[key.context] = {.key = key, .role = role, .credentials = std::move(who), .since = now};
   changed_contexts_.insert(key.context);

@@ -6,8 +6,8 @@
 #include "src/cm/bindings.hpp"
 #include "src/cm/messages.hpp"
 #include "src/cm/request_window.hpp"
-#include "src/router/router.hpp"
-#include "src/state/codec.hpp"
+#include "src/core/common/codec.hpp"
+#include "src/core/router/router.hpp"
 #include "src/state/saved_state.hpp"
 
 namespace madmux::cm {
@@ -45,7 +45,7 @@ class Cm {
   void set_limits(const Limits& limits) { limits_ = limits; }
 
   // `key.context` comes from Outputs::new_client_id().
-  void open_context(const library::Key& key, library::Role role, Credentials who, Instant now);
+  void open_context(const library::Key& key, library::ContextRole role, Credentials who, Instant now);
   // Ends its IDs; advance() goes on with that if there are many.
   void close_context(ClientId context, Instant now);
   // Anything but a Hello. The request may be hostile.

@@ -71,7 +71,7 @@ library::Reply Cm::call(ClientId context_id, const Request& request, Instant now
 }
 
 Error Cm::dispatch(Context& context, const Request& request, Reply& reply) {
-  if (context.role != library::Role::Program) return MADMUX_E_INVALID;
+  if (context.role != library::ContextRole::Program) return MADMUX_E_INVALID;
   switch (request.op) {
     case Op::GetPort:
     case Op::GetGid: return describe_port(request, reply);

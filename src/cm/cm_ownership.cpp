@@ -134,7 +134,7 @@ void Cm::continue_closing() {
 
 Context* Cm::find_parcel(const library::Key& key) {
   const Context* found = find_context(key.context);
-  const bool matches = found && found->key == key && found->role == library::Role::Parcel;
+  const bool matches = found && found->key == key && found->role == library::ContextRole::HandOff;
   return matches ? &contexts_.at(key.context) : nullptr;
 }
 
@@ -179,7 +179,7 @@ void Cm::move(Endpoint& endpoint, Context& to) {
   const bool keeps_peer_waiting = endpoint.is_live() && !endpoint.is_sidr() &&
                                   !endpoint.is_unread_request() &&
                                   (endpoint.state == State::Requested || endpoint.state == State::Responded);
-  if (keeps_peer_waiting && to.role == library::Role::Parcel) send(endpoint, make_mra(endpoint));
+  if (keeps_peer_waiting && to.role == library::ContextRole::HandOff) send(endpoint, make_mra(endpoint));
   for (const Id child : endpoint.children) move(endpoints_.at(child), to);
 }
 

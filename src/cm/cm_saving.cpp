@@ -132,7 +132,7 @@ bool Cm::restore_context(const SavedRecord& record) {
   context_members(in, context);
   in(context.credentials.groups);
   if (!in.is_complete() || record.key < kFirstClientId || record.key >> kCursorKeyBits != 0 ||
-      context.role > library::Role::Parcel || context.last_reply.size() > sizeof(Reply) ||
+      context.role > library::ContextRole::HandOff || context.last_reply.size() > sizeof(Reply) ||
       context.since < Instant{}) {
     return false;
   }

@@ -7,8 +7,8 @@
 
 #include "proto/cm.hpp"
 #include "proto/library.hpp"
-#include "src/base/process.hpp"
-#include "src/router/types.hpp"
+#include "src/core/common/credentials.hpp"
+#include "src/core/common/types.hpp"
 
 namespace madmux::cm {
 
@@ -128,7 +128,7 @@ struct Event {
 
 struct Context {
   library::Key key{};
-  library::Role role = library::Role::Program;
+  library::ContextRole role = library::ContextRole::Program;
   Credentials credentials{};
   Instant since{};
   bool closing = false;

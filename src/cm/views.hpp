@@ -3,7 +3,7 @@
 // An endpoint, a port or an event as the library's structs show it.
 
 #include "src/cm/endpoint.hpp"
-#include "src/router/ports.hpp"
+#include "src/core/common/ports.hpp"
 
 namespace madmux::cm {
 

@@ -7,18 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "proto/gid.hpp"
+#include "src/core/common/accounts.hpp"
+#include "src/core/common/ports.hpp"
 
 namespace madmux {
-
-// A port as the operator names it. Number 0 leaves the choice to libibumad.
-struct PortName {
-  std::string device;
-  unsigned number = 1;
-
-  std::string to_string() const { return device + "-" + std::to_string(number); }
-  auto operator<=>(const PortName&) const = default;
-};
 
 struct SocketAccess {
   mode_t mode = 0600;
@@ -29,14 +21,6 @@ struct SocketAccess {
 
 // A port can send from 256 GIDs, and one guest must not fill that table.
 constexpr size_t kManagedGidsPerClient = 16;
-
-struct Limits {
-  size_t clients = 16'384;
-  size_t gids_per_client = 256;
-  size_t connections_per_client = 65'536;
-  size_t connections = 1'048'576;
-  size_t queued_mads = 16'384;  // for each client, in each direction
-};
 
 // The first rule that names a client's user, or one of its groups, applies. One that names none fits all.
 struct PolicyRule {

@@ -9,7 +9,7 @@ namespace madmux {
 namespace {
 
 constexpr size_t kRequestBytesMax = 1024;
-constexpr std::chrono::seconds kRequestPatience{10};
+constexpr std::chrono::seconds kRequestTimeout{10};
 
 }  // namespace
 
@@ -17,11 +17,11 @@ ControlSession::ControlSession(ControlServer& server, UniqueFd socket)
     : server_(server),
       socket_(std::move(socket)),
       watch_(server.loop(), socket_.get(), [this](int events) { serve(events); }),
-      patience_(server.loop(), [this] {
+      timeout_(server.loop(), [this] {
         finish(Renderer::error("no request came in time; send one line of JSON"));
         serve(0);
       }) {
-  patience_.start(kRequestPatience);
+  timeout_.start(kRequestTimeout);
 }
 
 // Does one bounded step, so that other sessions and the main thread's own work get their turns.
@@ -70,14 +70,14 @@ void ControlSession::read_request() {
 }
 
 void ControlSession::begin(const ControlRequest& request) {
-  patience_.stop();
+  timeout_.stop();
   request_ = request;
   stage_ = Stage::Listing;
   if (request.command == Command::Trace) begin_trace();
 }
 
 void ControlSession::finish(std::string_view line) {
-  patience_.stop();
+  timeout_.stop();
   output_ += line;
   stage_ = Stage::Finished;
 }

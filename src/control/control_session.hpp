@@ -40,7 +40,7 @@ class ControlSession : public std::enable_shared_from_this<ControlSession> {
   ControlServer& server_;
   UniqueFd socket_;
   FdWatch watch_;
-  Timer patience_;
+  Timer timeout_;
   Stage stage_ = Stage::Reading;
   std::string input_, output_;
   ControlRequest request_;

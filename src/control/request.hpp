@@ -6,7 +6,7 @@
 
 #include "proto/gid.hpp"
 #include "src/base/result.hpp"
-#include "src/router/ports.hpp"
+#include "src/core/common/ports.hpp"
 
 namespace madmux {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "src/config/settings.hpp"
-#include "src/router/ports.hpp"
+#include "src/core/common/ports.hpp"
 #include "src/server/host_service.hpp"
 
 namespace madmux {

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "src/config/settings.hpp"
+#include "src/core/common/types.hpp"
 #include "src/fabric/host_addresses.hpp"
-#include "src/router/types.hpp"
 
 namespace madmux {
 

@@ -1,4 +1,4 @@
-fabric_deps = [base_dep, router_dep, umad_dep, netlink_dep]
+fabric_deps = [base_dep, common_dep, umad_dep, netlink_dep]
 fabric_dep = declare_dependency(
   link_with: static_library('fabric',
     'host_addresses.cpp', 'send_queue.cpp', 'sender_pool.cpp', 'sysfs.cpp', 'umad_port.cpp', 'wire_port.cpp',

@@ -2,9 +2,10 @@
 
 #include <memory>
 
+#include "proto/cm.hpp"
 #include "src/base/result.hpp"
-#include "src/router/outputs.hpp"
-#include "src/router/ports.hpp"
+#include "src/core/common/ports.hpp"
+#include "src/core/common/reason.hpp"
 
 namespace madmux {
 

@@ -5,7 +5,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "src/router/outputs.hpp"
+#include "proto/cm.hpp"
+#include "src/core/common/reason.hpp"
+#include "src/core/common/types.hpp"
 
 namespace madmux {
 

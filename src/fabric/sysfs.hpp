@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "src/base/unique_fd.hpp"
-#include "src/router/ports.hpp"
+#include "src/core/common/ports.hpp"
 
 namespace madmux {
 

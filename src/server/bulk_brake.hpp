@@ -1,6 +1,6 @@
 #pragma once
 
-#include "src/router/token_bucket.hpp"
+#include "src/core/common/token_bucket.hpp"
 
 namespace madmux {
 

@@ -2,7 +2,7 @@
 
 #include "src/base/event_loop.hpp"
 #include "src/base/unique_fd.hpp"
-#include "src/router/types.hpp"
+#include "src/core/common/types.hpp"
 
 namespace madmux {
 

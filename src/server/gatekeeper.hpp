@@ -4,7 +4,7 @@
 
 #include "src/base/process.hpp"
 #include "src/config/settings.hpp"
-#include "src/router/router.hpp"
+#include "src/core/router/router.hpp"
 #include "src/server/refusal_log.hpp"
 
 namespace madmux {

@@ -2,8 +2,8 @@
 
 #include <sys/socket.h>
 
+#include "src/core/common/codec.hpp"
 #include "src/server/worker.hpp"
-#include "src/state/codec.hpp"
 
 namespace madmux {
 namespace {
@@ -52,7 +52,7 @@ Guest& Guests::add(ClientId client, PortId port, Gatekeeper::Ticket ticket, Inst
 }
 
 void Guests::accept(PortId port, UniqueFd socket) {
-  const auto credentials = socket ? Credentials::of_peer(socket.get()) : std::nullopt;
+  const auto credentials = socket ? credentials_of_peer(socket.get()) : std::nullopt;
   if (!credentials) return worker_.gatekeeper().refuse_for_lack_of_descriptors();
 
   ClientId client = kNoClient;
@@ -142,7 +142,7 @@ FrameError Guests::handle(ClientId client, Guest& guest, const QemuFrame& frame)
       const ClientId owner = router.owner_of(guest.port, frame.guest_gid);
       // QEMU never asks twice, so a VM's successor cannot wait for the next look at the absentees.
       if (const Guest* holder = find(owner);
-          holder && !holder->link && !holder->credentials().process.is_running())
+          holder && !holder->link && !is_running(holder->credentials().process))
         remove(owner);
       // A repeat is what a guest that has rebooted sends, and its buffers are gone as well.
       const bool repeat = owner == client;
@@ -245,7 +245,7 @@ void Guests::give_up_on_absentees(Instant now) {
   std::optional<ProcessId> last;
   bool running = false, explained_unknown = false;
   for (const auto& [process, port, client] : away_) {
-    if (last != process) running = process.is_running();
+    if (last != process) running = is_running(process);
     last = process;
     if (running && now < away_deadline_) continue;
     if (running) {

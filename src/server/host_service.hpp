@@ -4,7 +4,7 @@
 
 #include "src/base/process.hpp"
 #include "src/base/unique_fd.hpp"
-#include "src/router/outputs.hpp"
+#include "src/core/router/outputs.hpp"
 #include "src/state/saved_state.hpp"
 
 namespace madmux {

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "proto/mad.hpp"
-#include "src/router/types.hpp"
+#include "src/core/common/types.hpp"
 
 namespace madmux {
 

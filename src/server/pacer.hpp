@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proto/cm.hpp"
-#include "src/router/token_bucket.hpp"
+#include "src/core/common/token_bucket.hpp"
 
 namespace madmux {
 

@@ -1,7 +1,7 @@
 #include "src/server/port_set.hpp"
 
+#include "src/core/common/codec.hpp"
 #include "src/server/worker.hpp"
-#include "src/state/codec.hpp"
 
 namespace madmux {
 namespace {

@@ -10,10 +10,10 @@
 namespace madmux {
 namespace {
 
+using library::ContextRole;
 using library::Op;
 using library::Reply;
 using library::Request;
-using library::Role;
 
 constexpr size_t kStrangersMax = 64;
 constexpr size_t kReviewsPerTurn = 64;
@@ -90,16 +90,16 @@ void Programs::greet(uint64_t stranger) {
   socket->watch.reset();
   links_.at(id).socket = watch(std::move(socket->fd), [this, id] { serve(id); });
   away_.erase(id);
-  if (!answer(id, reply) && hello.small != static_cast<uint32_t>(Role::Returning)) kick(id);
+  if (!answer(id, reply) && hello.small != static_cast<uint32_t>(ContextRole::Returning)) kick(id);
 }
 
 cm::Error Programs::open_context(const Request& hello, int socket, ClientId& context) {
-  const auto who = Credentials::of_peer(socket);
-  const auto role = static_cast<Role>(hello.small);
-  if (!who || role > Role::Returning) return MADMUX_E_INVALID;
-  if (role == Role::Returning) {
+  const auto who = credentials_of_peer(socket);
+  const auto role = static_cast<ContextRole>(hello.small);
+  if (!who || role > ContextRole::Returning) return MADMUX_E_INVALID;
+  if (role == ContextRole::Returning) {
     const cm::Context* known = cm_.find_context(hello.body.key.context);
-    if (!known || known->key != hello.body.key || known->role != Role::Program) return MADMUX_E_LOST;
+    if (!known || known->key != hello.body.key || known->role != ContextRole::Program) return MADMUX_E_LOST;
     context = known->key.context;
     return 0;
   }
@@ -146,7 +146,7 @@ bool Programs::answer(ClientId context, const Reply& reply) {
 void Programs::refuse_message(int socket) {
   send_reply(socket, {.error = MADMUX_E_VERSION});
   worker_.router().count_refusal(Reason::BadFrame);
-  const Credentials who = Credentials::of_peer(socket).value_or(Credentials{});
+  const Credentials who = credentials_of_peer(socket).value_or(Credentials{});
   worker_.refusal_log().note(Reason::BadFrame, who.uid, [&] {
     return fmt::format("closed a program's socket (pid {}), which does not speak version {} of the protocol",
                        who.process.pid, library::Preamble{}.version);
@@ -196,8 +196,8 @@ void Programs::review_away(Instant now) {
     last_reviewed_ = next == away_.end() ? *away_.begin() : *next;
     const cm::Context& context = *cm_.find_context(last_reviewed_);
     const ProcessId& process = context.credentials.process;
-    const bool can_be_watched = context.role == Role::Program && process.is_known();
-    if (can_be_watched ? !process.is_running() : overdue) kick(last_reviewed_);
+    const bool can_be_watched = context.role == ContextRole::Program && process.is_known();
+    if (can_be_watched ? !is_running(process) : overdue) kick(last_reviewed_);
   }
 }
 
@@ -211,8 +211,8 @@ void Programs::ring(ClientId context) {
   const auto found = links_.find(context);
   if (found == links_.end()) return;
   Link& link = found->second;
-  if (!link.socket || link.knows_of_events || cm_.contexts().at(context).role != Role::Program) return;
-  answer(context, {.has_events = 1, .sequence = library::kBellSequence});
+  if (!link.socket || link.knows_of_events || cm_.contexts().at(context).role != ContextRole::Program) return;
+  answer(context, {.has_events = 1, .sequence = library::kNotificationSequence});
 }
 
 void Programs::context_removed(ClientId context) {

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "src/base/log.hpp"
-#include "src/router/counters.hpp"
-#include "src/router/keyed_hash.hpp"
-#include "src/router/token_bucket.hpp"
+#include "src/core/common/keyed_hash.hpp"
+#include "src/core/common/reason.hpp"
+#include "src/core/common/token_bucket.hpp"
 
 namespace madmux {
 

@@ -1,7 +1,7 @@
 #include "src/server/state_keeper.hpp"
 
+#include "src/core/router/records.hpp"
 #include "src/server/worker.hpp"
-#include "src/state/router_records.hpp"
 
 namespace madmux {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "src/router/outputs.hpp"
-#include "src/state/codec.hpp"
+#include "src/core/common/codec.hpp"
+#include "src/core/router/outputs.hpp"
 #include "src/state/journal.hpp"
 #include "src/state/saved_state.hpp"
 

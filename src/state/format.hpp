@@ -5,8 +5,8 @@
 
 #include <array>
 #include <cstddef>
-#include <cstdint>
-#include <span>
+
+#include "src/core/common/records.hpp"
 
 namespace madmux {
 
@@ -17,10 +17,6 @@ struct StateHeader {
   uint32_t version = kStateVersion;
   uint32_t written_words = 0;  // the file had at least this many of kRecordAlignment bytes
 };
-
-// Records are restored in this order. Tables from kFirstHostTable on belong to the host service.
-enum class Table : uint8_t { Daemon = 1, Port, Guest, Lease, Route };
-constexpr uint8_t kFirstHostTable = 16;
 
 constexpr uint8_t kErased = 1;
 constexpr uint8_t kInBatch = 2;  // counts only once a record without this flag follows

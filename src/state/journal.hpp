@@ -14,17 +14,15 @@ namespace madmux {
 // The file is kept small by rewriting it: after begin_rewrite(), put every live record again, in as many
 // steps as you like, then call finish_rewrite(). Meanwhile changes go to the old file and the new.
 // Before the first rewrite, nothing is saved.
-class Journal {
+class Journal : public RecordSink {
  public:
   explicit Journal(std::string path);
-  ~Journal();
+  ~Journal() override;
 
-  void put(Table table, uint64_t key, std::span<const uint8_t> value);  // at most kValueBytesMax
-  void erase(Table table, uint64_t key);
-
-  // A restart finds all of the records between these two calls, or none. They nest.
-  void begin_batch() { ++batch_depth_; }
-  void end_batch();
+  void put(Table table, uint64_t key, std::span<const uint8_t> value) override;  // at most kValueBytesMax
+  void erase(Table table, uint64_t key) override;
+  void begin_batch() override { ++batch_depth_; }
+  void end_batch() override;
 
   bool wants_rewrite() const;
   bool is_rewriting() const { return next_ != nullptr; }

@@ -7,12 +7,6 @@
 
 namespace madmux {
 
-struct SavedRecord {
-  Table table;
-  uint64_t key;
-  std::span<const uint8_t> value;
-};
-
 // The live records of a state file, ordered by table and key.
 class SavedState {
  public:

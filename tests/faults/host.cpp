@@ -1,7 +1,7 @@
 #include "tests/faults/host.hpp"
 
 #include "src/cm/tables.hpp"
-#include "src/state/router_records.hpp"
+#include "src/core/router/records.hpp"
 
 namespace madmux::faults {
 namespace {

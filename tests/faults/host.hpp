@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "src/state/codec.hpp"
+#include "src/core/common/codec.hpp"
 #include "src/state/format.hpp"
 #include "tests/faults/checker.hpp"
 #include "tests/faults/program.hpp"
@@ -26,7 +26,7 @@ class Host : private RouterOutputs, private cm::Outputs {
   // host_programs.cpp. Attaching and opening need a daemon that is up.
   void attach(Program& program);
   void detach(Program& program);
-  library::Key open_parcel(uid_t user) { return open_context(library::Role::Parcel, user); }
+  library::Key open_parcel(uid_t user) { return open_context(library::ContextRole::HandOff, user); }
   void close_context(ClientId context);
   library::Reply call(ClientId context, const library::Request& request);
   Program* any_program();
@@ -70,7 +70,7 @@ class Host : private RouterOutputs, private cm::Outputs {
   void put(Table table, uint64_t key, std::span<const uint8_t> value) override;
   void erase(Table table, uint64_t key) override { save({table, key}, std::nullopt); }
 
-  library::Key open_context(library::Role role, uid_t user);
+  library::Key open_context(library::ContextRole role, uid_t user);
   void cm_turn(const std::function<void()>& turn);
   void receive(const Letter& letter);
   void save(const RecordName& name, RecordValue value);

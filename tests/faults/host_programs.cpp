@@ -11,7 +11,7 @@ void Host::cm_turn(const std::function<void()>& turn) {
 }
 
 // No kill falls inside this: a program that got no welcome simply starts again.
-library::Key Host::open_context(library::Role role, uid_t user) {
+library::Key Host::open_context(library::ContextRole role, uid_t user) {
   const library::Key key{next_client_++, {world_.random.next(), world_.random.next()}};
   const unsigned records_left = std::exchange(records_left_, 0);
   cm_turn([&] { cm_->open_context(key, role, {.uid = user}, world_.now()); });
@@ -29,7 +29,7 @@ void Host::close_context(ClientId context) {
 }
 
 void Host::attach(Program& program) {
-  program.context = open_context(library::Role::Program, program.user).context;
+  program.context = open_context(library::ContextRole::Program, program.user).context;
   programs_[program.context] = &program;
 }
 

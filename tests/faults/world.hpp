@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "proto/cm.hpp"
-#include "src/router/types.hpp"
+#include "src/core/common/types.hpp"
 
 namespace madmux::faults {
 

@@ -23,7 +23,7 @@ Core::Core() : router_(*this, 1, {4, 8, 24}), cm_(router_, *this, 2, {16, 24, 4}
     router_.register_gid(kGuest + guest, address(guest));
   }
   for (const ClientId context : {kProgram, kProgram + 1, kParcel}) {
-    const auto role = context == kParcel ? library::Role::Parcel : library::Role::Program;
+    const auto role = context == kParcel ? library::ContextRole::HandOff : library::ContextRole::Program;
     cm_.open_context({context, {}}, role, {.uid = context == kProgram + 1}, now_);
   }
   for (unsigned own = 0; own < kAddresses; ++own) {

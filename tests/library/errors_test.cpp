@@ -195,7 +195,7 @@ class BadBytes : public testing::Test {
     request.sequence = ++sequence;
     write_message(link, request);
     std::optional<library::Reply> reply;
-    while ((reply = read_message<library::Reply>(link)) && reply->sequence == library::kBellSequence)
+    while ((reply = read_message<library::Reply>(link)) && reply->sequence == library::kNotificationSequence)
       continue;
     return reply;
   }
@@ -239,7 +239,8 @@ TEST_F(BadBytes, ACallBeforeTheGreetingOrAnUnknownOneIsRefused) {
 TEST_F(BadBytes, AContextCannotBeClaimedWithoutItsToken) {
   const UniqueFd owner = dial();
   const library::Key key = call(owner, {.op = library::Op::Hello}).value().body.welcome.key;
-  library::Request claim{.op = library::Op::Hello, .small = static_cast<uint32_t>(library::Role::Returning)};
+  library::Request claim{.op = library::Op::Hello,
+                         .small = static_cast<uint32_t>(library::ContextRole::Returning)};
   claim.body.key = key;
   claim.body.key.token[1] ^= 1;
   EXPECT_TRUE(is_refused(call(dial(), claim)));

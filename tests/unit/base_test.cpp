@@ -8,7 +8,7 @@
 #include "src/base/process.hpp"
 #include "src/base/text.hpp"
 #include "src/base/unique_fd.hpp"
-#include "src/router/id_index.hpp"
+#include "src/core/router/id_index.hpp"
 
 namespace madmux {
 namespace {
@@ -25,20 +25,20 @@ TEST(Printable, DisarmsWhatATerminalOrLogWouldActOn) {
 }
 
 TEST(ProcessId, TellsAProcessFromAnotherWithItsPid) {
-  const ProcessId self = ProcessId::of(::getpid());
-  EXPECT_TRUE(self.is_running());
-  EXPECT_FALSE((ProcessId{self.pid, self.start_ticks + 1}.is_running()));
+  const ProcessId self = identify_process(::getpid());
+  EXPECT_TRUE(is_running(self));
+  EXPECT_FALSE(is_running({self.pid, self.start_ticks + 1}));
 }
 
 TEST(ProcessId, AZombieIsNotRunning) {
   const pid_t child = ::fork();
   if (child == 0) ::_exit(::pause());
-  const ProcessId id = ProcessId::of(child);
-  EXPECT_TRUE(id.is_running());
+  const ProcessId id = identify_process(child);
+  EXPECT_TRUE(is_running(id));
   ::kill(child, SIGKILL);
   siginfo_t info;
   ::waitid(P_PID, child, &info, WEXITED | WNOWAIT);
-  EXPECT_FALSE(id.is_running());
+  EXPECT_FALSE(is_running(id));
   ::waitpid(child, nullptr, 0);
 }
 
@@ -46,8 +46,8 @@ TEST(Credentials, ComeFromTheSocket) {
   int ends[2];
   ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
   const UniqueFd near(ends[0]), far(ends[1]);
-  const Credentials who = Credentials::of_peer(near.get()).value_or(Credentials{});
-  EXPECT_EQ(who.process, ProcessId::of(::getpid()));
+  const Credentials who = credentials_of_peer(near.get()).value_or(Credentials{});
+  EXPECT_EQ(who.process, identify_process(::getpid()));
   EXPECT_EQ(who.uid, ::geteuid());
   EXPECT_EQ(who.groups.at(0), ::getegid());
 }

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "src/cm/cm.hpp"
+#include "src/core/router/records.hpp"
 #include "src/state/journal.hpp"
-#include "src/state/router_records.hpp"
 #include "src/state/saved_state.hpp"
 #include "tests/unit/scratch_dir.hpp"
 

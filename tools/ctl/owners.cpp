@@ -41,7 +41,7 @@ Owners::Facts Owners::find_facts(const Daemon& daemon, const Record& row) {
 
   const ProcessId creator = creator_of(row);
   if (creator.pid > 0 && daemon.status.number("pid_namespace") == namespace_of("self", "pid")) {
-    const ProcessId present = ProcessId::of(creator.pid);
+    const ProcessId present = identify_process(creator.pid);
     const bool hidden = !present.is_known() && ::access("/proc/1", F_OK) != 0;
     if (!hidden && (creator.is_known() || !present.is_known()))
       facts.creator_running = present.is_known() && present == creator;

@@ -8,7 +8,7 @@
 #include <numeric>
 
 #include "proto/describe.hpp"
-#include "src/router/router.hpp"
+#include "src/core/router/router.hpp"
 
 namespace madmux {
 

@@ -3,12 +3,12 @@
 #include <map>
 #include <unordered_map>
 
-#include "src/router/accounts.hpp"
-#include "src/router/outputs.hpp"
-#include "src/router/past_aliases.hpp"
-#include "src/router/ports.hpp"
-#include "src/router/route_table.hpp"
-#include "src/router/token_bucket.hpp"
+#include "src/core/common/accounts.hpp"
+#include "src/core/common/ports.hpp"
+#include "src/core/common/token_bucket.hpp"
+#include "src/core/router/outputs.hpp"
+#include "src/core/router/past_aliases.hpp"
+#include "src/core/router/route_table.hpp"
 
 namespace madmux {
 

@@ -4,10 +4,18 @@
 #include <optional>
 #include <unordered_map>
 
-#include "src/router/counters.hpp"
-#include "src/router/types.hpp"
+#include "src/core/common/reason.hpp"
+#include "src/core/common/types.hpp"
 
 namespace madmux {
+
+struct Limits {
+  size_t clients = 16'384;
+  size_t gids_per_client = 256;
+  size_t connections_per_client = 65'536;
+  size_t connections = 1'048'576;
+  size_t queued_mads = 16'384;  // for each client, in each direction
+};
 
 // Connections charged to each user. A route stays charged until it is gone, even if its client has left,
 // so that reconnecting gains nothing. The router charges for guests, and the CM for programs.

@@ -2,7 +2,7 @@
 
 // What one message does to one route: its state and how long it may live.
 
-#include "src/router/route.hpp"
+#include "src/core/router/route.hpp"
 
 namespace madmux {
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "src/router/types.hpp"
+#include "src/core/common/types.hpp"
 
 namespace madmux {
 

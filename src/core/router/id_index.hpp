@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "src/router/types.hpp"
+#include "src/core/common/types.hpp"
 
 namespace madmux {
 

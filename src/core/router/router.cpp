@@ -1,4 +1,4 @@
-#include "src/router/router.hpp"
+#include "src/core/router/router.hpp"
 
 namespace madmux {
 

@@ -1,4 +1,4 @@
-#include "src/router/id_index.hpp"
+#include "src/core/router/id_index.hpp"
 
 #include <utility>
 

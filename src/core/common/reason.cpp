@@ -1,4 +1,6 @@
-#include "src/router/counters.hpp"
+#include "src/core/common/reason.hpp"
+
+#include <array>
 
 namespace madmux {
 namespace {
@@ -44,12 +46,5 @@ constexpr std::array<ReasonText, kReasonCount> kReasons{{
 std::string_view name_of(Reason reason) { return kReasons[static_cast<size_t>(reason)].name; }
 
 std::string_view explain(Reason reason) { return kReasons[static_cast<size_t>(reason)].explanation; }
-
-void Histogram::add(Duration value) {
-  const double seconds = std::chrono::duration<double>(value).count();
-  const auto* bound = std::lower_bound(kBoundsSeconds.begin(), kBoundsSeconds.end(), seconds);
-  ++buckets[static_cast<size_t>(bound - kBoundsSeconds.begin())];
-  sum += value;
-}
 
 }  // namespace madmux

@@ -1,14 +1,9 @@
 #pragma once
 
-#include <optional>
-
-#include "src/router/counters.hpp"
-#include "src/router/route.hpp"
+#include "src/core/router/counters.hpp"
+#include "src/core/router/route.hpp"
 
 namespace madmux {
-
-// Nothing if all went well, or else the reason.
-using Refusal = std::optional<Reason>;
 
 enum class Fate : uint8_t { Delivered, Transmitted, Answered, Dropped };
 enum class Origin : uint8_t { Client, Fabric, Daemon };

@@ -1,7 +1,7 @@
 // Making, changing and ending routes, and speaking for clients that have gone.
 
-#include "src/router/router.hpp"
-#include "src/router/transitions.hpp"
+#include "src/core/router/router.hpp"
+#include "src/core/router/transitions.hpp"
 
 namespace madmux {
 namespace {
@@ -15,7 +15,7 @@ constexpr Duration kShortestRetry = std::chrono::milliseconds(50), kLongestRetry
 constexpr uint32_t kLargestSavedId = 1U << 26;
 
 // What a CM that is being destroyed sends to the other end.
-Mad farewell(const Route& route) {
+Mad notice_for_peer(const Route& route) {
   switch (route.state) {
     case RouteState::ReqSent: return make_timeout_rej(route.tid, route.wire_id, route.client_guid);
     case RouteState::ReqReceived:
@@ -199,7 +199,7 @@ void Router::advance(Instant now) {
 void Router::tell_peer(RouteId id, Instant now) {
   Route route = routes_[id];
   const Lease lease = routes_.lease(route.lease);
-  const Mad mad = farewell(route);
+  const Mad mad = notice_for_peer(route);
   Transit transit{lease.port,
                   Origin::Daemon,
                   lease.client,

@@ -1,4 +1,4 @@
-#include "src/router/transitions.hpp"
+#include "src/core/router/transitions.hpp"
 
 namespace madmux {
 namespace {

@@ -1,7 +1,7 @@
 // MADs from clients: may the client send this, on which route, and with which IDs on the wire?
 
-#include "src/router/router.hpp"
-#include "src/router/transitions.hpp"
+#include "src/core/router/router.hpp"
+#include "src/core/router/transitions.hpp"
 
 namespace madmux {
 

@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "src/router/route.hpp"
-#include "src/state/codec.hpp"
+#include "src/core/common/codec.hpp"
+#include "src/core/router/route.hpp"
 
 namespace madmux {
 

@@ -1,4 +1,4 @@
-#include "src/state/router_records.hpp"
+#include "src/core/router/records.hpp"
 
 namespace madmux {
 namespace {

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "proto/cm.hpp"
-#include "src/router/types.hpp"
+#include "src/core/common/types.hpp"
 
 namespace madmux {
 

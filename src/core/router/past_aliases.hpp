@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "src/router/id_index.hpp"
+#include "src/core/router/id_index.hpp"
 
 namespace madmux {
 

@@ -1,4 +1,4 @@
-#include "src/router/route_table.hpp"
+#include "src/core/router/route_table.hpp"
 
 namespace madmux {
 

@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "src/router/id_index.hpp"
-#include "src/router/keyed_hash.hpp"
-#include "src/router/route.hpp"
-#include "src/router/slab.hpp"
+#include "src/core/common/keyed_hash.hpp"
+#include "src/core/router/id_index.hpp"
+#include "src/core/router/route.hpp"
+#include "src/core/router/slab.hpp"
 
 namespace madmux {
 

@@ -1,48 +1,12 @@
 #pragma once
 
 #include <array>
-#include <string_view>
 
 #include "proto/cm.hpp"
-#include "src/router/types.hpp"
+#include "src/core/common/reason.hpp"
+#include "src/core/common/types.hpp"
 
 namespace madmux {
-
-// Why a MAD went nowhere, or a client's request was refused. The names are promised to operators.
-enum class Reason : uint8_t {
-  BadFrame,
-  BadLength,
-  NotCm,
-  InvalidGid,
-  GidNotOwned,
-  GidTaken,
-  GidForbidden,
-  GidOfHost,
-  GidLimit,
-  GuidInUse,
-  NoDestination,
-  AddressMismatch,
-  UnknownConnection,
-  WrongPeer,
-  WrongState,
-  ConnectionLimit,
-  RefusalRate,
-  OwnerAway,
-  BacklogFull,
-  ClientQueueFull,
-  ClientGone,
-  SendQueueFull,
-  SourceGidMissing,
-  PeerUnreachable,
-  PortDown,
-  SendFailed,
-  UserForbidden,
-  ClientLimit,
-};
-constexpr size_t kReasonCount = static_cast<size_t>(Reason::ClientLimit) + 1;
-
-std::string_view name_of(Reason reason);  // "gid_not_owned"
-std::string_view explain(Reason reason);  // the cause and the remedy
 
 struct Histogram {
   static constexpr std::array<double, 12> kBoundsSeconds{0.0001, 0.0005, 0.001, 0.005, 0.01, 0.05,
@@ -50,7 +14,11 @@ struct Histogram {
   std::array<uint64_t, kBoundsSeconds.size() + 1> buckets{};  // not cumulative; the last is unbounded
   Duration sum{};
 
-  void add(Duration value);
+  void add(Duration value) {
+    const double seconds = std::chrono::duration<double>(value).count();
+    ++buckets[std::ranges::lower_bound(kBoundsSeconds, seconds) - kBoundsSeconds.begin()];
+    sum += value;
+  }
 };
 
 // Every MAD that enters or is generated is counted as delivered, transmitted, answered or dropped. One

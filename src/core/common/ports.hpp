@@ -7,6 +7,15 @@
 
 namespace madmux {
 
+// A port as the operator names it. Number 0 leaves the choice to libibumad.
+struct PortName {
+  std::string device;
+  unsigned number = 1;
+
+  std::string to_string() const { return device + "-" + std::to_string(number); }
+  auto operator<=>(const PortName&) const = default;
+};
+
 enum class LinkLayer : uint8_t { Ethernet, InfiniBand };
 
 struct GidEntry {

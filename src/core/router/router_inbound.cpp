@@ -1,7 +1,7 @@
 // MADs from the fabric or a local peer: whose is this, and with which IDs does the owner know it?
 
-#include "src/router/router.hpp"
-#include "src/router/transitions.hpp"
+#include "src/core/router/router.hpp"
+#include "src/core/router/transitions.hpp"
 
 namespace madmux {
 
@@ -21,10 +21,10 @@ void Router::arrive(Transit& transit) {
   const bool from_peer = id != kNone && is_from_peer(transit, routes_[id]);
   if (from_peer && routes_[id].orphan) return arrive_for_orphan(transit, id);
   if (from_peer) return arrive_on_route(transit, id);
-  // A stranger gets the same answer whether or not it has guessed a live connection.
-  const Refusal stranger = id == kNone ? Refusal{} : Reason::WrongPeer;
-  if (transit.kind == Kind::Dreq) return answer(transit, make_drep_for(transit.envelope.mad), stranger);
-  drop(transit, stranger.value_or(Reason::UnknownConnection));
+  // Another sender gets the same answer whether or not it has guessed a live connection.
+  const Refusal wrong_peer = id == kNone ? Refusal{} : Reason::WrongPeer;
+  if (transit.kind == Kind::Dreq) return answer(transit, make_drep_for(transit.envelope.mad), wrong_peer);
+  drop(transit, wrong_peer.value_or(Reason::UnknownConnection));
 }
 
 bool Router::is_from_peer(const Transit& transit, const Route& route) const {

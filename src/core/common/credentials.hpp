@@ -1,0 +1,26 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace madmux {
+
+// One process for the length of a boot, although pids are reused.
+struct ProcessId {
+  pid_t pid = 0;             // 0: in a pid namespace that we cannot see
+  uint64_t start_ticks = 0;  // 0: unknown
+
+  bool is_known() const { return pid > 0 && start_ticks != 0; }
+  auto operator<=>(const ProcessId&) const = default;
+};
+
+// Who connected a Unix socket.
+struct Credentials {
+  ProcessId process{};
+  uid_t uid = 0;
+  std::vector<gid_t> groups{};  // the primary one first
+};
+
+}  // namespace madmux
