@@ -3,6 +3,7 @@
 // The layout of every CM message (InfiniBand specification, volume 1, chapter 12).
 // "Local" is a message's sender and "remote" its recipient, as in the specification.
 
+#include <cassert>
 #include <chrono>
 #include <optional>
 #include <string_view>
@@ -50,6 +51,7 @@ constexpr Field vendor_id{29, 24}, service_id{32, 64}, ca_guid{40, 64}, qkey{52,
     hop_limit{117, 8}, service_level{118, 4}, subnet_local{118, 1, 4}, ack_timeout{119, 5},
     alternate_local_lid{120, 16};
 constexpr GidField local_gid{80}, remote_gid{96}, alternate_local_gid{124}, alternate_remote_gid{140};
+constexpr uint8_t kRcTransport = 0, kUcTransport = 1, kExtendedTransport = 3, kXrcExtension = 1;
 }  // namespace req
 
 namespace mra {
@@ -66,6 +68,7 @@ namespace rep {
 constexpr Field qkey{32, 32}, qpn{36, 24}, vendor_id_high{39, 8}, vendor_id_middle{43, 8}, psn{44, 24},
     vendor_id_low{47, 8}, responder_resources{48, 8}, initiator_depth{49, 8}, target_ack_delay{50, 5},
     failover{50, 2, 5}, flow_control{50, 1, 7}, rnr_retry_count{51, 3}, srq{51, 1, 3}, ca_guid{52, 64};
+constexpr Field xrc_qpn{40, 24};  // in the place of the EE context
 }  // namespace rep
 
 namespace dreq {
@@ -94,6 +97,12 @@ constexpr Area info{36, 72};
 
 // Nothing, unless the MAD is a version 2 CM Send with one of the eleven attributes.
 std::optional<Kind> kind_of(const Mad& mad);
+// For a MAD that madmux has made or checked.
+inline Kind known_kind(const Mad& mad) {
+  const auto kind = kind_of(mad);
+  assert(kind);
+  return *kind;
+}
 std::string_view name_of(Kind kind);  // "REQ", "SIDR_REP"
 std::optional<Kind> kind_named(std::string_view name);
 Area private_data_of(Kind kind);
@@ -114,6 +123,9 @@ Mad make_drep_for(const Mad& dreq);
 Mad make_sidr_refusal(uint64_t tid, uint32_t request_id, uint64_t service_id, SidrStatus status);
 // Refuses a REQ or SIDR_REQ for want of a listener, or else of resources.
 Mad make_refusal(const Mad& request, bool no_resources);
+inline Envelope answer_to(const Envelope& asked, const Mad& answer) {
+  return {asked.destination, asked.source, asked.path, answer};
+}
 inline bool is_timeout_rej(const Mad& mad) {
   return mad.get(rej::reason) == static_cast<uint16_t>(RejectReason::Timeout);
 }

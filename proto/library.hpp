@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <string_view>
 
 namespace madmux::library {
 
@@ -61,6 +62,10 @@ struct Key {
 
 // A hand-off is a context that only holds an exported ID. Its socket is the descriptor that is passed on.
 enum class ContextRole : uint32_t { Program, HandOff, Returning };
+
+inline std::string_view device_name(const char (&name)[MADMUX_NAME_MAX]) {
+  return {name, ::strnlen(name, sizeof name)};
+}
 
 struct BindBody {
   madmux_address local, remote;

@@ -12,6 +12,8 @@
 
 namespace madmux {
 
+inline auto monotonic_now() { return std::chrono::steady_clock::now(); }
+
 class EventLoop {
  public:
   EventLoop();

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include <cstdlib>
+#include <random>
 
 #include "src/base/text.hpp"
 
@@ -40,6 +41,11 @@ void become_helper_thread(const char* name) {
   sigemptyset(&handled);
   for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&handled, signal);
   pthread_sigmask(SIG_BLOCK, &handled, nullptr);
+}
+
+uint64_t random_word() {
+  std::random_device source;
+  return uint64_t{source()} << 32 | source();
 }
 
 std::string boot_id() { return read_small_file("/proc/sys/kernel/random/boot_id").value_or(""); }

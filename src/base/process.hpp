@@ -13,6 +13,7 @@ inline bool is_running(const ProcessId& process) {
 }
 std::optional<Credentials> credentials_of_peer(int socket);
 std::string boot_id();
+uint64_t random_word();
 
 // Names the calling thread, and leaves signals to the main one.
 void become_helper_thread(const char* name);

@@ -17,51 +17,54 @@ ino_t inode_of(int socket) {
   return socket >= 0 && ::fstat(socket, &status) == 0 ? status.st_ino : 0;
 }
 
-Holder holder_for(ClientId client, const Guest& guest) {
-  return {client, "guest", guest.credentials().process, guest.credentials().uid,
-          guest.link ? inode_of(guest.link->socket()) : 0};
+// The context of a raw endpoint, or else the client itself.
+ClientId context_of(const Core& core, ClientId client) {
+  const auto raw = core.raw_endpoints().by_client().find(client);
+  return raw == core.raw_endpoints().by_client().end() ? client : core.programs().ids.at(raw->second).owner;
 }
 
-Holder holder_for(const ProgramView& program) {
-  return {program.client, program.raw ? "raw" : "program", program.credentials.process,
-          program.credentials.uid, inode_of(program.socket)};
+Holder holder_of(const WorkerTables& worker, ClientId client) {
+  if (const Guest* guest = worker.guests.find(client)) {
+    return {client, "guest", guest->credentials().process, guest->credentials().uid,
+            guest->link ? inode_of(guest->link->socket()) : 0};
+  }
+  const ClientId id = context_of(worker.core, client);
+  const cm::Context* context = worker.core.programs().contexts.find(id);
+  if (!context) return {client};
+  return {client, id == client ? "program" : "raw", context->credentials.process, context->credentials.uid,
+          inode_of(worker.programs.socket_of(id))};
 }
 
 // Neighbouring rows mostly have one holder, which is then looked up once.
 class HolderLookup {
  public:
-  explicit HolderLookup(Worker& worker) : worker_(worker) {}
+  explicit HolderLookup(const WorkerTables& worker) : worker_(worker) {}
 
-  Holder of(ClientId client) {
-    if (client == last_.client) return last_;
-    if (const Guest* guest = worker_.guests().find(client)) return last_ = holder_for(client, *guest);
-    const auto program = worker_.host().find_program(client);
-    return last_ = program ? holder_for(*program) : Holder{.client = client};
-  }
-  Holder of(const Holding& holding) {
-    Holder holder = of(holding.holder);
-    holder.creator = holding.creator;
+  Holder of(ClientId client) { return client == last_.client ? last_ : last_ = holder_of(worker_, client); }
+  Holder of(const cm::Endpoint& end) {
+    Holder holder = of(end.owner);
+    holder.creator = end.creator;
     return holder;
   }
 
  private:
-  Worker& worker_;
+  const WorkerTables& worker_;
   Holder last_{};
 };
 
 // Ports that a reload has retired stay in the worker's table, with neither a socket nor a problem.
 bool is_served(const PortSet::Slot& slot) { return slot.acceptor || !slot.problem.empty(); }
 
-Page status(Worker& worker) {
-  StatusRow row{.simulated = worker.settings().simulate,
-                .clients = worker.gatekeeper().clients(),
-                .guests = worker.guests().all().size(),
-                .connections = worker.router().routes().size(),
-                .queued_mads = worker.guests().queued_mads(),
-                .limits = worker.settings().limits};
-  for (const auto& [id, slot] : worker.ports().all()) {
+Page status(const WorkerTables& worker) {
+  StatusRow row{.simulated = worker.settings.simulate,
+                .clients = worker.gatekeeper.clients(),
+                .guests = worker.guests.all().size(),
+                .connections = worker.core.router().routes().size(),
+                .queued_mads = worker.guests.queued_mads(),
+                .limits = worker.settings.limits};
+  for (const auto& [id, slot] : worker.ports.all()) {
     if (!is_served(slot)) continue;
-    const PortInfo& info = worker.router().port(id);
+    const PortInfo& info = worker.core.router().port(id);
     ++row.ports;
     if (info.open && info.active) ++row.ports_active;
     if (slot.open.senders) row.queued_mads += slot.open.senders->queued();
@@ -69,65 +72,65 @@ Page status(Worker& worker) {
   return {row};
 }
 
-Page ports(Worker& worker, const Filter& filter) {
+Page ports(const WorkerTables& worker, const Filter& filter) {
   std::map<PortId, size_t> guests;
-  for (const auto& [client, guest] : worker.guests().all()) ++guests[guest.port];
+  for (const auto& [client, guest] : worker.guests.all()) ++guests[guest.record.port];
   std::vector<PortRow> rows;
-  for (const auto& [id, slot] : worker.ports().all()) {
-    const PortInfo& info = worker.router().port(id);
+  for (const auto& [id, slot] : worker.ports.all()) {
+    const PortInfo& info = worker.core.router().port(id);
     const std::string_view state = !info.open ? "closed" : info.active ? "active" : "down";
     if (!is_served(slot) || !filter.admits_port(info) || !filter.admits_state(state)) continue;
-    if (filter.gid && !info.lists(*filter.gid) && worker.router().owner_of(id, *filter.gid) == kNoClient)
+    if (filter.gid && !info.lists(*filter.gid) && worker.core.router().owner_of(id, *filter.gid) == kNoClient)
       continue;
-    rows.push_back({info, state, worker.settings().guest_socket_path(slot.name), slot.problem, guests[id],
+    rows.push_back({info, state, worker.settings.guest_socket_path(slot.name), slot.problem, guests[id],
                     slot.open.senders ? slot.open.senders->queued() : 0});
   }
   return {std::move(rows)};
 }
 
-ClientRow guest_row(const Router& router, ClientId client, const Guest& guest) {
-  return {holder_for(client, guest),
-          router.port(guest.port).name(),
-          guest.link ? "connected" : "away",
-          guest.since,
-          router.gids_of(client),
-          router.connections_of(client),
-          ClientRow::Traffic{guest.mads_sent, guest.mads_received, guest.inbox.size()}};
+ClientRow client_row(const WorkerTables& worker, ClientId client) {
+  const Router& router = worker.core.router();
+  ClientRow row{.holder = holder_of(worker, client),
+                .gids = router.gids_of(client),
+                .connections = router.connections_of(client)};
+  row.state = row.holder.socket_inode != 0 ? "connected" : "away";
+  if (const Guest* guest = worker.guests.find(client)) {
+    row.port = router.port(guest->record.port).name();
+    row.since = guest->record.since;
+    row.traffic = {guest->mads_sent, guest->mads_received, guest->inbox.size()};
+  } else {
+    const cm::Programs& programs = worker.core.programs();
+    row.since = programs.contexts.at(context_of(worker.core, client)).since;
+    row.connections += programs.ids.owned_by(client).size();
+  }
+  return row;
 }
 
-ClientRow program_row(const Router& router, const ProgramView& program) {
-  return {.holder = holder_for(program),
-          .state = program.socket >= 0 ? "connected" : "away",
-          .since = program.since,
-          .gids = router.gids_of(program.client),
-          .connections = program.connections};
-}
-
-// Guests and programs draw their IDs from one sequence, so one cursor serves both.
-Page clients(Worker& worker, const Filter& filter, ClientId after) {
-  const Router& router = worker.router();
-  const auto& guests = worker.guests().all();
-  const auto programs = worker.host().programs(after, kRowsPerPage);
-  auto guest = guests.upper_bound(after);
-  auto program = programs.begin();
+// Guests, contexts and raw endpoints draw their IDs from one sequence, so one cursor serves all.
+Page clients(const WorkerTables& worker, const Filter& filter, ClientId after) {
+  const Core& core = worker.core;
+  const auto next_in = [&](const auto& clients) {
+    const auto next = clients.upper_bound(after);
+    return next == clients.end() ? UINT64_MAX : next->first;
+  };
   std::vector<ClientRow> rows;
   for (size_t seen = 0; seen < kRowsPerPage; ++seen) {
-    if (guest == guests.end() && program == programs.end()) return {std::move(rows)};
-    const bool is_guest =
-        program == programs.end() || (guest != guests.end() && guest->first < program->client);
-    ClientRow row = is_guest ? guest_row(router, guest->first, guest->second) : program_row(router, *program);
-    after = row.holder.client;
-    const bool on_port = is_guest ? filter.admits_port(router.port(guest->second.port)) : filter.port.empty();
+    after = std::min({next_in(core.guests()), next_in(core.programs().contexts.all()),
+                      next_in(core.raw_endpoints().by_client())});
+    if (after == UINT64_MAX) return {std::move(rows)};
+    ClientRow row = client_row(worker, after);
+    const Guest* guest = worker.guests.find(after);
+    const bool on_port =
+        guest ? filter.admits_port(core.router().port(guest->record.port)) : filter.port.empty();
     const bool has_gid = !filter.gid || std::count(row.gids.begin(), row.gids.end(), *filter.gid) > 0;
-    if (on_port && has_gid && filter.admits_state(row.state)) rows.push_back(std::move(row));
-    if (is_guest) ++guest;
-    if (!is_guest) ++program;
+    if (!row.holder.kind.empty() && on_port && has_gid && filter.admits_state(row.state))
+      rows.push_back(std::move(row));
   }
   return {std::move(rows), after};
 }
 
-Page connections(Worker& worker, const Filter& filter, uint64_t first) {
-  const RouteTable& routes = worker.router().routes();
+Page connections(const WorkerTables& worker, const Filter& filter, uint64_t first) {
+  const RouteTable& routes = worker.core.router().routes();
   const uint64_t end = std::min<uint64_t>(routes.end_id(), first + kRoutesScannedPerPage);
   HolderLookup holders(worker);
   std::vector<ConnectionRow> rows;
@@ -136,48 +139,77 @@ Page connections(Worker& worker, const Filter& filter, uint64_t first) {
     const Route* route = routes.find(id);
     if (!route) continue;
     const Lease& lease = routes.lease(route->lease);
-    const PortInfo& port = worker.router().port(lease.port);
+    const PortInfo& port = worker.core.router().port(lease.port);
     if (!filter.admits_either(lease.gid, route->peer_gid) || !filter.admits_state(name_of(route->state)) ||
         !filter.admits_port(port))
       continue;
     ConnectionRow& row = rows.emplace_back(ConnectionRow{id, *route, lease.gid, port.name()});
-    if (lease.client != kHostClient) {
+    if (!lease.of_host()) {
       row.holder = holders.of(lease.client);
-    } else if (const auto holding = worker.host().holding_of(*route)) {
-      row.holder = holders.of(*holding);
-      row.session = holding->session;
+    } else if (const cm::Endpoint* owned = worker.core.endpoint_on(*route)) {
+      row.holder = holders.of(*owned);
+      row.session = owned->is_channel() ? owned->parent : 0;
     }
   }
   return {std::move(rows), id < routes.end_id() ? std::optional<uint64_t>(id) : std::nullopt};
 }
 
-template <typename View>
-std::optional<uint64_t> cursor_after(const std::vector<View>& views) {
-  return views.size() < kRowsPerPage ? std::nullopt : std::optional(views.back().id);
+// `make_row` gives nothing for an entry that the filter leaves out.
+template <typename Row, typename Entries, typename MakeRow>
+Page page_of_ids(const WorkerTables& worker, const Entries& entries, cm::Id after, MakeRow make_row) {
+  HolderLookup holders(worker);
+  std::vector<Row> rows;
+  auto next = entries.upper_bound(after);
+  for (size_t seen = 0; seen < kRowsPerPage && next != entries.end(); ++seen, ++next) {
+    const cm::Endpoint& end = worker.core.programs().ids.at(after = next->first);
+    if (const std::optional<Row> row = make_row(end, next->second))
+      rows.emplace_back(*row).holder = holders.of(end);
+  }
+  return {std::move(rows), next == entries.end() ? std::nullopt : std::optional(after)};
 }
 
-Page listeners(Worker& worker, const Filter& filter, uint64_t after) {
-  const auto views = worker.host().listeners(after, kRowsPerPage);
-  HolderLookup holders(worker);
-  std::vector<ListenerRow> rows;
-  for (const ListenerView& view : views) {
-    if (filter.admits_either(view.local.value_or(Gid{}), view.remote.value_or(Gid{})))
-      rows.push_back({view, holders.of(view.holding)});
-  }
-  return {std::move(rows), cursor_after(views)};
+Page listeners(const WorkerTables& worker, const Filter& filter, cm::Id after) {
+  const cm::Programs& programs = worker.core.programs();
+  const auto unless_any = [](const cm::Address& address) {
+    return address.is_wildcard() ? std::nullopt : std::optional(address.gid);
+  };
+  const auto make_row = [&](const cm::Endpoint& end, const cm::Listener& listener) {
+    const ListenerRow row{end.id,
+                          end.service_id,
+                          unless_any(end.local),
+                          unless_any(end.remote),
+                          listener.backlog,
+                          programs.ids.children_of(end).size()};
+    return filter.admits_either(row.local.value_or(Gid{}), row.remote.value_or(Gid{})) ? std::optional(row)
+                                                                                       : std::nullopt;
+  };
+  return page_of_ids<ListenerRow>(worker, programs.listeners.all(), after, make_row);
 }
 
-Page sessions(Worker& worker, const Filter& filter, uint64_t after) {
-  const auto views = worker.host().sessions(after, kRowsPerPage);
-  HolderLookup holders(worker);
-  std::vector<SessionRow> rows;
-  for (const SessionView& view : views) {
-    const PortInfo& port = worker.router().port(view.port);
-    if (filter.admits_port(port) && filter.admits_either(view.local, view.remote) &&
-        filter.admits_state(view.state))
-      rows.push_back({view, port.name(), holders.of(view.holding)});
-  }
-  return {std::move(rows), cursor_after(views)};
+std::string_view session_state(cm::State state) {
+  if (state < cm::State::Established) return "connecting";
+  return state == cm::State::Established     ? "established"
+         : state == cm::State::Disconnecting ? "closing"
+                                             : "closed";
+}
+
+Page sessions(const WorkerTables& worker, const Filter& filter, cm::Id after) {
+  const cm::Programs& programs = worker.core.programs();
+  const auto make_row = [&](const cm::Endpoint& end, const cm::Sessions::Session& session) {
+    const PortInfo& port = worker.core.router().port(end.port);
+    SessionRow row{end.id,
+                   end.service_id,
+                   end.source_gid(),
+                   end.destination_gid(),
+                   port.name(),
+                   session_state(end.state),
+                   programs.ids.children_of(end).size()};
+    for (const cm::Id id : session.live) row.established += programs.state_of(id) == cm::State::Established;
+    const bool wanted = filter.admits_port(port) && filter.admits_either(row.local, row.remote) &&
+                        filter.admits_state(row.state);
+    return wanted ? std::optional(row) : std::nullopt;
+  };
+  return page_of_ids<SessionRow>(worker, programs.sessions.all(), after, make_row);
 }
 
 template <typename Number>
@@ -187,20 +219,21 @@ Number leading_number(const std::string& text) {
   return number;
 }
 
-Page disconnect(Worker& worker, const std::string& name) {
+Page disconnect(const WorkerTables& worker, const std::string& name) {
   const auto id = leading_number<RouteId>(name);
-  const Route* route = worker.router().routes().find(id);
+  const Route* route = worker.core.router().routes().find(id);
   if (!route || connection_name(id, *route) != name)
     return {.error = fmt::format("there is no connection {}; see madmuxctl connections", name)};
-  worker.router().disconnect(id, Worker::now());
+  worker.core.router().disconnect(id, monotonic_now());
   log_info("the operator ended connection {}", name);
   return {};
 }
 
-Page kick(Worker& worker, const std::string& name) {
+Page kick(const WorkerTables& worker, const std::string& name) {
   const auto client = leading_number<ClientId>(name);
-  const std::string description = worker.describe_client(client);
-  if (std::to_string(client) != name || client < kFirstClientId || !worker.kick(client))
+  const std::string description = worker.guests.describe(client);
+  if (std::to_string(client) != name ||
+      (!worker.guests.remove(client) && !worker.programs.kick(context_of(worker.core, client))))
     return {.error = fmt::format("there is no client {}; see madmuxctl clients", name)};
   log_info("the operator kicked {}", description);
   return {};
@@ -213,10 +246,10 @@ std::string connection_name(RouteId id, const Route& route) {
   return fmt::format("{}.{:08x}", id, static_cast<uint32_t>(tag));
 }
 
-Page collect_page(Worker& worker, const ControlRequest& request, uint64_t cursor) {
+Page collect_page(const WorkerTables& worker, const ControlRequest& request, uint64_t cursor) {
   switch (request.command) {
     case Command::Status: return status(worker);
-    case Command::Stats: return {worker.router().counters()};
+    case Command::Stats: return {worker.core.router().counters()};
     case Command::Ports: return ports(worker, request.filter);
     case Command::Clients: return clients(worker, request.filter, cursor);
     case Command::Connections: return connections(worker, request.filter, cursor);

@@ -5,10 +5,10 @@
 
 namespace madmux {
 
-class Worker;
+struct WorkerTables;
 
 // Carries out one step of a request, on the worker thread. The first cursor is 0. Routing waits for no
 // more than one step, however large the tables are.
-Page collect_page(Worker& worker, const ControlRequest& request, uint64_t cursor);
+Page collect_page(const WorkerTables& worker, const ControlRequest& request, uint64_t cursor);
 
 }  // namespace madmux

@@ -2,16 +2,15 @@
 
 #include <sys/socket.h>
 
-#include "src/server/worker.hpp"
-
 namespace madmux {
 
-ControlServer::ControlServer(EventLoop& loop, Mailbox& mailbox, Worker& worker, const std::string& daemon,
-                             UniqueFd listener)
+ControlServer::ControlServer(EventLoop& loop, Mailbox& mailbox, Mailbox& worker, WorkerTables tables,
+                             const std::string& daemon, UniqueFd listener)
     : loop_(loop),
       mailbox_(mailbox),
       worker_(worker),
-      renderer_(daemon, Worker::now()),
+      tables_(tables),
+      renderer_(daemon, monotonic_now()),
       acceptor_(loop, std::move(listener), [this](UniqueFd socket) { accept(std::move(socket)); }) {}
 
 void ControlServer::accept(UniqueFd socket) {
@@ -26,9 +25,9 @@ void ControlServer::accept(UniqueFd socket) {
   sessions_.emplace(session.get(), session);
 }
 
-void ControlServer::on_worker(std::function<void(Worker&)> task, std::function<void()> then) {
+void ControlServer::on_worker(std::function<void(const WorkerTables&)> task, std::function<void()> then) {
   worker_.post([this, task = std::move(task), then = std::move(then)]() mutable {
-    task(worker_);
+    task(tables_);
     mailbox_.post(std::move(then));
   });
 }
@@ -47,11 +46,11 @@ void ControlServer::remove_tap(const std::shared_ptr<Tap>& tap, std::function<vo
 
 void ControlServer::install_taps(std::function<void()> then) {
   on_worker(
-      [taps = taps_](Worker& worker) {
-        if (taps.empty()) return worker.set_tap(nullptr);
-        worker.set_tap([taps, &router = worker.router()](const Observation& observation) {
+      [taps = taps_](const WorkerTables& tables) {
+        tables.tap = [taps, &router = tables.core.router()](const Observation& observation) {
           for (const auto& tap : taps) tap->offer(observation, router.port(observation.port));
-        });
+        };
+        if (taps.empty()) tables.tap = nullptr;
       },
       std::move(then));
 }

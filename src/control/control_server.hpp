@@ -4,6 +4,7 @@
 
 #include "src/base/acceptor.hpp"
 #include "src/control/control_session.hpp"
+#include "src/server/worker.hpp"
 
 namespace madmux {
 
@@ -13,11 +14,11 @@ class ControlServer {
  public:
   static constexpr size_t kSessionsMax = 64, kTapsMax = 4;
 
-  ControlServer(EventLoop& loop, Mailbox& mailbox, Worker& worker, const std::string& daemon,
-                UniqueFd listener);
+  ControlServer(EventLoop& loop, Mailbox& mailbox, Mailbox& worker, WorkerTables tables,
+                const std::string& daemon, UniqueFd listener);
 
   // For the sessions. Each `then` runs on the main thread, after the worker has done its part.
-  void on_worker(std::function<void(Worker&)> task, std::function<void()> then);
+  void on_worker(std::function<void(const WorkerTables&)> task, std::function<void()> then);
   Result<> add_tap(std::shared_ptr<Tap> tap, std::function<void()> then);
   void remove_tap(const std::shared_ptr<Tap>& tap, std::function<void()> then);
   void close(ControlSession& session) { sessions_.erase(&session); }
@@ -31,7 +32,8 @@ class ControlServer {
 
   EventLoop& loop_;
   Mailbox& mailbox_;
-  Worker& worker_;
+  Mailbox& worker_;
+  WorkerTables tables_;
   Renderer renderer_;
   std::vector<std::shared_ptr<Tap>> taps_;
   std::map<ControlSession*, std::shared_ptr<ControlSession>> sessions_;

@@ -95,8 +95,8 @@ std::function<void()> ControlSession::resume_with(std::function<void(ControlSess
 void ControlSession::fetch_page() {
   waiting_ = true;
   const auto page = std::make_shared<Page>();
-  server_.on_worker([page, request = request_,
-                     cursor = cursor_](Worker& worker) { *page = collect_page(worker, request, cursor); },
+  server_.on_worker([page, request = request_, cursor = cursor_](
+                        const WorkerTables& tables) { *page = collect_page(tables, request, cursor); },
                     resume_with([page](ControlSession& session) {
                       session.output_ = session.server_.renderer().page(*page);
                       session.cursor_ = page->next.value_or(0);

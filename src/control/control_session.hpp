@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "src/base/event_loop.hpp"
 #include "src/control/render.hpp"
 #include "src/control/tap.hpp"

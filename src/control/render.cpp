@@ -205,24 +205,24 @@ struct LineWriter {
   }
 
   void fill(Json& json, const ListenerRow& row) const {
-    json["id"] = qualified(row.view.id);
-    add_service(json, row.view.service_id);
-    json["local_gid"] = gid_or_null(row.view.local);
-    json["remote_gid"] = gid_or_null(row.view.remote);
-    json["backlog"] = row.view.backlog;
-    json["pending"] = row.view.pending;
+    json["id"] = qualified(row.id);
+    add_service(json, row.service_id);
+    json["local_gid"] = gid_or_null(row.local);
+    json["remote_gid"] = gid_or_null(row.remote);
+    json["backlog"] = row.backlog;
+    json["pending"] = row.pending;
     add_holder(json, row.holder);
   }
 
   void fill(Json& json, const SessionRow& row) const {
-    json["id"] = qualified(row.view.id);
+    json["id"] = qualified(row.id);
     json["port"] = printable(row.port);
-    json["state"] = row.view.state;
-    json["local_gid"] = row.view.local.to_string();
-    json["remote_gid"] = row.view.remote.to_string();
-    add_service(json, row.view.service_id);
-    json["channels"] = row.view.channels;
-    json["established"] = row.view.established;
+    json["state"] = row.state;
+    json["local_gid"] = row.local.to_string();
+    json["remote_gid"] = row.remote.to_string();
+    add_service(json, row.service_id);
+    json["channels"] = row.channels;
+    json["established"] = row.established;
     add_holder(json, row.holder);
   }
 

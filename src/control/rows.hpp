@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "src/config/settings.hpp"
-#include "src/core/common/ports.hpp"
-#include "src/server/host_service.hpp"
+#include "src/core/common/credentials.hpp"
+#include "src/core/router/outputs.hpp"
 
 namespace madmux {
 
@@ -56,13 +56,18 @@ struct ConnectionRow {
 };
 
 struct ListenerRow {
-  ListenerView view{};
+  uint64_t id = 0, service_id = 0;
+  std::optional<Gid> local{}, remote{};  // unset for any
+  size_t backlog = 0, pending = 0;
   Holder holder{};
 };
 
 struct SessionRow {
-  SessionView view{};
+  uint64_t id = 0, service_id = 0;
+  Gid local{}, remote{};
   std::string port{};
+  std::string_view state{};
+  size_t channels = 0, established = 0;
   Holder holder{};
 };
 

@@ -53,7 +53,7 @@ Daemon::~Daemon() {
   fd_store_.flush();
   // They may hold ports, whose senders report to the worker.
   mailbox_.discard_pending();
-  log_info("stopped; {} connections are saved", worker_->router().routes().size());
+  log_info("stopped; {} connections are saved", worker_->tables().core.router().routes().size());
 }
 
 Result<> Daemon::start() {
@@ -66,13 +66,13 @@ Result<> Daemon::start() {
 
   auto started = restore_state()
                      .and_then([this] {
-                       ports_ =
-                           std::make_unique<PortManager>(settings_, *worker_, mailbox_, sockets_, fd_store_);
+                       ports_ = std::make_unique<PortManager>(settings_, worker_->ports(), worker_->mailbox(),
+                                                              mailbox_, sockets_, fd_store_);
                        return ports_->start();
                      })
                      .and_then([this] { return listen_in_runtime_dir(); })
                      .and_then([this] { return follow_addresses(); })
-                     .and_then([this] { return worker_->state().start_saving(); });
+                     .and_then([this] { return worker_->start_saving(); });
   if (!started) return started;
   fd_store_.close_inherited();
   ::malloc_trim(0);  // of the state file's image
@@ -93,14 +93,14 @@ Result<> Daemon::restore_state() {
   const auto restore = [this](const SavedState& state) {
     worker_.reset();
     worker_ = std::make_unique<Worker>(settings_, static_cast<WorkerEvents&>(*this), fd_store_);
-    return worker_->state().restore(state, Worker::now());
+    return worker_->restore(state);
   };
   const std::string path = settings_.runtime_file("state");
   const auto state = SavedState::load(path);
   if (state && restore(*state)) {
     if (state->torn_bytes() > 0) log_info("{} ends in an unfinished record, which is left out", path);
-    const size_t guests = worker_->guests().all().size();
-    const size_t routes = worker_->router().routes().size();
+    const size_t guests = worker_->tables().guests.all().size();
+    const size_t routes = worker_->tables().core.router().routes().size();
     if (guests + routes > 0) log_info("restored {} guests and {} connections", guests, routes);
     return {};
   }
@@ -120,8 +120,8 @@ Result<> Daemon::listen_in_runtime_dir() {
   worker_->listen_for_programs(std::move(*programs));
   auto operators = sockets_.listen(settings_.runtime_file("ctl"), SOCK_STREAM, settings_.control_socket);
   if (!operators) return tl::unexpected(operators.error());
-  control_ =
-      std::make_unique<ControlServer>(loop_, mailbox_, *worker_, settings_.instance, std::move(*operators));
+  control_ = std::make_unique<ControlServer>(loop_, mailbox_, worker_->mailbox(), worker_->tables(),
+                                             settings_.instance, std::move(*operators));
   return {};
 }
 
@@ -156,7 +156,7 @@ void Daemon::tick() {
 // By way of the worker, so that systemd hears nothing if either thread is stuck.
 void Daemon::feed_watchdog() {
   if (std::exchange(watchdog_asked_, true)) return;
-  worker_->post([this] {
+  worker_->mailbox().post([this] {
     mailbox_.post([this] {
       watchdog_asked_ = false;
       sd_notify(0, "WATCHDOG=1");
@@ -171,7 +171,7 @@ void Daemon::settle_soon() {
 void Daemon::settle() {
   if (gid_rereads_due_ > 0) ports_->check(true);
   if (!std::exchange(guest_gids_stale_, false)) return reconcile_addresses();
-  worker_->post([this] {
+  worker_->mailbox().post([this] {
     mailbox_.post([this, gids = worker_->guest_gids()] {
       guest_gids_ = gids;
       reconcile_addresses();
@@ -195,9 +195,9 @@ void Daemon::reconcile_addresses() {
       }
     }
   }
-  addresses_unsettled_ = address_keeper_->reconcile(needed, unplaced, Worker::now());
-  worker_->post(
-      [this, owned = address_keeper_->host_owned()] { worker_->gatekeeper().set_host_addresses(owned); });
+  addresses_unsettled_ = address_keeper_->reconcile(needed, unplaced, monotonic_now());
+  worker_->mailbox().post(
+      [this, owned = address_keeper_->host_owned()] { worker_->set_host_addresses(owned); });
 }
 
 void Daemon::reload() {
@@ -211,10 +211,10 @@ void Daemon::reload() {
   ports_->socket_access_changed();
   sockets_.change_access(settings_.runtime_file("cm"), settings_.program_socket);
   sockets_.change_access(settings_.runtime_file("ctl"), settings_.control_socket);
-  worker_->post([this, settings = settings_] { worker_->apply(settings); });
+  worker_->mailbox().post([this, settings = settings_] { worker_->apply(settings); });
   ports_->check(false);
   settle_soon();
-  worker_->post([] { log_info("reloaded the settings"); });
+  worker_->mailbox().post([] { log_info("reloaded the settings"); });
 }
 
 void Daemon::port_lost(const PortName& name, DetachedPort port) {

@@ -3,6 +3,7 @@
 #include "src/control/control_server.hpp"
 #include "src/daemon/address_keeper.hpp"
 #include "src/daemon/port_manager.hpp"
+#include "src/server/worker.hpp"
 
 namespace madmux {
 

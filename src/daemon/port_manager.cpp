@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "src/base/log.hpp"
 #include "src/base/unix_socket.hpp"
 #include "src/fabric/sysfs.hpp"
 #include "src/fabric/umad_port.hpp"
@@ -48,8 +49,8 @@ Result<> PortManager::listen(const PortName& name, Entry& entry) {
   auto listener = sockets_.listen(settings_.guest_socket_path(name), SOCK_STREAM, settings_.guest_socket);
   if (!listener) return tl::unexpected(listener.error());
   entry.listening = true;
-  worker_.post([&worker = worker_, name, fd = std::make_shared<UniqueFd>(std::move(*listener))] {
-    worker.ports().listen(name, std::move(*fd));
+  worker_.post([&ports = ports_, name, fd = std::make_shared<UniqueFd>(std::move(*listener))] {
+    ports.listen(name, std::move(*fd));
   });
   return {};
 }
@@ -72,9 +73,8 @@ Result<> PortManager::open(const PortName& name, Entry& entry) {
   entry.port = *port;
   if (entry.port) entry.info = entry.port->query(false);
   if (!entry.info.gids.empty()) entry.netdev = entry.info.gids.front().netdev;
-  worker_.post([&worker = worker_, name, opened = *port, info = entry.info] {
-    worker.ports().attach(name, opened, info);
-  });
+  worker_.post(
+      [&ports = ports_, name, opened = *port, info = entry.info] { ports.attach(name, opened, info); });
   if (entry.listening) {
     log_info("{}: serving{} on {}{}", name.to_string(), settings_.simulate ? " a simulated port" : "",
              settings_.guest_socket_path(name), entry.info.active ? "" : "; the link is down");
@@ -86,7 +86,7 @@ Result<> PortManager::open(const PortName& name, Entry& entry) {
 void PortManager::report(const PortName& name, Entry& entry, const std::string& problem) {
   if (std::exchange(entry.problem, problem) == problem) return;
   log_warning("{}: {} (trying again every second)", name.to_string(), problem);
-  if (!entry.open) worker_.post([&worker = worker_, name, problem] { worker.ports().detach(name, problem); });
+  if (!entry.open) worker_.post([&ports = ports_, name, problem] { ports.detach(name, problem); });
 }
 
 void PortManager::check(bool reread_gids) {
@@ -118,12 +118,12 @@ void PortManager::refresh(const PortName& name, Entry& entry, bool reread_gids) 
     log_warning("{}: the link is down; clients stay registered", name.to_string());
   entry.info = info;
   if (!info.gids.empty() && !info.gids.front().netdev.empty()) entry.netdev = info.gids.front().netdev;
-  worker_.post([&worker = worker_, name, info] { worker.ports().update(name, info); });
+  worker_.post([&ports = ports_, name, info] { ports.update(name, info); });
 }
 
 // A renamed device's descriptors stay alive, and would hold the port against its new name.
 void PortManager::release_agent(const PortName& name, Entry& entry) {
-  if (entry.port) worker_.post([&worker = worker_, name] { worker.ports().lose(name); });
+  if (entry.port) worker_.post([&ports = ports_, name] { ports.lose(name); });
   if (!entry.kept) return;
   entry.kept.reset();
   fd_store_.forget(stored_name(name));
@@ -143,8 +143,8 @@ void PortManager::port_lost(const PortName& name) {
 void PortManager::retire_when_unused(const PortName& name, Entry& entry) {
   entry.retiring = true;
   worker_.post([this, name] {
-    const bool in_use = worker_.ports().is_in_use(name);
-    main_.post([this, name, in_use, detached = in_use ? DetachedPort{} : worker_.ports().retire(name)] {
+    const bool in_use = ports_.is_in_use(name);
+    main_.post([this, name, in_use, detached = in_use ? DetachedPort{} : ports_.retire(name)] {
       entries_.at(name).retiring = false;
       if (in_use) return;
       entries_.erase(name);

@@ -1,16 +1,21 @@
 #pragma once
 
 #include "src/daemon/socket_files.hpp"
-#include "src/server/worker.hpp"
+#include "src/server/port_set.hpp"
 
 namespace madmux {
 
 // The main thread's side of the ports: opening them, following their state, and opening them again.
 class PortManager {
  public:
-  PortManager(const Settings& settings, Worker& worker, Mailbox& main, SocketFiles& sockets,
+  PortManager(const Settings& settings, PortSet& ports, Mailbox& worker, Mailbox& main, SocketFiles& sockets,
               FdStore& fd_store)
-      : settings_(settings), worker_(worker), main_(main), sockets_(sockets), fd_store_(fd_store) {}
+      : settings_(settings),
+        ports_(ports),
+        worker_(worker),
+        main_(main),
+        sockets_(sockets),
+        fd_store_(fd_store) {}
 
   // Fails if no port that was named can be served, unless systemd has kept clients waiting for it.
   Result<> start();
@@ -42,7 +47,8 @@ class PortManager {
   void retire_when_unused(const PortName& name, Entry& entry);
 
   const Settings& settings_;
-  Worker& worker_;
+  PortSet& ports_;  // to be used on the worker thread
+  Mailbox& worker_;
   Mailbox& main_;
   SocketFiles& sockets_;
   FdStore& fd_store_;

@@ -17,19 +17,19 @@ size_t descriptors_for_clients() {
 
 }  // namespace
 
-Gatekeeper::Ticket::Ticket(Gatekeeper& keeper, Credentials credentials)
-    : keeper_(&keeper), credentials_(std::move(credentials)) {
-  User& user = keeper.users_[credentials_.uid];
+Gatekeeper::Ticket::Ticket(Gatekeeper& keeper, const Credentials& credentials)
+    : keeper_(&keeper), user_(credentials.uid) {
+  User& user = keeper.users_[user_];
   ++user.clients;
   ++keeper.clients_;
-  user.latest = credentials_;
-  keeper.apply_quota(credentials_);
+  user.latest = credentials;
+  keeper.apply_quota(credentials);
 }
 
 Gatekeeper::Ticket::~Ticket() {
   if (!keeper_) return;
   --keeper_->clients_;
-  if (--keeper_->users_[credentials_.uid].clients == 0) keeper_->users_.erase(credentials_.uid);
+  if (--keeper_->users_[user_].clients == 0) keeper_->users_.erase(user_);
 }
 
 Gatekeeper::Gatekeeper(const Settings& settings, Router& router, RefusalLog& log)
@@ -104,14 +104,13 @@ Refusal Gatekeeper::register_gid(ClientId client, PortId port, const Credentials
 }
 
 void Gatekeeper::settings_changed() {
-  const Limits& limits = settings_.limits;
-  router_.set_limits({limits.gids_per_client, limits.connections_per_client, limits.connections});
+  router_.set_limits(settings_.limits);
   for (const auto& [uid, user] : users_) apply_quota(user.latest);
 }
 
 void Gatekeeper::apply_quota(const Credentials& user) {
   const PolicyRule* rule = rule_for(user);
-  router_.accounts().set_limit(user.uid, rule ? std::optional(rule->max_connections) : std::nullopt);
+  router_.accounts().quota(user.uid).limit = rule ? std::optional(rule->max_connections) : std::nullopt;
 }
 
 }  // namespace madmux

@@ -16,20 +16,13 @@ class Gatekeeper {
   // A client's place under the limits, given back on destruction.
   class Ticket {
    public:
-    Ticket(Gatekeeper& keeper, Credentials credentials);
-    Ticket(Ticket&& other) noexcept
-        : keeper_(std::exchange(other.keeper_, nullptr)), credentials_(std::move(other.credentials_)) {}
-    Ticket& operator=(Ticket&& other) noexcept {
-      std::swap(keeper_, other.keeper_);
-      std::swap(credentials_, other.credentials_);
-      return *this;
-    }
+    Ticket(Gatekeeper& keeper, const Credentials& credentials);
+    Ticket(Ticket&& other) noexcept : keeper_(std::exchange(other.keeper_, nullptr)), user_(other.user_) {}
     ~Ticket();
-    const Credentials& credentials() const { return credentials_; }
 
    private:
     Gatekeeper* keeper_;
-    Credentials credentials_;
+    uid_t user_;
   };
 
   Gatekeeper(const Settings& settings, Router& router, RefusalLog& log);

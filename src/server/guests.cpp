@@ -3,17 +3,12 @@
 #include <sys/socket.h>
 
 #include "src/core/common/codec.hpp"
-#include "src/server/worker.hpp"
-
 namespace madmux {
 namespace {
 
 using namespace std::chrono_literals;
 
-// Above the first, a guest gets room only while all guests together are below the second.
-constexpr size_t kAssuredMads = 64, kQueuedMadsMax = 1U << 20;
 constexpr Duration kAwayCheckInterval = 500ms;
-constexpr size_t kSavedGroupsMax = 512;
 
 FrameError error_for(Refusal refusal) {
   if (!refusal) return FrameError::Ok;
@@ -32,8 +27,15 @@ FrameError error_for(Refusal refusal) {
 
 }  // namespace
 
-Guests::Guests(Worker& worker)
-    : worker_(worker), drains_(worker.loop(), [this](ClientId client) {
+Guests::Guests(EventLoop& loop, Core& core, Gatekeeper& gatekeeper, RefusalLog& log, FdStore& fd_store,
+               const Settings& settings)
+    : loop_(loop),
+      core_(core),
+      gatekeeper_(gatekeeper),
+      log_(log),
+      fd_store_(fd_store),
+      settings_(settings),
+      drains_(loop, [this](ClientId client) {
         if (Guest* guest = lookup(client)) mark_ready(client, *guest);
       }) {}
 
@@ -44,40 +46,46 @@ Guest* Guests::lookup(ClientId client) {
 
 const Guest* Guests::find(ClientId client) const { return const_cast<Guests*>(this)->lookup(client); }
 
-Guest& Guests::add(ClientId client, PortId port, Gatekeeper::Ticket ticket, Instant since) {
-  worker_.router().add_client(client, port, ticket.credentials().uid);
-  Guest& guest = guests_.try_emplace(client, port, std::move(ticket), since).first->second;
+std::string Guests::describe(ClientId client) const {
+  if (client == kHostClient) return "a program";
+  const Guest* guest = find(client);
+  return guest ? fmt::format("client {} (pid {})", client, guest->credentials().process.pid)
+               : fmt::format("client {}", client);
+}
+
+Guest& Guests::add(ClientId client, Gatekeeper::Ticket ticket) {
+  Guest& guest = guests_.try_emplace(client, core_.guests().at(client), std::move(ticket)).first->second;
   by_id_[client] = &guest;
   return guest;
 }
 
 void Guests::accept(PortId port, UniqueFd socket) {
   const auto credentials = socket ? credentials_of_peer(socket.get()) : std::nullopt;
-  if (!credentials) return worker_.gatekeeper().refuse_for_lack_of_descriptors();
+  if (!credentials) return gatekeeper_.refuse_for_lack_of_descriptors();
 
   ClientId client = kNoClient;
   const auto away = away_.lower_bound({credentials->process, port, kNoClient});
   if (away != away_.end() && std::get<0>(*away) == credentials->process && std::get<1>(*away) == port) {
     client = std::get<2>(*away);
-  } else if (auto ticket = worker_.gatekeeper().admit(*credentials)) {
-    client = worker_.new_client_id();
-    save(client, add(client, port, std::move(*ticket), Worker::now()));
+  } else if (auto ticket = gatekeeper_.admit(*credentials)) {
+    client = core_.add_guest(port, *credentials, monotonic_now());
+    add(client, std::move(*ticket));
   } else {
     return;
   }
-  worker_.fd_store().keep(client_fd_name(client), socket.get());
+  fd_store_.keep(client_fd_name(client), socket.get());
   attach(client, guests_.at(client), std::move(socket));
 }
 
 void Guests::attach(ClientId client, Guest& guest, UniqueFd socket) {
-  away_.erase({guest.credentials().process, guest.port, client});
-  worker_.router().set_away(client, false);
+  away_.erase({guest.credentials().process, guest.record.port, client});
+  core_.router().set_away(client, false);
   try {
-    guest.link.emplace(worker_.loop(), drains_, client, std::move(socket),
+    guest.link.emplace(loop_, drains_, client, std::move(socket),
                        [this, client](int events) { serve(client, events); });
     mark_ready(client, guest);
   } catch (const std::system_error&) {
-    worker_.gatekeeper().refuse_for_lack_of_descriptors();
+    gatekeeper_.refuse_for_lack_of_descriptors();
     remove(client);
   }
 }
@@ -86,25 +94,24 @@ bool Guests::remove(ClientId client) {
   Guest* guest = lookup(client);
   if (!guest) return false;
   for (; !guest->inbox.empty(); guest->inbox.pop(), --queued_mads_) {
-    worker_.router().count_drop(guest->port, Origin::Daemon, client, Reason::ClientGone,
-                                guest->inbox.front());
+    core_.router().count_drop(guest->record.port, Origin::Daemon, client, Reason::ClientGone,
+                              guest->inbox.front());
   }
   // systemd may hold a copy, which would keep the socket open.
   if (guest->link) ::shutdown(guest->link->socket(), SHUT_RDWR);
-  worker_.fd_store().forget(client_fd_name(client));
-  worker_.journal().erase(Table::Guest, client);
-  worker_.router().remove_client(client, Worker::now());
+  fd_store_.forget(client_fd_name(client));
   set_wake(client, *guest, Instant::max());
-  away_.erase({guest->credentials().process, guest->port, client});
+  away_.erase({guest->credentials().process, guest->record.port, client});
   by_id_.erase(client);
   guests_.erase(client);
+  core_.remove_guest(client, monotonic_now());
   return true;
 }
 
 void Guests::serve(ClientId client, int events) {
   Guest& guest = *by_id_.at(client);
   if (!guest.link) return;
-  const GuestLink::Options options{worker_.settings().limits.queued_mads, worker_.fd_store().is_active()};
+  const GuestLink::Options options{settings_.limits.queued_mads, fd_store_.is_active()};
   size_t frames = 0;
   const auto on_frame = [&](const QemuFrame& frame) {
     ++frames;
@@ -120,7 +127,7 @@ void Guests::serve(ClientId client, int events) {
 }
 
 void Guests::brake_if_bulk(ClientId client, Guest& guest, size_t frames) {
-  const Instant now = Worker::now();
+  const Instant now = monotonic_now();
   const Instant next_read = brake_.note_read(guest.bulk, frames == GuestLink::kFramesPerTurn, now);
   if (next_read == now) return;
   guest.link->pause_reading(true);
@@ -128,18 +135,18 @@ void Guests::brake_if_bulk(ClientId client, Guest& guest, size_t frames) {
 }
 
 Refusal Guests::refuse_frame(ClientId client, const Guest& guest, Reason reason, const Gid& source) {
-  worker_.router().count_drop(guest.port, Origin::Client, client, reason, {.source = source});
+  core_.router().count_drop(guest.record.port, Origin::Client, client, reason, {.source = source});
   return reason;
 }
 
 FrameError Guests::handle(ClientId client, Guest& guest, const QemuFrame& frame) {
-  Router& router = worker_.router();
-  const Instant now = Worker::now();
+  Router& router = core_.router();
+  const Instant now = monotonic_now();
   if (frame.type != FrameType::Request)
     return error_for(refuse_frame(client, guest, Reason::BadFrame, frame.guest_gid));
   switch (frame.op) {
     case FrameOp::Register: {
-      const ClientId owner = router.owner_of(guest.port, frame.guest_gid);
+      const ClientId owner = router.owner_of(guest.record.port, frame.guest_gid);
       // QEMU never asks twice, so a VM's successor cannot wait for the next look at the absentees.
       if (const Guest* holder = find(owner);
           holder && !holder->link && !is_running(holder->credentials().process))
@@ -148,17 +155,16 @@ FrameError Guests::handle(ClientId client, Guest& guest, const QemuFrame& frame)
       const bool repeat = owner == client;
       if (repeat || !std::exchange(guest.has_registered, true)) guest.pacer.hold(now);
       return error_for(
-          worker_.gatekeeper().register_gid(client, guest.port, guest.credentials(), frame.guest_gid));
+          gatekeeper_.register_gid(client, guest.record.port, guest.credentials(), frame.guest_gid));
     }
     case FrameOp::Unregister: {
-      const bool has_owner = router.owner_of(guest.port, frame.guest_gid) != kNoClient;
+      const bool has_owner = router.owner_of(guest.record.port, frame.guest_gid) != kNoClient;
       const Refusal refusal = router.unregister_gid(client, frame.guest_gid, now);
       // A driver that gives up its last GID is being unloaded, and its next REG starts anew.
       if (!refusal && router.gids_of(client).empty()) guest.has_registered = false;
       if (!refusal) return FrameError::Ok;
-      worker_.refusal_log().note(*refusal, client, [&] {
-        return fmt::format("{} may not unregister {}", worker_.describe_client(client),
-                           frame.guest_gid.to_string());
+      log_.note(*refusal, client, [&] {
+        return fmt::format("{} may not unregister {}", describe(client), frame.guest_gid.to_string());
       });
       return has_owner ? FrameError::Access : FrameError::NotFound;
     }
@@ -167,7 +173,8 @@ FrameError Guests::handle(ClientId client, Guest& guest, const QemuFrame& frame)
       guest.pacer.guest_sent(kind_of(frame.mad), now);
       if (frame.mad_length != kMadSize)
         return error_for(refuse_frame(client, guest, Reason::BadLength, frame.guest_gid));
-      return error_for(router.send(client, guest.port, {.source = frame.guest_gid, .mad = frame.mad}, now));
+      return error_for(
+          router.send(client, guest.record.port, {.source = frame.guest_gid, .mad = frame.mad}, now));
   }
   return error_for(refuse_frame(client, guest, Reason::BadFrame, frame.guest_gid));
 }
@@ -175,10 +182,10 @@ FrameError Guests::handle(ClientId client, Guest& guest, const QemuFrame& frame)
 Refusal Guests::deliver(ClientId receiver, const Envelope& envelope, ClientId sender) {
   Guest* guest = lookup(receiver);
   if (!guest) return Reason::ClientGone;
-  const bool crowded = queued_mads_ >= kQueuedMadsMax && guest->inbox.size() >= kAssuredMads;
-  if (crowded || !guest->inbox.push(envelope, sender, worker_.settings().limits.queued_mads)) {
+  const size_t limit = settings_.limits.queued_mads;
+  if (!has_room_in_queue(guest->inbox.size(), limit, queued_mads_) ||
+      !guest->inbox.push(envelope, sender, limit))
     return Reason::ClientQueueFull;
-  }
   ++queued_mads_;
   // Otherwise something is being waited for already.
   if (guest->inbox.size() == 1 || guest->wake_at != Instant::max()) mark_ready(receiver, *guest);
@@ -202,10 +209,10 @@ void Guests::write_next(ClientId client, Guest& guest, Instant now) {
   // Twice at most: a guest that has read the first already gets its next turn with the others.
   for (int turn = 0; !guest.inbox.empty(); ++turn) {
     const Envelope& envelope = guest.inbox.front();
-    if (worker_.router().owner_of(guest.port, envelope.destination) != client) {
-      worker_.router().count_drop(guest.port, Origin::Daemon, client, Reason::ClientGone, envelope);
+    if (core_.router().owner_of(guest.record.port, envelope.destination) != client) {
+      core_.router().count_drop(guest.record.port, Origin::Daemon, client, Reason::ClientGone, envelope);
     } else {
-      const Kind kind = kind_of(envelope.mad).value_or(Kind::Req);
+      const Kind kind = known_kind(envelope.mad);
       wake = turn < 2 ? guest.pacer.earliest(kind) : now;
       if (wake > now || turn >= 2) break;
       const GuestLink::Write outcome = guest.link->write_mad(envelope);
@@ -252,9 +259,9 @@ void Guests::give_up_on_absentees(Instant now) {
       log_warning(
           "{} did not come back within {} s of the restart, so its connections are closed; give QEMU's "
           "chardev reconnect=1",
-          worker_.describe_client(client), worker_.settings().return_timeout.count());
+          describe(client), settings_.return_timeout.count());
     }
-    if (!process.is_known() && !worker_.router().gids_of(client).empty() &&
+    if (!process.is_known() && !core_.router().gids_of(client).empty() &&
         !std::exchange(explained_unknown, true)) {
       log_warning(
           "guests whose process the daemon cannot see are not recognised after a restart, so their "
@@ -266,43 +273,15 @@ void Guests::give_up_on_absentees(Instant now) {
   next_away_check_ = away_.empty() ? Instant::max() : std::min(away_deadline_, now + kAwayCheckInterval);
 }
 
-void Guests::save(ClientId client, const Guest& guest) {
-  const Credentials& who = guest.credentials();
-  const std::span groups(who.groups.data(), std::min(who.groups.size(), kSavedGroupsMax));
-  worker_.journal().put(
-      Table::Guest, client,
-      Encoder()(guest.port, who.process.pid, who.process.start_ticks, who.uid, groups, guest.since).bytes());
-}
-
-bool Guests::save_some(uint64_t& cursor) {
-  auto next = guests_.upper_bound(cursor);
-  for (size_t count = 0; count < kRecordsPerStep && next != guests_.end(); ++count, ++next) {
-    save(next->first, next->second);
-    cursor = next->first;
+void Guests::await_restored(Instant now) {
+  for (const auto& [client, record] : std::map(core_.guests())) {
+    away_.emplace(record.credentials.process, record.port, client);
+    Guest& guest = add(client, {gatekeeper_, record.credentials});
+    guest.has_registered = true;
+    if (UniqueFd socket = fd_store_.inherited(client_fd_name(client)))
+      attach(client, guest, std::move(socket));
   }
-  return next != guests_.end();
-}
-
-bool Guests::restore(const SavedRecord& record, Instant now) {
-  PortId port = 0;
-  Credentials who;
-  Instant since;
-  Decoder in(record.value);
-  in(port, who.process.pid, who.process.start_ticks, who.uid, who.groups, since);
-  if (!in.is_complete() || record.key < kFirstClientId || !worker_.router().ports().contains(port))
-    return false;
-  away_.emplace(who.process, port, record.key);
-  add(record.key, port, {worker_.gatekeeper(), who}, std::clamp(since, Instant{}, now)).has_registered = true;
-  worker_.router().set_away(record.key, true);
-  return true;
-}
-
-void Guests::finish_restore(Instant now) {
-  for (const auto& [process, port, client] : std::vector(away_.begin(), away_.end())) {
-    UniqueFd socket = worker_.fd_store().inherited(client_fd_name(client));
-    if (socket) attach(client, guests_.at(client), std::move(socket));
-  }
-  away_deadline_ = now + worker_.settings().return_timeout;
+  away_deadline_ = now + settings_.return_timeout;
   give_up_on_absentees(now);
 }
 

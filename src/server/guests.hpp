@@ -3,24 +3,22 @@
 #include <map>
 #include <set>
 
+#include "src/core/core.hpp"
 #include "src/server/bulk_brake.hpp"
+#include "src/server/fd_store.hpp"
 #include "src/server/gatekeeper.hpp"
 #include "src/server/guest_link.hpp"
 #include "src/server/inbox.hpp"
 #include "src/server/pacer.hpp"
-#include "src/state/saved_state.hpp"
 
 namespace madmux {
 
-class Worker;
-
 struct Guest {
-  Guest(PortId its_port, Gatekeeper::Ticket its_ticket, Instant joined)
-      : port(its_port), ticket(std::move(its_ticket)), since(joined) {}
+  Guest(const GuestRecord& saved, Gatekeeper::Ticket its_ticket)
+      : record(saved), ticket(std::move(its_ticket)) {}
 
-  PortId port;
+  const GuestRecord& record;
   Gatekeeper::Ticket ticket;
-  Instant since;
   std::optional<GuestLink> link{};  // none while it is away, after a restart
   Inbox inbox{};
   Pacer pacer{};
@@ -30,13 +28,14 @@ struct Guest {
   bool has_registered = false;
   bool ready = false;  // listed for the next delivery round
 
-  const Credentials& credentials() const { return ticket.credentials(); }
+  const Credentials& credentials() const { return record.credentials; }
 };
 
 // The clients that speak QEMU's frames: their requests go to the router, and its MADs to them.
 class Guests {
  public:
-  explicit Guests(Worker& worker);
+  Guests(EventLoop& loop, Core& core, Gatekeeper& gatekeeper, RefusalLog& log, FdStore& fd_store,
+         const Settings& settings);
 
   void accept(PortId port, UniqueFd socket);
   Refusal deliver(ClientId receiver, const Envelope& envelope, ClientId sender);
@@ -44,17 +43,16 @@ class Guests {
   Instant advance(Instant now);
   bool remove(ClientId client);
 
-  bool restore(const SavedRecord& record, Instant now);
-  void finish_restore(Instant now);
-  bool save_some(uint64_t& cursor);
+  void await_restored(Instant now);  // the guests that the core has from before a restart
 
   const std::map<ClientId, Guest>& all() const { return guests_; }
   const Guest* find(ClientId client) const;
+  std::string describe(ClientId client) const;  // any client, for the log
   size_t queued_mads() const { return queued_mads_; }
 
  private:
   Guest* lookup(ClientId client);
-  Guest& add(ClientId client, PortId port, Gatekeeper::Ticket ticket, Instant since);
+  Guest& add(ClientId client, Gatekeeper::Ticket ticket);
   void attach(ClientId client, Guest& guest, UniqueFd socket);
   void serve(ClientId client, int events);
   FrameError handle(ClientId client, Guest& guest, const QemuFrame& frame);
@@ -64,9 +62,13 @@ class Guests {
   void write_next(ClientId client, Guest& guest, Instant now);
   void set_wake(ClientId client, Guest& guest, Instant at);
   void give_up_on_absentees(Instant now);
-  void save(ClientId client, const Guest& guest);
 
-  Worker& worker_;
+  EventLoop& loop_;
+  Core& core_;
+  Gatekeeper& gatekeeper_;
+  RefusalLog& log_;
+  FdStore& fd_store_;
+  const Settings& settings_;
   DrainWatch drains_;
   std::map<ClientId, Guest> guests_;
   std::unordered_map<ClientId, Guest*> by_id_;  // for the path of a MAD

@@ -1,45 +1,19 @@
 #include "src/server/port_set.hpp"
 
 #include "src/core/common/codec.hpp"
-#include "src/server/worker.hpp"
-
 namespace madmux {
 namespace {
 constexpr int kMadsPerTurn = 32;
 }
 
-bool PortSet::restore(PortId id, const PortName& name) {
-  const auto same_name = [&](const auto& slot) { return slot.second.name == name; };
-  if (id != slots_.size() || std::any_of(slots_.begin(), slots_.end(), same_name)) return false;
-  slots_[id] = {.name = name};
-  worker_.router().set_port(id, {.device = name.device, .number = static_cast<uint8_t>(name.number)});
-  return true;
-}
-
 PortId PortSet::id_of(const PortName& name) {
-  for (const auto& [id, slot] : slots_) {
-    if (slot.name == name) return id;
-  }
-  const auto id = static_cast<PortId>(slots_.size());
-  restore(id, name);
-  save(id);
-  return id;
-}
-
-void PortSet::save(PortId id) {
-  const PortName& name = slots_.at(id).name;
-  worker_.journal().put(Table::Port, id, Encoder()(name.device, name.number).bytes());
-}
-
-void PortSet::save_all() {
-  for (const auto& [id, slot] : slots_) save(id);
+  return slots_.try_emplace(core_.port_named(name), Slot{name}).first->first;
 }
 
 void PortSet::listen(const PortName& name, UniqueFd listener) {
   const PortId id = id_of(name);
   slots_.at(id).acceptor = std::make_unique<Acceptor>(
-      worker_.loop(), std::move(listener),
-      [this, id](UniqueFd socket) { worker_.guests().accept(id, std::move(socket)); });
+      loop_, std::move(listener), [this, id](UniqueFd socket) { on_guest_(id, std::move(socket)); });
 }
 
 void PortSet::attach(const PortName& name, const std::shared_ptr<Port>& port, const PortInfo& info) {
@@ -51,29 +25,24 @@ void PortSet::attach(const PortName& name, const std::shared_ptr<Port>& port, co
                  std::make_shared<SenderPool>(port, [this, id](std::vector<Outbound> lost, Reason reason) {
                    report_loss(id, std::move(lost), reason);
                  })};
-    slot.watch = std::make_unique<FdWatch>(worker_.loop(), port->receive_fd(),
-                                           [this, id](int events) { receive(id, events); });
+    slot.watch =
+        std::make_unique<FdWatch>(loop_, port->receive_fd(), [this, id](int events) { receive(id, events); });
   }
-  set_info(id, info);
+  core_.set_port(id, info);
 }
 
 void PortSet::report_loss(PortId id, std::vector<Outbound> lost, Reason reason) {
-  worker_.post([this, id, reason, lost = std::move(lost)] {
+  mailbox_.post([this, id, reason, lost = std::move(lost)] {
     for (const Outbound& outbound : lost) {
       const Origin origin = outbound.sender == kNoClient ? Origin::Daemon : Origin::Client;
-      worker_.router().count_drop(id, origin, outbound.sender, reason, outbound.envelope);
+      core_.router().count_drop(id, origin, outbound.sender, reason, outbound.envelope);
     }
   });
 }
 
 void PortSet::update(const PortName& name, const PortInfo& info) {
   const PortId id = id_of(name);
-  if (slots_.at(id).open.port) set_info(id, info);
-}
-
-void PortSet::set_info(PortId id, const PortInfo& info) {
-  worker_.router().set_port(id, info);
-  worker_.host().port_changed(id);
+  if (slots_.at(id).open.port) core_.set_port(id, info);
 }
 
 DetachedPort PortSet::detach(const PortName& name, std::string problem) {
@@ -81,24 +50,24 @@ DetachedPort PortSet::detach(const PortName& name, std::string problem) {
   Slot& slot = slots_.at(id);
   slot.problem = std::move(problem);
   slot.watch.reset();
-  PortInfo info = worker_.router().port(id);
+  PortInfo info = core_.router().port(id);
   info.open = info.active = false;
   info.gids.clear();
-  if (info != worker_.router().port(id)) set_info(id, info);
+  if (info != core_.router().port(id)) core_.set_port(id, info);
   return std::exchange(slot.open, {});
 }
 
 void PortSet::lose(const PortName& name) {
-  if (slots_.at(id_of(name)).open.port) worker_.events().port_lost(name, detach(name, "its device is gone"));
+  if (slots_.at(id_of(name)).open.port) on_loss_(name, detach(name, "its device is gone"));
 }
 
 bool PortSet::is_in_use(const PortName& name) {
   const PortId id = id_of(name);
-  const RouteTable& routes = worker_.router().routes();
+  const RouteTable& routes = core_.router().routes();
   for (uint32_t lease = 0; lease < routes.end_lease_id(); ++lease) {
     if (routes.find_lease(lease) && routes.lease(lease).port == id) return true;
   }
-  const auto& guests = worker_.guests().all();
+  const auto& guests = core_.guests();
   return std::any_of(guests.begin(), guests.end(),
                      [id](const auto& guest) { return guest.second.port == id; });
 }
@@ -110,8 +79,8 @@ DetachedPort PortSet::retire(const PortName& name) {
 
 void PortSet::receive(PortId id, int events) {
   Slot& slot = slots_.at(id);
-  Router& router = worker_.router();
-  const Instant now = Worker::now();
+  Router& router = core_.router();
+  const Instant now = monotonic_now();
   bool gone = (events & FdWatch::kBroken) != 0;
   for (int turn = 0; turn < kMadsPerTurn; ++turn) {
     Envelope envelope;
@@ -131,12 +100,12 @@ void PortSet::receive(PortId id, int events) {
 }
 
 Refusal PortSet::transmit(PortId port, const Envelope& envelope, ClientId sender) {
-  const Slot& slot = slots_.at(port);
-  if (slot.open.senders) {
-    return slot.open.senders->submit({sender, envelope}, worker_.settings().limits.queued_mads,
-                                     Worker::now());
+  const auto slot = slots_.find(port);  // a restored port may not be served any more
+  if (slot != slots_.end() && slot->second.open.senders) {
+    return slot->second.open.senders->submit({sender, envelope}, core_.router().limits().queued_mads,
+                                             monotonic_now());
   }
-  if (worker_.router().port(port).has_fabric) return Reason::PortDown;
+  if (core_.router().port(port).has_fabric) return Reason::PortDown;
   crossings_.push_back(envelope);  // emptied in this turn of the loop
   return {};
 }
@@ -149,7 +118,7 @@ void PortSet::wake_senders() {
 
 bool PortSet::carry_crossings(Instant now) {
   if (crossings_.empty()) return false;
-  Router& router = worker_.router();
+  Router& router = core_.router();
   for (const Envelope& envelope : std::exchange(crossings_, {})) {
     // To the port where a guest or the host uses the GID; any other port will say that nobody does.
     PortId target = slots_.begin()->first;

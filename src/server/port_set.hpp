@@ -3,12 +3,10 @@
 #include <map>
 
 #include "src/base/acceptor.hpp"
-#include "src/config/settings.hpp"
+#include "src/core/core.hpp"
 #include "src/fabric/sender_pool.hpp"
 
 namespace madmux {
-
-class Worker;
 
 // A port that has been taken out of service. Destroying it waits for its senders.
 struct DetachedPort {
@@ -27,14 +25,22 @@ class PortSet {
     std::unique_ptr<FdWatch> watch{};
   };
 
-  explicit PortSet(Worker& worker) : worker_(worker) {}
+  using OnGuest = std::function<void(PortId, UniqueFd)>;
+  using OnLoss = std::function<void(const PortName&, DetachedPort)>;
+
+  PortSet(EventLoop& loop, Mailbox& mailbox, Core& core, OnGuest on_guest, OnLoss on_loss)
+      : loop_(loop),
+        mailbox_(mailbox),
+        core_(core),
+        on_guest_(std::move(on_guest)),
+        on_loss_(std::move(on_loss)) {}
 
   void listen(const PortName& name, UniqueFd listener);
   // `port` is null for a simulated port with no wire.
   void attach(const PortName& name, const std::shared_ptr<Port>& port, const PortInfo& info);
   void update(const PortName& name, const PortInfo& info);
   DetachedPort detach(const PortName& name, std::string problem);
-  void lose(const PortName& name);  // reports WorkerEvents::port_lost, if the port is open
+  void lose(const PortName& name);  // reports the loss, if the port is open
   bool is_in_use(const PortName& name);
   DetachedPort retire(const PortName& name);
 
@@ -42,19 +48,19 @@ class PortSet {
   // Carries MADs between simulated ports that have no wire. False if there were none.
   bool carry_crossings(Instant now);
   void wake_senders();  // at the end of each turn
-  bool restore(PortId id, const PortName& name);
-  void save_all();
   // A slot with no acceptor is not served any more.
   const std::map<PortId, Slot>& all() const { return slots_; }
 
  private:
   PortId id_of(const PortName& name);
-  void save(PortId id);
-  void set_info(PortId id, const PortInfo& info);
   void receive(PortId id, int events);
   void report_loss(PortId id, std::vector<Outbound> lost, Reason reason);
 
-  Worker& worker_;
+  EventLoop& loop_;
+  Mailbox& mailbox_;
+  Core& core_;
+  OnGuest on_guest_;
+  OnLoss on_loss_;
   std::map<PortId, Slot> slots_;
   std::vector<Envelope> crossings_;
 };

@@ -1,16 +1,9 @@
 #include "src/server/worker.hpp"
 
-#include <random>
-
 #include "proto/describe.hpp"
 
 namespace madmux {
 namespace {
-
-uint64_t random_secret() {
-  std::random_device source;
-  return uint64_t{source()} << 32 | source();
-}
 
 // Late duplicates from the fabric, and MADs for a client that has just left, are part of normal life. So
 // is a guest's DREP to a DREQ that the daemon made.
@@ -26,20 +19,31 @@ bool is_routine(const Observation& observation, Reason reason) {
 Worker::Worker(Settings settings, WorkerEvents& events, FdStore& fd_store)
     : settings_(std::move(settings)),
       events_(events),
-      fd_store_(fd_store),
       mailbox_(loop_),
-      router_(*this, random_secret()),
-      gatekeeper_(settings_, router_, refusal_log_),
-      state_(*this, settings_.runtime_file("state")),
-      ports_(*this),
-      guests_(*this),
+      journal_(settings_.runtime_file("state")),
+      core_(*this, journal_, random_word(), boot_id()),
+      gatekeeper_(settings_, core_.router(), refusal_log_),
+      state_(core_, journal_, [this](UniqueFd fd) { events_.close_slowly(std::move(fd)); }),
+      ports_(
+          loop_, mailbox_, core_,
+          [this](PortId port, UniqueFd socket) { guests_.accept(port, std::move(socket)); },
+          std::bind_front(&WorkerEvents::port_lost, &events)),
+      guests_(loop_, core_, gatekeeper_, refusal_log_, fd_store, settings_),
+      programs_(loop_, core_, gatekeeper_, refusal_log_, settings_),
       alarm_(loop_, [this] { alarm_at_ = Instant::max(); }),
       end_of_turn_(loop_, [this] { end_turn(); }) {
   gatekeeper_.settings_changed();
-  host_ = make_host_service(*this);
 }
 
 Worker::~Worker() { stop(); }
+
+bool Worker::restore(const SavedState& state) {
+  const Instant now = monotonic_now();
+  if (!state_.restore(state, now)) return false;
+  programs_.await_restored(now);
+  guests_.await_restored(now);
+  return true;
+}
 
 void Worker::start() {
   mailbox_.run_pending();  // so that ports are in place before the first timer or client
@@ -51,7 +55,7 @@ void Worker::start() {
 
 void Worker::stop() {
   if (!thread_.joinable()) return;
-  post([this] { loop_.stop(); });
+  mailbox_.post([this] { loop_.stop(); });
   thread_.join();
 }
 
@@ -60,46 +64,17 @@ void Worker::apply(Settings settings) {
   gatekeeper_.settings_changed();
 }
 
-void Worker::listen_for_programs(UniqueFd listener) {
-  program_acceptor_ = std::make_unique<Acceptor>(loop_, std::move(listener), [this](UniqueFd socket) {
-    if (!socket) return gatekeeper_.refuse_for_lack_of_descriptors();
-    host_->accept(std::move(socket));
-  });
-}
-
 // Each stage can make work for another, which is why deliveries come after all that may send.
 void Worker::end_turn() {
-  const Instant time = now();
-  router_.advance(time);
-  host_has_mail_ = false;
-  Instant next = host_->advance(time);
+  const Instant time = monotonic_now();
+  Instant next = programs_.advance(time);
+  core_.advance(time);
   if (ports_.carry_crossings(time)) next = time;
   ports_.wake_senders();
-  next = std::min(next, guests_.advance(time));
-  next =
-      std::min({next, state_.advance(time), router_.next_deadline(), host_has_mail_ ? time : Instant::max()});
+  next = std::min({next, guests_.advance(time), state_.advance(time), core_.next_deadline()});
   if (next >= alarm_at_) return;  // an alarm that comes early costs one empty turn
   alarm_at_ = next;
   alarm_.start(std::max(next, time) - time);
-}
-
-Refusal Worker::deliver(ClientId receiver, PortId port, const Envelope& envelope, ClientId sender) {
-  if (guests_.find(receiver)) return guests_.deliver(receiver, envelope, sender);
-  host_has_mail_ = true;
-  return host_->deliver(receiver, port, envelope);
-}
-
-Refusal Worker::transmit(PortId port, const Envelope& envelope, ClientId sender) {
-  return ports_.transmit(port, envelope, sender);
-}
-
-Admission Worker::admit(PortId port, const Envelope& request) { return host_->admit(port, request); }
-
-std::string Worker::describe_client(ClientId client) const {
-  if (client == kHostClient) return "a program";
-  const Guest* guest = guests_.find(client);
-  return guest ? fmt::format("client {} (pid {})", client, guest->credentials().process.pid)
-               : fmt::format("client {}", client);
 }
 
 void Worker::observe(const Observation& observation) {
@@ -109,38 +84,28 @@ void Worker::observe(const Observation& observation) {
   const ClientId client = sent ? observation.sender : observation.receiver;
   refusal_log_.note(*observation.reason, client, [&] {
     const Envelope& envelope = *observation.envelope;
-    std::string text = fmt::format("{}: {} ", router_.port(observation.port).name(),
+    std::string text = fmt::format("{}: {} ", core_.router().port(observation.port).name(),
                                    observation.fate == Fate::Dropped ? "dropped" : "refused");
     text += envelope.mad == Mad{} ? "a frame" : "[" + describe(envelope.mad) + "]";
     if (!envelope.source.is_zero()) text += " from " + envelope.source.to_string();
     if (!envelope.destination.is_zero()) text += " to " + envelope.destination.to_string();
-    if (client != kNoClient) text += (sent ? ", sent by " : ", meant for ") + describe_client(client);
+    if (client != kNoClient) text += (sent ? ", sent by " : ", meant for ") + guests_.describe(client);
     return text;
   });
 }
 
-void Worker::lease_changed(uint32_t id, const Lease& lease) {
-  state_.save(id, lease);
-  note_gid_change(lease);
-}
-
-void Worker::lease_removed(uint32_t id, const Lease& lease) {
-  journal().erase(Table::Lease, id);
-  note_gid_change(lease);
-}
-
-void Worker::note_gid_change(const Lease& lease) {
-  if (lease.client != kHostClient && !std::exchange(gid_change_reported_, true)) events_.guest_gids_changed();
+void Worker::guest_gids_changed() {
+  if (!std::exchange(gid_change_reported_, true)) events_.guest_gids_changed();
 }
 
 GuestGids Worker::guest_gids() {
   gid_change_reported_ = false;
   GuestGids gids;
-  const RouteTable& routes = router_.routes();
+  const RouteTable& routes = core_.router().routes();
   for (uint32_t id = 0; id < routes.end_lease_id(); ++id) {
     const Lease* lease = routes.find_lease(id);
-    if (!lease || lease->client == kHostClient) continue;
-    ClientId& holder = gids[ports_.all().at(lease->port).name][lease->gid];
+    if (!lease || lease->of_host()) continue;
+    ClientId& holder = gids[core_.port_names().at(lease->port)][lease->gid];
     if (lease->registered || holder == kNoClient) holder = lease->client;
   }
   return gids;

@@ -2,10 +2,9 @@
 
 #include <thread>
 
-#include "src/server/fd_store.hpp"
 #include "src/server/guests.hpp"
-#include "src/server/host_service.hpp"
 #include "src/server/port_set.hpp"
+#include "src/server/program_sockets.hpp"
 #include "src/server/state_keeper.hpp"
 
 namespace madmux {
@@ -22,73 +21,75 @@ class WorkerEvents {
   virtual void close_slowly(UniqueFd fd) = 0;
 };
 
-// The thread that routes. It alone owns the tables, the clients' sockets and the receiving descriptors, so
-// it takes no lock for them. While it runs, other threads may only post().
-class Worker : private RouterOutputs {
+// What the operator may see and end. Use it on the worker thread.
+struct WorkerTables {
+  Core& core;
+  Guests& guests;
+  ProgramSockets& programs;
+  const PortSet& ports;
+  const Gatekeeper& gatekeeper;
+  const Settings& settings;
+  // Sees every MAD, inside the router: it must be quick, and use only the router's const members.
+  std::function<void(const Observation&)>& tap;
+};
+
+// The thread that routes. It alone owns the core, the clients' sockets and the receiving descriptors, so it
+// takes no lock for them. While it runs, other threads may only post to its mailbox.
+class Worker : private CoreOutputs {
  public:
   Worker(Settings settings, WorkerEvents& events, FdStore& fd_store);
   ~Worker() override;
 
+  bool restore(const SavedState& state);  // false if it contradicts itself; the worker is then of no use
+  Result<> start_saving() { return state_.start_saving(); }
+  void listen_for_programs(UniqueFd listener) { programs_.listen(std::move(listener)); }
   void start();
   void stop();  // ends no connection
-  void post(std::function<void()> task) { mailbox_.post(std::move(task)); }
 
   void apply(Settings settings);
-  void listen_for_programs(UniqueFd listener);
-  // Sees every MAD, inside the router: it must be quick, and use only the router's const members.
-  void set_tap(std::function<void(const Observation&)> tap) { tap_ = std::move(tap); }
-  bool kick(ClientId client) { return guests_.remove(client) || host_->kick(client); }
+  void set_host_addresses(std::set<Gid> addresses) { gatekeeper_.set_host_addresses(std::move(addresses)); }
   // By port, the GIDs that guests own or that their last MADs still have to leave from.
   GuestGids guest_gids();
-  std::string describe_client(ClientId client) const;
 
-  static Instant now() { return std::chrono::steady_clock::now(); }
-  ClientId new_client_id() { return state_.new_client_id(); }
-  const Settings& settings() const { return settings_; }
-  EventLoop& loop() { return loop_; }
-  WorkerEvents& events() { return events_; }
-  FdStore& fd_store() { return fd_store_; }
-  Router& router() { return router_; }
-  RefusalLog& refusal_log() { return refusal_log_; }
-  Gatekeeper& gatekeeper() { return gatekeeper_; }
-  StateKeeper& state() { return state_; }
-  Journal& journal() { return state_.journal(); }
+  // For the main thread's parts, each of which gets one.
+  Mailbox& mailbox() { return mailbox_; }
   PortSet& ports() { return ports_; }
-  Guests& guests() { return guests_; }
-  HostService& host() { return *host_; }
+  WorkerTables tables() { return {core_, guests_, programs_, ports_, gatekeeper_, settings_, tap_}; }
 
  private:
-  Refusal deliver(ClientId receiver, PortId port, const Envelope& envelope, ClientId sender) override;
-  Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) override;
-  Admission admit(PortId port, const Envelope& request) override;
-  bool host_is_bound_to(PortId port, const Gid& gid) const override { return host_->is_bound_to(port, gid); }
+  Refusal deliver(ClientId guest, const Envelope& envelope, ClientId sender) override {
+    return guests_.deliver(guest, envelope, sender);
+  }
+  Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) override {
+    return ports_.transmit(port, envelope, sender);
+  }
+  Refusal register_gid(ClientId client, PortId port, const Credentials& who, const Gid& gid) override {
+    return gatekeeper_.register_gid(client, port, who, gid);
+  }
   void observe(const Observation& observation) override;
-  void lease_changed(uint32_t id, const Lease& lease) override;
-  void lease_removed(uint32_t id, const Lease& lease) override;
-  void route_changed(RouteId id, const Route& route) override { state_.save(id, route); }
-  void route_removed(RouteId id) override { journal().erase(Table::Route, id); }
+  void guest_gids_changed() override;
+  void events_waiting(ClientId context) override { programs_.notify(context); }
+  void context_closed(ClientId context) override { programs_.forget(context); }
+  void refused(Reason reason, const cm::Context& context) override { programs_.log_refusal(reason, context); }
 
-  void note_gid_change(const Lease& lease);
   void end_turn();
 
   Settings settings_;
   WorkerEvents& events_;
-  FdStore& fd_store_;
   EventLoop loop_;
   Mailbox mailbox_;
-  Router router_;
+  Journal journal_;
+  Core core_;
   RefusalLog refusal_log_;
   Gatekeeper gatekeeper_;
   StateKeeper state_;
   PortSet ports_;
   Guests guests_;
-  std::unique_ptr<HostService> host_;
-  std::unique_ptr<Acceptor> program_acceptor_;
+  ProgramSockets programs_;
   std::function<void(const Observation&)> tap_;
   Timer alarm_;
   Instant alarm_at_ = Instant::max();
   BeforeWait end_of_turn_;
-  bool host_has_mail_ = false;
   bool gid_change_reported_ = false;
   std::thread thread_;
 };

@@ -10,8 +10,6 @@
 
 namespace madmux {
 
-constexpr uint32_t kStateVersion = 1;
-
 struct StateHeader {
   std::array<char, 8> magic{'M', 'A', 'D', 'M', 'U', 'X', 'S', 'T'};
   uint32_t version = kStateVersion;

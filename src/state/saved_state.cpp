@@ -71,6 +71,7 @@ Result<SavedState> SavedState::parse(std::vector<uint8_t> bytes) {
 
   SavedState state;
   state.bytes_ = std::move(bytes);
+  state.version_ = header.version;
   auto& records = state.records_;
   const std::span<const uint8_t> file = state.bytes_;
   size_t offset = sizeof header;

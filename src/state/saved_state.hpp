@@ -19,12 +19,14 @@ class SavedState {
   static Result<SavedState> parse(std::vector<uint8_t> bytes);
 
   const std::vector<SavedRecord>& records() const { return records_; }
+  uint32_t version() const { return version_; }
   size_t torn_bytes() const { return torn_bytes_; }  // of an unfinished last record
 
  private:
   std::vector<uint8_t> bytes_;
   std::vector<SavedRecord> records_;
   size_t torn_bytes_ = 0;
+  uint32_t version_ = kStateVersion;
 };
 
 // Renames a file that cannot be used to a name that is not taken, and returns that name.

@@ -32,7 +32,7 @@ void Checker::registered(Actor& guest, const Gid& gid, Refusal refusal) {
   owners_[gid] = &guest;
   const size_t held = std::count_if(owners_.begin(), owners_.end(),
                                     [&](const auto& entry) { return entry.second == &guest; });
-  require(held <= limits_.router.gids_per_client, "limits: {} has {} GIDs", guest.name, held);
+  require(held <= limits_.gids_per_client, "limits: {} has {} GIDs", guest.name, held);
 }
 
 void Checker::unregistered(const Actor& guest, const Gid& gid, Refusal refusal) {
@@ -113,9 +113,9 @@ void Checker::observed(const Observation& observation) {
   if (sent_before_cm_turn_ && observation.origin == Origin::Fabric) ++seen_.dropped_by_cm;
 }
 
-void Checker::end_step(const Router& router, const cm::Cm& cm) {
-  check_accounting(router.counters());
-  check_limits(router, cm);
+void Checker::end_step(const Core& core) {
+  check_accounting(core.router().counters());
+  check_limits(core);
   cause_ = nullptr;
 }
 
@@ -136,22 +136,24 @@ void Checker::check_accounting(const Counters& counters) {
 }
 
 // Gives the number of IDs of each user.
-std::array<size_t, kAccounts> Checker::check_programs(const cm::Cm& cm) const {
+std::array<size_t, kAccounts> Checker::check_programs(const cm::Programs& programs) const {
   std::array<size_t, kAccounts> held{};
-  for (const auto& [id, endpoint] : cm.endpoints()) {
-    const cm::Context& owner = cm.contexts().at(endpoint.owner);
-    ++held.at(owner.credentials.uid);
-    require(owner.endpoints.size() <= limits_.cm.ids_per_context, "limits: a program has too many IDs");
-    require(endpoint.role != cm::Role::Listener || endpoint.children.size() <= endpoint.backlog,
-            "limits: a listener is past its backlog");
+  const cm::Ids& ids = programs.ids;
+  for (const auto& [id, end] : ids.all()) {
+    ++held.at(programs.contexts.at(end.owner).credentials.uid);
+    require(ids.owned_by(end.owner).size() <= limits_.connections_per_client,
+            "limits: a program has too many IDs");
   }
-  require(cm.endpoints().size() <= limits_.cm.ids, "limits: the CM has {} IDs", cm.endpoints().size());
+  for (const auto& [id, listener] : programs.listeners.all())
+    require(ids.children_of(ids.at(id)).size() <= listener.backlog, "limits: a listener is past its backlog");
+  require(ids.all().size() <= limits_.connections, "limits: programs have {} IDs", ids.all().size());
   return held;
 }
 
-void Checker::check_limits(const Router& router, const cm::Cm& cm) {
+void Checker::check_limits(const Core& core) {
+  const Router& router = core.router();
   const RouteTable& routes = router.routes();
-  std::array<size_t, kAccounts> charged = check_programs(cm);
+  std::array<size_t, kAccounts> charged = check_programs(core.programs());
   wire_ids_.clear();
   clients_.clear();
   size_t total = 0;
@@ -160,7 +162,7 @@ void Checker::check_limits(const Router& router, const cm::Cm& cm) {
     if (!route) continue;
     const Lease& lease = routes.lease(route->lease);
     ++total;
-    if (lease.client != kHostClient) ++charged.at(lease.account);
+    if (lease.client != kHostClient) ++charged.at(lease.user);
     if (lease.client != kHostClient && !departed_.contains(lease.client)) clients_.push_back(lease.client);
     if (route->has_client_id) wire_ids_.push_back(uint64_t{route->wire_id} << 1 | route->is_sidr());
     require(route->deadline >= router.next_deadline(), "limits: a route's timer is not running");
@@ -168,7 +170,7 @@ void Checker::check_limits(const Router& router, const cm::Cm& cm) {
         (route->deadline == Instant::max()) == (route->state == RouteState::Established && !route->orphan),
         "limits: only an established route may live for ever, and it must");
   }
-  require(total <= limits_.router.connections, "limits: the daemon has {} connections", total);
+  require(total <= limits_.connections, "limits: the daemon has {} connections", total);
   for (const size_t used : charged) {
     require(used <= limits_.connections_per_account, "limits: a user has {} connections", used);
   }
@@ -179,7 +181,7 @@ void Checker::check_limits(const Router& router, const cm::Cm& cm) {
   for (auto first = clients_.begin(); first != clients_.end();) {
     const auto end = std::upper_bound(first, clients_.end(), *first);
     const size_t held = end - first;
-    require(held <= limits_.router.connections_per_client && held == router.connections_of(*first),
+    require(held <= limits_.connections_per_client && held == router.connections_of(*first),
             "limits: client {} has {} connections, and is charged for {}", *first, held,
             router.connections_of(*first));
     first = end;

@@ -2,16 +2,14 @@
 
 #include <optional>
 
-#include "src/cm/cm.hpp"
+#include "src/core/core.hpp"
 #include "tests/faults/actor.hpp"
 
 namespace madmux::faults {
 
 constexpr size_t kAccounts = 2;
 
-struct HostLimits {
-  RouterLimits router;
-  cm::Limits cm;
+struct HostLimits : Limits {
   size_t connections_per_account;
 };
 
@@ -40,7 +38,7 @@ class Checker {
   void begin_cm_turn(const Router& router);
   void end_cm_turn(const Router& router);
   void observed(const Observation& observation);
-  void end_step(const Router& router, const cm::Cm& cm);
+  void end_step(const Core& core);
 
  private:
   struct Counts {
@@ -49,8 +47,8 @@ class Checker {
 
   void check_sender(const Router& router, const Envelope& envelope) const;
   void check_accounting(const Counters& counters);
-  void check_limits(const Router& router, const cm::Cm& cm);
-  std::array<size_t, kAccounts> check_programs(const cm::Cm& cm) const;
+  void check_limits(const Core& core);
+  std::array<size_t, kAccounts> check_programs(const cm::Programs& programs) const;
 
   HostLimits limits_;
   std::map<Gid, Actor*> owners_;

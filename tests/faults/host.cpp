@@ -1,13 +1,8 @@
 #include "tests/faults/host.hpp"
 
-#include "src/cm/tables.hpp"
-#include "src/core/router/records.hpp"
-
 namespace madmux::faults {
 namespace {
 constexpr size_t kUnreadMax = 16;
-
-AccountId account_of(ClientId client) { return client % kAccounts; }
 }  // namespace
 
 Host::Host(World& world, std::vector<Gid> guest_gids, std::vector<Gid> own_gids, const HostLimits& limits)
@@ -28,61 +23,37 @@ Host::Host(World& world, std::vector<Gid> guest_gids, std::vector<Gid> own_gids,
 
 void Host::start() {
   world_.trace(name_, "starts", {});
-  router_ =
-      std::make_unique<Router>(static_cast<RouterOutputs&>(*this), world_.random.next(), limits_.router);
-  cm_ =
-      std::make_unique<cm::Cm>(*router_, static_cast<cm::Outputs&>(*this), world_.random.next(), limits_.cm);
+  core = std::make_unique<Core>(*this, static_cast<RecordSink&>(*this), world_.random.next(), "boot");
   checker_.restarted();
   up_ = true;
   records_left_ = 0;
   restart_due_ = false;
-  router_->set_port(0, port_);
-  for (AccountId account = 0; account < kAccounts; ++account) {
-    router_->accounts().set_limit(account, limits_.connections_per_account);
-  }
-  for (const auto& [client, actor] : guests_) router_->add_client(client, 0, account_of(client));
-  cm_turn([this] { restore(); });
-  rewrite();
+  core->router().set_limits(limits_);
+  for (uid_t user = 0; user < kAccounts; ++user)
+    core->router().accounts().quota(user).limit = limits_.connections_per_account;
+  cm_turn([this] {
+    require(restore(*core, world_.now()), "restart: a saved record was refused");
+    core->set_port(core->port_named({port_.device}), port_);
+    see_who_returns();
+  });
   end_step();
 }
 
-void Host::restore() {
-  for (const auto& [name, value] : saved_) {
-    require(
-        static_cast<uint8_t>(name.first) < kFirstHostTable || cm_->restore({name.first, name.second, value}),
-        "restart: a saved record of the CM was refused");
+void Host::see_who_returns() {
+  for (const auto& [client, record] : std::map(core->guests())) {
+    core->router().set_away(client, false);
+    if (!guests_.contains(client)) core->remove_guest(client, world_.now());
   }
-  for (const auto& [name, value] : saved_) {
-    if (static_cast<uint8_t>(name.first) >= kFirstHostTable) break;
-    const auto id = static_cast<uint32_t>(name.second);
-    const auto lease = decode_lease(value);
-    const auto route = decode_route(value);
-    require(name.first == Table::Lease ? lease && router_->restore_lease(id, *lease)
-                                       : route && router_->restore_route(id, *route),
-            "restart: a saved record was refused");
-  }
-  router_->finish_restore(world_.now());
-  cm_->finish_restore(world_.now());
-  for (const auto& [id, context] : std::map(cm_->contexts())) {
-    if (!open_contexts_.contains(id)) cm_->close_context(id, world_.now());
-  }
-}
-
-// As the daemon does after a restart, it writes a new file.
-void Host::rewrite() {
-  saved_.clear();
-  for (uint64_t cursor = 0; cm_->save_some(cursor);) continue;
-  const RouteTable& routes = router_->routes();
-  for (uint32_t id = 0; id < routes.end_lease_id(); ++id) {
-    if (routes.find_lease(id)) lease_changed(id, routes.lease(id));
-  }
-  for (RouteId id = 0; id < routes.end_id(); ++id) {
-    if (routes.find(id)) route_changed(id, routes[id]);
+  for (Actor* guest : std::exchange(newcomers_, {})) admit(*guest);
+  std::vector<ClientId> contexts;
+  for (const auto& [id, context] : core->programs().contexts.all()) contexts.push_back(id);
+  for (const ClientId id : contexts) {
+    if (!open_contexts_.contains(id)) core->close_context(id, world_.now());
   }
 }
 
 void Host::end_step() {
-  checker_.end_step(*router_, *cm_);
+  checker_.end_step(*core);
   if (!up_) {
     if (std::exchange(restart_due_, true)) return;
     ++world_.tally["daemons: killed"];
@@ -92,15 +63,14 @@ void Host::end_step() {
     });
     return;
   }
-  const Instant next = std::max(std::min(router_->next_deadline(), cm_->next_deadline()), world_.now());
+  const Instant next = std::max(core->next_deadline(), world_.now());
   if (next >= alarm_at_) return;
   alarm_at_ = next;
   world_.at(next, [this, next] {
     if (alarm_at_ != next) return;
     alarm_at_ = Instant::max();
     if (!up_) return;
-    router_->advance(world_.now());
-    cm_turn([this] { cm_->advance(world_.now()); });
+    cm_turn([this] { core->advance(world_.now()); });
     end_step();
   });
 }
@@ -118,20 +88,10 @@ void Host::save(const RecordName& name, RecordValue value) {
 
 void Host::store(const RecordName& name, RecordValue value) {
   if (value) {
-    saved_[name] = std::move(*value);
+    MemoryRecords::put(name.first, name.second, *value);
   } else {
-    saved_.erase(name);
+    MemoryRecords::erase(name.first, name.second);
   }
-}
-
-void Host::lease_changed(uint32_t id, const Lease& lease) {
-  encode(encoder_.clear(), lease);
-  put(Table::Lease, id, encoder_.bytes());
-}
-
-void Host::route_changed(RouteId id, const Route& route) {
-  encode(encoder_.clear(), route);
-  put(Table::Route, id, encoder_.bytes());
 }
 
 const Actor* Host::guest(ClientId client) const {
@@ -139,10 +99,18 @@ const Actor* Host::guest(ClientId client) const {
   return found == guests_.end() ? nullptr : found->second;
 }
 
-void Host::attach(Actor& guest) {
-  guest.client = next_client_++;
+// No kill falls inside this: QEMU would dial again.
+void Host::admit(Actor& guest) {
+  const unsigned records_left = std::exchange(records_left_, 0);
+  guest.client = core->add_guest(0, {.uid = world_.random.below(kAccounts)}, world_.now());
+  records_left_ = records_left;
   guests_[guest.client] = &guest;
-  if (up_) router_->add_client(guest.client, 0, account_of(guest.client));
+}
+
+void Host::attach(Actor& guest) {
+  if (!up_) return newcomers_.push_back(&guest);
+  cm_turn([&] { admit(guest); });
+  end_step();
   for (const Gid& gid : guest.gids) register_gid(guest, gid);
 }
 
@@ -150,9 +118,10 @@ void Host::detach(Actor& guest) {
   world_.trace(guest.name, "dies", {});
   guest.alive = false;
   guests_.erase(guest.client);
+  std::erase(newcomers_, &guest);
   checker_.left(guest);
   if (!up_) return;
-  router_->remove_client(guest.client, world_.now());
+  cm_turn([&] { core->remove_guest(guest.client, world_.now()); });
   end_step();
 }
 
@@ -160,7 +129,7 @@ void Host::detach(Actor& guest) {
 bool Host::register_gid(Actor& guest, const Gid& gid) {
   if (!up_) return false;
   const unsigned records_left = std::exchange(records_left_, 0);
-  const Refusal refusal = router_->register_gid(guest.client, gid);
+  const Refusal refusal = core->router().register_gid(guest.client, gid);
   records_left_ = records_left;
   checker_.registered(guest, gid, refusal);
   end_step();
@@ -171,7 +140,7 @@ bool Host::unregister_gid(Actor& guest, const Gid& gid) {
   if (!up_) return false;
   world_.trace(guest.name, "unregisters", {.source = gid});
   const unsigned records_left = std::exchange(records_left_, 0);
-  const Refusal refusal = router_->unregister_gid(guest.client, gid, world_.now());
+  const Refusal refusal = core->router().unregister_gid(guest.client, gid, world_.now());
   records_left_ = records_left;
   checker_.unregistered(guest, gid, refusal);
   end_step();
@@ -181,8 +150,8 @@ bool Host::unregister_gid(Actor& guest, const Gid& gid) {
 bool Host::send(const Actor& guest, const Letter& letter) {
   if (!up_) return false;
   checker_.entered(letter, guest.client);
-  router_->send(guest.client, 0, {.source = letter.envelope.source, .mad = letter.envelope.mad},
-                world_.now());
+  core->router().send(guest.client, 0, {.source = letter.envelope.source, .mad = letter.envelope.mad},
+                      world_.now());
   end_step();
   return up_;
 }
@@ -191,30 +160,25 @@ void Host::receive(const Letter& letter) {
   if (!up_) return;
   world_.trace(name_, "receives", letter.envelope);
   checker_.entered(letter, kNoClient);
-  router_->receive(0, letter.envelope, world_.now());
+  core->router().receive(0, letter.envelope, world_.now());
   end_step();
 }
 
 void Host::disconnect_any() {
-  const RouteTable& routes = router_->routes();
+  const RouteTable& routes = core->router().routes();
   const RouteId id = world_.random.below(routes.end_id() + 1);
   if (!up_ || !routes.find(id)) return;
   const auto owner = guests_.find(routes.lease(routes[id].lease).client);
   if (owner != guests_.end()) owner->second->ended_by_operator(routes[id].client_id);
   ++world_.tally["daemons: operator's disconnects"];
-  router_->disconnect(id, world_.now());
+  core->router().disconnect(id, world_.now());
   end_step();
 }
 
-Refusal Host::deliver(ClientId receiver, PortId port, const Envelope& envelope, ClientId /*sender*/) {
-  if (receiver == kHostClient) {
-    const auto truth = checker_.leaving(*router_, envelope, nullptr, false);
-    checker_.taken(false);
-    return truth ? cm_->deliver(receiver, port, envelope) : Refusal{};
-  }
+Refusal Host::deliver(ClientId receiver, const Envelope& envelope, ClientId /*sender*/) {
   require(guests_.contains(receiver), "ownership: a MAD went to client {}, which has gone", receiver);
   Actor& guest = *guests_.at(receiver);
-  const auto truth = checker_.leaving(*router_, envelope, &guest, false);
+  const auto truth = checker_.leaving(router(), envelope, &guest, false);
   if (!truth) ++world_.tally["daemons: strays after a restart"];
   if (guest.unread >= kUnreadMax) return Reason::ClientQueueFull;
   checker_.taken(false);
@@ -232,7 +196,7 @@ Refusal Host::deliver(ClientId receiver, PortId port, const Envelope& envelope, 
 }
 
 Refusal Host::transmit(PortId /*port*/, const Envelope& envelope, ClientId /*sender*/) {
-  const auto truth = checker_.leaving(*router_, envelope, nullptr, true);
+  const auto truth = checker_.leaving(router(), envelope, nullptr, true);
   if (!truth) ++world_.tally["daemons: strays after a restart"];
   if (!port_.lists(envelope.source)) return Reason::SourceGidMissing;
   if (world_.random.percent(world_.faults.send_failure_percent)) return Reason::SendQueueFull;
@@ -245,21 +209,18 @@ void Host::observe(const Observation& observation) {
   constexpr std::array<std::string_view, 4> kFates{"delivers", "transmits", "answers", "drops"};
   const std::string_view fate = kFates.at(static_cast<size_t>(observation.fate));
   world_.trace(name_, observation.reason ? name_of(*observation.reason) : fate, *observation.envelope);
+  if (observation.fate == Fate::Delivered && observation.receiver == kHostClient) {
+    checker_.leaving(router(), *observation.envelope, nullptr, false);
+    checker_.taken(false);
+  }
   checker_.observed(observation);
   if (observation.reason) ++world_.tally[name_of(*observation.reason)];
 }
 
 void Host::check_empty() {
-  const RouteTable& routes = router_->routes();
-  require(cm_->is_empty() && cm_->contexts().empty(), "drain: {}'s CM keeps {} IDs", name_,
-          cm_->endpoints().size());
-  saved_.erase({cm::kCounterTable, 0});
-  require(routes.empty() && routes.lease_count() == 0 && saved_.empty(),
-          "drain: {} keeps {} routes, {} leases and {} saved records", name_, routes.size(),
-          routes.lease_count(), saved_.size());
-  for (AccountId account = 0; account < kAccounts; ++account) {
-    require(router_->accounts().used(account) == 0, "drain: {} still charges a user", name_);
-  }
+  const RouteTable& routes = core->router().routes();
+  require(is_drained(*core), "drain: {} keeps {} routes, {} leases and {} IDs, or a record or charge", name_,
+          routes.size(), routes.lease_count(), core->programs().ids.all().size());
 }
 
 }  // namespace madmux::faults

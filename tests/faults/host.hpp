@@ -2,16 +2,15 @@
 
 #include <memory>
 
-#include "src/core/common/codec.hpp"
-#include "src/state/format.hpp"
 #include "tests/faults/checker.hpp"
 #include "tests/faults/program.hpp"
+#include "tests/support/core_in_memory.hpp"
 
 namespace madmux::faults {
 
-// One daemon: the real router, the real CM and their saved records, with the server's part played on virtual
+// One daemon: the real core and its saved records, with the server's part played on virtual
 // time. Everything that goes in or comes out passes the checker.
-class Host : private RouterOutputs, private cm::Outputs {
+class Host : public test::QuietOutputs, private test::MemoryRecords {
  public:
   // `own_gids` are its programs': one IPv4, then one IPv6.
   Host(World& world, std::vector<Gid> guest_gids, std::vector<Gid> own_gids, const HostLimits& limits);
@@ -26,7 +25,7 @@ class Host : private RouterOutputs, private cm::Outputs {
   // host_programs.cpp. Attaching and opening need a daemon that is up.
   void attach(Program& program);
   void detach(Program& program);
-  library::Key open_parcel(uid_t user) { return open_context(library::ContextRole::HandOff, user); }
+  library::Key open_hand_off(uid_t user) { return open_context(library::ContextRole::HandOff, user); }
   void close_context(ClientId context);
   library::Reply call(ClientId context, const library::Request& request);
   Program* any_program();
@@ -41,43 +40,31 @@ class Host : private RouterOutputs, private cm::Outputs {
   const Actor* guest(ClientId client) const;
   const std::vector<Gid>& own_gids() const { return own_gids_; }
   uint64_t guid() const { return port_.node_guid; }
-  const Router& router() const { return *router_; }
+  const Router& router() const { return core->router(); }
   void check_empty();
 
  private:
   using RecordName = std::pair<Table, uint64_t>;
   using RecordValue = std::optional<std::vector<uint8_t>>;  // unset to erase
 
-  Refusal deliver(ClientId receiver, PortId port, const Envelope& envelope, ClientId sender) override;
+  Refusal deliver(ClientId receiver, const Envelope& envelope, ClientId sender) override;
   Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) override;
-  Admission admit(PortId port, const Envelope& request) override;
   void observe(const Observation& observation) override;
-  void lease_changed(uint32_t id, const Lease& lease) override;
-  void lease_removed(uint32_t id, const Lease& /*lease*/) override { erase(Table::Lease, id); }
-  void route_changed(RouteId id, const Route& route) override;
-  void route_removed(RouteId id) override { erase(Table::Route, id); }
-
   void events_waiting(ClientId context) override;
-  void context_removed(ClientId /*context*/) override {}
-  ClientId new_client_id() override { return next_client_++; }
-  Refusal register_gid(ClientId /*client*/, PortId /*port*/, const Credentials& /*who*/,
-                       const Gid& /*gid*/) override {
-    return Reason::GidForbidden;  // raw endpoints are guests to the router, and are played as such
-  }
-  void refused(Reason /*reason*/, const cm::Context& /*context*/) override {}
+
   void begin_batch() override { in_batch_ = true; }
   void end_batch() override;
   void put(Table table, uint64_t key, std::span<const uint8_t> value) override;
   void erase(Table table, uint64_t key) override { save({table, key}, std::nullopt); }
 
+  void admit(Actor& guest);
   library::Key open_context(library::ContextRole role, uid_t user);
   void cm_turn(const std::function<void()>& turn);
   void receive(const Letter& letter);
   void save(const RecordName& name, RecordValue value);
   void store(const RecordName& name, RecordValue value);
   void start();
-  void restore();
-  void rewrite();
+  void see_who_returns();
   void end_step();
 
   World& world_;
@@ -86,15 +73,11 @@ class Host : private RouterOutputs, private cm::Outputs {
   const std::vector<Gid> own_gids_;
   PortInfo port_;
   Checker checker_;
-  std::unique_ptr<Router> router_;
-  std::unique_ptr<cm::Cm> cm_;
+  std::vector<Actor*> newcomers_;  // that came while the daemon was down
   std::map<ClientId, Actor*> guests_;
   std::map<ClientId, Program*> programs_;
   std::set<ClientId> open_contexts_;
-  ClientId next_client_ = kFirstClientId;
-  std::map<RecordName, std::vector<uint8_t>> saved_;
   std::vector<std::pair<RecordName, RecordValue>> batch_;
-  Encoder encoder_;
   unsigned records_left_ = 0, run_ = 0;
   bool up_ = false, restart_due_ = false, in_batch_ = false;
   Instant alarm_at_ = Instant::max();

@@ -1,20 +1,20 @@
-// The daemon's side of programs: the real CM, with its sockets played on virtual time.
+// The daemon's side of programs: the real core, with its sockets played on virtual time.
 
 #include "tests/faults/host.hpp"
 
 namespace madmux::faults {
 
 void Host::cm_turn(const std::function<void()>& turn) {
-  checker_.begin_cm_turn(*router_);
+  checker_.begin_cm_turn(router());
   turn();
-  checker_.end_cm_turn(*router_);
+  checker_.end_cm_turn(router());
 }
 
 // No kill falls inside this: a program that got no welcome simply starts again.
 library::Key Host::open_context(library::ContextRole role, uid_t user) {
-  const library::Key key{next_client_++, {world_.random.next(), world_.random.next()}};
+  library::Key key{.context = 0, .token = {world_.random.next(), world_.random.next()}};
   const unsigned records_left = std::exchange(records_left_, 0);
-  cm_turn([&] { cm_->open_context(key, role, {.uid = user}, world_.now()); });
+  cm_turn([&] { key = core->open_context(role, {.uid = user}, key.token, world_.now()); });
   records_left_ = records_left;
   open_contexts_.insert(key.context);
   end_step();
@@ -24,7 +24,7 @@ library::Key Host::open_context(library::ContextRole role, uid_t user) {
 void Host::close_context(ClientId context) {
   open_contexts_.erase(context);
   if (!up_) return;
-  cm_turn([&] { cm_->close_context(context, world_.now()); });
+  cm_turn([&] { core->close_context(context, world_.now()); });
   end_step();
 }
 
@@ -46,7 +46,7 @@ library::Reply Host::call(ClientId context, const library::Request& request) {
   for (;;) {
     if (!up_) start();
     library::Reply reply;
-    cm_turn([&] { reply = cm_->call(context, request, world_.now()); });
+    cm_turn([&] { reply = core->call(context, request, world_.now()); });
     if (records_left_ > 0 && world_.random.percent(30)) up_ = false;  // all is saved, and the reply is lost
     end_step();
     if (up_) return reply;
@@ -55,10 +55,8 @@ library::Reply Host::call(ClientId context, const library::Request& request) {
 }
 
 void Host::events_waiting(ClientId context) {
-  if (const auto found = programs_.find(context); found != programs_.end()) found->second->hear_bell();
+  if (const auto found = programs_.find(context); found != programs_.end()) found->second->notify();
 }
-
-Admission Host::admit(PortId port, const Envelope& request) { return cm_->admit(port, request); }
 
 void Host::end_batch() {
   in_batch_ = false;

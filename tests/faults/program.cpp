@@ -1,6 +1,6 @@
 #include "tests/faults/program.hpp"
 
-#include "src/cm/addressing.hpp"
+#include "src/core/programs/views.hpp"
 #include "tests/faults/host.hpp"
 
 namespace madmux::faults {
@@ -151,23 +151,23 @@ void Program::destroy(madmux_id id) {
 
 void Program::hand_off(madmux_id id) {
   Request request{.op = Op::Export, .id = id};
-  const library::Key parcel = request.body.key = host.open_parcel(user);
+  const library::Key key = request.body.key = host.open_hand_off(user);
   require(call(request).error == 0, "ownership: program {} cannot export ID {}", context, id);
   Stories moving;
   for (const auto& [other, story] : Stories(stories_)) {
     if (other == id || story.session == id) moving.insert(stories_.extract(other));
   }
   require(call(Op::Query, id).error == MADMUX_E_UNKNOWN_ID, "ownership: an exported ID has two owners");
-  world_.after(random_.up_to(1min), [this, parcel, id, moving] {
+  world_.after(random_.up_to(1min), [this, key, id, moving] {
     Program* heir = host.any_program();
-    if (heir && host.is_up() && random_.percent(90)) heir->receive(parcel, id, moving);
-    host.close_context(parcel.context);
+    if (heir && host.is_up() && random_.percent(90)) heir->receive(key, id, moving);
+    host.close_context(key.context);
   });
 }
 
-void Program::receive(const library::Key& parcel, madmux_id id, Stories stories) {
+void Program::receive(const library::Key& key, madmux_id id, Stories stories) {
   Request request{.op = Op::Import};
-  request.body.key = parcel;
+  request.body.key = key;
   const Reply reply = call(request);
   if (reply.error == MADMUX_E_LIMIT) return;
   require(reply.error == 0 && reply.id == id, "ownership: the hand-off of ID {} was lost", id);

@@ -26,8 +26,8 @@ class Program {
   Program(World& world, Host& its_host, uid_t its_user);
 
   void act();
-  void hear_bell();
-  void receive(const library::Key& parcel, madmux_id id, Stories stories);
+  void notify();
+  void receive(const library::Key& key, madmux_id id, Stories stories);
   void become_obliging();  // reads and answers everything at once from now on
   void disconnect(madmux_id id);
   void destroy(madmux_id id);

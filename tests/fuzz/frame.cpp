@@ -3,15 +3,15 @@
 #include <sys/socket.h>
 
 #include "src/server/guest_link.hpp"
-#include "tests/fuzz/core.hpp"
+#include "tests/fuzz/host.hpp"
 
 namespace madmux::fuzz {
 namespace {
 
-std::vector<uint8_t> make_stream(Input& input, Core& core) {
+std::vector<uint8_t> make_stream(Input& input, Host& host) {
   std::vector<uint8_t> stream;
   for (unsigned frames = input.below(24); frames > 0; --frames) {
-    const Envelope envelope = core.pick_end(input).make(static_cast<Kind>(input.below(kKindCount)));
+    const Envelope envelope = host.pick_end(input).make(static_cast<Kind>(input.below(kKindCount)));
     QemuFrame frame = QemuFrame::carrying(envelope.source, envelope.source, envelope.mad);
     frame.op = static_cast<FrameOp>(input.below(4));
     QemuFrameBytes bytes = frame.encode();
@@ -22,31 +22,31 @@ std::vector<uint8_t> make_stream(Input& input, Core& core) {
   return stream;
 }
 
-FrameError route(Core& core, const QemuFrame& frame) {
-  Router& router = core.router();
+FrameError route(Host& host, const QemuFrame& frame) {
+  Router& router = host.router();
   const Refusal refusal =
-      frame.op == FrameOp::Register ? router.register_gid(Core::kGuest, frame.guest_gid)
+      frame.op == FrameOp::Register ? router.register_gid(Host::kGuest, frame.guest_gid)
       : frame.op == FrameOp::Unregister
-          ? router.unregister_gid(Core::kGuest, frame.guest_gid, core.now())
-          : router.send(Core::kGuest, 0, {frame.guest_gid, {}, {}, frame.mad}, core.now());
+          ? router.unregister_gid(Host::kGuest, frame.guest_gid, host.now())
+          : router.send(Host::kGuest, 0, {frame.guest_gid, {}, {}, frame.mad}, host.now());
   return refusal ? FrameError::Invalid : FrameError::Ok;
 }
 
 void play(Input input) {
-  Core core;
-  const std::vector<uint8_t> stream = make_stream(input, core);
+  Host host;
+  const std::vector<uint8_t> stream = make_stream(input, host);
   std::array<int, 2> ends{};
   require(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "there is a socket");
   const UniqueFd guest(ends[0]);
   EventLoop loop;
   DrainWatch drains(loop, [](ClientId) {});
-  GuestLink link(loop, drains, Core::kGuest, UniqueFd(ends[1]), [](int) {});
+  GuestLink link(loop, drains, Host::kGuest, UniqueFd(ends[1]), [](int) {});
 
   size_t served = 0, replied = 0;
   const auto on_frame = [&](const QemuFrame& frame) {
     const auto written = std::span(stream).subspan(served++ * kQemuFrameSize).first<kQemuFrameSize>();
     require(frame.encode() == QemuFrame::decode(written).encode(), "frames come whole and in order");
-    return route(core, frame);
+    return route(host, frame);
   };
   const GuestLink::Options options{4096, input.below(2) == 1};
   for (size_t sent = 0; sent < stream.size();) {

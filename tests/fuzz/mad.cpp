@@ -1,7 +1,7 @@
 // MADs from guests and the fabric, for the router and for a program that accepts everything.
 
-#include "src/cm/addressing.hpp"
-#include "tests/fuzz/core.hpp"
+#include "src/core/programs/views.hpp"
+#include "tests/fuzz/host.hpp"
 
 namespace madmux::fuzz {
 namespace {
@@ -10,7 +10,7 @@ using library::Op;
 
 class Acceptor {
  public:
-  explicit Acceptor(Core& core) : core_(core) {
+  explicit Acceptor(Host& host) : core_(host) {
     for (const uint32_t space : {MADMUX_PS_TCP, MADMUX_PS_UDP}) {
       library::Request bind{.op = Op::Bind, .id = call({.op = Op::Create, .small = space}).id};
       bind.body.bind.local = cm::to_socket_address(cm::address_of({}, 7471));
@@ -33,10 +33,10 @@ class Acceptor {
  private:
   library::Reply call(library::Request request) {
     request.sequence = ++sequence_;
-    return core_.call(Core::kProgram, request);
+    return core_.call(Host::kProgram, request);
   }
 
-  Core& core_;
+  Host& core_;
   uint64_t sequence_ = 0;
 };
 
@@ -46,14 +46,14 @@ class Acceptor {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace madmux::fuzz;
   Input input(data, size);
-  Core core;
-  Acceptor acceptor(core);
+  Host host;
+  Acceptor acceptor(host);
   while (input.has_more()) {
     switch (input.below(8)) {
-      case 0: core.pass_time(madmux::cm_timeout(input.below(28))); break;
+      case 0: host.pass_time(madmux::cm_timeout(input.below(28))); break;
       case 1: acceptor.read_events(); break;
-      case 2: core.router().disconnect(input.below(8), core.now()); break;
-      default: core.play_mad(input);
+      case 2: host.router().disconnect(input.below(8), host.now()); break;
+      default: host.play_mad(input);
     }
   }
   return 0;

@@ -1,9 +1,10 @@
-// Saved state: parsed as it is, and then, with its checksums mended, restored into a real worker.
+// Saved state: parsed as it is, and then, with its checksums mended, restored into the real core.
 
 #include <cstring>
 
-#include "src/server/worker.hpp"
+#include "src/server/state_keeper.hpp"
 #include "tests/fuzz/input.hpp"
+#include "tests/support/core_in_memory.hpp"
 
 namespace madmux::fuzz {
 namespace {
@@ -19,7 +20,7 @@ void append(std::vector<uint8_t>& file, RecordHeader header, std::span<const uin
   std::copy(value.begin(), value.end(), file.data() + at + sizeof header);
 }
 
-// It ends with this boot's ID, without which clients are not restored.
+// It ends with the core's boot ID, without which clients are not restored.
 std::vector<uint8_t> mended(Input input) {
   const auto start = input.take(sizeof(StateHeader));
   std::vector<uint8_t> file(start.begin(), start.end());
@@ -32,29 +33,28 @@ std::vector<uint8_t> mended(Input input) {
     if (header.key >> 26 == 0) header.key &= 0xffff;  // a table with a long gap is slow to walk
     append(file, header, padded.first(std::min<size_t>(header.value_size, padded.size())));
   }
-  append(file, {.table = Table::Daemon}, Encoder()(boot_id(), ClientId{1000}).bytes());
+  append(file, {.table = Table::Daemon}, Encoder()(std::string("boot"), ClientId{1000}).bytes());
   return file;
 }
 
-struct NoEvents : WorkerEvents {
-  void port_lost(const PortName& /*name*/, DetachedPort /*port*/) override {}
-  void guest_gids_changed() override {}
-  void close_slowly(UniqueFd /*fd*/) override {}
-};
-
-// What a daemon would do next: list it all, lose every client, and run its timers.
-void wind_down(Worker& worker, Instant now) {
-  HostService& host = worker.host();
-  host.listeners(0, SIZE_MAX);
-  host.sessions(0, SIZE_MAX);
-  host.advance(now);
-  for (const ProgramView& program : host.programs(kNoClient, SIZE_MAX)) worker.kick(program.client);
-  while (!worker.guests().all().empty()) worker.kick(worker.guests().all().begin()->first);
+// What a daemon would do next: show it all, lose every client, and run its timers.
+void wind_down(Core& core, Instant now) {
+  std::vector<ClientId> contexts;
+  for (const auto& [id, context] : core.programs().contexts.all()) contexts.push_back(id);
+  for (const ClientId context : contexts) {
+    const std::set<cm::Id> ids = core.programs().ids.owned_by(context);
+    uint64_t sequence = UINT32_MAX;
+    for (const library::Op op : {library::Op::ReturnEvent, library::Op::Query, library::Op::TakeEvent,
+                                 library::Op::Listen, library::Op::Establish, library::Op::Disconnect}) {
+      for (const cm::Id id : ids) core.call(context, {.op = op, .sequence = ++sequence, .id = id}, now);
+    }
+    core.close_context(context, now);
+  }
+  while (!core.guests().empty()) core.remove_guest(core.guests().begin()->first, now);
   for (unsigned turn = 0; now != Instant::max(); ++turn) {
     require(turn < kTurnsMax, "timers do not spin");
-    worker.router().advance(now);
-    const Instant next = host.advance(now);
-    now = std::max(now, std::min(next, worker.router().next_deadline()));
+    core.advance(now);
+    now = std::max(now, core.next_deadline());
   }
 }
 
@@ -66,11 +66,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   [[maybe_unused]] const auto as_it_is = SavedState::parse({data, data + size});
   const auto state = SavedState::parse(fuzz::mended({data, size}));
   if (!state) return 0;
-  static EventLoop loop;
-  static Mailbox mailbox(loop);
-  static FdStore fd_store(mailbox);
-  fuzz::NoEvents events;
-  Worker worker({}, events, fd_store);  // It is never told to save, so it touches no file.
-  if (worker.state().restore(*state, Worker::now())) fuzz::wind_down(worker, Worker::now());
+  constexpr Instant kNow{std::chrono::hours(1000)};
+  test::QuietOutputs outputs;
+  Journal journal("");  // It is never told to save, so it touches no file.
+  outputs.core = std::make_unique<Core>(outputs, journal, 1, "boot");
+  if (StateKeeper(*outputs.core, journal, {}).restore(*state, kNow)) fuzz::wind_down(*outputs.core, kNow);
   return 0;
 }

@@ -2,10 +2,9 @@
 
 #include <map>
 
-#include "src/cm/cm.hpp"
 #include "src/core/router/records.hpp"
-#include "src/state/journal.hpp"
-#include "src/state/saved_state.hpp"
+#include "src/server/state_keeper.hpp"
+#include "tests/support/core_in_memory.hpp"
 #include "tests/unit/scratch_dir.hpp"
 
 namespace madmux {
@@ -160,9 +159,10 @@ TEST(StateSample, Version1StillReads) {
   std::map<uint64_t, Lease> leases;
   std::map<std::string, Route> routes;
   for (const SavedRecord& record : state->records()) {
-    if (record.table == Table::Lease) leases[record.key] = decode_lease(record.value).value_or(Lease{});
+    if (record.table == Table::Lease)
+      leases[record.key] = decode_lease(Decoder(record.value, 1)).value_or(Lease{});
     if (record.table != Table::Route) continue;
-    const Route route = decode_route(record.value).value_or(Route{});
+    const Route route = decode_route(Decoder(record.value, 1)).value_or(Route{});
     routes[leases.at(route.lease).gid.to_ip_string()] = route;
   }
   for (const char* guest : {"192.0.2.1", "192.0.2.3"}) {
@@ -189,36 +189,21 @@ TEST(Slab, RestoredIdsAreSkippedAndGapsAreFilled) {
   EXPECT_EQ(slab[1U << 26], 7);
 }
 
-struct Nowhere : RouterOutputs, cm::Outputs {
-  Refusal deliver(ClientId /*to*/, PortId /*port*/, const Envelope& /*mad*/, ClientId /*from*/) override {
-    return {};
-  }
-  Refusal transmit(PortId /*port*/, const Envelope& /*mad*/, ClientId /*from*/) override { return {}; }
-  void events_waiting(ClientId /*context*/) override {}
-  void context_removed(ClientId /*context*/) override {}
-  ClientId new_client_id() override { return kNoClient; }
-  Refusal register_gid(ClientId /*client*/, PortId /*port*/, const Credentials& /*who*/,
-                       const Gid& /*gid*/) override {
-    return {};
-  }
-  void refused(Reason /*reason*/, const cm::Context& /*context*/) override {}
-};
-
 TEST(StateSample, Version1OfAProgramStillReads) {
   const auto state = SavedState::load(DATA_DIR "/state-v1-programs.bin");
   ASSERT_TRUE(state) << state.error().message;
-  Nowhere outputs;
-  Router router(outputs, 1);
-  router.set_port(0, {});
-  cm::Cm cm(router, outputs, 1);
-  for (const SavedRecord& record : state->records()) {
-    EXPECT_TRUE(static_cast<uint8_t>(record.table) < kFirstHostTable || cm.restore(record));
-  }
+  std::string boot;
+  Decoder(state->records().front().value)(boot);
+  test::QuietOutputs outputs;
+  Journal journal("");
+  Core core(outputs, journal, 1, boot);
+  ASSERT_TRUE(StateKeeper(core, journal, {}).restore(*state, Instant{}));
+  const cm::Programs& programs = core.programs();
   std::vector<std::string> found;
-  for (const auto& [id, end] : cm.endpoints()) {
-    found.push_back(fmt::format("kind {} state {} of {} peer {} events {}", static_cast<int>(end.role),
-                                static_cast<int>(end.state), end.owner, end.remote.gid.to_ip_string(),
-                                end.events.size()));
+  for (const auto& [id, end] : programs.ids.all()) {
+    found.push_back(fmt::format("kind {} state {} of {} peer {} events {}", static_cast<int>(end.kind),
+                                static_cast<int>(programs.state_of(id)), end.owner,
+                                end.remote.gid.to_ip_string(), programs.events.waiting_for(end).size()));
   }
   const std::vector<std::string> expected{
       "kind 2 state 8 of 2 peer 192.0.2.2 events 0", "kind 0 state 8 of 2 peer 192.0.2.2 events 0",

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <cstddef>
-#include <optional>
+#include <sys/types.h>
+
 #include <unordered_map>
+#include <utility>
 
 #include "src/core/common/reason.hpp"
 #include "src/core/common/types.hpp"
@@ -17,36 +18,94 @@ struct Limits {
   size_t queued_mads = 16'384;  // for each client, in each direction
 };
 
-// Connections charged to each user. A route stays charged until it is gone, even if its client has left,
-// so that reconnecting gains nothing. The router charges for guests, and the CM for programs.
-class Accounts {
- public:
+// Whether a client with `queued` MADs may queue another. Past a few, it needs room in all queues together.
+constexpr bool has_room_in_queue(size_t queued, size_t limit, size_t in_all_queues) {
+  constexpr size_t kAssured = 64, kInAllMax = 1U << 20;
+  return queued < limit && (queued < kAssured || in_all_queues < kInAllMax);
+}
+
+struct Quota {
+  size_t used = 0;
   // Without a number, the user is shut out: it keeps what it has, and gets no more.
-  void set_limit(AccountId account, std::optional<size_t> connections) {
-    accounts_[account].limit = connections;
+  std::optional<size_t> limit = SIZE_MAX;
+
+  bool has_room(size_t count = 1) const { return used + count <= limit.value_or(0); }
+  Reason reason_for_refusing() const { return limit ? Reason::ConnectionLimit : Reason::UserForbidden; }
+};
+
+class Account;
+
+// A place in an account, given back on destruction.
+class Charge {
+ public:
+  Charge() = default;
+  Charge(Charge&& other) noexcept : meter_(std::exchange(other.meter_, nullptr)) {}
+  Charge& operator=(Charge other) noexcept {
+    std::swap(meter_, other.meter_);
+    return *this;
   }
-  bool has_room(AccountId account, size_t count = 1) const {
-    const auto found = accounts_.find(account);
-    return found == accounts_.end() || found->second.used + count <= found->second.limit.value_or(0);
-  }
-  // What to call it when this user is refused a connection for lack of room.
-  Reason reason_for_refusing(AccountId account) const {
-    const auto found = accounts_.find(account);
-    return found == accounts_.end() || found->second.limit ? Reason::ConnectionLimit : Reason::UserForbidden;
-  }
-  void charge(AccountId account) { ++accounts_[account].used; }
-  void refund(AccountId account) { --accounts_[account].used; }
-  size_t used(AccountId account) const {
-    const auto found = accounts_.find(account);
-    return found == accounts_.end() ? 0 : found->second.used;
-  }
+  ~Charge();
+
+  Account& account() const { return meter_->account; }
 
  private:
-  struct Balance {
+  friend Account;
+  struct Meter {
+    Account& account;
+    Quota* quota = nullptr;
     size_t used = 0;
-    std::optional<size_t> limit = SIZE_MAX;
   };
-  std::unordered_map<AccountId, Balance> accounts_;
+  explicit Charge(Meter& meter);
+
+  Meter* meter_ = nullptr;
 };
+
+// One client's connections. It lasts as long as any charge does, so leaving and coming back gains nothing.
+class Account {
+ public:
+  using Book = std::unordered_map<ClientId, Account>;
+  Account(Book& book, ClientId of, uid_t uid, Quota& quota)
+      : client(of), user(uid), book_(book), connections_{*this, &quota}, holds_{*this} {}
+
+  Charge charge() { return Charge(connections_); }  // one connection, which the user's quota counts too
+  Charge hold() { return Charge(holds_); }          // only keeps the account open
+  size_t connections() const { return connections_.used; }
+  const Quota& quota() const { return *connections_.quota; }
+
+  const ClientId client;
+  const uid_t user;
+  Instant last_teardown{};  // when the router will begin to end the last of its abandoned routes
+
+ private:
+  friend Charge;
+  Book& book_;
+  Charge::Meter connections_, holds_;
+};
+
+class Accounts {
+ public:
+  Charge open(ClientId client, uid_t user) {
+    return accounts_.try_emplace(client, accounts_, client, user, quota(user)).first->second.hold();
+  }
+  Quota& quota(uid_t user) { return quotas_[user]; }
+  size_t size() const { return accounts_.size(); }
+
+ private:
+  std::unordered_map<uid_t, Quota> quotas_;
+  Account::Book accounts_;
+};
+
+inline Charge::Charge(Meter& meter) : meter_(&meter) {
+  ++meter.used;
+  if (meter.quota) ++meter.quota->used;
+}
+
+inline Charge::~Charge() {
+  if (!meter_) return;
+  --meter_->used;
+  if (meter_->quota) --meter_->quota->used;
+  Account& of = account();
+  if (of.connections_.used + of.holds_.used == 0) of.book_.erase(ClientId{of.client});
+}
 
 }  // namespace madmux

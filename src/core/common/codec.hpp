@@ -1,8 +1,8 @@
 #pragma once
 
 // Saved values are their members, one after another, in host order. One function lists the members for
-// both directions: `template <typename Io, typename T> void members(Io& io, T& value) { io(value.a, value.b);
-// }`.
+// both directions: `static void members(auto& io, auto& self) { io(self.a, self.b); }`. A member that a later
+// format has added goes under `if (io.version() >= N)`.
 
 #include <cstdint>
 #include <cstring>
@@ -10,6 +10,8 @@
 #include <string>
 #include <type_traits>
 #include <vector>
+
+#include "src/core/common/records.hpp"
 
 namespace madmux {
 
@@ -30,6 +32,7 @@ class Encoder {
     (add(values), ...);
     return *this;
   }
+  static constexpr uint32_t version() { return kStateVersion; }
   Encoder& clear() {
     size_ = 0;
     return *this;
@@ -55,8 +58,10 @@ class Encoder {
 
 class Decoder {
  public:
-  explicit Decoder(std::span<const uint8_t> bytes) : rest_(bytes) {}
+  explicit Decoder(std::span<const uint8_t> bytes, uint32_t version = kStateVersion)
+      : rest_(bytes), version_(version) {}
 
+  uint32_t version() const { return version_; }
   template <typename... T>
   Decoder& operator()(T&... values) {
     (take(values), ...);
@@ -88,6 +93,7 @@ class Decoder {
   }
 
   std::span<const uint8_t> rest_;
+  uint32_t version_;
   bool failed_ = false;
 };
 

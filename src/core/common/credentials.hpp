@@ -2,7 +2,9 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace madmux {
@@ -22,5 +24,11 @@ struct Credentials {
   uid_t uid = 0;
   std::vector<gid_t> groups{};  // the primary one first
 };
+
+// The groups as a saved record has them, whose size is limited.
+inline std::vector<gid_t>& saved_groups(Credentials& who) { return who.groups; }
+inline std::span<const gid_t> saved_groups(const Credentials& who) {
+  return {who.groups.data(), std::min<size_t>(who.groups.size(), 512)};
+}
 
 }  // namespace madmux

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "proto/mad.hpp"
+#include "src/core/common/types.hpp"
 
 namespace madmux {
 
@@ -14,6 +16,7 @@ struct PortName {
 
   std::string to_string() const { return device + "-" + std::to_string(number); }
   auto operator<=>(const PortName&) const = default;
+  static void members(auto& io, auto& self) { io(self.device, self.number); }
 };
 
 enum class LinkLayer : uint8_t { Ethernet, InfiniBand };
@@ -44,8 +47,23 @@ struct PortInfo {
   bool lists(const Gid& gid) const {
     return std::any_of(gids.begin(), gids.end(), [&](const GidEntry& entry) { return entry.gid == gid; });
   }
+  // The entry that a GID is used through: of that RoCE version if there is one, or else the newest.
+  const GidEntry* entry_for(const Gid& gid, RoceVersion roce) const {
+    const GidEntry* best = nullptr;
+    for (const GidEntry& entry : gids) {
+      if (entry.gid != gid) continue;
+      if (entry.roce == roce) return &entry;
+      if (!best || entry.roce > best->roce) best = &entry;
+    }
+    return best;
+  }
+  // An empty name, or number 0, fits any.
+  bool is_open_as(std::string_view name, unsigned port) const {
+    return open && (name.empty() || name == device) && (port == 0 || port == number);
+  }
   std::string name() const { return device + "-" + std::to_string(number); }
   bool operator==(const PortInfo&) const = default;
 };
+using PortTable = std::map<PortId, PortInfo>;
 
 }  // namespace madmux

@@ -2,13 +2,35 @@
 
 // Saved state is a set of records. docs/architecture.md lists them.
 
+#include <array>
 #include <cstdint>
 #include <span>
 
 namespace madmux {
 
-enum class Table : uint8_t { Daemon = 1, Port, Guest, Lease, Route };
-constexpr uint8_t kFirstHostTable = 16;
+constexpr uint32_t kStateVersion = 2;
+
+enum class Table : uint8_t {
+  Daemon = 1,
+  Port,
+  Guest,
+  Lease,
+  Route,
+  Numbers = 16,
+  Context,
+  Id,
+  Event,
+  Binding,
+  Listener,
+  Channel,
+  Raw,
+  Connection,
+};
+// Leases need their clients, and routes their leases.
+inline constexpr std::array kRestoreOrder{Table::Daemon,   Table::Port,    Table::Guest, Table::Numbers,
+                                          Table::Context,  Table::Id,      Table::Event, Table::Binding,
+                                          Table::Listener, Table::Channel, Table::Raw,   Table::Connection,
+                                          Table::Lease,    Table::Route};
 
 struct SavedRecord {
   Table table;

@@ -20,8 +20,6 @@ struct Observation {
   const Envelope* envelope = nullptr;
 };
 
-enum class Admission : uint8_t { Accept, NoListener, Full };
-
 // Everything that leaves the router. None of these may call back into it, except its const members.
 class RouterOutputs {
  public:
@@ -34,6 +32,8 @@ class RouterOutputs {
   virtual Admission admit(PortId /*port*/, const Envelope& /*request*/) { return Admission::NoListener; }
   virtual bool host_is_bound_to(PortId /*port*/, const Gid& /*gid*/) const { return false; }
   virtual void observe(const Observation& /*observation*/) {}
+  // The route is its client's no longer, for whatever reason. A MAD that is the reason follows.
+  virtual void route_ended(const Route& /*route*/, const Lease& /*lease*/) {}
 
   // For saving state. Each comes before the MAD that it explains leaves.
   virtual void lease_changed(uint32_t /*id*/, const Lease& /*lease*/) {}

@@ -5,7 +5,7 @@ namespace {
 
 template <typename Io, typename L>
 void lease_members(Io& io, L& lease) {
-  io(lease.client, lease.account, lease.port, lease.gid, lease.registered);
+  io(lease.client, lease.user, lease.port, lease.gid, lease.registered);
 }
 
 template <typename Io, typename R>
@@ -23,9 +23,8 @@ void route_members(Io& io, R& route) {
 
 void encode(Encoder& out, const Lease& lease) { lease_members(out, lease); }
 
-std::optional<Lease> decode_lease(std::span<const uint8_t> bytes) {
+std::optional<Lease> decode_lease(Decoder in) {
   Lease lease;
-  Decoder in(bytes);
   lease_members(in, lease);
   return in.is_complete() ? std::optional(lease) : std::nullopt;
 }
@@ -37,10 +36,9 @@ void encode(Encoder& out, const Route& route) {
                            route.orphan << 6 | route.superseded << 7));
 }
 
-std::optional<Route> decode_route(std::span<const uint8_t> bytes) {
+std::optional<Route> decode_route(Decoder in) {
   Route route;
   uint8_t flags = 0;
-  Decoder in(bytes);
   route_members(in, route);
   in(flags);
   // Times are subtracted from each other later.

@@ -11,7 +11,7 @@ namespace madmux {
 
 void encode(Encoder& out, const Lease& lease);
 void encode(Encoder& out, const Route& route);
-std::optional<Lease> decode_lease(std::span<const uint8_t> bytes);
-std::optional<Route> decode_route(std::span<const uint8_t> bytes);
+std::optional<Lease> decode_lease(Decoder in);
+std::optional<Route> decode_route(Decoder in);
 
 }  // namespace madmux

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <string_view>
 
 #include "proto/cm.hpp"
@@ -23,10 +25,12 @@ std::string_view name_of(RouteState state);  // "req_sent"
 // One client's use of one GID on one port. It outlives the registration while its routes are wound down.
 struct Lease {
   ClientId client = kNoClient;
-  AccountId account = 0;
+  uid_t user = 0;
   PortId port = 0;
   Gid gid{};
   bool registered = true;
+
+  bool of_host() const { return client == kHostClient; }
 };
 
 // One client's end of a connection or SIDR exchange. Two local ends make two routes.

@@ -26,17 +26,17 @@ void RouteTable::remove_lease(uint32_t id) {
 uint32_t RouteTable::registered_lease(PortId port, const Gid& gid, bool of_host) const {
   return registered_.find(hash_(gid, port), [&](uint32_t id) {
     const Lease& held = lease(id);
-    return held.port == port && held.gid == gid && (held.client == kHostClient) == of_host;
+    return held.port == port && held.gid == gid && held.of_host() == of_host;
   });
 }
 
-RouteId RouteTable::add(const Route& route, RouteId id) {
+RouteId RouteTable::add(const Route& route, Charge charge, RouteId id) {
   RouteId& first = leases_[route.lease].first_route;
-  const Entry entry{.route = route, .next = first};
+  Entry entry{.route = route, .next = first, .charge = std::move(charge)};
   if (id == kNone) {
-    id = entries_.add(entry);
+    id = entries_.add(std::move(entry));
   } else {
-    entries_.put(id, entry);
+    entries_.put(id, std::move(entry));
   }
   if (first != kNone) entries_[first].previous = id;
   first = id;
@@ -58,6 +58,7 @@ void RouteTable::remove(RouteId id) {
   (entry.previous == kNone ? leases_[entry.route.lease].first_route : entries_[entry.previous].next) =
       entry.next;
   if (entry.next != kNone) entries_[entry.next].previous = entry.previous;
+  recharge(id, {});
   entries_.remove(id);
 }
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "src/core/common/accounts.hpp"
 #include "src/core/common/keyed_hash.hpp"
 #include "src/core/router/id_index.hpp"
 #include "src/core/router/route.hpp"
@@ -27,7 +28,9 @@ class RouteTable {
   RouteId first_route_of(uint32_t lease_id) const { return leases_[lease_id].first_route; }
   RouteId next_route_of_lease(RouteId id) const { return entries_[id].next; }
 
-  RouteId add(const Route& route, RouteId id = kNone);
+  RouteId add(const Route& route, Charge charge, RouteId id = kNone);
+  void recharge(RouteId id, Charge charge) { entries_[id].charge = std::move(charge); }
+  Account& account_of(RouteId id) const { return entries_[id].charge.account(); }
   void update(RouteId id, const Route& route);  // the lease stays the same
   void remove(RouteId id);
   const Route& operator[](RouteId id) const { return entries_[id].route; }
@@ -69,9 +72,10 @@ class RouteTable {
     bool operator==(const Key&) const = default;
   };
   struct Entry {
-    Route route;
+    [[no_unique_address]] Route route;       // what follows may use its padding
     RouteId previous = kNone, next = kNone;  // among the routes of its lease
     uint32_t timer = kNone;                  // its place in timers_
+    Charge charge{};
   };
   struct LeaseEntry {
     Lease lease;

@@ -2,9 +2,10 @@
 
 namespace madmux {
 
-Router::Router(RouterOutputs& outputs, uint64_t secret, RouterLimits limits)
-    : outputs_(outputs), limits_(limits), routes_(secret), guid_claims_(0, KeyedHash(secret)), hash_(secret) {
-  clients_[kHostClient] = {};
+Router::Router(RouterOutputs& outputs, uint64_t secret)
+    : outputs_(outputs), routes_(secret), guid_claims_(0, KeyedHash(secret)), hash_(secret) {
+  constexpr auto kNoUser = static_cast<uid_t>(-1);
+  add_client(kHostClient, 0, kNoUser);
 }
 
 void Router::set_port(PortId port, PortInfo info) { ports_[port] = std::move(info); }
@@ -14,13 +15,14 @@ Router::Client* Router::find_client(ClientId client) {
   return found == clients_.end() ? nullptr : &found->second;
 }
 
-void Router::add_client(ClientId client, PortId port, AccountId account) {
-  clients_.try_emplace(client, Client{.port = port, .account = account});
+bool Router::add_client(ClientId client, PortId port, uid_t user) {
+  return client != kNoClient &&
+         clients_.try_emplace(client, Client{port, accounts_.open(client, user)}).second;
 }
 
 void Router::remove_client(ClientId client, Instant now) {
   Client* leaving = find_client(client);
-  if (!leaving || client == kHostClient) return;
+  if (!leaving) return;
   for (const uint32_t lease : leaving->leases) release_lease(lease, now);
   clients_.erase(client);
 }
@@ -44,7 +46,7 @@ std::vector<Gid> Router::gids_of(ClientId client) const {
 
 size_t Router::connections_of(ClientId client) const {
   const auto found = clients_.find(client);
-  return found == clients_.end() ? 0 : found->second.connections;
+  return found == clients_.end() ? 0 : found->second.hold.account().connections();
 }
 
 Refusal Router::register_gid(ClientId client, const Gid& gid) {
@@ -53,7 +55,7 @@ Refusal Router::register_gid(ClientId client, const Gid& gid) {
     return reason;
   };
   Client* asking = find_client(client);
-  if (!asking || client == kHostClient) return refuse(Reason::ClientGone);
+  if (!asking) return refuse(Reason::ClientGone);
   if (gid.is_zero() || gid.is_multicast()) return refuse(Reason::InvalidGid);
   const ClientId owner = owner_of(asking->port, gid);
   if (owner == client) return {};
@@ -62,7 +64,7 @@ Refusal Router::register_gid(ClientId client, const Gid& gid) {
       outputs_.host_is_bound_to(asking->port, gid))
     return refuse(Reason::GidOfHost);
   if (asking->leases.size() >= limits_.gids_per_client) return refuse(Reason::GidLimit);
-  asking->leases.push_back(add_lease({client, asking->account, asking->port, gid}));
+  asking->leases.push_back(add_lease({client, asking->hold.account().user, asking->port, gid}));
   return {};
 }
 
@@ -84,9 +86,11 @@ uint32_t Router::add_lease(const Lease& lease) {
   return id;
 }
 
-uint32_t Router::host_lease(PortId port, const Gid& gid) {
-  const uint32_t id = routes_.registered_lease(port, gid, true);
-  return id != kNone ? id : add_lease({.client = kHostClient, .port = port, .gid = gid});
+// A guest has its lease already. The host client's lasts as long as a route uses it.
+uint32_t Router::lease_for(ClientId client, PortId port, const Gid& gid) {
+  const Lease wanted{.client = client, .port = port, .gid = gid};
+  const uint32_t id = routes_.registered_lease(port, gid, wanted.of_host());
+  return id != kNone ? id : add_lease(wanted);
 }
 
 void Router::release_lease(uint32_t id, Instant now) {
@@ -94,16 +98,14 @@ void Router::release_lease(uint32_t id, Instant now) {
   outputs_.lease_changed(id, routes_.lease(id));
   for (RouteId route = routes_.first_route_of(id); route != kNone;
        route = routes_.next_route_of_lease(route)) {
-    if (routes_[route].orphan) continue;
-    make_orphan(route, now);
-    now += kNoticeSpacing;
+    abandon(route, now);
   }
   remove_lease_if_unused(id);
 }
 
 void Router::remove_lease_if_unused(uint32_t id) {
   const Lease lease = routes_.lease(id);
-  if (routes_.first_route_of(id) != kNone || (lease.registered && lease.client != kHostClient)) return;
+  if (routes_.first_route_of(id) != kNone || (lease.registered && !lease.of_host())) return;
   routes_.remove_lease(id);
   outputs_.lease_removed(id, lease);
 }
@@ -129,7 +131,7 @@ Refusal Router::forward(Transit& transit, bool local) {
     arrive(transit);
     return {};
   }
-  if (const Refusal refusal = outputs_.transmit(transit.port, transit.envelope, transit.sender)) {
+  if (const Refusal refusal = outputs_.transmit(transit.port, transit.envelope, transit.payer)) {
     return drop(transit, *refusal);
   }
   record(transit, Fate::Transmitted);
@@ -144,21 +146,16 @@ Refusal Router::drop(const Transit& transit, Reason reason) {
 // Answers in the name of the recipient of a MAD that has arrived.
 void Router::answer(const Transit& transit, const Mad& reply, Refusal why) {
   record(transit, Fate::Answered, why);
-  const Envelope& asked = transit.envelope;
-  Transit response{transit.port,
-                   Origin::Daemon,
-                   kNoClient,
-                   kind_of(reply).value_or(Kind::Rej),
-                   {asked.destination, asked.source, asked.path, reply},
-                   transit.now};
+  Transit response{
+      transit.port, Origin::Daemon, kNoClient, known_kind(reply), answer_to(transit.envelope, reply),
+      transit.now};
   ++counters_.generated[static_cast<size_t>(response.kind)];
   forward(response, transit.origin != Origin::Fabric);
 }
 
 // Gives a client a MAD that the daemon made, with the IDs that the client knows.
 void Router::hand_to_client(ClientId client, PortId port, const Envelope& envelope, Instant now) {
-  const Transit transit{port, Origin::Daemon, kNoClient, kind_of(envelope.mad).value_or(Kind::Rej), envelope,
-                        now};
+  const Transit transit{port, Origin::Daemon, kNoClient, known_kind(envelope.mad), envelope, now};
   ++counters_.generated[static_cast<size_t>(transit.kind)];
   const Refusal refusal = outputs_.deliver(client, port, envelope, kNoClient);
   record(transit, refusal ? Fate::Dropped : Fate::Delivered, refusal, client);

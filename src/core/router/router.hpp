@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <unordered_map>
 
 #include "src/core/common/accounts.hpp"
@@ -12,28 +11,26 @@
 
 namespace madmux {
 
-struct RouterLimits {
-  size_t gids_per_client = 256;
-  size_t connections_per_client = 65'536;
-  size_t connections = 1'048'576;
-};
-
 // Decides who gets which MAD. MADs and the time go in; deliveries, sends and a deadline come out.
 //
 // A guest is on one port and owns the GIDs that it registers. The host client (kHostClient) always exists,
 // on every port: it sends from any GID that no guest owns, and is offered the requests for those GIDs.
 // Each client sees its own comm IDs, and peer IDs that are unique for it.
+//
+// Each route has an account. A guest's route is charged to it. A program's is charged only once it is
+// abandoned, since until then the program pays for its ID.
 class Router {
  public:
   // `secret` keys the hash tables and the IDs that the router picks.
-  Router(RouterOutputs& outputs, uint64_t secret, RouterLimits limits = {});
+  Router(RouterOutputs& outputs, uint64_t secret);
 
-  void set_limits(const RouterLimits& limits) { limits_ = limits; }
+  void set_limits(const Limits& limits) { limits_ = limits; }
+  const Limits& limits() const { return limits_; }
   void set_port(PortId port, PortInfo info);  // adds or updates; ports are never removed
   const PortInfo& port(PortId port) const { return ports_.at(port); }
-  const std::map<PortId, PortInfo>& ports() const { return ports_; }
+  const PortTable& ports() const { return ports_; }
 
-  void add_client(ClientId client, PortId port, AccountId account);
+  bool add_client(ClientId client, PortId port, uid_t user);  // false if the ID is taken
   // Frees the client's GIDs at once, and tells its peers from advance().
   void remove_client(ClientId client, Instant now);
   // Requests for a client that is away are dropped, so that their senders retry.
@@ -43,13 +40,15 @@ class Router {
 
   // A client's MAD. The destination may be zero; it and the path matter only in a REQ or SIDR_REQ.
   Refusal send(ClientId client, PortId port, const Envelope& envelope, Instant now);
+  // The same from the host client, for a program. A new route is that account's.
+  Refusal send_for(Account& program, PortId port, const Envelope& envelope, Instant now);
   void receive(PortId port, const Envelope& envelope, Instant now);
   // Ends a connection for the operator, and tells both ends. False if there is no such route.
   bool disconnect(RouteId route, Instant now);
-  // For a client that forgets a connection: the router tells the peer, from `first_notice` on.
-  void abandon(RouteId route, Instant first_notice);
-  // For a client that has seen data, and so needs no RTU. `route` may be kNone.
-  void confirm(RouteId route, Instant now);
+  // These three are for the host client, and do nothing for kNone.
+  void assign(RouteId route, Account& program);
+  void abandon(RouteId route, Instant now);  // the router tells the peer, from advance()
+  void confirm(RouteId route, Instant now);  // data has come, so no RTU is needed
 
   // Runs a bounded number of timers. Call it again while next_deadline() is not in the future.
   void advance(Instant now);
@@ -76,9 +75,8 @@ class Router {
  private:
   struct Client {
     PortId port = 0;
-    AccountId account = 0;
+    Charge hold{};
     bool away = false;
-    size_t connections = 0;  // with those that it has abandoned, or it could make them without end
     std::vector<uint32_t> leases{};
   };
   struct GuidClaim {
@@ -93,12 +91,13 @@ class Router {
     Kind kind;
     Envelope envelope;
     Instant now;
+    ClientId payer = sender;  // whose room in the port's queue it takes
   };
 
   // router.cpp: clients, leases and the ways out
   Client* find_client(ClientId client);
   uint32_t add_lease(const Lease& lease);
-  uint32_t host_lease(PortId port, const Gid& gid);
+  uint32_t lease_for(ClientId client, PortId port, const Gid& gid);
   void release_lease(uint32_t id, Instant now);
   void remove_lease_if_unused(uint32_t id);
   bool is_local(const Transit& transit) const;
@@ -109,9 +108,10 @@ class Router {
   void record(const Transit& transit, Fate fate, Refusal reason = {}, ClientId receiver = kNoClient);
 
   // router_outbound.cpp: MADs from clients
+  Refusal send(ClientId client, Account* account, PortId port, const Envelope& envelope, Instant now);
   Refusal check_claims(const Transit& transit) const;
   bool may_send_from(ClientId client, PortId port, const Gid& gid) const;
-  Refusal send_request(Transit& transit);
+  Refusal send_request(Transit& transit, Account& account);
   Refusal address_request(Transit& transit) const;
   RouteId find_for_client(const Transit& transit) const;
   Refusal send_on_route(Transit& transit, RouteId id);
@@ -135,8 +135,8 @@ class Router {
   void bind_peer_id(Route& route, uint32_t peer_id);
   uint64_t hash_of_alias(const Route& route, uint32_t alias) const;
   uint64_t hash_of_peer(const Route& route) const;
-  RouteId open_route(const Route& route);
-  void charge(const Route& route);
+  RouteId open_route(const Route& route, Account& account);
+  RouteId add_route(const Route& route, Account& account, RouteId id = kNone);
   void part_from_client(const Route& route);
   void claim_guid(ClientId client, uint64_t guid);
   void count_fabric_peer(const Route& route, int change);
@@ -150,14 +150,14 @@ class Router {
   static constexpr Duration kNoticeSpacing = std::chrono::microseconds(100);
 
   RouterOutputs& outputs_;
-  RouterLimits limits_;
+  Limits limits_;
+  Accounts accounts_;
   RouteTable routes_;
-  std::map<PortId, PortInfo> ports_;
+  PortTable ports_;
   std::unordered_map<ClientId, Client> clients_;
   std::unordered_map<uint64_t, GuidClaim, KeyedHash> guid_claims_;
   std::unordered_map<uint64_t, int> fabric_peers_;  // routes, by the hash of a client and its peer's CA GUID
   PastAliases past_aliases_;
-  Accounts accounts_;
   Counters counters_;
   KeyedHash hash_;
   uint64_t picked_ids_ = 0;

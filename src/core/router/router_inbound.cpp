@@ -102,13 +102,12 @@ void Router::arrive_request(Transit& transit) {
   if (const Refusal full = check_room(owner)) return refuse_request(transit, full);
 
   Route route = route_for_request(envelope.mad, false, transit.now);
-  route.lease = guest == kNoClient ? host_lease(transit.port, envelope.destination)
-                                   : routes_.registered_lease(transit.port, envelope.destination, false);
+  route.lease = lease_for(owner, transit.port, envelope.destination);
   route.peer_gid = envelope.source;
   route.path = envelope.path;
   route.local = transit.origin != Origin::Fabric;
   bind_peer_id(route, envelope.mad.get32(header::local_id));
-  const RouteId id = open_route(route);
+  const RouteId id = open_route(route, clients_.at(owner).hold.account());
   if (deliver(transit, route, routes_.lease(route.lease))) close_route(id);
 }
 

@@ -6,7 +6,6 @@
 namespace madmux {
 namespace {
 
-constexpr size_t kTimersPerTurn = 256;
 // Nothing acknowledges a REJ, so it is sent this many times.
 constexpr uint8_t kRejSends = 3;
 // Whatever timeouts a client stated, the daemon neither floods in its name nor waits for hours.
@@ -53,9 +52,9 @@ Mad notice_for_client(const Route& route) {
 Refusal Router::check_room(ClientId client) const {
   if (routes_.size() >= limits_.connections) return Reason::ConnectionLimit;
   if (client == kHostClient) return {};
-  const Client& asking = clients_.at(client);
-  if (asking.connections < limits_.connections_per_client && accounts_.has_room(asking.account)) return {};
-  return accounts_.reason_for_refusing(asking.account);
+  const Account& account = clients_.at(client).hold.account();
+  if (account.connections() < limits_.connections_per_client && account.quota().has_room()) return {};
+  return account.quota().reason_for_refusing();
 }
 
 template <typename IsTaken>
@@ -93,20 +92,17 @@ uint64_t Router::hash_of_peer(const Route& route) const {
                hash_(routes_.lease(route.lease).gid, uint64_t{route.peer_id} << 1 | route.local));
 }
 
-RouteId Router::open_route(const Route& route) {
-  const RouteId id = routes_.add(route);
-  charge(route);
+RouteId Router::open_route(const Route& route, Account& account) {
+  const RouteId id = add_route(route, account);
   outputs_.route_changed(id, route);
   return id;
 }
 
-void Router::charge(const Route& route) {
+RouteId Router::add_route(const Route& route, Account& account, RouteId id) {
   const Lease& lease = routes_.lease(route.lease);
-  if (lease.client != kHostClient) accounts_.charge(lease.account);
-  if (Client* client = find_client(lease.client)) ++client->connections;
-  if (route.orphan) return;
-  claim_guid(lease.client, route.client_guid);
-  count_fabric_peer(route, 1);
+  if (!route.orphan) claim_guid(lease.client, route.client_guid);
+  if (!route.orphan) count_fabric_peer(route, 1);
+  return routes_.add(route, lease.of_host() ? account.hold() : account.charge(), id);
 }
 
 void Router::count_fabric_peer(const Route& route, int change) {
@@ -120,6 +116,7 @@ void Router::claim_guid(ClientId client, uint64_t guid) {
 }
 
 void Router::part_from_client(const Route& route) {
+  outputs_.route_ended(route, routes_.lease(route.lease));
   count_fabric_peer(route, -1);
   if (route.has_peer_id) past_aliases_.add(hash_of_alias(route, route.peer_alias), hash_of_peer(route));
   const auto claim = guid_claims_.find(route.client_guid);
@@ -144,8 +141,6 @@ void Router::commit(RouteId id, const Route& route) {
 void Router::close_route(RouteId id) {
   const uint32_t lease = routes_[id].lease;
   if (!routes_[id].orphan) part_from_client(routes_[id]);
-  if (Client* client = find_client(routes_.lease(lease).client)) --client->connections;
-  if (routes_.lease(lease).client != kHostClient) accounts_.refund(routes_.lease(lease).account);
   routes_.remove(id);
   outputs_.route_removed(id);
   remove_lease_if_unused(lease);
@@ -157,11 +152,18 @@ void Router::make_orphan(RouteId id, Instant first_notice) {
   route.orphan = true;
   route.retries = 0;
   route.deadline = first_notice;
+  routes_.recharge(id, routes_.account_of(id).charge());
   commit(id, route);
 }
 
-void Router::abandon(RouteId id, Instant first_notice) {
-  if (routes_.find(id) && !routes_[id].orphan) make_orphan(id, first_notice);
+void Router::assign(RouteId id, Account& program) {
+  if (id != kNone) routes_.recharge(id, program.hold());
+}
+
+void Router::abandon(RouteId id, Instant now) {
+  if (id == kNone || routes_[id].orphan) return;
+  Instant& last = routes_.account_of(id).last_teardown;
+  make_orphan(id, last = std::max(last + kNoticeSpacing, now));
 }
 
 void Router::confirm(RouteId id, Instant now) {
@@ -186,7 +188,7 @@ bool Router::disconnect(RouteId id, Instant now) {
 }
 
 void Router::advance(Instant now) {
-  for (size_t turn = 0; turn < kTimersPerTurn && routes_.next_deadline() <= now; ++turn) {
+  for (size_t turn = 0; turn < kStepsPerTurn && routes_.next_deadline() <= now; ++turn) {
     const RouteId id = routes_.next_due();
     if (routes_[id].orphan && routes_[id].state != RouteState::SidrSent) {
       tell_peer(id, now);
@@ -203,9 +205,10 @@ void Router::tell_peer(RouteId id, Instant now) {
   Transit transit{lease.port,
                   Origin::Daemon,
                   lease.client,
-                  kind_of(mad).value_or(Kind::Rej),
+                  known_kind(mad),
                   {lease.gid, route.peer_gid, route.path, mad},
-                  now};
+                  now,
+                  routes_.account_of(id).client};
 
   // A requester that misses its refusal asks again by itself, and a DREQ likewise.
   int sends = route.max_retries + 1;
@@ -243,7 +246,7 @@ void Router::arrive_for_orphan(Transit& transit, RouteId id) {
 }
 
 bool Router::restore_lease(uint32_t id, const Lease& lease) {
-  const bool of_host = lease.client == kHostClient;
+  const bool of_host = lease.of_host();
   if (id > kLargestSavedId || routes_.find_lease(id) || !ports_.contains(lease.port)) return false;
   Client* client = find_client(lease.client);
   Lease restored = lease;
@@ -267,8 +270,7 @@ bool Router::restore_route(RouteId id, const Route& route) {
     restored.orphan = true;
     restored.retries = 0;
   }
-  routes_.add(restored, id);
-  charge(restored);
+  add_route(restored, accounts_.open(lease->client, lease->user).account(), id);
   return true;
 }
 

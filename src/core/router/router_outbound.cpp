@@ -6,15 +6,24 @@
 namespace madmux {
 
 Refusal Router::send(ClientId client, PortId port, const Envelope& envelope, Instant now) {
+  return send(client, nullptr, port, envelope, now);
+}
+
+Refusal Router::send_for(Account& program, PortId port, const Envelope& envelope, Instant now) {
+  return send(kHostClient, &program, port, envelope, now);
+}
+
+Refusal Router::send(ClientId client, Account* account, PortId port, const Envelope& envelope, Instant now) {
   const auto kind = kind_of(envelope.mad);
   if (!kind) {
     count_drop(port, Origin::Client, client, Reason::NotCm, envelope);
     return Reason::NotCm;
   }
   ++counters_.from_clients[static_cast<size_t>(*kind)];
-  Transit transit{port, Origin::Client, client, *kind, envelope, now};
+  Transit transit{port, Origin::Client, client, *kind, envelope, now, account ? account->client : client};
   if (const Refusal refusal = check_claims(transit)) return drop(transit, *refusal);
-  if (is_request(*kind)) return send_request(transit);
+  if (is_request(*kind))
+    return send_request(transit, account ? *account : clients_.at(client).hold.account());
 
   if (const RouteId id = find_for_client(transit); id != kNone) return send_on_route(transit, id);
   if (*kind != Kind::Dreq) return drop(transit, Reason::UnknownConnection);
@@ -86,7 +95,7 @@ Refusal Router::address_request(Transit& transit) const {
   return {};
 }
 
-Refusal Router::send_request(Transit& transit) {
+Refusal Router::send_request(Transit& transit, Account& account) {
   if (const Refusal refusal = address_request(transit)) return drop(transit, *refusal);
   const Envelope& envelope = transit.envelope;
   const bool sidr = transit.kind == Kind::SidrReq;
@@ -112,14 +121,12 @@ Refusal Router::send_request(Transit& transit) {
   }
 
   Route route = route_for_request(envelope.mad, true, transit.now);
-  route.lease = transit.sender == kHostClient
-                    ? host_lease(transit.port, envelope.source)
-                    : routes_.registered_lease(transit.port, envelope.source, false);
+  route.lease = lease_for(transit.sender, transit.port, envelope.source);
   route.peer_gid = envelope.destination;
   route.path = envelope.path;
   route.local = is_local(transit);
   bind_client_id(route, client_id);
-  open_route(route);
+  open_route(route, account);
   transit.envelope.mad.set(header::local_id, route.wire_id);
   return forward(transit, route.local);
 }

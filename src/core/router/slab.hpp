@@ -22,22 +22,22 @@ class Slab {
   size_t size() const { return size_; }
   uint32_t end_id() const { return end_; }
 
-  uint32_t add(const T& value) {
+  uint32_t add(T value) {
     // put() may have taken IDs that are still listed as free.
     while (!free_.empty() && contains(free_.back())) free_.pop_back();
     while (free_.empty() && contains(untried_)) ++untried_;
     const uint32_t id = free_.empty() ? untried_++ : free_.back();
     if (!free_.empty()) free_.pop_back();
-    put(id, value);
+    put(id, std::move(value));
     return id;
   }
 
   // `id` must be free. The gap below it takes next to no memory.
-  void put(uint32_t id, const T& value) {
+  void put(uint32_t id, T value) {
     if (chunks_.size() <= id / kChunkSize) chunks_.resize(id / kChunkSize + 1);
     if (!chunks_[id / kChunkSize]) chunks_[id / kChunkSize] = std::make_unique<Chunk>();
     end_ = std::max(end_, id + 1);
-    (*this)[id] = value;
+    (*this)[id] = std::move(value);
     chunks_[id / kChunkSize]->used[id % kChunkSize] = true;
     ++size_;
   }

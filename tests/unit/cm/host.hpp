@@ -37,7 +37,7 @@ class Host {
   void set_port(bool open, const std::vector<Gid>& addresses);
   void set_quota(uint32_t uid, size_t connections);
 
-  library::Key open_context(uint32_t uid, library::Role role);
+  library::Key open_context(uint32_t uid, library::ContextRole role);
   void close_context(const library::Key& key);
   library::Reply call(const library::Key& key, const library::Request& request);
   // Whether the context has been told that events are waiting, since this was last asked.

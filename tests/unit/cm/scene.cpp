@@ -150,7 +150,7 @@ void Scene::maybe_restart() {
   if (restarts_ && !host.has_orphans()) host.restart();
 }
 
-Program& Scene::open(uint32_t uid, library::Role role) {
+Program& Scene::open(uint32_t uid, library::ContextRole role) {
   return programs_.emplace_back(Program{host.open_context(uid, role)});
 }
 

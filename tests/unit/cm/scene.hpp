@@ -87,8 +87,8 @@ class Scene {
   Scene(bool restarts, Stage stage) : Scene(restarts) { reach(stage); }
   ~Scene();  // everybody leaves, and nothing may stay behind
 
-  Program& open(uint32_t uid = kAlice, library::Role role = library::Role::Program);
-  Program& open_parcel(uint32_t uid = kAlice) { return open(uid, library::Role::Parcel); }
+  Program& open(uint32_t uid = kAlice, library::ContextRole role = library::ContextRole::Program);
+  Program& open_parcel(uint32_t uid = kAlice) { return open(uid, library::ContextRole::HandOff); }
   uint64_t add_guest(const Gid& gid, uint32_t uid = kBob);
   void reach(Stage stage);
 

@@ -296,7 +296,7 @@ TEST_F(RouterTest, ADeadGuestsPeersAreToldAtAPaceAndItsUserPaysMeanwhile) {
   EXPECT_EQ(outputs.size(), 1U);
   wait(1s);
   EXPECT_EQ(outputs.size(), 100U);
-  EXPECT_EQ(router.accounts().used(0), 100U);
+  EXPECT_EQ(router.accounts().quota(0).used, 100U);
   wait(2min);
   outputs.clear();
   expect_empty_tables();

@@ -91,7 +91,7 @@ class RouterTest : public testing::Test, protected RouterOutputs {
 
   static PortInfo wired_port() { return {.device = "sim0", .simulated = true, .node_guid = kHostGuid}; }
 
-  End guest(std::string_view address, AccountId account = 0, PortId port = 0) {
+  End guest(std::string_view address, uid_t account = 0, PortId port = 0) {
     const ClientId client = next_client++;
     router.add_client(client, port, account);
     EXPECT_EQ(router.register_gid(client, gid(address)), std::nullopt);
@@ -185,7 +185,7 @@ class RouterTest : public testing::Test, protected RouterOutputs {
   void expect_empty_tables() {
     EXPECT_EQ(routes(), 0U);
     EXPECT_EQ(router.next_deadline(), Instant::max());
-    EXPECT_EQ(router.accounts().used(0), 0U);
+    EXPECT_EQ(router.accounts().quota(0).used, 0U);
     size_t gids = 0;
     for (ClientId client = kHostClient; client < next_client; ++client) {
       EXPECT_EQ(router.connections_of(client), 0U);

@@ -424,7 +424,7 @@ TEST_F(RouterTest, EachConnectionLimitRefusesAtItsBoundary) {
   connect(a, x);
   for (int limit = 0; limit < 3; ++limit) {
     router.set_limits({.connections_per_client = limit == 0 ? 2U : 9U, .connections = limit == 1 ? 2U : 9U});
-    router.accounts().set_limit(7, limit == 2 ? 2 : 9);
+    router.accounts().quota(7).limit = limit == 2 ? 2 : 9;
     connect(x2, a2);
     EXPECT_EQ(send(a3, Kind::Req), Reason::ConnectionLimit);
     EXPECT_EQ(expect(a3, Kind::Rej).get(rej::reason), 3U);

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "src/core/common/codec.hpp"
+
+namespace madmux {
+
+// How many records one step of a rewrite may put: routing waits for no more than that.
+constexpr size_t kRecordsPerStep = 64;
+
+class SavedTable {
+ public:
+  virtual ~SavedTable() = default;
+
+  virtual bool restore(uint64_t key, Decoder in) = 0;
+  virtual void save_changes(RecordSink& sink, Encoder& out) = 0;
+  // Puts some records from the key `first` on, and gives the key to go on with.
+  virtual std::optional<uint64_t> save_some(RecordSink& sink, Encoder& out, uint64_t first) const = 0;
+};
+using SavedTables = std::map<Table, SavedTable*>;
+
+// A map that survives a restart. Whatever may change a value marks it to be saved at the end of the turn.
+// Values list their members as codec.hpp says; one whose is_transient() is true is left out.
+template <typename Value>
+class SavedMap : private SavedTable {
+ public:
+  SavedMap(SavedTables& tables, Table table) : table_(table) { tables[table] = this; }
+  SavedMap(const SavedMap&) = delete;
+
+  const std::map<uint64_t, Value>& all() const { return values_; }
+  const Value& at(uint64_t key) const { return values_.at(key); }
+  const Value* find(uint64_t key) const {
+    const auto found = values_.find(key);
+    return found == values_.end() ? nullptr : &found->second;
+  }
+
+  Value& put(uint64_t key, Value value) {
+    return mark(key, values_.insert_or_assign(key, std::move(value)).first->second);
+  }
+  Value& edit(uint64_t key) { return mark(key, values_.at(key)); }
+  void erase(uint64_t key) {
+    if (const auto erased = values_.extract(key)) mark(key, erased.mapped());
+  }
+  // After a restart, lets `link` rebuild what is not saved. It says whether the value makes sense.
+  template <typename Link>
+  bool link_all(Link link) {
+    return std::ranges::all_of(values_, [&](auto& entry) { return link(entry.first, entry.second); });
+  }
+
+ private:
+  static bool is_saved(const Value& value) {
+    if constexpr (requires { value.is_transient(); }) return !value.is_transient();
+    return true;
+  }
+  Value& mark(uint64_t key, Value& value) {
+    if (is_saved(value) && (changed_.empty() || changed_.back() != key)) changed_.push_back(key);
+    return value;
+  }
+  void save(RecordSink& sink, Encoder& out, uint64_t key, const Value& value) const {
+    if (!is_saved(value)) return;
+    Value::members(out.clear(), value);
+    sink.put(table_, key, out.bytes());
+  }
+
+  bool restore(uint64_t key, Decoder in) override {
+    Value::members(in, values_[key]);
+    return in.is_complete();
+  }
+  void save_changes(RecordSink& sink, Encoder& out) override {
+    if (changed_.empty()) return;
+    std::ranges::sort(changed_);
+    changed_.erase(std::unique(changed_.begin(), changed_.end()), changed_.end());
+    for (const uint64_t key : changed_) {
+      const Value* value = find(key);
+      value ? save(sink, out, key, *value) : sink.erase(table_, key);
+    }
+    changed_.clear();
+  }
+  std::optional<uint64_t> save_some(RecordSink& sink, Encoder& out, uint64_t first) const override {
+    auto next = values_.lower_bound(first);
+    for (size_t count = 0; count < kRecordsPerStep && next != values_.end(); ++count, ++next)
+      save(sink, out, next->first, next->second);
+    return next == values_.end() ? std::nullopt : std::optional(next->first);
+  }
+
+  Table table_;
+  std::map<uint64_t, Value> values_;
+  std::vector<uint64_t> changed_;
+};
+
+}  // namespace madmux

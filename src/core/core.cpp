@@ -1,0 +1,227 @@
+#include "src/core/core.hpp"
+
+#include "src/core/router/records.hpp"
+
+namespace madmux {
+
+Core::Core(CoreOutputs& outputs, RecordSink& records, uint64_t secret, std::string boot)
+    : outputs_(outputs),
+      records_(records),
+      boot_(std::move(boot)),
+      daemon_(tables_, Table::Daemon),
+      port_names_(tables_, Table::Port),
+      guests_(tables_, Table::Guest),
+      numbers_(tables_, KeyedHash(secret)(0)),
+      router_(*this, secret),
+      handshake_(tables_, router_, programs_.connections, numbers_),
+      programs_(tables_, router_.ports(), router_.limits(), router_.accounts(), numbers_, handshake_, *this),
+      raw_(
+          tables_, router_, programs_.contexts, programs_.ids, programs_.events,
+          [this] { return new_client_id(); }, std::bind_front(&CoreOutputs::register_gid, &outputs), now_),
+      protocol1_(programs_, raw_, router_.ports()) {
+  daemon_.put(0, {boot_});
+}
+
+void Core::turn(Instant now, const std::function<void()>& work) {
+  now_ = now;
+  records_.begin_batch();
+  handshake_.begin_turn(now);
+  work();
+  handshake_.end_turn();
+  for (const auto& [name, table] : tables_) table->save_changes(records_, encoder_);
+  records_.end_batch();
+  for (const ClientId context : waiting_) {
+    if (programs_.contexts.find(context)) outputs_.events_waiting(context);
+  }
+  waiting_.clear();
+}
+
+void Core::advance(Instant now) {
+  router_.advance(now);
+  if (next_deadline() > now) return;
+  turn(now, [this] {
+    programs_.work();
+    handshake_.run_timers();
+  });
+}
+
+Instant Core::next_deadline() const {
+  if (programs_.has_work() || !waiting_.empty()) return Instant{};
+  return std::min(router_.next_deadline(), handshake_.next_deadline());
+}
+
+PortId Core::port_named(const PortName& name) {
+  for (const auto& [id, known] : port_names()) {
+    if (known == name) return static_cast<PortId>(id);
+  }
+  const auto id = static_cast<PortId>(port_names().size());
+  router_.set_port(id, {.device = name.device, .number = static_cast<uint8_t>(name.number)});
+  port_names_.put(id, name);
+  tables_.at(Table::Port)->save_changes(records_, encoder_);
+  return id;
+}
+
+void Core::set_port(PortId port, PortInfo info) {
+  router_.set_port(port, std::move(info));
+  programs_.ports_changed();
+}
+
+ClientId Core::add_guest(PortId port, Credentials who, Instant now) {
+  const ClientId client = new_client_id();
+  router_.add_client(client, port, who.uid);
+  turn(now, [&] { guests_.put(client, {port, std::move(who), now}); });
+  return client;
+}
+
+void Core::remove_guest(ClientId guest, Instant now) {
+  turn(now, [&] {
+    guests_.erase(guest);
+    router_.remove_client(guest, now);
+  });
+}
+
+library::Key Core::open_context(library::ContextRole role, Credentials who, std::array<uint64_t, 2> token,
+                                Instant now) {
+  const library::Key key{new_client_id(), token};
+  turn(now, [&] { programs_.contexts.open(key, role, std::move(who), now); });
+  return key;
+}
+
+void Core::close_context(ClientId context, Instant now) {
+  if (!programs_.contexts.find(context)) return;
+  turn(now, [&] {
+    programs_.contexts.begin_closing(context);
+    programs_.work();
+  });
+}
+
+library::Reply Core::call(ClientId context, const library::Request& request, Instant now) {
+  library::Reply reply;
+  turn(now, [&] { reply = protocol1_.call(context, request); });
+  reply.has_events = programs_.contexts.find(context) && programs_.events.has_events(context);
+  return reply;
+}
+
+Refusal Core::deliver(ClientId receiver, PortId port, const Envelope& envelope, ClientId sender) {
+  if (raw_.by_client().contains(receiver)) return raw_.deliver(receiver, envelope);
+  if (receiver != kHostClient) return outputs_.deliver(receiver, envelope, sender);
+  handshake_.receiver().deliver(port, envelope);
+  return {};
+}
+
+Refusal Core::transmit(PortId port, const Envelope& envelope, ClientId sender) {
+  return outputs_.transmit(port, envelope, sender);
+}
+
+Admission Core::admit(PortId port, const Envelope& request) {
+  return handshake_.receiver().admit(port, request);
+}
+
+bool Core::host_is_bound_to(PortId port, const Gid& gid) const {
+  return programs_.ids.by_address().contains({port, gid});
+}
+
+void Core::route_ended(const Route& route, const Lease& lease) {
+  if (lease.of_host()) handshake_.receiver().route_ended(route);
+}
+
+void Core::refused(Reason reason, const cm::Context& context) {
+  router_.count_refusal(reason);
+  outputs_.refused(reason, context);
+}
+
+template <typename Value>
+void Core::save(Table table, uint32_t id, const Value& value) {
+  encode(encoder_.clear(), value);
+  records_.put(table, id, encoder_.bytes());
+}
+
+void Core::lease_changed(uint32_t id, const Lease& lease) {
+  save(Table::Lease, id, lease);
+  if (!lease.of_host()) outputs_.guest_gids_changed();
+}
+
+void Core::lease_removed(uint32_t id, const Lease& lease) {
+  records_.erase(Table::Lease, id);
+  if (!lease.of_host()) outputs_.guest_gids_changed();
+}
+
+void Core::route_changed(RouteId id, const Route& route) { save(Table::Route, id, route); }
+
+std::optional<uint64_t> Core::save_some_of_router(Table table, uint64_t first) {
+  const RouteTable& routes = router_.routes();
+  const uint64_t end = table == Table::Lease ? routes.end_lease_id() : routes.end_id();
+  auto id = static_cast<uint32_t>(first);
+  for (; id < std::min(end, first + kRecordsPerStep); ++id) {
+    if (table == Table::Lease && routes.find_lease(id)) save(table, id, routes.lease(id));
+    if (table == Table::Route && routes.find(id)) save(table, id, routes[id]);
+  }
+  return id < end ? std::optional(id) : std::nullopt;
+}
+
+bool Core::save_some(SaveCursor& cursor) {
+  const Table table = kRestoreOrder.at(cursor.table);
+  const auto next = tables_.contains(table) ? tables_.at(table)->save_some(records_, encoder_, cursor.key)
+                                            : save_some_of_router(table, cursor.key);
+  cursor = next ? SaveCursor{cursor.table, *next} : SaveCursor{cursor.table + 1};
+  return cursor.table < kRestoreOrder.size();
+}
+
+// After a reboot no saved process can be alive, and the routes are kept only to tell their peers.
+bool Core::restore(const SavedRecord& record, uint32_t version, Instant now) {
+  const Table table = record.table;
+  const Decoder in(record.value, version);
+  const auto id = static_cast<uint32_t>(record.key);
+  if (table == Table::Lease) {
+    auto lease = decode_lease(in);
+    if (lease && !same_boot_) lease->registered = false;
+    return link_clients(now) && lease && id == record.key && lease->client < daemon_.at(0).next_client &&
+           router_.restore_lease(id, *lease);
+  }
+  if (table == Table::Route) {
+    auto route = decode_route(in);
+    if (route && !same_boot_) route->created = route->state_since = now;
+    return route && id == record.key && router_.restore_route(id, *route);
+  }
+  if (!format1_ || !tables_.contains(table)) return false;
+  if (table > Table::Port && !same_boot_) return true;
+  if (version == 1 && table == Table::Id) return format1_->restore_id(record);
+  if (version == 1 && table == Table::Event) return format1_->restore_event(record);
+  if (!tables_.at(table)->restore(record.key, in)) return false;
+  if (table == Table::Daemon) same_boot_ = std::exchange(daemon_.edit(0).boot, boot_) == boot_;
+  return true;
+}
+
+bool Core::link_clients(Instant now) {
+  if (!format1_) return true;
+  format1_.reset();
+  const ClientId next_client = daemon_.at(0).next_client;
+  const auto link_port = [this](uint64_t id, const PortName& name) {
+    const bool is_next = id == router_.ports().size() && id < cm::kNoPort && port_named(name) == id;
+    if (is_next) router_.set_port(id, {.device = name.device, .number = static_cast<uint8_t>(name.number)});
+    return is_next;
+  };
+  const auto link_guest = [&](ClientId id, GuestRecord& guest) {
+    guest.since = std::clamp(guest.since, Instant{}, now);
+    const bool added = id < next_client && router_.ports().contains(guest.port) &&
+                       router_.add_client(id, guest.port, guest.credentials.uid);
+    router_.set_away(id, true);
+    return added;
+  };
+  const auto is_below_next = [&](const auto& clients) {
+    return clients.empty() || clients.rbegin()->first < next_client;
+  };
+  return next_client >= kFirstClientId && next_client < INT64_MAX && port_names_.link_all(link_port) &&
+         guests_.link_all(link_guest) && numbers_.link() && programs_.contexts.link() &&
+         programs_.ids.link(router_.ports()) && handshake_.link(programs_.ids) && programs_.link() &&
+         raw_.link() && is_below_next(programs_.contexts.all()) && is_below_next(raw_.by_client());
+}
+
+bool Core::finish_restore(Instant now) {
+  if (!link_clients(now)) return false;
+  router_.finish_restore(now);
+  turn(now, [this] { handshake_.catch_up(); });
+  return true;
+}
+
+}  // namespace madmux

@@ -1,0 +1,123 @@
+#pragma once
+
+#include "src/core/format1.hpp"
+#include "src/core/handshake/mad_handshake.hpp"
+#include "src/core/protocol1.hpp"
+
+namespace madmux {
+
+// Everything that leaves the core, other than saved records. None of these may call back into it, except its
+// const members; register_gid() applies the policy, and then asks the router.
+class CoreOutputs : public cm::ContextEvents {
+ public:
+  // `sender` is the local client that sent it, or kNoClient for the fabric and the daemon.
+  virtual Refusal deliver(ClientId guest, const Envelope& envelope, ClientId sender) = 0;
+  virtual Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) = 0;
+  virtual void observe(const Observation& observation) = 0;
+  virtual Refusal register_gid(ClientId raw_client, PortId port, const Credentials& who, const Gid& gid) = 0;
+  virtual void guest_gids_changed() = 0;
+};
+
+struct GuestRecord {
+  PortId port = 0;
+  Credentials credentials{};
+  Instant since{};
+
+  static void members(auto& io, auto& self) {
+    auto& who = self.credentials;
+    io(self.port, who.process.pid, who.process.start_ticks, who.uid, saved_groups(who), self.since);
+  }
+};
+
+// The router, what programs own and the handshake, joined, saved and restored. It does no I/O and reads no
+// clock: messages and the time go in; sends, records and a deadline come out.
+class Core : private RouterOutputs, private cm::ContextEvents {
+ public:
+  struct SaveCursor {
+    size_t table = 0;
+    uint64_t key = 0;
+  };
+
+  // `secret` keys hash tables and the numbers that are picked. State from another `boot` has no live client.
+  Core(CoreOutputs& outputs, RecordSink& records, uint64_t secret, std::string boot);
+
+  Router& router() { return router_; }  // for MADs, GIDs, limits and counters
+  const Router& router() const { return router_; }
+  PortId port_named(const PortName& name);  // adds it if need be; ports are never removed
+  const std::map<uint64_t, PortName>& port_names() const { return port_names_.all(); }
+  void set_port(PortId port, PortInfo info);
+
+  ClientId add_guest(PortId port, Credentials who, Instant now);
+  void remove_guest(ClientId guest, Instant now);
+  const std::map<ClientId, GuestRecord>& guests() const { return guests_.all(); }
+
+  library::Key open_context(library::ContextRole role, Credentials who, std::array<uint64_t, 2> token,
+                            Instant now);
+  void close_context(ClientId context, Instant now);  // advance() goes on with that if it has many IDs
+  library::Reply call(ClientId context, const library::Request& request, Instant now);
+  const cm::Programs& programs() const { return programs_; }
+  const RawEndpoints& raw_endpoints() const { return raw_; }
+  const cm::Endpoint* endpoint_on(const Route& route) const { return handshake_.endpoint_on(route); }
+
+  // Does a bounded amount of work. Call it again while next_deadline() is not in the future.
+  void advance(Instant now);
+  Instant next_deadline() const;
+
+  // Records go in by table, in kRestoreOrder, and then by key. False means that they contradict each other,
+  // and the core is then of no use. Restored guests are away until the router is told otherwise.
+  bool restore(const SavedRecord& record, uint32_t version, Instant now);
+  bool finish_restore(Instant now);
+  bool save_some(SaveCursor& cursor);  // puts some of the live records again; false at the end
+
+ private:
+  struct DaemonRecord {
+    std::string boot;
+    ClientId next_client = kFirstClientId;
+    static void members(auto& io, auto& self) { io(self.boot, self.next_client); }
+  };
+
+  Refusal deliver(ClientId receiver, PortId port, const Envelope& envelope, ClientId sender) override;
+  Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) override;
+  Admission admit(PortId port, const Envelope& request) override;
+  bool host_is_bound_to(PortId port, const Gid& gid) const override;
+  void observe(const Observation& observation) override { outputs_.observe(observation); }
+  void route_ended(const Route& route, const Lease& lease) override;
+  void lease_changed(uint32_t id, const Lease& lease) override;
+  void lease_removed(uint32_t id, const Lease& lease) override;
+  void route_changed(RouteId id, const Route& route) override;
+  void route_removed(RouteId id) override { records_.erase(Table::Route, id); }
+
+  void events_waiting(ClientId context) override { waiting_.push_back(context); }
+  void context_closed(ClientId context) override { outputs_.context_closed(context); }
+  void refused(Reason reason, const cm::Context& context) override;
+
+  // What one turn changes is saved as one batch, and a program hears of an event only after that.
+  void turn(Instant now, const std::function<void()>& work);
+  ClientId new_client_id() { return daemon_.edit(0).next_client++; }
+  bool link_clients(Instant now);
+  template <typename Value>
+  void save(Table table, uint32_t id, const Value& value);
+  std::optional<uint64_t> save_some_of_router(Table table, uint64_t first);
+
+  CoreOutputs& outputs_;
+  RecordSink& records_;
+  const std::string boot_;
+  Encoder encoder_;
+  Instant now_{};
+  SavedTables tables_;
+  SavedMap<DaemonRecord> daemon_;
+  SavedMap<PortName> port_names_;
+  SavedMap<GuestRecord> guests_;
+  cm::Numbers numbers_;
+  Router router_;
+  cm::MadHandshake handshake_;
+  cm::Programs programs_;
+  RawEndpoints raw_;
+  Protocol1 protocol1_;
+  std::vector<ClientId> waiting_;
+
+  std::optional<Format1> format1_{tables_};  // until the clients are linked
+  bool same_boot_ = false;
+};
+
+}  // namespace madmux

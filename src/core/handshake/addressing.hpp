@@ -1,0 +1,18 @@
+#pragma once
+
+// Which port, source address and path a program gets.
+
+#include "src/core/programs/endpoint.hpp"
+#include "src/core/router/router.hpp"
+
+namespace madmux::cm {
+
+// Whether the port is open, and has `gid` for the host rather than for a guest.
+bool host_can_use(const Router& router, PortId port, const Gid& gid);
+PortId port_with_host_address(const Router& router, const Gid& gid);  // kNoPort if none has it
+
+// `bound` is the ID's local address so far.
+Status resolve_path(const Router& router, const library::ResolveBody& wish, const Address& bound,
+                    Resolution& result);
+
+}  // namespace madmux::cm

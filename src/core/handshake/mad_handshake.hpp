@@ -1,0 +1,60 @@
+#pragma once
+
+#include "src/core/handshake/receiver.hpp"
+
+namespace madmux::cm {
+
+// The CM's state machine, in MADs, as the router's host client. It follows Linux's in retries, MRAs, repeats
+// and stale connections. Call it only between begin_turn() and end_turn().
+class MadHandshake : public Handshake {
+ public:
+  MadHandshake(SavedTables& tables, Router& router, HandshakeEvents& events, const Numbers& numbers)
+      : router_(router),
+        numbers_(numbers),
+        connections_(tables),
+        sender_(router, connections_, now_),
+        receiver_(router, connections_, sender_, events, numbers, now_) {}
+
+  Receiver& receiver() { return receiver_; }
+  const Endpoint* endpoint_on(const Route& route) const;  // null if it is nobody's
+
+  void begin_turn(Instant now);
+  void run_timers();  // a bounded number
+  void end_turn();
+  Instant next_deadline() const;
+
+  // After a restart. The second comes in a turn, once the router has its routes.
+  bool link(const Ids& ids) { return connections_.link(ids); }
+  void catch_up();
+
+  PortId port_with_address(const Gid& gid) const override;
+  Status resolve(const library::ResolveBody& wish, const Address& bound, Resolution& found) const override;
+  Status prepare(const Endpoint& end, const madmux_conn_params& params) override;
+  void connect(const Endpoint& end) override;
+  Status accept(const Endpoint& end, const madmux_conn_params& params) override;
+  Status reject(const Endpoint& end, const madmux_reject_params& params) override;
+  Status ignore(const Endpoint& end) override;
+  void delay(const Endpoint& end) override;
+  Status establish(const Endpoint& end) override;
+  Status disconnect(const Endpoint& end) override;
+  void close(const Endpoint& end) override;
+  void forget(const Endpoint& end) override { connections_.erase(end); }
+  void owner_changed(const Endpoint& end) override;
+  State state(const Endpoint& end) const override;
+  void describe(const Endpoint& end, madmux_info& info) const override;
+  Status qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const override;
+
+ private:
+  const Connection* in_state(const Endpoint& end, std::initializer_list<State> states) const;
+  Status check_params(const Endpoint& end, const madmux_conn_params& params, Kind kind) const;
+  uint32_t psn_of(const Endpoint& end) const { return numbers_.hash(end.id) & 0xffffff; }
+
+  Router& router_;
+  const Numbers& numbers_;
+  Instant now_{};
+  ConnectionTable connections_;
+  Sender sender_;
+  Receiver receiver_;
+};
+
+}  // namespace madmux::cm

@@ -1,0 +1,30 @@
+#pragma once
+
+// Between a program's parameters and the CM messages that carry them.
+
+#include "src/core/handshake/connection.hpp"
+
+namespace madmux::cm {
+
+constexpr uint32_t kRdmaCmQkey = 0x01234567;
+
+// What the daemon chooses for a message.
+struct Stamp {
+  uint64_t ca_guid;
+  uint32_t psn;
+};
+
+// A REQ or SIDR_REQ, and a REP or SIDR_REP. The private data must fit. A request gets its IDs later.
+Mad make_request(const Endpoint& endpoint, const madmux_conn_params& params, const Stamp& stamp);
+Mad make_reply(const Connection& connection, const madmux_conn_params& params, const Stamp& stamp);
+Mad make_rejection(const Connection& connection, const madmux_reject_params& params);
+Mad make_mra(const Connection& connection);
+Mad make_rtu(const Connection& connection);
+size_t room_for_private_data(const Endpoint& endpoint, Kind kind);
+
+// What the peer said in a request, a reply or a REJ, from this end's view.
+PeerMessage read_peer_message(const Connection& connection, const Mad& mad);
+uint8_t passive_qp_type(const Mad& request);  // 0 for a transport that has no QP type
+madmux_path passive_path(const Envelope& request, bool ethernet);
+
+}  // namespace madmux::cm

@@ -1,0 +1,81 @@
+#include "src/core/programs/connections.hpp"
+
+namespace madmux::cm {
+
+Connections::Connections(Ids& ids, EventQueues& events, Listeners& listeners, Sessions& sessions,
+                         Handshake& handshake)
+    : ids_(ids), events_(events), listeners_(listeners), sessions_(sessions), handshake_(handshake) {
+  ids.add_follower({.closed = [this](const Endpoint& end) { handshake_.close(end); },
+                    .erased = [this](const Endpoint& end) { handshake_.forget(end); },
+                    .moved = [this](const Endpoint& end, ClientId) { handshake_.owner_changed(end); }});
+}
+
+Status Connections::connect(const Endpoint& end, const madmux_conn_params& params) {
+  if (handshake_.state(end) != State::Resolved || end.is_channel() || !ids_.children_of(end).empty())
+    return MADMUX_E_STATE;
+  if (const Status status = handshake_.prepare(end, params)) return status;
+  handshake_.connect(end);
+  return 0;
+}
+
+Status Connections::accept(const Endpoint& end, const madmux_conn_params& params) {
+  const Status status = handshake_.accept(end, params);
+  if (status == 0 && end.is_sidr()) events_.close(end, {MADMUX_EVENT_CLOSED});
+  return status;
+}
+
+Status Connections::reject(const Endpoint& end, const madmux_reject_params& params) {
+  const Status status = handshake_.reject(end, params);
+  if (status == 0) fail(end, {MADMUX_EVENT_CLOSED});
+  return status;
+}
+
+Status Connections::ignore(const Endpoint& end) {
+  const Status status = handshake_.ignore(end);
+  if (status == 0) ids_.erase(end);
+  return status;
+}
+
+Status Connections::establish(const Endpoint& end, bool with_event) {
+  if (end.kind == IdKind::Session) return sessions_.establish(end);
+  const Status status = sessions_.is_joining(end) ? MADMUX_E_STATE : handshake_.establish(end);
+  if (status == 0 && with_event) events_.post(end, {MADMUX_EVENT_ESTABLISHED});
+  return status;
+}
+
+Status Connections::disconnect(const Endpoint& end) {
+  if (end.kind == IdKind::Session) return sessions_.disconnect(end);
+  if (end.kind != IdKind::Connection || end.is_sidr()) return MADMUX_E_STATE;
+  if (end.state == State::Closed || sessions_.undo_for(end, {MADMUX_EVENT_CLOSED})) return 0;
+  const Status status = handshake_.disconnect(end);
+  sessions_.review(end);
+  return status;
+}
+
+void Connections::fail(const Endpoint& end, const Event& event) {
+  if (end.is_unread_request()) return ids_.erase(end);  // its program never knew of it
+  if (!sessions_.undo_for(end, event)) events_.close(end, event);
+}
+
+void Connections::destroy(const Endpoint& end) {
+  sessions_.undo_for(end, {MADMUX_EVENT_CLOSED});
+  ids_.erase(end);
+}
+
+void Connections::report(const Endpoint& end, Event event) {
+  const bool joining = sessions_.is_joining(end);
+  switch (event.type) {
+    case MADMUX_EVENT_REQUEST:
+    case MADMUX_EVENT_ESTABLISHED: return events_.post(end, event);
+    case MADMUX_EVENT_RESPONSE: return joining ? sessions_.review(end) : events_.post(end, event);
+    case MADMUX_EVENT_DISCONNECTED:
+      event.is_final = !joining && !end.options.timewait_event;
+      if (!joining) events_.post(end, event);
+      if (joining || !end.options.manual_drep) handshake_.disconnect(end);
+      return joining ? fail(end, event) : sessions_.review(end);
+    case MADMUX_EVENT_TIMEWAIT_EXIT: event.is_final = true; return events_.post(end, event);
+    default: return fail(end, event);
+  }
+}
+
+}  // namespace madmux::cm

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "src/core/programs/listeners.hpp"
+#include "src/core/programs/sessions.hpp"
+
+namespace madmux::cm {
+
+// Carries a program's calls to the handshake, and turns what comes back into the program's events.
+class Connections : public HandshakeEvents {
+ public:
+  Connections(Ids& ids, EventQueues& events, Listeners& listeners, Sessions& sessions, Handshake& handshake);
+
+  // Each takes any ID, and gives MADMUX_E_STATE for one that it does not fit.
+  Status connect(const Endpoint& end, const madmux_conn_params& params);
+  Status accept(const Endpoint& end, const madmux_conn_params& params);
+  Status reject(const Endpoint& end, const madmux_reject_params& params);
+  Status ignore(const Endpoint& end);
+  Status establish(const Endpoint& end, bool with_event);
+  Status disconnect(const Endpoint& end);
+  void fail(const Endpoint& end, const Event& event);  // ends it other than by a disconnect
+  void destroy(const Endpoint& end);
+
+ private:
+  Admission admit(const Arrival& arrival) const override { return listeners_.admit(arrival); }
+  const Endpoint* open_request(const Arrival& arrival) override { return listeners_.open_request(arrival); }
+  void report(const Endpoint& end, Event event) override;
+  void peer_stopped_waiting(const Endpoint& end) override { sessions_.review(end); }
+
+  Ids& ids_;
+  EventQueues& events_;
+  Listeners& listeners_;
+  Sessions& sessions_;
+  Handshake& handshake_;
+};
+
+}  // namespace madmux::cm

@@ -1,0 +1,63 @@
+#include "src/core/programs/contexts.hpp"
+
+namespace madmux::cm {
+
+void Contexts::open(const library::Key& key, library::ContextRole role, Credentials who, Instant now) {
+  Context& context = contexts_.put(key.context, {key, role, std::move(who), now});
+  context.hold = accounts_.open(key.context, context.credentials.uid);
+}
+
+void Contexts::begin_closing(ClientId id) {
+  contexts_.edit(id).closing = true;
+  closing_.insert(id);
+  events_.context_closed(id);
+}
+
+void Contexts::erase(ClientId id) {
+  closing_.erase(id);
+  contexts_.erase(id);
+}
+
+const Context* Contexts::find(ClientId id) const {
+  const Context* found = contexts_.find(id);
+  return found && !found->closing ? found : nullptr;
+}
+
+const Context* Contexts::find(const library::Key& key, library::ContextRole role) const {
+  const Context* found = find(key.context);
+  return found && found->key == key && found->role == role ? found : nullptr;
+}
+
+void Contexts::remember_reply(ClientId id, uint64_t sequence, std::span<const uint8_t> reply) {
+  while (reply.back() == 0) reply = reply.first(reply.size() - 1);
+  Context& context = contexts_.edit(id);
+  context.last_sequence = sequence;
+  context.last_reply.assign(reply.begin(), reply.end());
+}
+
+void Contexts::remember_taken(ClientId id, uint64_t event, Id listener) {
+  Context& context = contexts_.edit(id);
+  context.taken_event = event;
+  context.taken_from = listener;
+}
+
+Status Contexts::refuse(ClientId id, Reason reason, Status status) {
+  events_.refused(reason, at(id));
+  return status;
+}
+
+Status Contexts::refuse_for_room(ClientId id) {
+  return refuse(id, at(id).account().quota().reason_for_refusing(), MADMUX_E_LIMIT);
+}
+
+bool Contexts::link() {
+  return contexts_.link_all([this](ClientId id, Context& context) {
+    context.key.context = id;
+    context.hold = accounts_.open(id, context.credentials.uid);
+    if (context.closing) closing_.insert(id);
+    return id >= kFirstClientId && context.role <= library::ContextRole::HandOff &&
+           context.last_reply.size() <= sizeof(library::Reply) && context.since >= Instant{};
+  });
+}
+
+}  // namespace madmux::cm

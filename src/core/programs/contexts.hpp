@@ -1,0 +1,74 @@
+#pragma once
+
+#include <set>
+
+#include "src/core/common/saved_map.hpp"
+#include "src/core/programs/endpoint.hpp"
+
+namespace madmux::cm {
+
+// One socket of a program, which owns IDs.
+struct Context {
+  library::Key key{};
+  library::ContextRole role = library::ContextRole::Program;
+  Credentials credentials{};
+  Instant since{};
+  bool closing = false;
+  // So that a call is answered once, however often a restart makes the library repeat it.
+  uint64_t last_sequence = 0;
+  std::vector<uint8_t> last_reply{};  // without its trailing zeros
+  // Kept until the next call, which may give it back. If it is a request, `taken_from` is its listener.
+  uint64_t taken_event = 0;
+  Id taken_from = 0;
+  Charge hold{};
+
+  Account& account() const { return hold.account(); }
+  static void members(auto& io, auto& self) {
+    auto& who = self.credentials;
+    io(self.key.token, self.role, who.process.pid, who.process.start_ticks, who.uid, self.since);
+    io(self.closing, self.last_sequence, self.last_reply, self.taken_event, self.taken_from,
+       saved_groups(who));
+  }
+};
+
+// None of these may call back.
+class ContextEvents {
+ public:
+  virtual ~ContextEvents() = default;
+
+  virtual void events_waiting(ClientId context) = 0;  // it had none before
+  virtual void context_closed(ClientId context) = 0;
+  virtual void refused(Reason reason, const Context& context) = 0;
+};
+
+// A context that is closing cannot be found any more, and stays until its last ID has been destroyed.
+class Contexts {
+ public:
+  Contexts(SavedTables& tables, Accounts& accounts, ContextEvents& events)
+      : contexts_(tables, Table::Context), accounts_(accounts), events_(events) {}
+
+  void open(const library::Key& key, library::ContextRole role, Credentials who, Instant now);
+  void begin_closing(ClientId id);
+  // The newest, so that a small context is not kept waiting by a large one that began earlier.
+  ClientId next_closing() const { return closing_.empty() ? kNoClient : *closing_.rbegin(); }
+  void erase(ClientId id);
+
+  const Context* find(ClientId id) const;
+  const Context* find(const library::Key& key, library::ContextRole role) const;
+  const Context& at(ClientId id) const { return contexts_.at(id); }
+  const std::map<ClientId, Context>& all() const { return contexts_.all(); }
+
+  void remember_reply(ClientId id, uint64_t sequence, std::span<const uint8_t> reply);
+  void remember_taken(ClientId id, uint64_t event, Id listener);
+  Status refuse(ClientId id, Reason reason, Status status);
+  Status refuse_for_room(ClientId id);
+  bool link();
+
+ private:
+  SavedMap<Context> contexts_;
+  Accounts& accounts_;
+  ContextEvents& events_;
+  std::set<ClientId> closing_;
+};
+
+}  // namespace madmux::cm

@@ -1,0 +1,133 @@
+#pragma once
+
+// What an ID and an event are, whatever makes the connections.
+
+#include <variant>
+
+#include "proto/library.hpp"
+#include "src/core/common/accounts.hpp"
+#include "src/core/common/credentials.hpp"
+#include "src/core/common/ports.hpp"
+
+namespace madmux::cm {
+
+using Id = madmux_id;
+using Status = int;  // 0, or an enum madmux_error
+constexpr PortId kNoPort = UINT16_MAX;
+
+// These follow the public enums' values, which saved state holds too.
+enum class State : uint8_t {
+  Idle,
+  Bound,
+  Listening,
+  Resolved,
+  Connecting,
+  Responded,
+  Requested,
+  Accepted,
+  Established,
+  Disconnecting,
+  PeerClosed,
+  Timewait,
+  Closed,
+};
+static_assert(static_cast<int>(State::Closed) == MADMUX_STATE_CLOSED);
+enum class IdKind : uint8_t { Connection, Listener, Session, Raw };
+static_assert(static_cast<int>(IdKind::Raw) == MADMUX_KIND_RAW);
+
+// Whether the peer may know of a connection in this state.
+constexpr bool is_live(State state) { return state >= State::Connecting && state <= State::PeerClosed; }
+
+// An IP address and port, or a GID.
+struct Address {
+  Gid gid{};  // IPv4 as ::ffff:a.b.c.d
+  uint32_t scope = 0;
+  uint16_t port = 0;
+  uint16_t family = AF_UNSPEC;
+
+  bool is_set() const { return family != AF_UNSPEC; }
+  bool is_wildcard() const { return gid.is_zero() || gid == kAnyIpv4; }
+  bool is_loopback() const { return gid.is_ipv4() ? gid.bytes[12] == 127 : gid == kLoopbackIpv6; }
+
+  static constexpr Gid kAnyIpv4{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}};
+  static constexpr Gid kLoopbackIpv4{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1}};
+  static constexpr Gid kLoopbackIpv6{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
+};
+
+// Between which addresses an ID runs, and by which way.
+struct Resolution {
+  Address local{}, remote{};
+  uint64_t service_id = 0;
+  PortId port = kNoPort;
+  madmux_path path{};
+  RoceVersion roce = RoceVersion::Any;
+
+  Gid source_gid() const { return Gid::from_bytes(path.sgid.raw); }
+  Gid destination_gid() const { return Gid::from_bytes(path.dgid.raw); }
+};
+
+struct Options {
+  static constexpr uint8_t kFromPath = UINT8_MAX;
+  uint64_t user_data = 0;
+  uint8_t tos = 0, ack_timeout = kFromPath, cm_timeout = 20, cm_retries = 15;
+  bool reuse_address = false, af_only = false, exclusive = false, timewait_event = false, manual_drep = false;
+
+  static void members(auto& io, auto& self) {
+    io(self.user_data, self.tos, self.ack_timeout, self.cm_timeout, self.cm_retries);
+    io(self.reuse_address, self.af_only, self.exclusive, self.timewait_event, self.manual_drep);
+  }
+};
+
+// What every ID has. Bindings, Listeners, Sessions and the handshake keep the rest, under the same ID.
+struct Endpoint : Resolution {
+  Id id = 0;
+  ClientId owner = kNoClient;  // a context
+  ProcessId creator{};
+  IdKind kind = IdKind::Connection;
+  State state = State::Idle;  // Resolved while the handshake has it, and knows better
+  uint16_t port_space = 0;
+  uint8_t qp_type = 0;
+  Options options{};
+  bool passive = false;
+  bool finished = false;  // its final event has been queued
+  Id parent = 0;          // a channel's session, or the listener of a request whose event is unread
+  Charge charge{};
+
+  bool is_sidr() const { return qp_type == MADMUX_QP_UD; }
+  bool is_channel() const { return parent != 0 && !passive; }
+  bool is_unread_request() const { return parent != 0 && passive; }
+
+  static void members(auto& io, auto& self) {
+    io(self.owner, self.creator.pid, self.creator.start_ticks, self.kind, self.state, self.port_space);
+    io(self.qp_type, self.passive, self.finished, self.parent);
+    io(self.local, self.remote, self.service_id, self.port, self.path, self.roce);
+    Options::members(io, self.options);
+  }
+};
+
+// What the peer said in a request, a response or a rejection.
+struct PeerMessage {
+  madmux_conn_params params;
+  std::array<uint8_t, MADMUX_MAX_REJECT_INFO> info;
+  uint32_t info_length;
+};
+
+struct Event {
+  uint8_t type = 0;
+  uint32_t status = 0;
+  std::variant<PeerMessage, madmux_datagram> body{};  // the second for a raw endpoint
+  Id id = 0;
+  bool is_final = false;
+  // Of a session that has failed.
+  Id channel = 0;
+  uint32_t channel_index = 0;
+  uint8_t cause = 0;
+
+  bool is_transient() const { return type == MADMUX_EVENT_MAD; }  // as for a guest, peers retry
+  static void members(auto& io, auto& self) {
+    io(self.id, self.channel, self.status, self.channel_index, self.type, self.cause, self.is_final);
+    io(std::get<PeerMessage>(self.body));
+  }
+};
+
+}  // namespace madmux::cm

@@ -1,0 +1,56 @@
+#pragma once
+
+// What makes the connections of programs. It speaks of connections, not of messages.
+
+#include "src/core/programs/endpoint.hpp"
+
+namespace madmux::cm {
+
+// A peer's request for a connection.
+struct Arrival : Resolution {
+  uint8_t qp_type = 0;
+  bool has_ip_addresses = false;  // and not only GIDs
+};
+
+// What comes back. The connection is in its new state already, and these may call the handshake again.
+class HandshakeEvents {
+ public:
+  virtual ~HandshakeEvents() = default;
+
+  virtual Admission admit(const Arrival& arrival) const = 0;
+  // Makes the ID of an admitted request, whose event must follow. Null if its owner has no room.
+  virtual const Endpoint* open_request(const Arrival& arrival) = 0;
+  // REQUEST, RESPONSE, SIDR_RESPONSE, ESTABLISHED, REJECTED, UNREACHABLE, DISCONNECTED or TIMEWAIT_EXIT.
+  virtual void report(const Endpoint& end, Event event) = 0;
+  virtual void peer_stopped_waiting(const Endpoint& end) = 0;  // for the answer to its disconnect
+};
+
+// No call reports an event before it returns. One that does not fit the state gives MADMUX_E_STATE.
+class Handshake {
+ public:
+  virtual ~Handshake() = default;
+
+  virtual PortId port_with_address(const Gid& gid) const = 0;  // kNoPort if the host has it on none
+  // `bound` is the ID's local address so far. The local port number and the service ID are left alone.
+  virtual Status resolve(const library::ResolveBody& wish, const Address& bound, Resolution& found) const = 0;
+
+  // Connecting takes two steps, so that a session can check all of its channels before it starts any.
+  // From prepare() or open_request() until forget(), the endpoint must stay where it is.
+  virtual Status prepare(const Endpoint& end, const madmux_conn_params& params) = 0;
+  virtual void connect(const Endpoint& end) = 0;
+  virtual Status accept(const Endpoint& end, const madmux_conn_params& params) = 0;
+  virtual Status reject(const Endpoint& end, const madmux_reject_params& params) = 0;
+  virtual Status ignore(const Endpoint& end) = 0;  // closes a request in silence, so that the peer asks again
+  virtual void delay(const Endpoint& end) = 0;     // asks a waiting peer for more time
+  virtual Status establish(const Endpoint& end) = 0;
+  virtual Status disconnect(const Endpoint& end) = 0;  // also answers the peer's
+  virtual void close(const Endpoint& end) = 0;         // in any state; the peer is told
+  virtual void forget(const Endpoint& end) = 0;        // once it is closed
+  virtual void owner_changed(const Endpoint& end) = 0;
+
+  virtual State state(const Endpoint& end) const = 0;  // the endpoint's own, if it has no connection
+  virtual void describe(const Endpoint& end, madmux_info& info) const = 0;  // the QPs, and the peer's message
+  virtual Status qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const = 0;
+};
+
+}  // namespace madmux::cm

@@ -1,0 +1,171 @@
+#include "src/core/programs/id_setup.hpp"
+
+#include "proto/cm.hpp"
+#include "src/core/programs/views.hpp"
+
+namespace madmux::cm {
+namespace {
+
+constexpr uint16_t kFirstUnprivilegedPort = 1024;
+constexpr uint16_t kFirstFreePort = 32768, kFreePorts = 28232;  // Linux's ephemeral range
+
+uint8_t default_qp_type(uint16_t port_space) {
+  return port_space == MADMUX_PS_UDP || port_space == MADMUX_PS_IPOIB ? MADMUX_QP_UD : MADMUX_QP_RC;
+}
+
+uint64_t service_of(const Endpoint& end, uint16_t port, uint64_t plain_service_id) {
+  if (end.port_space == MADMUX_PS_SERVICE) return plain_service_id;
+  return ip_service_id(static_cast<PortSpace>(end.port_space), port);
+}
+
+// As in Linux, a timeout that is chosen before the REQ also reaches the peer, as the path's lifetime.
+void apply_ack_timeout(madmux_path& path, uint8_t timeout) {
+  if (timeout != Options::kFromPath && timeout != 0) path.packet_lifetime = timeout - 1;
+}
+
+template <typename T>
+Status set_within(T& option, uint64_t value, uint64_t lowest, uint64_t highest) {
+  if (value < lowest || value > highest) return MADMUX_E_INVALID;
+  option = static_cast<T>(value);
+  return 0;
+}
+
+}  // namespace
+
+Status IdSetup::create(ClientId owner, uint16_t port_space, uint32_t qp_type, const Options& options,
+                       Id& created) {
+  constexpr std::array<uint32_t, 6> kQpTypes{MADMUX_QP_DEFAULT, MADMUX_QP_RC,       MADMUX_QP_UC,
+                                             MADMUX_QP_UD,      MADMUX_QP_XRC_SEND, MADMUX_QP_XRC_RECV};
+  if ((port_space != MADMUX_PS_SERVICE && !port_space_of(uint64_t{port_space} << 16)) ||
+      std::ranges::find(kQpTypes, qp_type) == kQpTypes.end()) {
+    return MADMUX_E_INVALID;
+  }
+  Endpoint wanted;
+  wanted.port_space = port_space;
+  const bool may_stay_open = port_space == MADMUX_PS_SERVICE || port_space == MADMUX_PS_IB;
+  wanted.qp_type =
+      qp_type != 0 || may_stay_open ? static_cast<uint8_t>(qp_type) : default_qp_type(port_space);
+  wanted.options = options;
+  const Endpoint* end = ids_.add(owner, std::move(wanted));
+  if (!end) return MADMUX_E_LIMIT;
+  created = end->id;
+  return 0;
+}
+
+Status IdSetup::set_option(const Endpoint& end, uint32_t option, uint64_t value) {
+  Status status = 0;
+  ids_.update(end, [&](Endpoint& changed) { status = change_option(changed, option, value); });
+  return status;
+}
+
+Status IdSetup::change_option(Endpoint& end, uint32_t option, uint64_t value) const {
+  Options& options = end.options;
+  const State state = handshake_.state(end);
+  const bool unsent = state <= State::Resolved || end.kind == IdKind::Session;
+  switch (option) {
+    case MADMUX_OPT_USER_DATA: options.user_data = value; return 0;
+    case MADMUX_OPT_REUSEADDR:
+      if (state == State::Listening || (state != State::Idle && value == 0)) return MADMUX_E_STATE;
+      return set_within(options.reuse_address, value, 0, 1);
+    case MADMUX_OPT_AFONLY:
+      if (state > State::Bound) return MADMUX_E_STATE;
+      if (value != 0 || !bindings_.of(end) || !options.af_only)
+        return set_within(options.af_only, value, 0, 1);
+      options.af_only = false;  // which widens the bind
+      options.af_only = bindings_.check(end.id, options, *bindings_.of(end), false) != 0;
+      return options.af_only ? MADMUX_E_IN_USE : 0;
+    case MADMUX_OPT_EXCLUSIVE:
+      return state == State::Idle ? set_within(options.exclusive, value, 0, 1) : MADMUX_E_STATE;
+    case MADMUX_OPT_TOS:
+      if (value <= UINT8_MAX && state == State::Resolved)
+        end.path.traffic_class = static_cast<uint8_t>(value);
+      return set_within(options.tos, value, 0, UINT8_MAX);
+    case MADMUX_OPT_ACK_TIMEOUT:
+      if (value <= 31 && state == State::Resolved) apply_ack_timeout(end.path, static_cast<uint8_t>(value));
+      return set_within(options.ack_timeout, value, 0, 31);
+    case MADMUX_OPT_CM_TIMEOUT: return unsent ? set_within(options.cm_timeout, value, 8, 24) : MADMUX_E_STATE;
+    case MADMUX_OPT_CM_RETRIES: return unsent ? set_within(options.cm_retries, value, 0, 15) : MADMUX_E_STATE;
+    case MADMUX_OPT_TIMEWAIT_EVENT: return set_within(options.timewait_event, value, 0, 1);
+    case MADMUX_OPT_MANUAL_DREP: return set_within(options.manual_drep, value, 0, 1);
+    default: return MADMUX_E_INVALID;
+  }
+}
+
+// Fills in `local.port` if that is 0.
+Status IdSetup::claim_service(const Endpoint& end, Address& local, const Gid& remote, uint64_t service_id) {
+  if (end.port_space != MADMUX_PS_SERVICE && local.port == 0) {
+    const uint64_t start = numbers_.hash(end.id, UINT64_MAX) % kFreePorts;
+    for (uint16_t tried = 0; local.port == 0; ++tried) {
+      if (tried == kFreePorts) return MADMUX_E_IN_USE;
+      const auto port = static_cast<uint16_t>(kFirstFreePort + (start + tried) % kFreePorts);
+      if (bindings_.is_unused(service_of(end, port, 0))) local.port = port;
+    }
+  }
+  service_id = service_of(end, local.port, service_id);
+  const uid_t user = contexts_.at(end.owner).credentials.uid;
+  // By the service ID, so that naming one directly is no way around the rule.
+  if (port_space_of(service_id) && (service_id & 0xffff) < kFirstUnprivilegedPort && user != 0)
+    return contexts_.refuse(end.owner, Reason::UserForbidden, MADMUX_E_DENIED);
+  return bindings_.add(end, {service_id, remote, local.gid, user});
+}
+
+Status IdSetup::bind(const Endpoint& end, const library::BindBody& wish) {
+  if (end.state != State::Idle) return MADMUX_E_STATE;
+  auto local = from_socket_address(wish.local), remote = from_socket_address(wish.remote);
+  if (!local || !remote) return MADMUX_E_FAMILY;
+  if (!local->is_set()) local->family = AF_INET6;
+  if (remote->is_wildcard()) remote = Address{};
+  if (remote->is_set() && !local->gid.is_zero() && remote->gid.is_ipv4() != local->gid.is_ipv4())
+    return MADMUX_E_FAMILY;
+  const bool needs_port = !local->is_wildcard() && !local->is_loopback();
+  const PortId port = needs_port ? handshake_.port_with_address(local->gid) : kNoPort;
+  if (needs_port && port == kNoPort) return MADMUX_E_NO_ADDRESS;
+  if (const Status status = claim_service(end, *local, remote->gid, wish.service_id)) return status;
+
+  Resolution bound{*local, *remote, bindings_.of(end)->service_id, port};
+  if (needs_port) std::ranges::copy(local->gid.bytes, bound.path.sgid.raw);
+  if (needs_port) bound.path.pkey = UINT16_MAX;
+  ids_.update(end, [&](Resolution& changed) { changed = bound; });
+  ids_.set_state(end, State::Bound);
+  return 0;
+}
+
+Status IdSetup::bind_if_idle(const Endpoint& end) {
+  if (end.state != State::Idle || end.port_space == MADMUX_PS_SERVICE) return 0;
+  return bind(end, {to_socket_address(address_of(Address::kAnyIpv4, 0)), to_socket_address({}), 0});
+}
+
+Status IdSetup::resolve(const Endpoint& end, const library::ResolveBody& wish) {
+  const bool gets_path = handshake_.state(end) == State::Resolved && wish.has_path &&
+                         ids_.children_of(end).empty() && !end.is_channel();
+  if (end.state > State::Bound && !gets_path) return MADMUX_E_STATE;
+  Resolution found;
+  if (const Status status = handshake_.resolve(wish, end.local, found)) return status;
+  if (bindings_.of(end) || gets_path) {
+    found.local.port = end.local.port;
+  } else if (end.port_space != MADMUX_PS_SERVICE) {
+    // The peer only reports a source port, so one that nobody asked for need not be held: that would end
+    // at 28,232 connections on the whole host.
+    if (found.local.port == 0) {
+      found.local.port =
+          static_cast<uint16_t>(kFirstFreePort + numbers_.hash(end.id, UINT64_MAX) % kFreePorts);
+    } else if (const Status status = claim_service(end, found.local, {}, 0)) {
+      return status;
+    }
+  }
+  if (!wish.has_path) {
+    found.path.traffic_class = end.options.tos;
+    apply_ack_timeout(found.path, end.options.ack_timeout);
+    // RoCE v2 derives the UDP source port from it, which spreads connections over the network's paths.
+    if (found.roce != RoceVersion::V1) found.path.flow_label = numbers_.hash(end.id) >> 44;
+  }
+  found.service_id = service_of(end, found.remote.port, wish.service_id);
+  ids_.update(end, [&](Endpoint& changed) {
+    static_cast<Resolution&>(changed) = found;
+    if (changed.qp_type == 0) changed.qp_type = default_qp_type(end.port_space);
+    changed.state = State::Resolved;
+  });
+  return 0;
+}
+
+}  // namespace madmux::cm

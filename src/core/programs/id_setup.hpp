@@ -1,0 +1,32 @@
+#pragma once
+
+#include "src/core/programs/bindings.hpp"
+#include "src/core/programs/handshake.hpp"
+
+namespace madmux::cm {
+
+// Takes an ID from its making to the point where it can listen or connect. Every argument may be hostile.
+class IdSetup {
+ public:
+  IdSetup(Contexts& contexts, Ids& ids, Bindings& bindings, const Handshake& handshake,
+          const Numbers& numbers)
+      : contexts_(contexts), ids_(ids), bindings_(bindings), handshake_(handshake), numbers_(numbers) {}
+
+  Status create(ClientId owner, uint16_t port_space, uint32_t qp_type, const Options& options, Id& created);
+  Status set_option(const Endpoint& end, uint32_t option, uint64_t value);
+  Status bind(const Endpoint& end, const library::BindBody& wish);
+  Status bind_if_idle(const Endpoint& end);  // to 0.0.0.0 and a free port
+  Status resolve(const Endpoint& end, const library::ResolveBody& wish);
+
+ private:
+  Status change_option(Endpoint& end, uint32_t option, uint64_t value) const;
+  Status claim_service(const Endpoint& end, Address& local, const Gid& remote, uint64_t service_id);
+
+  Contexts& contexts_;
+  Ids& ids_;
+  Bindings& bindings_;
+  const Handshake& handshake_;
+  const Numbers& numbers_;
+};
+
+}  // namespace madmux::cm

@@ -1,0 +1,114 @@
+#include "src/core/programs/ids.hpp"
+
+namespace madmux::cm {
+namespace {
+
+template <typename Key>
+void set_membership(std::map<Key, std::set<Id>>& groups, const Key& key, Id id, bool member) {
+  std::set<Id>& group = groups[key];
+  if (member) group.insert(id);
+  if (!member) group.erase(id);
+  if (group.empty()) groups.erase(key);
+}
+
+bool fits_kind(const Endpoint& end) {
+  const State state = end.state;
+  const bool is_top = end.parent == 0 && !end.passive;
+  switch (end.kind) {
+    case IdKind::Connection:
+      return state == State::Resolved || state == State::Closed || (is_top && state <= State::Bound);
+    case IdKind::Listener: return is_top && (state == State::Listening || state == State::Closed);
+    case IdKind::Session: return is_top && state >= State::Connecting && state <= State::Closed;
+    case IdKind::Raw: return is_top && state == State::Established;
+  }
+  return false;
+}
+
+}  // namespace
+
+const std::set<Id>& Ids::members_of(const Groups& groups, uint64_t key) {
+  static const std::set<Id> kEmpty;
+  const auto found = groups.find(key);
+  return found == groups.end() ? kEmpty : found->second;
+}
+
+void Ids::index(const Endpoint& end, bool present) {
+  set_membership(by_owner_, end.owner, end.id, present);
+  if (end.parent != 0) set_membership(by_parent_, end.parent, end.id, present);
+  // Raw endpoints, like guests, stay registered while their device is away.
+  if (end.port != kNoPort && end.kind != IdKind::Raw && !end.finished)
+    set_membership(by_address_, {end.port, end.source_gid()}, end.id, present);
+}
+
+const Endpoint* Ids::add(ClientId owner, Endpoint endpoint) {
+  const Context& context = contexts_.at(owner);
+  Account& account = context.account();
+  if (account.connections() >= limits_.connections_per_client || all().size() >= limits_.connections ||
+      !account.quota().has_room()) {
+    contexts_.refuse_for_room(owner);
+    return nullptr;
+  }
+  const Id id = endpoint.id = numbers_.next();
+  endpoint.owner = owner;
+  endpoint.creator = context.credentials.process;
+  endpoint.charge = account.charge();
+  const Endpoint& added = ids_.put(id, std::move(endpoint));
+  index(added, true);
+  return &added;
+}
+
+void Ids::close(const Endpoint& end) {
+  if (end.state == State::Closed) return;
+  set_state(end, State::Closed);
+  for (const Follower& follower : followers_) {
+    if (follower.closed) follower.closed(end);
+  }
+}
+
+void Ids::erase(const Endpoint& end) {
+  update(end, [](Endpoint& changed) { changed.finished = true; });  // so its children cause it no event
+  while (!children_of(end).empty()) erase(at(*children_of(end).begin()));
+  close(end);
+  for (const Follower& follower : followers_) {
+    if (follower.erased) follower.erased(end);
+  }
+  index(end, false);
+  ids_.erase(end.id);
+}
+
+bool Ids::has_room_to_move(size_t count, ClientId from, ClientId to) const {
+  const Account& account = contexts_.at(to).account();
+  return owned_by(to).size() + count <= limits_.connections_per_client &&
+         (account.user == contexts_.at(from).account().user || account.quota().has_room(count));
+}
+
+void Ids::move(const Endpoint& end, ClientId to) {
+  const ClientId from = end.owner;
+  update(end, [&](Endpoint& changed) {
+    changed.owner = to;
+    changed.charge = contexts_.at(to).account().charge();
+  });
+  for (const Follower& follower : followers_) {
+    if (follower.moved) follower.moved(end, from);
+  }
+  for (const Id child : std::set(children_of(end))) move(at(child), to);
+}
+
+bool Ids::link(const PortTable& ports) {
+  return ids_.link_all([&](Id id, Endpoint& end) {
+    const bool needs_port = end.state >= State::Resolved && end.kind != IdKind::Listener;
+    if (!numbers_.has_given(id) || !contexts_.all().contains(end.owner) || !fits_kind(end) ||
+        end.roce > RoceVersion::V2 || (end.port == kNoPort ? needs_port : !ports.contains(end.port))) {
+      return false;
+    }
+    end.id = id;
+    end.charge = contexts_.at(end.owner).account().charge();
+    index(end, true);
+    const Endpoint* parent = end.parent < id ? find(end.parent) : nullptr;
+    return end.parent == 0 ||
+           (parent && parent->owner == end.owner && parent->parent == 0 && parent->kind != IdKind::Raw &&
+            end.passive == (parent->kind == IdKind::Listener));
+  });
+}
+
+}  // namespace madmux::cm

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+
+#include "src/core/programs/contexts.hpp"
+#include "src/core/programs/numbers.hpp"
+
+namespace madmux::cm {
+
+// Every ID, and whose it is. Each is charged to its owner for as long as it exists.
+class Ids {
+ public:
+  // Whoever keeps more about an ID follows it through these. The last to be added is called first.
+  struct Follower {
+    std::function<void(const Endpoint&)> closed{}, erased{};
+    std::function<void(const Endpoint&, ClientId from)> moved{};
+  };
+  using PortAddress = std::pair<PortId, Gid>;
+
+  Ids(SavedTables& tables, Contexts& contexts, Numbers& numbers, const Limits& limits)
+      : ids_(tables, Table::Id), contexts_(contexts), numbers_(numbers), limits_(limits) {}
+  void add_follower(Follower follower) { followers_.insert(followers_.begin(), std::move(follower)); }
+
+  const Endpoint* add(ClientId owner, Endpoint endpoint);  // null, and a refusal, if there is no room
+  template <typename Change>
+  void update(const Endpoint& end, Change change) {
+    index(end, false);
+    change(ids_.edit(end.id));
+    index(end, true);
+  }
+  void set_state(const Endpoint& end, State state) { ids_.edit(end.id).state = state; }
+  void close(const Endpoint& end);
+  void erase(const Endpoint& end);              // with its children
+  void move(const Endpoint& end, ClientId to);  // likewise
+  bool has_room_to_move(size_t count, ClientId from, ClientId to) const;
+
+  const Endpoint* find(Id id) const { return ids_.find(id); }
+  const Endpoint& at(Id id) const { return ids_.at(id); }
+  const std::map<Id, Endpoint>& all() const { return ids_.all(); }
+  const std::set<Id>& owned_by(ClientId context) const { return members_of(by_owner_, context); }
+  const std::set<Id>& children_of(const Endpoint& end) const { return members_of(by_parent_, end.id); }
+  // The unfinished IDs that need each local address.
+  const std::map<PortAddress, std::set<Id>>& by_address() const { return by_address_; }
+  bool link(const PortTable& ports);
+
+ private:
+  using Groups = std::map<uint64_t, std::set<Id>>;
+  static const std::set<Id>& members_of(const Groups& groups, uint64_t key);
+  void index(const Endpoint& end, bool present);
+
+  SavedMap<Endpoint> ids_;
+  Contexts& contexts_;
+  Numbers& numbers_;
+  const Limits& limits_;
+  Groups by_owner_, by_parent_;
+  std::map<PortAddress, std::set<Id>> by_address_;
+  std::vector<Follower> followers_;
+};
+
+}  // namespace madmux::cm

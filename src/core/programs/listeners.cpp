@@ -1,0 +1,69 @@
+#include "src/core/programs/listeners.hpp"
+
+namespace madmux::cm {
+namespace {
+
+constexpr uint32_t kDefaultBacklog = 1024;
+constexpr uint32_t kLargestBacklog = 16'384;  // exporting or destroying a listener walks it in one turn
+
+bool takes_qp_type(const Endpoint& listener, uint8_t type) {
+  const bool xrc = listener.qp_type == MADMUX_QP_XRC_SEND && type == MADMUX_QP_XRC_RECV;
+  return type != 0 && (listener.qp_type == 0 || listener.qp_type == type || xrc);
+}
+
+}  // namespace
+
+Listeners::Listeners(SavedTables& tables, const Contexts& contexts, Ids& ids, const Bindings& bindings)
+    : listeners_(tables, Table::Listener), contexts_(contexts), ids_(ids), bindings_(bindings) {
+  ids.add_follower({.closed = [this](const Endpoint& end) { listeners_.erase(end.id); }});
+}
+
+Status Listeners::listen(const Endpoint& end, uint32_t backlog) {
+  if (end.state != State::Bound && end.state != State::Listening) return MADMUX_E_STATE;
+  if (const Status conflict = bindings_.check(end.id, end.options, *bindings_.of(end), true)) return conflict;
+  ids_.update(end, [](Endpoint& listener) {
+    listener.kind = IdKind::Listener;
+    listener.state = State::Listening;
+  });
+  listeners_.put(end.id, {backlog == 0 ? kDefaultBacklog : std::min(backlog, kLargestBacklog)});
+  return 0;
+}
+
+const Endpoint* Listeners::find(const Arrival& arrival) const {
+  const Endpoint* listener =
+      bindings_.find_listener(arrival.service_id, arrival.local.gid, arrival.remote.gid);
+  const bool fits = listener && contexts_.find(listener->owner) &&
+                    takes_qp_type(*listener, arrival.qp_type) &&
+                    (listener->port_space == MADMUX_PS_SERVICE || arrival.has_ip_addresses);
+  return fits ? listener : nullptr;
+}
+
+bool Listeners::has_room(Id listener) const {
+  const Listener* found = listeners_.find(listener);
+  return found && ids_.children_of(ids_.at(listener)).size() < found->backlog;
+}
+
+Admission Listeners::admit(const Arrival& arrival) const {
+  const Endpoint* listener = find(arrival);
+  if (!listener) return Admission::NoListener;
+  return has_room(listener->id) ? Admission::Accept : Admission::Full;
+}
+
+const Endpoint* Listeners::open_request(const Arrival& arrival) {
+  const Endpoint& listener = *find(arrival);
+  Endpoint request{arrival};
+  request.passive = true;
+  request.state = State::Resolved;
+  request.port_space = listener.port_space;
+  request.qp_type = arrival.qp_type;
+  request.options = listener.options;
+  request.parent = listener.id;
+  return ids_.add(listener.owner, std::move(request));
+}
+
+bool Listeners::link() {
+  return listeners_.link_all(
+      [this](Id id, const Listener&) { return ids_.find(id) && ids_.at(id).state == State::Listening; });
+}
+
+}  // namespace madmux::cm

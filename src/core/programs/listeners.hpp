@@ -1,0 +1,34 @@
+#pragma once
+
+#include "src/core/programs/bindings.hpp"
+#include "src/core/programs/handshake.hpp"
+
+namespace madmux::cm {
+
+struct Listener {
+  uint32_t backlog = 0;
+  static void members(auto& io, auto& self) { io(self.backlog); }
+};
+
+// The IDs that listen. A listener's children are its unread requests, and its backlog bounds them.
+class Listeners {
+ public:
+  Listeners(SavedTables& tables, const Contexts& contexts, Ids& ids, const Bindings& bindings);
+
+  Status listen(const Endpoint& end, uint32_t backlog);
+  bool has_room(Id listener) const;  // false if it does not listen any more
+  Admission admit(const Arrival& arrival) const;
+  const Endpoint* open_request(const Arrival& arrival);
+  const std::map<Id, Listener>& all() const { return listeners_.all(); }
+  bool link();
+
+ private:
+  const Endpoint* find(const Arrival& arrival) const;
+
+  SavedMap<Listener> listeners_;
+  const Contexts& contexts_;
+  Ids& ids_;
+  const Bindings& bindings_;
+};
+
+}  // namespace madmux::cm

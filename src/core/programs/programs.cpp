@@ -1,0 +1,90 @@
+#include "src/core/programs/programs.hpp"
+
+#include "src/core/programs/views.hpp"
+
+namespace madmux::cm {
+
+Programs::Programs(SavedTables& tables, const PortTable& ports, const Limits& limits, Accounts& accounts,
+                   Numbers& numbers, Handshake& handshake, ContextEvents& outputs)
+    : ports_(ports),
+      handshake_(handshake),
+      contexts(tables, accounts, outputs),
+      ids(tables, contexts, numbers, limits),
+      events(tables, contexts, ids, numbers, outputs),
+      bindings(tables, ids),
+      listeners(tables, contexts, ids, bindings),
+      sessions(tables, contexts, ids, events, handshake, numbers),
+      connections(ids, events, listeners, sessions, handshake),
+      setup(contexts, ids, bindings, handshake, numbers),
+      hand_offs(contexts, ids, sessions, handshake) {}
+
+const Endpoint* Programs::find(ClientId context, Id id) const {
+  const Endpoint* end = ids.find(id);
+  return end && end->owner == context && !end->is_unread_request() ? end : nullptr;
+}
+
+madmux_info Programs::query(const Endpoint& end) const {
+  madmux_info info = view_endpoint(end, port_of(end));
+  handshake_.describe(end, info);
+  info.state = static_cast<uint8_t>(handshake_.state(end));
+  if (end.kind == IdKind::Session) info.channel_count = static_cast<uint32_t>(ids.children_of(end).size());
+  return info;
+}
+
+Status Programs::qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const {
+  if (handshake_.state(end) > State::Established && !end.is_sidr()) return MADMUX_E_STATE;
+  if (qp_state < MADMUX_QPS_INIT || qp_state > MADMUX_QPS_RTS) return MADMUX_E_INVALID;
+  return end.port == kNoPort || end.kind == IdKind::Raw ? MADMUX_E_STATE
+                                                        : handshake_.qp_attr(end, qp_state, attr);
+}
+
+Status Programs::take_event(ClientId context, madmux_event& taken) {
+  const Event* event = events.take(context);
+  if (!event) return MADMUX_E_AGAIN;
+  const Endpoint& end = ids.at(event->id);
+  taken = view_event(*event, end, port_of(end));
+  taken.listener = contexts.at(context).taken_from;
+  return 0;
+}
+
+void Programs::return_event(ClientId context) {
+  const Event* event = events.taken_by(context);
+  if (!event) return;
+  const Endpoint& end = ids.at(event->id);
+  const Id listener = contexts.at(context).taken_from;
+  if (listener == 0 || (handshake_.state(end) == State::Requested && listeners.has_room(listener)))
+    return events.return_taken(context);
+  if (connections.ignore(end) != 0) connections.destroy(end);
+}
+
+void Programs::work() {
+  if (std::exchange(ports_changed_, false)) end_stranded();
+  for (size_t step = 0; step < kStepsPerTurn && contexts.next_closing() != kNoClient; ++step) {
+    const ClientId context = contexts.next_closing();
+    const std::set<Id>& left = ids.owned_by(context);
+    left.empty() ? contexts.erase(context) : connections.destroy(ids.at(*left.begin()));
+  }
+}
+
+void Programs::end_stranded() {
+  // A session comes before its channels, so that it reports this cause and not their ending.
+  std::set<Id> stranded;
+  for (const auto& [address, users] : ids.by_address()) {
+    const PortInfo& port = ports_.at(address.first);
+    if (!port.open || (!port.simulated && !port.lists(address.second)))
+      stranded.insert(users.begin(), users.end());
+  }
+  for (const Id id : stranded) {
+    const Endpoint* end = ids.find(id);
+    if (!end || end->finished) continue;
+    const uint8_t type = port_of(*end)->open ? MADMUX_EVENT_ADDRESS_GONE : MADMUX_EVENT_DEVICE_GONE;
+    connections.fail(*end, {type});
+  }
+}
+
+bool Programs::link() {
+  ports_changed_ = true;
+  return bindings.link() && listeners.link() && sessions.link() && events.link();
+}
+
+}  // namespace madmux::cm
