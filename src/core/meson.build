@@ -1,3 +1,6 @@
+custom_target('rooms', output: 'rooms.checked', command: files('../../tools/check-rooms'), capture: true,
+  build_always_stale: true, build_by_default: true)
+
 common_dep = declare_dependency(
   link_with: static_library('common', 'common/reason.cpp', dependencies: proto_dep),
   dependencies: proto_dep)
