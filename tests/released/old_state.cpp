@@ -82,7 +82,7 @@ std::string as_if_written_now(std::string file) {
   }
   const int64_t shift =
       std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count() - written;
-  const ProcessId self = ProcessId::of(::getpid());
+  const ProcessId self = identify_process(::getpid());
   for (const Record& record : records) {
     const Layout layout = layout_of(record);
     char* value = record.value.data();
