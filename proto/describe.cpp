@@ -52,7 +52,7 @@ std::string describe_private_data(Kind kind, const Mad& mad) {
 
 }  // namespace
 
-std::string describe(const Mad& mad) {
+std::string describe_without_data(const Mad& mad) {
   const auto kind = kind_of(mad);
   if (!kind) {
     return fmt::format("not a CM message: class={:#04x} version={} method={:#04x} attribute={:#06x}",
@@ -63,7 +63,12 @@ std::string describe(const Mad& mad) {
   std::string text =
       fmt::format("{} {}={:#010x}", name_of(*kind), sidr ? "request" : "local", mad.get(header::local_id));
   if (!sidr && *kind != Kind::Req) text += fmt::format(" remote={:#010x}", mad.get(header::remote_id));
-  return text + describe_fields(*kind, mad) + describe_private_data(*kind, mad);
+  return text + describe_fields(*kind, mad);
+}
+
+std::string describe(const Mad& mad) {
+  const auto kind = kind_of(mad);
+  return describe_without_data(mad) + (kind ? describe_private_data(*kind, mad) : "");
 }
 
 std::string describe_service(uint64_t service_id) {

@@ -37,7 +37,6 @@ void Core::turn(Instant now, const std::function<void()>& work) {
 }
 
 void Core::advance(Instant now) {
-  router_.advance(now);
   if (next_deadline() > now) return;
   turn(now, [this] {
     programs_.work();

@@ -33,6 +33,7 @@ bool Format1::restore_id(const SavedRecord& record) {
 
   const bool has_connection = kind_of(connection.request).has_value();
   connection.state = end.state;
+  end.half_open = end.state == cm::State::Requested || end.state == cm::State::Accepted;
   // A connection that ended by a disconnect keeps its port until it is destroyed.
   if (has_connection && (end.state != cm::State::Closed || is_bound)) end.state = cm::State::Resolved;
   readings_[record.key] = {end.port_space, connection.request.get8(req::transport)};

@@ -81,12 +81,12 @@ void Worker::observe(const Observation& observation) {
   if (tap_) tap_(observation);
   if (!observation.reason || is_routine(observation, *observation.reason)) return;
   const bool sent = observation.sender != kNoClient;
-  const ClientId client = sent ? observation.sender : observation.receiver;
+  const ClientId client = sent ? observation.payer : observation.receiver;
   refusal_log_.note(*observation.reason, client, [&] {
     const Envelope& envelope = *observation.envelope;
     std::string text = fmt::format("{}: {} ", core_.router().port(observation.port).name(),
                                    observation.fate == Fate::Dropped ? "dropped" : "refused");
-    text += envelope.mad == Mad{} ? "a frame" : "[" + describe(envelope.mad) + "]";
+    text += envelope.mad == Mad{} ? "a frame" : "[" + describe_without_data(envelope.mad) + "]";
     if (!envelope.source.is_zero()) text += " from " + envelope.source.to_string();
     if (!envelope.destination.is_zero()) text += " to " + envelope.destination.to_string();
     if (client != kNoClient) text += (sent ? ", sent by " : ", meant for ") + guests_.describe(client);

@@ -19,6 +19,7 @@ class Actor {
   virtual bool is_honest() const = 0;
   // It never gives two connections one ID, so a MAD for the wrong one is not its own fault.
   virtual bool has_fresh_ids() const { return false; }
+  virtual void data_arrived(uint32_t /*qpn*/, uint64_t /*connection*/) {}
   virtual void ended_by_operator(uint32_t /*id*/) {}
 
   Host* const host;

@@ -42,7 +42,6 @@ void Checker::unregistered(const Actor& guest, const Gid& gid, Refusal refusal) 
 }
 
 void Checker::left(const Actor& guest) {
-  departed_.insert(guest.client);
   std::erase_if(owners_, [&](const auto& entry) { return entry.second == &guest; });
 }
 
@@ -113,9 +112,9 @@ void Checker::observed(const Observation& observation) {
   if (sent_before_cm_turn_ && observation.origin == Origin::Fabric) ++seen_.dropped_by_cm;
 }
 
-void Checker::end_step(const Core& core) {
+void Checker::end_step(const Core& core, bool tables_changed) {
   check_accounting(core.router().counters());
-  check_limits(core);
+  if (tables_changed) check_limits(core);
   cause_ = nullptr;
 }
 
@@ -135,35 +134,66 @@ void Checker::check_accounting(const Counters& counters) {
   seen_.generated = generated;
 }
 
-// Gives the number of IDs of each user.
-std::array<size_t, kAccounts> Checker::check_programs(const cm::Programs& programs) const {
-  std::array<size_t, kAccounts> held{};
+void Checker::Usage::add(ClientId client, uid_t user, bool half_open) {
+  ++(half_open ? clients[client].half_open : clients[client].own);
+  ++(half_open ? users.at(user).half_open : users.at(user).own);
+}
+
+// It goes by states, and not by what the daemon has charged. So it may count too much as the client's own.
+void Checker::refused(const Core& core, ClientId client) const {
+  const RouteTable& routes = core.router().routes();
+  const cm::Programs& programs = core.programs();
+  Usage usage;
+  for (RouteId id = 0; id < routes.end_id(); ++id) {
+    const Route* route = routes.find(id);
+    if (!route || core.endpoint_on(*route) || routes.account_of(id).client == kHostClient) continue;
+    usage.add(
+        routes.account_of(id).client, routes.account_of(id).user,
+        route->passive && route->state != RouteState::Established && route->state != RouteState::Closing);
+  }
+  for (const auto& [id, end] : programs.ids.all()) {
+    const cm::State state = programs.state_of(id);
+    usage.add(end.owner, programs.contexts.at(end.owner).credentials.uid,
+              state == cm::State::Requested || state == cm::State::Accepted);
+  }
+  const Credentials& who = core.guests().contains(client) ? core.guests().at(client).credentials
+                                                          : programs.contexts.at(client).credentials;
+  require(usage.clients[client].own >= limits_.connections_per_client ||
+              usage.users.at(who.uid).own >= limits_.connections_per_account ||
+              std::max(routes.size(), programs.ids.all().size()) >= limits_.connections,
+          "service: client {} was refused with only {} connections", client, usage.clients[client].own);
+}
+
+void Checker::check_programs(const Core& core, Usage& usage) const {
+  const cm::Programs& programs = core.programs();
   const cm::Ids& ids = programs.ids;
   for (const auto& [id, end] : ids.all()) {
-    ++held.at(programs.contexts.at(end.owner).credentials.uid);
-    require(ids.owned_by(end.owner).size() <= limits_.connections_per_client,
-            "limits: a program has too many IDs");
+    require(!end.half_open || programs.state_of(id) != cm::State::Established,
+            "limits: a peer pays for an established ID");
+    usage.add(end.owner, programs.contexts.at(end.owner).credentials.uid, end.half_open);
   }
   for (const auto& [id, listener] : programs.listeners.all())
     require(ids.children_of(ids.at(id)).size() <= listener.backlog, "limits: a listener is past its backlog");
   require(ids.all().size() <= limits_.connections, "limits: programs have {} IDs", ids.all().size());
-  return held;
 }
 
 void Checker::check_limits(const Core& core) {
   const Router& router = core.router();
   const RouteTable& routes = router.routes();
-  std::array<size_t, kAccounts> charged = check_programs(core.programs());
+  Usage usage;
+  check_programs(core, usage);
   wire_ids_.clear();
-  clients_.clear();
-  size_t total = 0;
+  size_t total = 0, half_open = 0;
   for (RouteId id = 0; id < routes.end_id(); ++id) {
     const Route* route = routes.find(id);
     if (!route) continue;
     const Lease& lease = routes.lease(route->lease);
     ++total;
-    if (lease.client != kHostClient) ++charged.at(lease.user);
-    if (lease.client != kHostClient && !departed_.contains(lease.client)) clients_.push_back(lease.client);
+    half_open += route->half_open && !lease.of_host();
+    if (!lease.of_host()) usage.add(lease.client, lease.user, route->half_open);
+    require(!lease.of_host() || route->orphan || route->state != RouteState::ReqReceived ||
+                core.endpoint_on(*route) || core.next_deadline() == Instant{},
+            "limits: a request that no program has keeps its route");
     if (route->has_client_id) wire_ids_.push_back(uint64_t{route->wire_id} << 1 | route->is_sidr());
     require(route->deadline >= router.next_deadline(), "limits: a route's timer is not running");
     require(
@@ -171,20 +201,18 @@ void Checker::check_limits(const Core& core) {
         "limits: only an established route may live for ever, and it must");
   }
   require(total <= limits_.connections, "limits: the daemon has {} connections", total);
-  for (const size_t used : charged) {
-    require(used <= limits_.connections_per_account, "limits: a user has {} connections", used);
-  }
+  require(half_open <= (limits_.connections + 1) / 2, "limits: {} routes are half-open", half_open);
+  for (const Use& use : usage.users)
+    require(use.own <= limits_.connections_per_account, "limits: a user has {} connections", use.own);
   std::sort(wire_ids_.begin(), wire_ids_.end());
   require(std::adjacent_find(wire_ids_.begin(), wire_ids_.end()) == wire_ids_.end(),
           "ownership: two routes share a wire ID");
-  std::sort(clients_.begin(), clients_.end());
-  for (auto first = clients_.begin(); first != clients_.end();) {
-    const auto end = std::upper_bound(first, clients_.end(), *first);
-    const size_t held = end - first;
-    require(held <= limits_.connections_per_client && held == router.connections_of(*first),
-            "limits: client {} has {} connections, and is charged for {}", *first, held,
-            router.connections_of(*first));
-    first = end;
+  for (const auto& [client, use] : usage.clients) {
+    require(use.own <= limits_.connections_per_client && use.half_open <= 2 * limits_.connections_per_client,
+            "limits: client {} has {} connections and {} requests", client, use.own, use.half_open);
+    require(!core.guests().contains(client) || use.own == router.connections_of(client),
+            "limits: client {} has {} connections, and is charged for {}", client, use.own,
+            router.connections_of(client));
   }
 }
 

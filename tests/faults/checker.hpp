@@ -17,6 +17,7 @@ struct HostLimits : Limits {
 //   ownership   no MAD reaches a client that does not own it
 //   accounting  every MAD is delivered, answered or counted as dropped
 //   limits      every limit holds
+//   service     a client within its limits is refused no connection, whatever the others do
 class Checker {
  public:
   explicit Checker(const HostLimits& limits) : limits_(limits) {}
@@ -38,27 +39,36 @@ class Checker {
   void begin_cm_turn(const Router& router);
   void end_cm_turn(const Router& router);
   void observed(const Observation& observation);
-  void end_step(const Core& core);
+  void refused(const Core& core, ClientId client) const;  // a guest's request, or a program's new ID
+  void end_step(const Core& core, bool tables_changed);
 
  private:
   struct Counts {
     uint64_t entered = 0, delivered = 0, transmitted = 0, answered = 0, generated = 0, dropped_by_cm = 0;
   };
 
+  // What one client or user has, and what peers have asked of it and not finished.
+  struct Use {
+    size_t own = 0, half_open = 0;
+  };
+  struct Usage {
+    std::map<ClientId, Use> clients;
+    std::array<Use, kAccounts> users{};
+    void add(ClientId client, uid_t user, bool half_open);
+  };
+
   void check_sender(const Router& router, const Envelope& envelope) const;
   void check_accounting(const Counters& counters);
   void check_limits(const Core& core);
-  std::array<size_t, kAccounts> check_programs(const cm::Programs& programs) const;
+  void check_programs(const Core& core, Usage& usage) const;
 
   HostLimits limits_;
   std::map<Gid, Actor*> owners_;
-  std::set<ClientId> departed_;
   Counts seen_;
   const Letter* cause_ = nullptr;
   ClientId sender_ = kNoClient;
   std::optional<uint64_t> sent_before_cm_turn_;
   std::vector<uint64_t> wire_ids_;
-  std::vector<ClientId> clients_;
 };
 
 }  // namespace madmux::faults

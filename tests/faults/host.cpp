@@ -53,7 +53,7 @@ void Host::see_who_returns() {
 }
 
 void Host::end_step() {
-  checker_.end_step(*core);
+  checker_.end_step(*core, std::exchange(tables_changed_, false));
   if (!up_) {
     if (std::exchange(restart_due_, true)) return;
     ++world_.tally["daemons: killed"];
@@ -80,6 +80,7 @@ void Host::put(Table table, uint64_t key, std::span<const uint8_t> value) {
 }
 
 void Host::save(const RecordName& name, RecordValue value) {
+  tables_changed_ = tables_changed_ || name.first == Table::Route || name.first == Table::Id;
   if (records_left_ > 0 && --records_left_ == 0) up_ = false;
   if (!up_) return;
   if (!in_batch_) return store(name, std::move(value));
@@ -150,8 +151,9 @@ bool Host::unregister_gid(Actor& guest, const Gid& gid) {
 bool Host::send(const Actor& guest, const Letter& letter) {
   if (!up_) return false;
   checker_.entered(letter, guest.client);
-  core->router().send(guest.client, 0, {.source = letter.envelope.source, .mad = letter.envelope.mad},
-                      world_.now());
+  const Refusal refusal = core->router().send(
+      guest.client, 0, {.source = letter.envelope.source, .mad = letter.envelope.mad}, world_.now());
+  if (refusal == Reason::ConnectionLimit) checker_.refused(*core, guest.client);
   end_step();
   return up_;
 }

@@ -79,7 +79,7 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   std::set<ClientId> open_contexts_;
   std::vector<std::pair<RecordName, RecordValue>> batch_;
   unsigned records_left_ = 0, run_ = 0;
-  bool up_ = false, restart_due_ = false, in_batch_ = false;
+  bool up_ = false, restart_due_ = false, in_batch_ = false, tables_changed_ = false;
   Instant alarm_at_ = Instant::max();
 };
 

@@ -47,6 +47,7 @@ library::Reply Host::call(ClientId context, const library::Request& request) {
     if (!up_) start();
     library::Reply reply;
     cm_turn([&] { reply = core->call(context, request, world_.now()); });
+    if (request.op == library::Op::Create && reply.error == MADMUX_E_LIMIT) checker_.refused(*core, context);
     if (records_left_ > 0 && world_.random.percent(30)) up_ = false;  // all is saved, and the reply is lost
     end_step();
     if (up_) return reply;

@@ -141,7 +141,7 @@ void ModelCm::on_timer(Connection& connection) {
     return decide(connection);
   if (connection.tries_left-- == 0) {
     ++world_.tally["guests: gave up"];
-    // A listener whose daemon saw an RTU that it did not see itself goes without a word.
+    // A listener goes without a word if its daemon saw an RTU that it did not, or missed one of its REPs.
     return forget(connection, connection.state != State::RepSent);
   }
   if (!say(connection, connection.repeated) && connection.state == State::DreqSent)
@@ -154,7 +154,23 @@ void ModelCm::decide(Connection& connection) {
   if (connection.passive)
     return say_until_answered(connection, State::RepSent, message(connection, Kind::Rep));
   establish(connection);
-  say(connection, message(connection, Kind::Rtu));
+  // Data takes a way of its own, past every daemon.
+  if (say(connection, message(connection, Kind::Rtu)) && connection.peer && world_.random.percent(50)) {
+    world_.after(world_.random.up_to(2s),
+                 [peer = connection.peer, qpn = connection.peer_qpn, serial = connection.peer_serial] {
+                   peer->data_arrived(qpn, serial);
+                 });
+  }
+}
+
+// As after rdma_notify(). Once the last REP has left, no daemon could tell this from giving up.
+void ModelCm::data_arrived(uint32_t qpn, uint64_t serial) {
+  const auto found = connections_.find(qpn);
+  if (!alive || found == connections_.end()) return;
+  Connection& connection = found->second;
+  if (connection.serial != serial || connection.state != State::RepSent || connection.tries_left == 0) return;
+  ++world_.tally["guests: established by data"];
+  establish(connection);
 }
 
 void ModelCm::establish(Connection& connection) {

@@ -24,7 +24,7 @@ class ModelCm : public Actor {
     uint64_t timer = 0;
     bool got_mra = false, ended_by_operator = false;
     unsigned daemon_run = 0;
-    const Actor* peer = nullptr;
+    Actor* peer = nullptr;
     uint64_t peer_serial = 0;
   };
 
@@ -35,6 +35,7 @@ class ModelCm : public Actor {
   void read(const Letter& letter) override;
   bool is_honest() const override { return true; }
   bool has_fresh_ids() const override { return !reuses_ids_; }
+  void data_arrived(uint32_t qpn, uint64_t serial) override;
   void ended_by_operator(uint32_t id) override;
 
   uint32_t connect(Kind kind, const Gid& from, const Gid& to);

@@ -5,7 +5,7 @@
 
 namespace madmux::faults {
 
-// It reads only when told to, so a bell that is not rung leaves a handshake unfinished.
+// It reads only when told to, so a missing notification leaves a handshake unfinished.
 void Program::notify() {
   if (std::exchange(will_read_, true)) return;
   const Duration delay = obliging_ ? 1ms : random_.up_to(1s);

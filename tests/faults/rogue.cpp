@@ -13,6 +13,7 @@ uint32_t Rogue::guess_id() {
 void Rogue::act() {
   Random& random = world_.random;
   const Gid from = random.pick(gids), to = random.pick(world_.addresses());
+  if (random.percent(2)) return flood(to);
   if (host && random.percent(10)) {
     // Either a GID that is taken, or one of several that nobody else wants.
     Gid wanted = from;
@@ -29,9 +30,23 @@ void Rogue::act() {
                 is_request(kind) ? make_request(kind, id, from, to) : make_message(kind, 0, id, guess_id())});
 }
 
+void Rogue::flood(const Gid& victim) {
+  ++world_.tally["rogues: floods"];
+  const Gid& from = gids[victim.is_ipv4() ? 0 : 1];
+  const uint8_t timeout = 18 + world_.random.below(6);
+  for (unsigned left = 8 + world_.random.below(64); left > 0; --left) {
+    Mad mad = make_request(Kind::Req, next_flood_id_++, from, victim);
+    mad.set(req::remote_cm_timeout, timeout);
+    mad.set(req::local_cm_timeout, timeout);
+    send({{from, victim, {}, mad}, {.from = this}});
+  }
+}
+
 void Rogue::read(const Letter& letter) {
   Random& random = world_.random;
   const Envelope& seen = letter.envelope;
+  const uint32_t own_id = seen.mad.get32(header::remote_id);
+  if (own_id >= kFirstFloodId && own_id < next_flood_id_) return;
   const uint32_t peer_id = random.pick(seen_ids_) = seen.mad.get32(header::local_id);
   if (random.percent(30)) return;
   auto kind = static_cast<Kind>(1 + random.below(kKindCount - 1));

@@ -116,6 +116,7 @@ void Simulation::run() {
   }
   settle();
   check_all_can_connect();
+  check_ends_agree_without_rtus();
   for (Seat& seat : seats_) vacate(seat);
   settle();
   for (const auto& host : hosts_) host->check_empty();
@@ -133,7 +134,7 @@ void Simulation::act_as_program() {
 
 void Simulation::storm() {
   const auto some = [&](unsigned most) { return random_.percent(25) ? 0 : random_.below(most); };
-  world_.faults = {some(40), some(30), some(30), some(10)};
+  world_.faults = {some(40), some(30), some(30), some(10), some(100)};
   const unsigned faults_per_mille = some(60);
   const unsigned programs_percent = some(90);
   const Duration pace = 20ms * (1 << random_.below(9));
@@ -200,7 +201,7 @@ void Simulation::check_established_survived() {
       cm->close(id);
       settle();
       require(!is_established(static_cast<const ModelCm&>(*connection.peer), other_id),
-              "drain: established connection {:#x} of {} was lost", id, cm->name);
+              "agreement: established connection {:#x} of {} was lost", id, cm->name);
       ++world_.tally["guests: connections that outlived the storm"];
     }
   }
@@ -238,7 +239,7 @@ void Simulation::check_programs_survived() {
       program->disconnect(id);
       settle();
       require(program->stories().at(id).phase == Program::Phase::Ended, "drain: ID {} does not end", id);
-      require(!mutual || !is_connected_to(*program, story), "drain: established ID {} was lost", id);
+      require(!mutual || !is_connected_to(*program, story), "agreement: established ID {} was lost", id);
       world_.tally["programs: connections that outlived the storm"] += mutual;
     }
   }
@@ -280,6 +281,26 @@ void Simulation::check_all_can_connect() {
       require(to->connections().empty(), "drain: {} did not hear {} disconnect", to->name, from->name);
     }
   }
+}
+
+// With no other fault, the daemon of a listener has all that it needs to bring the two ends to one view.
+void Simulation::check_ends_agree_without_rtus() {
+  world_.faults.rtu_loss_percent = 100;
+  for (ModelCm* from : survivors()) {
+    const ModelCm* to = nullptr;
+    for (const ModelCm* candidate : survivors()) {
+      if (candidate->host && candidate != from && (!to || random_.percent(50))) to = candidate;
+    }
+    if (!to) continue;
+    const uint32_t id = from->connect(Kind::Req, from->gids.front(), to->gids.front());
+    settle();
+    require(from->connections().size() == to->connections().size(),
+            "agreement: only one of {} and {} is connected", from->name, to->name);
+    if (is_established(*from, id)) from->close(id);
+    settle();
+    require(to->connections().empty(), "agreement: {} did not hear {} disconnect", to->name, from->name);
+  }
+  world_.faults = {};
 }
 
 }  // namespace madmux::faults

@@ -36,6 +36,7 @@ class Simulation {
   void end_programs();
   void check_only_unheard_routes_remain() const;
   void check_all_can_connect();
+  void check_ends_agree_without_rtus();
 
   World& world_;
   Random& random_;

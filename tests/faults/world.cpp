@@ -27,7 +27,9 @@ void World::plug_in(const Gid& gid, std::function<void(const Letter&)> receiver)
 
 void World::transmit(const Letter& letter) {
   const auto plug = plugs_.find(letter.envelope.destination);
-  if (plug == plugs_.end() || now_ < plug->second.cut_until || random.percent(faults.loss_percent)) {
+  const bool rtu_lost = kind_of(letter.envelope.mad) == Kind::Rtu && random.percent(faults.rtu_loss_percent);
+  if (plug == plugs_.end() || rtu_lost || now_ < plug->second.cut_until ||
+      random.percent(faults.loss_percent)) {
     ++tally["fabric: lost"];
     return trace("fabric", "loses", letter.envelope);
   }

@@ -57,9 +57,9 @@ class Actor;
 
 // What a MAD's sender knew and meant. It travels beside the MAD, where no router can see or change it.
 struct Truth {
-  const Actor* from = nullptr;  // null for a daemon
-  const Actor* to = nullptr;    // null until the sender has heard from its peer
-  Gid to_gid{};                 // zero if the sender means no one in particular
+  Actor* from = nullptr;      // null for a daemon
+  const Actor* to = nullptr;  // null until the sender has heard from its peer
+  Gid to_gid{};               // zero if the sender means no one in particular
   uint64_t from_connection = 0, to_connection = 0;
   // The sender's daemon has restarted since, and may have forgotten who had this peer ID.
   bool may_stray = false;
@@ -74,6 +74,7 @@ struct Letter {
 struct Faults {
   unsigned loss_percent = 0, copy_percent = 0, late_percent = 0;
   unsigned send_failure_percent = 0;
+  unsigned rtu_loss_percent = 0;  // on top of the loss of any MAD
 };
 
 // How often each thing happened, to show that the simulation is not idling.

@@ -2,9 +2,11 @@
 
 #include <sys/types.h>
 
+#include <map>
 #include <unordered_map>
 #include <utility>
 
+#include "proto/gid.hpp"
 #include "src/core/common/reason.hpp"
 #include "src/core/common/types.hpp"
 
@@ -28,12 +30,10 @@ struct Quota {
   size_t used = 0;
   // Without a number, the user is shut out: it keeps what it has, and gets no more.
   std::optional<size_t> limit = SIZE_MAX;
-
-  bool has_room(size_t count = 1) const { return used + count <= limit.value_or(0); }
-  Reason reason_for_refusing() const { return limit ? Reason::ConnectionLimit : Reason::UserForbidden; }
 };
 
 class Account;
+class Accounts;
 
 // A place in an account, given back on destruction.
 class Charge {
@@ -52,7 +52,7 @@ class Charge {
   friend Account;
   struct Meter {
     Account& account;
-    Quota* quota = nullptr;
+    const Gid* peer = nullptr;
     size_t used = 0;
   };
   explicit Charge(Meter& meter);
@@ -61,16 +61,24 @@ class Charge {
 };
 
 // One client's connections. It lasts as long as any charge does, so leaving and coming back gains nothing.
+//
+// A request is half-open until its RTU comes, and is its sender's to pay for until then. Each peer gets at
+// most half of what is left of two pools: twice the client's own limit, and half of the daemon's table.
 class Account {
  public:
-  using Book = std::unordered_map<ClientId, Account>;
-  Account(Book& book, ClientId of, uid_t uid, Quota& quota)
-      : client(of), user(uid), book_(book), connections_{*this, &quota}, holds_{*this} {}
+  Account(Accounts& accounts, ClientId of, uid_t uid);
 
   Charge charge() { return Charge(connections_); }  // one connection, which the user's quota counts too
+  Charge charge_peer(const Gid& peer);              // one half-open request for this client
   Charge hold() { return Charge(holds_); }          // only keeps the account open
+
+  Refusal check_room(const Limits& limits, size_t count = 1) const;
+  Refusal check_room_for(const Gid& peer, const Limits& limits) const;
+  // For IDs that another account hands over.
+  Refusal check_room_to_take(const Account& from, size_t connections, size_t half_open,
+                             const Limits& limits) const;
   size_t connections() const { return connections_.used; }
-  const Quota& quota() const { return *connections_.quota; }
+  size_t half_open() const { return half_open_; }
 
   const ClientId client;
   const uid_t user;
@@ -78,34 +86,30 @@ class Account {
 
  private:
   friend Charge;
-  Book& book_;
-  Charge::Meter connections_, holds_;
+  void count(Charge::Meter& meter, int change);
+  size_t most_connections(const Limits& limits) const;
+
+  Accounts& accounts_;
+  Quota& quota_;
+  Charge::Meter connections_{*this}, holds_{*this};
+  std::map<Gid, Charge::Meter> peers_;
+  size_t half_open_ = 0;
 };
 
 class Accounts {
  public:
   Charge open(ClientId client, uid_t user) {
-    return accounts_.try_emplace(client, accounts_, client, user, quota(user)).first->second.hold();
+    return accounts_.try_emplace(client, *this, client, user).first->second.hold();
   }
   Quota& quota(uid_t user) { return quotas_[user]; }
   size_t size() const { return accounts_.size(); }
 
  private:
+  friend Account;
   std::unordered_map<uid_t, Quota> quotas_;
-  Account::Book accounts_;
+  std::unordered_map<ClientId, Account> accounts_;
+  std::map<Gid, size_t> half_open_by_peer_;
+  size_t half_open_ = 0;
 };
-
-inline Charge::Charge(Meter& meter) : meter_(&meter) {
-  ++meter.used;
-  if (meter.quota) ++meter.quota->used;
-}
-
-inline Charge::~Charge() {
-  if (!meter_) return;
-  --meter_->used;
-  if (meter_->quota) --meter_->quota->used;
-  Account& of = account();
-  if (of.connections_.used + of.holds_.used == 0) of.book_.erase(ClientId{of.client});
-}
 
 }  // namespace madmux

@@ -27,6 +27,8 @@ constexpr std::array<ReasonText, kReasonCount> kReasons{{
     {"wrong_peer", "the sender is not this connection's peer; check the fabric for a stray host"},
     {"wrong_state", "the connection is in no state for this message; a late duplicate needs no action"},
     {"connection_limit", "a connection limit or quota is reached; close connections or raise it"},
+    {"peer_limit", "a peer has its share of unfinished handshakes; check why it sends no RTU"},
+    {"port_limit", "the user has its share of the free ports; close IDs, or bind to a port by its number"},
     {"refusal_rate", "a peer asks too often for a GID or service that nobody has; check that peer"},
     {"owner_away", "the owner has not come back since the restart; give QEMU's chardev reconnect=1"},
     {"backlog_full", "the listener's backlog is full and the peer will retry; accept faster or raise it"},

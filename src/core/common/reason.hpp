@@ -24,6 +24,8 @@ enum class Reason : uint8_t {
   WrongPeer,
   WrongState,
   ConnectionLimit,
+  PeerLimit,
+  PortLimit,
   RefusalRate,
   OwnerAway,
   BacklogFull,

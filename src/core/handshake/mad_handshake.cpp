@@ -11,9 +11,14 @@ void MadHandshake::begin_turn(Instant now) {
   receiver_.drain();
 }
 
+// In the order in which they fell due, however late it is: a repeat keeps its route alive, and a request that
+// waits for an orphan's notice must follow it.
 void MadHandshake::run_timers() {
-  for (size_t step = 0; step < kStepsPerTurn && connections_.next_deadline() <= now_; ++step)
+  for (size_t step = 0;
+       step < kStepsPerTurn && connections_.next_deadline() <= std::min(now_, router_.next_deadline());
+       ++step)
     receiver_.time_out(connections_.next_due());
+  router_.advance(now_, connections_.next_deadline());
 }
 
 // A MAD between two programs is acted on within the turn that sent it, so no restart falls between them.
@@ -27,23 +32,25 @@ Instant MadHandshake::next_deadline() const {
 }
 
 const Endpoint* MadHandshake::endpoint_on(const Route& route) const {
-  const Connection* connection = route.orphan ? nullptr : receiver_.connection_on(route);
+  const bool is_ours = !route.orphan && router_.routes().lease(route.lease).of_host();
+  const Connection* connection = is_ours ? receiver_.connection_on(route) : nullptr;
   return connection ? connection->end : nullptr;
 }
 
 void MadHandshake::catch_up() {
   for (const auto& [id, connection] : connections_.all()) {
     if (!is_live(connection.state)) continue;
-    if (connection.state == State::Connecting && connection.sends == 0) sender_.queue_request(connection);
+    if (connection.state == State::Connecting && connection.sends == 0 &&
+        connection.deadline == Instant::max())
+      sender_.queue_request(connection);
     sender_.claim_route(connection);
     receiver_.catch_up(connection);
   }
   const RouteTable& routes = router_.routes();
   for (RouteId id = 0; id < routes.end_id(); ++id) {
     const Route* route = routes.find(id);
-    if (route && routes.lease(route->lease).of_host() && route->deadline == Instant::max() &&
-        !endpoint_on(*route))
-      router_.abandon(id, now_);
+    if (!route || route->orphan || !routes.lease(route->lease).of_host() || endpoint_on(*route)) continue;
+    route->deadline == Instant::max() ? router_.abandon(id, now_) : router_.release(id);
   }
 }
 

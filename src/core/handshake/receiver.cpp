@@ -100,6 +100,7 @@ void Receiver::catch_up(const Connection& connection) {
 void Receiver::time_out(const Connection& connection) {
   const State state = connection.state;
   if (state == State::Timewait) return close(connection, {MADMUX_EVENT_TIMEWAIT_EXIT});
+  if (state == State::Connecting && connection.sends == 0) return sender_.queue_request(connection);
   const bool repeats =
       state == State::Connecting || state == State::Accepted || state == State::Disconnecting;
   if (!repeats) return sender_.enter(connection, state);  // format 1 saved a timer for every wait
@@ -197,8 +198,10 @@ void Receiver::receive_request(const Mail& mail, Kind kind) {
         make_rej(mad.get(header::tid), 0, peer_id, Answered::Req, RejectReason::StaleConnection));
   const auto arrival = read_arrival(mail.port, request);
   const Admission admission = arrival ? events_.admit(*arrival) : Admission::NoListener;
-  if (admission == Admission::Full)
+  if (admission == Admission::Full) {
+    router_.release(router_.routes().by_peer_alias(kHostClient, kind == Kind::SidrReq, peer_id));
     return router_.count_drop(mail.port, Origin::Fabric, kHostClient, Reason::BacklogFull, request);
+  }
   const Endpoint* end = admission == Admission::Accept ? events_.open_request(*arrival) : nullptr;
   if (!end) return refuse_with(make_refusal(mad, admission == Admission::Accept));
 

@@ -34,6 +34,7 @@ Refusal Sender::send(const Connection& connection, const Mad& mad) {
 
 void Sender::enter(const Connection& connection, State state) {
   answered(connection);
+  if (is_live(connection.state) && !is_live(state)) router_.release(route_of(connection));
   connections_.update(connection, [&](Connection& changed) {
     changed.state = state;
     changed.sends = changed.mra_timeout = 0;
@@ -88,7 +89,16 @@ void Sender::tell_peer(const Connection& connection) {
 }
 
 void Sender::queue_request(const Connection& connection) {
-  window_.add(connection.end->id, connection.end->owner, connection.end->destination_gid());
+  const Endpoint& end = *connection.end;
+  // It waits for the peers of the connections that its program has abandoned to be told.
+  const Instant last_notice = end.charge.account().last_teardown;
+  const bool waits = connection.deadline == Instant::max() && last_notice >= router_.next_deadline();
+  if (waits || connection.deadline != Instant::max()) {
+    connections_.update(connection, [&](Connection& changed) {
+      changed.deadline = waits ? last_notice + Duration(1) : Instant::max();
+    });
+  }
+  if (!waits) window_.add(end.id, end.owner, end.destination_gid());
 }
 
 bool Sender::send_next_request() {

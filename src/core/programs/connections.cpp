@@ -1,5 +1,7 @@
 #include "src/core/programs/connections.hpp"
 
+#include <cerrno>
+
 namespace madmux::cm {
 
 Connections::Connections(Ids& ids, EventQueues& events, Listeners& listeners, Sessions& sessions,
@@ -38,9 +40,13 @@ Status Connections::ignore(const Endpoint& end) {
 
 Status Connections::establish(const Endpoint& end, bool with_event) {
   if (end.kind == IdKind::Session) return sessions_.establish(end);
-  const Status status = sessions_.is_joining(end) ? MADMUX_E_STATE : handshake_.establish(end);
-  if (status == 0 && with_event) events_.post(end, {MADMUX_EVENT_ESTABLISHED});
-  return status;
+  if (sessions_.is_joining(end)) return MADMUX_E_STATE;
+  if (const Status full = handshake_.state(end) == State::Accepted ? ids_.check_room_to_settle(end) : 0)
+    return full;
+  if (const Status status = handshake_.establish(end)) return status;
+  ids_.settle(end);
+  if (with_event) events_.post(end, {MADMUX_EVENT_ESTABLISHED});
+  return 0;
 }
 
 Status Connections::disconnect(const Endpoint& end) {
@@ -65,8 +71,11 @@ void Connections::destroy(const Endpoint& end) {
 void Connections::report(const Endpoint& end, Event event) {
   const bool joining = sessions_.is_joining(end);
   switch (event.type) {
-    case MADMUX_EVENT_REQUEST:
-    case MADMUX_EVENT_ESTABLISHED: return events_.post(end, event);
+    case MADMUX_EVENT_REQUEST: return events_.post(end, event);
+    case MADMUX_EVENT_ESTABLISHED:
+      if (ids_.check_room_to_settle(end) != 0) return fail(end, {MADMUX_EVENT_UNREACHABLE, ENOBUFS});
+      ids_.settle(end);
+      return events_.post(end, event);
     case MADMUX_EVENT_RESPONSE: return joining ? sessions_.review(end) : events_.post(end, event);
     case MADMUX_EVENT_DISCONNECTED:
       event.is_final = !joining && !end.options.timewait_event;

@@ -46,10 +46,6 @@ Status Contexts::refuse(ClientId id, Reason reason, Status status) {
   return status;
 }
 
-Status Contexts::refuse_for_room(ClientId id) {
-  return refuse(id, at(id).account().quota().reason_for_refusing(), MADMUX_E_LIMIT);
-}
-
 bool Contexts::link() {
   return contexts_.link_all([this](ClientId id, Context& context) {
     context.key.context = id;

@@ -60,8 +60,7 @@ class Contexts {
 
   void remember_reply(ClientId id, uint64_t sequence, std::span<const uint8_t> reply);
   void remember_taken(ClientId id, uint64_t event, Id listener);
-  Status refuse(ClientId id, Reason reason, Status status);
-  Status refuse_for_room(ClientId id);
+  Status refuse(ClientId id, Reason reason, Status status = MADMUX_E_LIMIT);
   bool link();
 
  private:

@@ -89,8 +89,9 @@ struct Endpoint : Resolution {
   uint8_t qp_type = 0;
   Options options{};
   bool passive = false;
-  bool finished = false;  // its final event has been queued
-  Id parent = 0;          // a channel's session, or the listener of a request whose event is unread
+  bool half_open = false;  // a request that has never been established, and is charged to its peer
+  bool finished = false;   // its final event has been queued
+  Id parent = 0;           // a channel's session, or the listener of a request whose event is unread
   Charge charge{};
 
   bool is_sidr() const { return qp_type == MADMUX_QP_UD; }
@@ -99,7 +100,7 @@ struct Endpoint : Resolution {
 
   static void members(auto& io, auto& self) {
     io(self.owner, self.creator.pid, self.creator.start_ticks, self.kind, self.state, self.port_space);
-    io(self.qp_type, self.passive, self.finished, self.parent);
+    io(self.qp_type, self.passive, self.half_open, self.finished, self.parent);
     io(self.local, self.remote, self.service_id, self.port, self.path, self.roce);
     Options::members(io, self.options);
   }

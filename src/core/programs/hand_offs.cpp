@@ -18,7 +18,8 @@ Status HandOffs::give(const Endpoint& end, const library::Key& key) {
 Status HandOffs::take(ClientId receiver, const library::Key& key, Id& taken) {
   const std::set<Id>& held = ids_.owned_by(key.context);
   if (!contexts_.find(key, library::ContextRole::HandOff) || held.empty()) return MADMUX_E_TAKEN;
-  if (!ids_.has_room_to_move(held.size(), key.context, receiver)) return contexts_.refuse_for_room(receiver);
+  if (const Refusal full = ids_.check_room_to_move(key.context, receiver))
+    return contexts_.refuse(receiver, *full);
   taken = *held.begin();  // older than its children
   ids_.move(ids_.at(taken), receiver);
   contexts_.begin_closing(key.context);

@@ -40,21 +40,40 @@ void Ids::index(const Endpoint& end, bool present) {
     set_membership(by_address_, {end.port, end.source_gid()}, end.id, present);
 }
 
+Charge Ids::charge_for(const Endpoint& end) const {
+  Account& account = contexts_.at(end.owner).account();
+  return end.half_open ? account.charge_peer(end.destination_gid()) : account.charge();
+}
+
 const Endpoint* Ids::add(ClientId owner, Endpoint endpoint) {
   const Context& context = contexts_.at(owner);
-  Account& account = context.account();
-  if (account.connections() >= limits_.connections_per_client || all().size() >= limits_.connections ||
-      !account.quota().has_room()) {
-    contexts_.refuse_for_room(owner);
+  const Account& account = context.account();
+  Refusal full = endpoint.half_open ? account.check_room_for(endpoint.destination_gid(), limits_)
+                                    : account.check_room(limits_);
+  if (!full && all().size() >= limits_.connections) full = Reason::ConnectionLimit;
+  if (full) {
+    contexts_.refuse(owner, *full);
     return nullptr;
   }
   const Id id = endpoint.id = numbers_.next();
   endpoint.owner = owner;
   endpoint.creator = context.credentials.process;
-  endpoint.charge = account.charge();
+  endpoint.charge = charge_for(endpoint);
   const Endpoint& added = ids_.put(id, std::move(endpoint));
   index(added, true);
   return &added;
+}
+
+Status Ids::check_room_to_settle(const Endpoint& end) {
+  const Refusal full = end.half_open ? end.charge.account().check_room(limits_) : Refusal{};
+  return full ? contexts_.refuse(end.owner, *full) : 0;
+}
+
+void Ids::settle(const Endpoint& end) {
+  if (!end.half_open) return;
+  Endpoint& settled = ids_.edit(end.id);
+  settled.half_open = false;
+  settled.charge = charge_for(settled);
 }
 
 void Ids::close(const Endpoint& end) {
@@ -76,17 +95,18 @@ void Ids::erase(const Endpoint& end) {
   ids_.erase(end.id);
 }
 
-bool Ids::has_room_to_move(size_t count, ClientId from, ClientId to) const {
-  const Account& account = contexts_.at(to).account();
-  return owned_by(to).size() + count <= limits_.connections_per_client &&
-         (account.user == contexts_.at(from).account().user || account.quota().has_room(count));
+Refusal Ids::check_room_to_move(ClientId from, ClientId to) const {
+  const std::set<Id>& moving = owned_by(from);
+  const size_t half_open = std::ranges::count_if(moving, [this](Id id) { return at(id).half_open; });
+  return contexts_.at(to).account().check_room_to_take(contexts_.at(from).account(),
+                                                       moving.size() - half_open, half_open, limits_);
 }
 
 void Ids::move(const Endpoint& end, ClientId to) {
   const ClientId from = end.owner;
   update(end, [&](Endpoint& changed) {
     changed.owner = to;
-    changed.charge = contexts_.at(to).account().charge();
+    changed.charge = charge_for(changed);
   });
   for (const Follower& follower : followers_) {
     if (follower.moved) follower.moved(end, from);
@@ -102,7 +122,7 @@ bool Ids::link(const PortTable& ports) {
       return false;
     }
     end.id = id;
-    end.charge = contexts_.at(end.owner).account().charge();
+    end.charge = charge_for(end);
     index(end, true);
     const Endpoint* parent = end.parent < id ? find(end.parent) : nullptr;
     return end.parent == 0 ||

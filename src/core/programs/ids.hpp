@@ -29,10 +29,14 @@ class Ids {
     index(end, true);
   }
   void set_state(const Endpoint& end, State state) { ids_.edit(end.id).state = state; }
+  // Once a request is established, its owner pays for it. The first gives an error and a refusal if it
+  // cannot.
+  Status check_room_to_settle(const Endpoint& end);
+  void settle(const Endpoint& end);
   void close(const Endpoint& end);
-  void erase(const Endpoint& end);              // with its children
-  void move(const Endpoint& end, ClientId to);  // likewise
-  bool has_room_to_move(size_t count, ClientId from, ClientId to) const;
+  void erase(const Endpoint& end);                               // with its children
+  void move(const Endpoint& end, ClientId to);                   // likewise
+  Refusal check_room_to_move(ClientId from, ClientId to) const;  // all that `from` owns
 
   const Endpoint* find(Id id) const { return ids_.find(id); }
   const Endpoint& at(Id id) const { return ids_.at(id); }
@@ -46,6 +50,7 @@ class Ids {
  private:
   using Groups = std::map<uint64_t, std::set<Id>>;
   static const std::set<Id>& members_of(const Groups& groups, uint64_t key);
+  Charge charge_for(const Endpoint& end) const;
   void index(const Endpoint& end, bool present);
 
   SavedMap<Endpoint> ids_;

@@ -52,7 +52,7 @@ Admission Listeners::admit(const Arrival& arrival) const {
 const Endpoint* Listeners::open_request(const Arrival& arrival) {
   const Endpoint& listener = *find(arrival);
   Endpoint request{arrival};
-  request.passive = true;
+  request.passive = request.half_open = true;
   request.state = State::Resolved;
   request.port_space = listener.port_space;
   request.qp_type = arrival.qp_type;

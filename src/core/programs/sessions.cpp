@@ -47,7 +47,7 @@ Status Sessions::make_channel(const Endpoint& session, uint32_t index, const mad
                               Id& added) {
   if (ids_.children_of(session).size() >= MADMUX_MAX_CHANNELS ||
       events_.waiting_for(session).size() >= kUnreadEventsMax) {
-    return contexts_.refuse_for_room(session.owner);
+    return contexts_.refuse(session.owner, Reason::ConnectionLimit);
   }
   Endpoint wanted{static_cast<const Resolution&>(session)};
   wanted.state = State::Resolved;

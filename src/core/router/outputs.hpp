@@ -18,6 +18,7 @@ struct Observation {
   ClientId receiver = kNoClient;
   Refusal reason{};  // always for Dropped; for Answered, when a limit was the cause
   const Envelope* envelope = nullptr;
+  ClientId payer = sender;  // the program, where the sender is the host client
 };
 
 // Everything that leaves the router. None of these may call back into it, except its const members.

@@ -33,7 +33,8 @@ void encode(Encoder& out, const Route& route) {
   route_members(out, route);
   out(static_cast<uint8_t>(route.passive | route.local << 1 | route.has_client_id << 2 |
                            route.has_peer_id << 3 | route.client_owes_drep << 4 | route.peer_owes_drep << 5 |
-                           route.orphan << 6 | route.superseded << 7));
+                           route.orphan << 6 | route.superseded << 7),
+      bool{route.half_open});
 }
 
 std::optional<Route> decode_route(Decoder in) {
@@ -41,6 +42,10 @@ std::optional<Route> decode_route(Decoder in) {
   uint8_t flags = 0;
   route_members(in, route);
   in(flags);
+  bool half_open = route.state == RouteState::ReqReceived || route.state == RouteState::RepSent ||
+                   route.state == RouteState::SidrReceived;
+  if (in.version() >= 2) in(half_open);
+  route.half_open = half_open;
   // Times are subtracted from each other later.
   const auto plausible = [](Instant time) { return time >= Instant{}; };
   if (!in.is_complete() || route.state > RouteState::SidrReceived || route.path.roce > RoceVersion::V2 ||

@@ -67,6 +67,7 @@ struct Route {
   bool peer_owes_drep : 1 = false;
   bool orphan : 1 = false;      // the client is gone, and the daemon is telling the peer
   bool superseded : 1 = false;  // the peer has used its ID again for a new request
+  bool half_open : 1 = false;   // the peer asked, and no RTU has come
 
   bool is_sidr() const { return state == RouteState::SidrSent || state == RouteState::SidrReceived; }
 };

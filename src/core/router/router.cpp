@@ -167,7 +167,8 @@ void Router::record(const Transit& transit, Fate fate, Refusal reason, ClientId 
   if (fate == Fate::Transmitted) ++counters_.transmitted[kind];
   if (fate == Fate::Answered) ++counters_.answered[kind];
   if (reason) ++(fate == Fate::Dropped ? counters_.dropped : counters_.refused)[static_cast<size_t>(*reason)];
-  outputs_.observe({transit.port, transit.origin, transit.sender, fate, receiver, reason, &transit.envelope});
+  outputs_.observe({transit.port, transit.origin, transit.sender, fate, receiver, reason, &transit.envelope,
+                    transit.payer});
 }
 
 void Router::count_drop(PortId port, Origin origin, ClientId client, Reason reason,

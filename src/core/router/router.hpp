@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "src/core/common/accounts.hpp"
@@ -17,8 +18,8 @@ namespace madmux {
 // on every port: it sends from any GID that no guest owns, and is offered the requests for those GIDs.
 // Each client sees its own comm IDs, and peer IDs that are unique for it.
 //
-// Each route has an account. A guest's route is charged to it. A program's is charged only once it is
-// abandoned, since until then the program pays for its ID.
+// Each route has an account. A guest's route is charged to it, or to the peer while it is half-open. A
+// program's is charged only once it is abandoned, since until then its ID is.
 class Router {
  public:
   // `secret` keys the hash tables and the IDs that the router picks.
@@ -45,13 +46,15 @@ class Router {
   void receive(PortId port, const Envelope& envelope, Instant now);
   // Ends a connection for the operator, and tells both ends. False if there is no such route.
   bool disconnect(RouteId route, Instant now);
-  // These three are for the host client, and do nothing for kNone.
+  // These four are for the host client, and do nothing for kNone.
   void assign(RouteId route, Account& program);
   void abandon(RouteId route, Instant now);  // the router tells the peer, from advance()
+  void release(RouteId route);               // the peer is not told
   void confirm(RouteId route, Instant now);  // data has come, so no RTU is needed
 
   // Runs a bounded number of timers. Call it again while next_deadline() is not in the future.
-  void advance(Instant now);
+  // One that is due after `until` waits.
+  void advance(Instant now, Instant until = Instant::max());
   Instant next_deadline() const { return routes_.next_deadline(); }  // Instant::max() for none
 
   // For what is lost or refused outside the router, so that there is one set of counters.
@@ -83,6 +86,8 @@ class Router {
     ClientId client = kNoClient;
     size_t routes = 0;
   };
+  // A QP by its CA GUID and number, a guest's GID, and the route that has it.
+  using QpUse = std::tuple<uint64_t, uint32_t, Gid, RouteId>;
   // One MAD on its way through.
   struct Transit {
     PortId port;
@@ -128,7 +133,8 @@ class Router {
   Refusal deliver(const Transit& transit, const Route& route, const Lease& lease);
 
   // router_lifetime.cpp: making, changing and ending routes
-  Refusal check_room(ClientId client) const;
+  Refusal check_room(ClientId client, const Gid* requester = nullptr) const;
+  Charge charge_for(const Route& route, Account& account) const;
   template <typename IsTaken>
   uint32_t pick_id(uint32_t wanted, IsTaken is_taken);
   void bind_client_id(Route& route, uint32_t client_id);
@@ -143,7 +149,10 @@ class Router {
   void commit(RouteId id, const Route& route);
   void close_route(RouteId id);
   void make_orphan(RouteId id, Instant first_notice);
-  void tell_peer(RouteId id, Instant now);
+  void expire(RouteId id, Instant now);
+  void tell_peer(RouteId id, Instant now, ClientId payer);
+  void tell_peer_of_reused_qp(const Transit& transit);
+  QpUse qp_use_of(RouteId id) const;
   void arrive_for_orphan(Transit& transit, RouteId id);
 
   // Between notices to peers, so that a client with 65,536 connections does not flood the fabric as it dies.
@@ -157,6 +166,7 @@ class Router {
   std::unordered_map<ClientId, Client> clients_;
   std::unordered_map<uint64_t, GuidClaim, KeyedHash> guid_claims_;
   std::unordered_map<uint64_t, int> fabric_peers_;  // routes, by the hash of a client and its peer's CA GUID
+  std::set<QpUse> untold_;                          // orphans whose peers have had no notice yet
   PastAliases past_aliases_;
   Counters counters_;
   KeyedHash hash_;

@@ -99,7 +99,7 @@ void Router::arrive_request(Transit& transit) {
                   admission == Admission::Full ? Reason::BacklogFull : Reason::OwnerAway, owner);
   }
   if (poses_as_fabric_peer(transit, owner)) return record(transit, Fate::Dropped, Reason::GuidInUse, owner);
-  if (const Refusal full = check_room(owner)) return refuse_request(transit, full);
+  if (const Refusal full = check_room(owner, &envelope.source)) return refuse_request(transit, full);
 
   Route route = route_for_request(envelope.mad, false, transit.now);
   route.lease = lease_for(owner, transit.port, envelope.destination);
@@ -141,6 +141,13 @@ void Router::arrive_on_route(Transit& transit, RouteId id) {
   const bool learns_id = route.state == RouteState::ReqSent;
   const Step step = apply_message(route, transit.kind, mad, false, transit.now);
   if (step == Step::Refused) return record(transit, Fate::Dropped, Reason::WrongState, lease.client);
+
+  const bool settles = routes_[id].half_open && !route.half_open && !lease.of_host();
+  if (const Refusal full = settles ? routes_.account_of(id).check_room(limits_) : Refusal{}) {
+    record(transit, Fate::Dropped, full, lease.client);
+    disconnect(id, transit.now);
+    return;
+  }
 
   const uint32_t sender_id = mad.get32(header::local_id);
   if (learns_id && (!route.has_peer_id || route.peer_id != sender_id)) {

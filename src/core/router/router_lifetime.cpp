@@ -49,12 +49,16 @@ Mad notice_for_client(const Route& route) {
 
 }  // namespace
 
-Refusal Router::check_room(ClientId client) const {
+Refusal Router::check_room(ClientId client, const Gid* requester) const {
   if (routes_.size() >= limits_.connections) return Reason::ConnectionLimit;
   if (client == kHostClient) return {};
   const Account& account = clients_.at(client).hold.account();
-  if (account.connections() < limits_.connections_per_client && account.quota().has_room()) return {};
-  return account.quota().reason_for_refusing();
+  return requester ? account.check_room_for(*requester, limits_) : account.check_room(limits_);
+}
+
+Charge Router::charge_for(const Route& route, Account& account) const {
+  if (!route.orphan && routes_.lease(route.lease).of_host()) return account.hold();
+  return route.half_open ? account.charge_peer(route.peer_gid) : account.charge();
 }
 
 template <typename IsTaken>
@@ -102,7 +106,9 @@ RouteId Router::add_route(const Route& route, Account& account, RouteId id) {
   const Lease& lease = routes_.lease(route.lease);
   if (!route.orphan) claim_guid(lease.client, route.client_guid);
   if (!route.orphan) count_fabric_peer(route, 1);
-  return routes_.add(route, lease.of_host() ? account.hold() : account.charge(), id);
+  id = routes_.add(route, charge_for(route, account), id);
+  if (route.orphan) untold_.insert(qp_use_of(id));
+  return id;
 }
 
 void Router::count_fabric_peer(const Route& route, int change) {
@@ -131,7 +137,9 @@ void Router::commit(RouteId id, const Route& route) {
     count_fabric_peer(before, -1);
     count_fabric_peer(route, 1);
   }
-  if (before.state != RouteState::Established && route.state == RouteState::Established) {
+  if (before.orphan != route.orphan || before.half_open != route.half_open)
+    routes_.recharge(id, charge_for(route, routes_.account_of(id)));
+  if (before.state != RouteState::Established && route.state == RouteState::Established && !route.half_open) {
     counters_.handshake.add(route.state_since - route.created);
   }
   routes_.update(id, route);
@@ -140,6 +148,7 @@ void Router::commit(RouteId id, const Route& route) {
 
 void Router::close_route(RouteId id) {
   const uint32_t lease = routes_[id].lease;
+  if (routes_[id].orphan) untold_.erase(qp_use_of(id));
   if (!routes_[id].orphan) part_from_client(routes_[id]);
   routes_.remove(id);
   outputs_.route_removed(id);
@@ -149,11 +158,27 @@ void Router::close_route(RouteId id) {
 void Router::make_orphan(RouteId id, Instant first_notice) {
   Route route = routes_[id];
   part_from_client(route);
-  route.orphan = true;
-  route.retries = 0;
-  route.deadline = first_notice;
-  routes_.recharge(id, routes_.account_of(id).charge());
+  become_orphan(route, first_notice);
   commit(id, route);
+  untold_.insert(qp_use_of(id));
+}
+
+Router::QpUse Router::qp_use_of(RouteId id) const {
+  const Route& route = routes_[id];
+  const Lease& lease = routes_.lease(route.lease);
+  return {route.client_guid, route.client_qpn, lease.of_host() ? Gid{} : lease.gid, id};
+}
+
+// A peer that still has the QP in its old connection would refuse the new one as stale.
+void Router::tell_peer_of_reused_qp(const Transit& transit) {
+  const Mad& mad = transit.envelope.mad;
+  const bool req = transit.kind == Kind::Req;
+  QpUse wanted{mad.get(req ? req::ca_guid : rep::ca_guid), mad.get32(req ? req::qpn : rep::qpn),
+               transit.sender == kHostClient ? Gid{} : transit.envelope.source, 0};
+  const auto found = untold_.lower_bound(wanted);
+  if (found == untold_.end() || std::get<0>(wanted) == 0) return;
+  std::get<3>(wanted) = std::get<3>(*found);
+  if (wanted == *found) tell_peer(std::get<3>(wanted), transit.now, transit.payer);
 }
 
 void Router::assign(RouteId id, Account& program) {
@@ -166,11 +191,19 @@ void Router::abandon(RouteId id, Instant now) {
   make_orphan(id, last = std::max(last + kNoticeSpacing, now));
 }
 
+void Router::release(RouteId id) {
+  if (id == kNone) return;
+  // A repeat of the request makes a new one.
+  if (routes_[id].state == RouteState::ReqReceived || routes_[id].is_sidr()) return close_route(id);
+  Account& account = routes_.account_of(id);
+  routes_.recharge(id, routes_[id].half_open ? account.charge_peer(routes_[id].peer_gid) : account.charge());
+}
+
 void Router::confirm(RouteId id, Instant now) {
   if (!routes_.find(id) || routes_[id].state != RouteState::RepSent) return;
   Route route = routes_[id];
-  enter_state(route, RouteState::Established, now);
-  route.deadline = Instant::max();
+  establish(route, now);
+  route.half_open = false;
   commit(id, route);
 }
 
@@ -187,28 +220,34 @@ bool Router::disconnect(RouteId id, Instant now) {
   return true;
 }
 
-void Router::advance(Instant now) {
-  for (size_t turn = 0; turn < kStepsPerTurn && routes_.next_deadline() <= now; ++turn) {
-    const RouteId id = routes_.next_due();
-    if (routes_[id].orphan && routes_[id].state != RouteState::SidrSent) {
-      tell_peer(id, now);
-    } else {
-      close_route(id);
-    }
-  }
+void Router::advance(Instant now, Instant until) {
+  for (size_t step = 0; step < kStepsPerTurn && routes_.next_deadline() <= std::min(now, until); ++step)
+    expire(routes_.next_due(), now);
 }
 
-void Router::tell_peer(RouteId id, Instant now) {
+void Router::expire(RouteId id, Instant now) {
   Route route = routes_[id];
+  if (route.orphan) return tell_peer(id, now, routes_.account_of(id).client);
+  if (route.state != RouteState::RepSent && route.state != RouteState::RepReceived) return close_route(id);
+  // Past the REP, either end may count the connection as established.
+  if (routes_.lease(route.lease).of_host()) return make_orphan(id, now);
+  if (route.state == RouteState::RepSent && route.retries < route.max_retries) {
+    establish(route, now);  // A CM stops repeating its REP early only when data has come in place of the RTU.
+    return commit(id, route);
+  }
+  disconnect(id, now);
+}
+
+void Router::tell_peer(RouteId id, Instant now, ClientId payer) {
+  Route route = routes_[id];
+  const bool out_of_dreqs = route.state == RouteState::Closing && route.retries > route.max_retries;
+  if (out_of_dreqs || route.state == RouteState::SidrSent) return close_route(id);
+  untold_.erase(qp_use_of(id));
   const Lease lease = routes_.lease(route.lease);
   const Mad mad = notice_for_peer(route);
-  Transit transit{lease.port,
-                  Origin::Daemon,
-                  lease.client,
-                  known_kind(mad),
-                  {lease.gid, route.peer_gid, route.path, mad},
-                  now,
-                  routes_.account_of(id).client};
+  Transit transit{
+      lease.port, Origin::Daemon, lease.client, known_kind(mad), {lease.gid, route.peer_gid, route.path, mad},
+      now,        payer};
 
   // A requester that misses its refusal asks again by itself, and a DREQ likewise.
   int sends = route.max_retries + 1;
@@ -266,10 +305,7 @@ bool Router::restore_route(RouteId id, const Route& route) {
   if (route.has_client_id && routes_.by_wire_id(lease->port, route.is_sidr(), route.wire_id) != kNone)
     return false;
   Route restored = route;
-  if (!lease->registered && !route.orphan) {
-    restored.orphan = true;
-    restored.retries = 0;
-  }
+  if (!lease->registered && !route.orphan) become_orphan(restored, Instant{});
   add_route(restored, accounts_.open(lease->client, lease->user).account(), id);
   return true;
 }

@@ -25,6 +25,7 @@ Refusal Router::send(ClientId client, Account* account, PortId port, const Envel
   if (is_request(*kind))
     return send_request(transit, account ? *account : clients_.at(client).hold.account());
 
+  if (*kind == Kind::Rep) tell_peer_of_reused_qp(transit);
   if (const RouteId id = find_for_client(transit); id != kNone) return send_on_route(transit, id);
   if (*kind != Kind::Dreq) return drop(transit, Reason::UnknownConnection);
   record(transit, Fate::Answered);
@@ -110,7 +111,9 @@ Refusal Router::send_request(Transit& transit, Account& account) {
     }
     // The client has forgotten the connection that had this ID.
     make_orphan(id, transit.now);
+    if (!sidr) tell_peer(id, transit.now, transit.payer);
   }
+  if (!sidr) tell_peer_of_reused_qp(transit);
 
   if (const Refusal full = check_room(transit.sender)) {
     record(transit, Fate::Answered, full);

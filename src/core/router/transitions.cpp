@@ -49,6 +49,11 @@ Step apply_mra(Route& route, const Mad& mad, bool from_requester, Instant now) {
 }
 
 Step apply_rep(Route& route, const Mad& mad, bool from_client, Instant now) {
+  // The client was only slow, and not established by data.
+  if (route.state == RouteState::Established && route.half_open) {
+    enter_state(route, RouteState::RepSent, now);
+    route.deadline = now;
+  }
   if (awaits_rtu(route)) count_retry(route, false, now);
   if (!awaits_reply_to_req(route)) return Step::Continues;
   (from_client ? route.client_qpn : route.peer_qpn) = mad.get32(rep::qpn);
@@ -59,10 +64,8 @@ Step apply_rep(Route& route, const Mad& mad, bool from_client, Instant now) {
 
 Step apply_rtu(Route& route, Instant now) {
   if (awaits_reply_to_req(route)) return Step::Refused;
-  if (awaits_rtu(route)) {
-    enter_state(route, RouteState::Established, now);
-    route.deadline = Instant::max();
-  }
+  if (awaits_rtu(route)) establish(route, now);
+  if (route.state == RouteState::Established) route.half_open = false;
   return Step::Continues;
 }
 
@@ -108,6 +111,19 @@ void enter_state(Route& route, RouteState state, Instant now) {
   route.mra_timeout = 0;
 }
 
+void establish(Route& route, Instant now) {
+  enter_state(route, RouteState::Established, now);
+  route.deadline = Instant::max();
+}
+
+void become_orphan(Route& route, Instant first_notice) {
+  // DREQs that the client has sent count among those that the peer is to get.
+  const bool sent_dreqs = route.peer_owes_drep && !route.client_owes_drep;
+  route.retries = sent_dreqs ? std::min(route.retries, route.max_retries) + 1 : 0;
+  route.orphan = true;
+  route.deadline = first_notice;
+}
+
 Duration retry_interval(const Route& route, bool of_requester) {
   if (!of_requester) return cm_timeout(route.local_cm_timeout);
   return cm_timeout(route.remote_cm_timeout) + cm_timeout(route.ack_timeout);
@@ -115,7 +131,7 @@ Duration retry_interval(const Route& route, bool of_requester) {
 
 Route route_for_request(const Mad& request, bool from_client, Instant now) {
   Route route;
-  route.passive = !from_client;
+  route.passive = route.half_open = !from_client;
   route.created = now;
   route.tid = request.get(header::tid);
   route.service_id = request.get(req::service_id);

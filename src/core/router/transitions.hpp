@@ -18,6 +18,8 @@ std::optional<uint64_t> guid_claimed_by(Kind kind, const Mad& mad);
 Step apply_message(Route& route, Kind kind, const Mad& mad, bool from_client, Instant now);
 
 void enter_state(Route& route, RouteState state, Instant now);
+void establish(Route& route, Instant now);
+void become_orphan(Route& route, Instant first_notice);
 // How long the requester, or else the listener, waits before it repeats a message.
 Duration retry_interval(const Route& route, bool of_requester);
 

@@ -35,7 +35,7 @@ struct Host::Parts : test::QuietOutputs {
   }
 
   void settle() {
-    for (int turn = 0; core->next_deadline() <= now; ++turn) {
+    for (int turn = 0; !reading && core->next_deadline() <= now; ++turn) {
       require(turn < 100'000, "a timer spins");
       core->advance(now);
     }
@@ -54,6 +54,7 @@ struct Host::Parts : test::QuietOutputs {
   void events_waiting(ClientId context) override { woken.insert(context); }
 
   HostLimits limits;
+  bool reading = false;
   PortInfo port{.device = "rxe0", .node_guid = kHostGuid};
   Instant now{std::chrono::hours(1)};
   uint64_t secret = 0, tokens = 0;
@@ -113,6 +114,20 @@ void Host::send(uint64_t sender, const Envelope& envelope) {
   if (sender != kFabric) parts_->router().send(sender, 0, envelope, parts_->now);
   parts_->settle();
 }
+
+void Host::send_together(const std::function<void()>& sends) {
+  parts_->reading = true;
+  sends();
+  parts_->reading = false;
+  parts_->settle();
+}
+
+void Host::stall(Time time) {
+  parts_->now += time;
+  parts_->settle();
+}
+
+size_t Host::routes() const { return parts_->router().routes().size(); }
 
 std::vector<Output> Host::take_outputs() { return std::exchange(parts_->outputs, {}); }
 

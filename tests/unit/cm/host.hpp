@@ -4,6 +4,7 @@
 // is put together, so the tests hold for any shape of it.
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -47,17 +48,20 @@ class Host {
   bool register_gid(uint64_t guest, const Gid& gid);
   void remove_guest(uint64_t guest);
 
-  void send(uint64_t sender, const Envelope& envelope);  // from a guest, or kFabric
+  void send(uint64_t sender, const Envelope& envelope);    // from a guest, or kFabric
+  void send_together(const std::function<void()>& sends);  // as in one read from the port
   std::vector<Output> take_outputs();
 
   Time now() const;
   // Goes on to the next timer. False if there is none until `limit`, which is the time then.
   bool step(Time limit);
+  void stall(Time time);  // no timer runs meanwhile
 
   // As after a kill: only the saved records are left, and every client returns.
   void restart();
   // Whether the daemon is still telling the peer of a connection that has lost its owner.
   bool has_orphans() const;
+  size_t routes() const;
 
   uint64_t drops(std::string_view reason) const;  // both since the first start
   uint64_t refusals(std::string_view reason) const;

@@ -61,8 +61,16 @@ TEST_P(Lifetime, SilenceEndsEveryExchange) {
   expect_empty_tables();
 
   request(requester, listener);
-  pass(listener, requester, Kind::Rep);
-  wait(2min);
+  for (int sent = 0; sent < kSends; ++sent) pass(listener, requester, Kind::Rep);
+  wait(4min);
+  // Either end may be established by now, so both are told. A program hears it from the handshake.
+  for (const End& end : {requester, listener}) {
+    const auto tells = [&](const Output& out) {
+      return out.envelope.destination == end.gid && kind_of(out.envelope.mad) == Kind::Rej;
+    };
+    EXPECT_EQ(std::ranges::any_of(outputs, tells), end.client != kHostClient);
+  }
+  outputs.clear();
   expect_empty_tables();
 
   connect(requester, listener);
@@ -166,6 +174,7 @@ TEST_F(RouterTest, APeerWhoseRtusWereAllLostStillGetsItsDrep) {
     wait(kListenerRetry);
   }
   wait(10min);
+  outputs.clear();  // the notices, which are lost too
   expect_empty_tables();
   send(x, Kind::Dreq);
   expect(x, Kind::Drep);

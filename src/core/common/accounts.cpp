@@ -1,0 +1,66 @@
+#include "src/core/common/accounts.hpp"
+
+namespace madmux {
+
+Charge::Charge(Meter& meter) : meter_(&meter) { meter.account.count(meter, 1); }
+
+Charge::~Charge() {
+  if (meter_) account().count(*meter_, -1);
+}
+
+Account::Account(Accounts& accounts, ClientId of, uid_t uid)
+    : client(of), user(uid), accounts_(accounts), quota_(accounts.quota(uid)) {}
+
+void Account::count(Charge::Meter& meter, int change) {
+  meter.used += change;
+  if (&meter == &connections_) quota_.used += change;
+  if (meter.peer) {
+    const Gid peer = *meter.peer;
+    half_open_ += change;
+    accounts_.half_open_ += change;
+    if ((accounts_.half_open_by_peer_[peer] += change) == 0) accounts_.half_open_by_peer_.erase(peer);
+    if (meter.used == 0) peers_.erase(peer);
+  }
+  if (connections_.used + holds_.used + half_open_ == 0) accounts_.accounts_.erase(ClientId{client});
+}
+
+Charge Account::charge_peer(const Gid& peer) {
+  auto& [key, meter] = *peers_.try_emplace(peer, Charge::Meter{*this}).first;
+  meter.peer = &key;
+  return Charge(meter);
+}
+
+size_t Account::most_connections(const Limits& limits) const {
+  return std::min(limits.connections_per_client, quota_.limit.value_or(0));
+}
+
+Refusal Account::check_room(const Limits& limits, size_t count) const {
+  if (!quota_.limit) return Reason::UserForbidden;
+  const bool fits =
+      connections() + count <= limits.connections_per_client && quota_.used + count <= *quota_.limit;
+  return fits ? Refusal{} : Reason::ConnectionLimit;
+}
+
+Refusal Account::check_room_for(const Gid& peer, const Limits& limits) const {
+  const auto here = peers_.find(peer);
+  const auto anywhere = accounts_.half_open_by_peer_.find(peer);
+  const size_t of_peer_here = here == peers_.end() ? 0 : here->second.used;
+  const size_t of_peer = anywhere == accounts_.half_open_by_peer_.end() ? 0 : anywhere->second;
+  // One peer is not led to expect more connections than the client could keep.
+  if (const Refusal full = check_room(limits, of_peer_here + 1)) return full;
+  const bool fits = (of_peer_here + half_open_) / 2 < most_connections(limits) &&
+                    (of_peer + accounts_.half_open_) * 2 < limits.connections;
+  return fits ? Refusal{} : Reason::PeerLimit;
+}
+
+Refusal Account::check_room_to_take(const Account& from, size_t connections, size_t half_open,
+                                    const Limits& limits) const {
+  if (half_open > 0 && !quota_.limit && from.user != user) return Reason::UserForbidden;
+  const size_t most = from.user == user ? limits.connections_per_client : most_connections(limits);
+  if (half_open > 0 && (half_open_ + half_open - 1) / 2 >= most) return Reason::ConnectionLimit;
+  if (connections == 0) return {};
+  if (from.user != user) return check_room(limits, connections);
+  return connections_.used + connections <= most ? Refusal{} : Reason::ConnectionLimit;
+}
+
+}  // namespace madmux

@@ -1,0 +1,113 @@
+// What a rude peer can cost a program, and the order and number of last words.
+
+#include "tests/unit/cm/scene.hpp"
+
+namespace madmux::cm_test {
+namespace {
+
+CM_SUITE(Rude);
+
+size_t count(const std::vector<Output>& outputs, Kind kind) {
+  return std::ranges::count(outputs, kind, [](const Output& out) { return known_kind(out.envelope.mad); });
+}
+
+// Accepts a request of `from`.
+madmux_id accept_from(Scene& s, Peer& from) {
+  s.send(from, from.message(Kind::Req));
+  const madmux_id id = s.take_event().id;
+  s.must(with_qp(request(Op::Accept, id), from.host_qpn = from.id));
+  from.learn(s.take_mad());
+  return id;
+}
+
+TEST_P(Rude, APeerThatSendsNoRtuTakesNoneOfAProgramsRoom) {
+  Scene s(GetParam(), HostLimits{.ids_per_context = 5});
+  s.listen();
+  for (uint32_t id = 1; id <= 4; ++id) {
+    Peer rude{.id = id, .qpn = id};
+    accept_from(s, rude);
+  }
+  EXPECT_EQ(s.after({.id = 5, .qpn = 5}, Kind::Req), "REJ:3");
+  EXPECT_EQ(s.room(), 4U);
+  Peer polite{.id = 6, .gid = ipv4(3), .guid = 3};
+  accept_from(s, polite);
+  s.send(polite, polite.message(Kind::Rtu));
+  EXPECT_EQ(s.room(), 3U);
+  s.pass(15s);  // the REPs have timed out, and the peer is being told
+  EXPECT_TRUE(s.host.has_orphans());
+  EXPECT_EQ(s.room(), 3U);
+}
+
+TEST_P(Rude, ARequestIsNotEstablishedPastTheLimit) {
+  Scene s(GetParam(), HostLimits{.ids_per_context = 2});
+  s.listen();
+  const madmux_id id = accept_from(s, s.peer);
+  s.create();
+  EXPECT_EQ(s.call(request(Op::Establish, id)).error, MADMUX_E_LIMIT);
+  s.send(s.peer, s.peer.message(Kind::Rtu));
+  EXPECT_EQ(known_kind(s.take_mad()), Kind::Dreq);
+  const madmux_event event = s.take_event();
+  EXPECT_EQ(std::tuple(event.type, event.status, event.is_final),
+            std::tuple(MADMUX_EVENT_UNREACHABLE, ENOBUFS, 1));
+  EXPECT_EQ(s.host.refusals("connection_limit"), 2U);
+}
+
+TEST_P(Rude, RequestsDroppedForAFullBacklogLeaveNothingBehind) {
+  Scene s(GetParam(), HostLimits{.ids = 16});
+  s.listen(1);
+  s.host.send_together([&] {
+    for (uint32_t id = 1; id <= 8; ++id)
+      s.host.send(kFabric, {kPeer, kHost, {}, Peer{id, id}.message(Kind::Req)});
+  });
+  EXPECT_EQ(s.host.drops("backlog_full"), 7U);
+  EXPECT_EQ(s.host.routes(), 1U);
+  s.must(request(Op::Ignore, s.take_event().id));
+  EXPECT_EQ(s.host.routes(), 0U);
+}
+
+TEST_P(Rude, AnUnansweredDreqIsSentOnceAndThenAsOftenAsTheRetriesSay) {
+  for (const Stage stage : {Stage::Established, Stage::Served}) {
+    for (const Time destroyed_after : {0s, 7s, 3600s}) {
+      Scene s(GetParam(), stage);
+      s.must(request(Op::Disconnect, s.id));
+      s.pass(destroyed_after);
+      s.must(request(Op::Destroy, s.id));
+      s.pass(1h);
+      EXPECT_EQ(count(s.take_mads(), Kind::Dreq), 3U);
+    }
+  }
+}
+
+TEST_P(Rude, ARequestFollowsItsProgramsEarlierDreqsAndNoOthers) {
+  Scene s(GetParam());
+  const madmux_id listener = s.listen(), next = s.create();
+  s.must(resolve_to(next));
+  std::vector<madmux_id> ids;
+  for (uint32_t id = 1; id <= 5; ++id) {
+    Peer peer{.id = id, .qpn = id};
+    ids.push_back(accept_from(s, peer));
+    s.send(peer, peer.message(Kind::Rtu));
+    s.take_event();
+  }
+  for (const madmux_id id : ids) s.must(request(Op::Destroy, id));
+  s.must(request(Op::Destroy, listener));
+  s.must(with_qp(request(Op::Connect, next), 0x999));
+  s.program = &s.open(kBob);
+  const madmux_id bobs = s.create();
+  s.must(resolve_to(bobs));
+  s.must(with_qp(request(Op::Connect, bobs), 0x998));
+  s.pass(1s);
+  std::string order;
+  for (const Output& out : s.take_mads()) order += std::string(name_of(known_kind(out.envelope.mad))) + " ";
+  EXPECT_EQ(order, "DREQ REQ DREQ DREQ DREQ DREQ REQ ");
+}
+
+TEST_P(Rude, AStalledDaemonMakesItsRetriesBeforeItsRoutesExpire) {
+  Scene s(GetParam(), Stage::Accepted);
+  s.host.stall(1h);
+  EXPECT_EQ(known_kind(s.take_mad()), Kind::Rep);
+  EXPECT_EQ(s.after(s.peer, Kind::Rtu), "established >established");
+}
+
+}  // namespace
+}  // namespace madmux::cm_test
