@@ -16,11 +16,25 @@ void count_down(std::unordered_map<ClientId, size_t>& counts, ClientId client, s
 
 }  // namespace
 
+size_t SendQueue::queued_by(ClientId sender) const {
+  const auto counted = queued_by_.find(sender);
+  return counted == queued_by_.end() ? 0 : counted->second;
+}
+
+// The daemon's own MADs are answers, which peers cause. Past the limit there is still room for a peer that
+// has none waiting.
+bool SendQueue::has_room(const Outbound& outbound, size_t limit) const {
+  const size_t queued = queued_by(outbound.sender);
+  if (queued >= kAssuredMads && size_ >= kPortMadsMax) return false;
+  if (queued < limit) return true;
+  if (outbound.sender != kNoClient || queued >= 2 * limit) return false;
+  const auto peer = peers_.find(outbound.envelope.destination);
+  return peer == peers_.end() || !peer->second.flow_of.contains(kNoClient);
+}
+
 bool SendQueue::push(const Outbound& outbound, size_t limit, Instant now) {
-  const auto counted = queued_by_.find(outbound.sender);
-  const size_t queued = counted == queued_by_.end() ? 0 : counted->second;
-  if (queued >= limit || (queued >= kAssuredMads && size_ >= kPortMadsMax)) return false;
-  ++queued_by_[outbound.sender];
+  if (!has_room(outbound, limit)) return false;
+  const size_t queued = ++queued_by_[outbound.sender];
   ++size_;
 
   const auto [entry, is_new] = peers_.try_emplace(outbound.envelope.destination);
@@ -28,7 +42,11 @@ bool SendQueue::push(const Outbound& outbound, size_t limit, Instant now) {
   const auto [flow, is_new_flow] = peer.flow_of.try_emplace(outbound.sender);
   if (is_new_flow) flow->second = peer.flows.insert(peer.flows.end(), {outbound.sender, {}});
   flow->second->mads.push_back(outbound.envelope);
-  if (is_new) line_up(entry->first, peer, now);
+  // A peer that is far back in one client's long line must not hold up another client.
+  if (!is_new && (!is_new_flow || queued >= queued_by(peer.sponsor))) return true;
+  if (!is_new && !peer.busy) leave_line(peer);
+  peer.sponsor = outbound.sender;
+  if (!peer.busy) line_up(entry->first, peer, now);
   return true;
 }
 
@@ -36,7 +54,7 @@ void SendQueue::line_up(const Gid& gid, Peer& peer, Instant now) {
   // With one thread there is none to keep free, and ranks would only reorder.
   peer.rank = threads_ == 1 ? kAnswering : rank_of(gid, now);
   Tier& tier = tiers_[peer.rank];
-  const ClientId sender = peer.flows.front().sender;
+  const ClientId sender = peer.sponsor;
   const auto [line, is_new] = tier.line_of.try_emplace(sender);
   if (is_new) line->second = tier.lines.insert(tier.lines.end(), {sender, {}});
   peer.place = line->second->peers.insert(line->second->peers.end(), gid);
@@ -44,7 +62,7 @@ void SendQueue::line_up(const Gid& gid, Peer& peer, Instant now) {
 
 void SendQueue::leave_line(const Peer& peer) {
   Tier& tier = tiers_[peer.rank];
-  const auto line = tier.line_of.find(peer.flows.front().sender);
+  const auto line = tier.line_of.find(peer.sponsor);
   line->second->peers.erase(peer.place);
   if (!line->second->peers.empty()) return tier.lines.splice(tier.lines.end(), tier.lines, line->second);
   tier.lines.erase(line->second);
@@ -114,6 +132,7 @@ std::vector<Outbound> SendQueue::finish(const Outbound& taken, Refusal result, I
   if (peer.flows.empty()) {
     peers_.erase(entry);
   } else {
+    if (!peer.flow_of.contains(peer.sponsor)) peer.sponsor = peer.flows.front().sender;
     line_up(entry->first, peer, now);
   }
   return abandoned;

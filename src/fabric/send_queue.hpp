@@ -41,7 +41,7 @@ class SendQueue {
     ClientId sender;
     std::list<Envelope> mads;
   };
-  // Peers that wait for a thread, by the client whose turn it is.
+  // Peers that wait for a thread, by their sponsor.
   struct Line {
     ClientId sender;
     std::list<Gid> peers;
@@ -49,7 +49,8 @@ class SendQueue {
   struct Peer {
     std::list<Flow> flows;  // the one whose turn it is comes first
     std::unordered_map<ClientId, std::list<Flow>::iterator> flow_of;
-    Rank rank = kUnknown;  // while it waits or is served
+    ClientId sponsor = kNoClient;  // one with a flow, and few MADs to others
+    Rank rank = kUnknown;          // while it waits or is served
     bool busy = false;
     std::list<Gid>::iterator place;  // in its line, unless busy
   };
@@ -64,6 +65,8 @@ class SendQueue {
     Instant until;
   };
 
+  size_t queued_by(ClientId sender) const;
+  bool has_room(const Outbound& outbound, size_t limit) const;
   Rank rank_of(const Gid& peer, Instant now) const;
   void remember(const Gid& peer, Rank rank, Instant now);
   void line_up(const Gid& gid, Peer& peer, Instant now);
