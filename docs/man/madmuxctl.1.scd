@@ -23,7 +23,8 @@ written as \\xNN.
 # COMMANDS
 
 *status*
-	One line for each daemon.
+	One line for each daemon. SAVED is *NO* while a restart may lose its
+	connections; *doctor* says why.
 
 *ports*
 	Each port, its guests' socket, and why it is not open. The states are
@@ -146,7 +147,8 @@ apply is null. 64-bit IDs are strings of hex digits.
 
 *status*
 	pid, pid_namespace, version, uptime_seconds, simulated, ports, ports_active,
-	clients, guests, connections, queued_mads, clients_limit, connections_limit
+	clients, guests, connections, queued_mads, clients_limit, connections_limit,
+	state_saved, state_problem, state_failures, state_bytes, short_of_memory
 
 *ports*
 	port, device, number, state, problem, simulated, link_layer, node_guid, lid,
@@ -195,7 +197,11 @@ Each name starts with *madmux_*, and each sample has the label *daemon*.
 
 Gauges
 	uptime_seconds, clients, clients_limit, guests, connections,
-	connections_limit, queued_mads, and build_info with the label *version*
+	connections_limit, queued_mads, state_saved, state_bytes, short_of_memory, and
+	build_info with the label *version*
+
+Counter
+	state_failures_total
 
 Gauges by *port*
 	port_up, port_guests, port_queued_mads
@@ -243,6 +249,10 @@ other port is only a note; if all daemons simulate, the host is not checked.
 :  the socket is gone, or admits only its owner
 |  control_socket
 :  every user may use the operator's socket
+|  saved_state
+:  the state is not being saved, or cannot be compacted
+|  memory
+:  a daemon refuses new work for lack of memory
 |  client_away
 :  a client is not back since a restart
 |  refusals

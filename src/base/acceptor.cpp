@@ -13,8 +13,10 @@ UniqueFd open_spare() { return UniqueFd(::open("/dev/null", O_RDONLY | O_CLOEXEC
 
 }  // namespace
 
-Acceptor::Acceptor(EventLoop& loop, UniqueFd listener, std::function<void(UniqueFd)> on_accept)
+Acceptor::Acceptor(EventLoop& loop, UniqueFd listener, std::function<void(UniqueFd)> on_accept,
+                   DescriptorUser user)
     : listener_(std::move(listener)),
+      user_(user),
       spare_(open_spare()),
       on_accept_(std::move(on_accept)),
       watch_(loop, listener_.get(), [this](int) { accept_some(); }),
@@ -36,6 +38,7 @@ void Acceptor::accept_some() {
         return pause_.start(kPause);
       }
     }
+    if (!may_keep_descriptor(user_, client.get())) client.reset();
     on_accept_(std::move(client));
   }
 }

@@ -1,7 +1,8 @@
 base_deps = [fmt_dep, uv_dep, threads_dep]
 base_dep = declare_dependency(
   link_with: static_library('base',
-    'acceptor.cpp', 'event_loop.cpp', 'log.cpp', 'process.cpp', 'text.cpp', 'unix_socket.cpp',
+    'acceptor.cpp', 'descriptors.cpp', 'event_loop.cpp', 'guarded_copy.cpp', 'log.cpp', 'memory.cpp',
+    'process.cpp', 'text.cpp', 'unix_socket.cpp',
     include_directories: root_inc, dependencies: base_deps),
   include_directories: root_inc,
   dependencies: base_deps)

@@ -1,24 +1,70 @@
 #include "src/base/process.hpp"
 
+#include <fmt/core.h>
 #include <pthread.h>
 #include <sys/socket.h>
 
 #include <csignal>
-
 #include <cstdlib>
+#include <filesystem>
 #include <random>
 
 #include "src/base/text.hpp"
 
 namespace madmux {
 
+namespace {
+
+struct ProcessStatus {
+  bool leader_has_ended = false;
+  uint64_t threads = 0;  // with the leader, even then
+  uint64_t start_ticks = 0;
+
+  bool is_alive() const { return !leader_has_ended || threads > 1; }
+};
+
+// On failure errno says why.
+std::optional<ProcessStatus> read_status(pid_t pid) {
+  const auto stat = read_small_file(fmt::format("/proc/{}/stat", pid));
+  if (!stat) return std::nullopt;
+  // The name, field 2, may hold anything.
+  size_t at = stat->rfind(") ");
+  ProcessStatus status;
+  for (int field = 3; field <= 22 && at != std::string::npos; ++field) {
+    at = stat->find(' ', at + 1);
+    if (at == std::string::npos) break;
+    const char* text = stat->c_str() + at + 1;
+    if (field == 3) status.leader_has_ended = *text == 'Z' || *text == 'X';
+    if (field == 20) status.threads = std::strtoull(text, nullptr, 10);
+    if (field == 22) status.start_ticks = std::strtoull(text, nullptr, 10);
+  }
+  return status;
+}
+
+}  // namespace
+
 ProcessId identify_process(pid_t pid) {
-  const std::string stat = read_small_file("/proc/" + std::to_string(pid) + "/stat").value_or("");
-  // The name, field 2, may hold anything. The state is field 3 and the start time field 22.
-  size_t at = stat.rfind(") ");
-  if (at == std::string::npos || stat[at + 2] == 'Z') return {pid, 0};
-  for (int field = 2; field < 22 && at != std::string::npos; ++field) at = stat.find(' ', at + 1);
-  return {pid, at == std::string::npos ? 0 : std::strtoull(&stat[at], nullptr, 10)};
+  const auto status = read_status(pid);
+  return {pid, status && status->is_alive() ? status->start_ticks : 0};
+}
+
+bool is_running(const ProcessId& process) {
+  if (!process.is_known()) return false;
+  const auto status = read_status(process.pid);
+  if (!status) return errno == EMFILE || errno == ENFILE || errno == ENOMEM;
+  return status->is_alive() && status->start_ticks == process.start_ticks;
+}
+
+std::string proc_directory_of(pid_t pid) {
+  std::string own = fmt::format("/proc/{}", pid);
+  const auto status = read_status(pid);
+  if (!status || !status->leader_has_ended) return own;
+  std::error_code gone;
+  for (std::filesystem::directory_iterator task(own + "/task", gone), end; task != end;
+       task.increment(gone)) {
+    if (task->path().filename() != std::to_string(pid)) return task->path();
+  }
+  return own;
 }
 
 std::optional<Credentials> credentials_of_peer(int socket) {

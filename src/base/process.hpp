@@ -7,10 +7,12 @@
 
 namespace madmux {
 
+// A process is alive until all of its threads have ended.
 ProcessId identify_process(pid_t pid);
-inline bool is_running(const ProcessId& process) {
-  return process.is_known() && identify_process(process.pid) == process;
-}
+// Also true if descriptors or memory are too short to look: that must not cost anyone their connections.
+bool is_running(const ProcessId& process);
+// Where /proc shows its descriptors, namespaces and arguments: with another thread, once the first has ended.
+std::string proc_directory_of(pid_t pid);
 std::optional<Credentials> credentials_of_peer(int socket);
 std::string boot_id();
 uint64_t random_word();

@@ -60,14 +60,14 @@ Page status(const WorkerTables& worker) {
                 .clients = worker.gatekeeper.clients(),
                 .guests = worker.guests.all().size(),
                 .connections = worker.core.router().routes().size(),
-                .queued_mads = worker.guests.queued_mads(),
-                .limits = worker.settings.limits};
+                .queued_mads = worker.guests.queued_mads() + worker.ports.queued_mads(),
+                .limits = worker.core.router().limits(),
+                .state = worker.state.status()};
   for (const auto& [id, slot] : worker.ports.all()) {
     if (!is_served(slot)) continue;
     const PortInfo& info = worker.core.router().port(id);
     ++row.ports;
     if (info.open && info.active) ++row.ports_active;
-    if (slot.open.senders) row.queued_mads += slot.open.senders->queued();
   }
   return {row};
 }

@@ -5,13 +5,14 @@
 namespace madmux {
 
 ControlServer::ControlServer(EventLoop& loop, Mailbox& mailbox, Mailbox& worker, WorkerTables tables,
-                             const std::string& daemon, UniqueFd listener)
-    : loop_(loop),
-      mailbox_(mailbox),
-      worker_(worker),
-      tables_(tables),
-      renderer_(daemon, monotonic_now()),
-      acceptor_(loop, std::move(listener), [this](UniqueFd socket) { accept(std::move(socket)); }) {}
+                             const std::string& daemon)
+    : loop_(loop), mailbox_(mailbox), worker_(worker), tables_(tables), renderer_(daemon, monotonic_now()) {}
+
+void ControlServer::listen(UniqueFd listener) {
+  acceptor_.emplace(
+      loop_, std::move(listener), [this](UniqueFd socket) { accept(std::move(socket)); },
+      DescriptorUser::Operator);
+}
 
 void ControlServer::accept(UniqueFd socket) {
   if (!socket) return;

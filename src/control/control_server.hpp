@@ -15,7 +15,9 @@ class ControlServer {
   static constexpr size_t kSessionsMax = 64, kTapsMax = 4;
 
   ControlServer(EventLoop& loop, Mailbox& mailbox, Mailbox& worker, WorkerTables tables,
-                const std::string& daemon, UniqueFd listener);
+                const std::string& daemon);
+
+  void listen(UniqueFd listener);  // in place of the last one
 
   // For the sessions. Each `then` runs on the main thread, after the worker has done its part.
   void on_worker(std::function<void(const WorkerTables&)> task, std::function<void()> then);
@@ -37,7 +39,7 @@ class ControlServer {
   Renderer renderer_;
   std::vector<std::shared_ptr<Tap>> taps_;
   std::map<ControlSession*, std::shared_ptr<ControlSession>> sessions_;
-  Acceptor acceptor_;
+  std::optional<Acceptor> acceptor_;
 };
 
 }  // namespace madmux

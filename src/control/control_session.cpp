@@ -18,7 +18,9 @@ ControlSession::ControlSession(ControlServer& server, UniqueFd socket)
       socket_(std::move(socket)),
       watch_(server.loop(), socket_.get(), [this](int events) { serve(events); }),
       timeout_(server.loop(), [this] {
-        finish(Renderer::error("no request came in time; send one line of JSON"));
+        read_request();  // it may be the daemon that is late
+        if (stage_ == Stage::Reading)
+          finish(Renderer::error("no request came in time; send one line of JSON"));
         serve(0);
       }) {
   timeout_.start(kRequestTimeout);

@@ -130,6 +130,11 @@ struct LineWriter {
     json["queued_mads"] = row.queued_mads;
     json["clients_limit"] = row.limits.clients;
     json["connections_limit"] = row.limits.connections;
+    json["state_saved"] = row.state.saving;
+    json["state_problem"] = if_known(!row.state.problem.empty(), printable(row.state.problem));
+    json["state_failures"] = row.state.failures;
+    json["state_bytes"] = row.state.file_bytes;
+    json["short_of_memory"] = row.limits.short_of_memory;
   }
 
   static void fill(Json& json, const Counters& counters) {

@@ -8,6 +8,7 @@
 #include "src/config/settings.hpp"
 #include "src/core/common/credentials.hpp"
 #include "src/core/router/outputs.hpp"
+#include "src/state/state_keeper.hpp"
 
 namespace madmux {
 
@@ -15,6 +16,7 @@ struct StatusRow {
   bool simulated = false;
   size_t ports = 0, ports_active = 0, clients = 0, guests = 0, connections = 0, queued_mads = 0;
   Limits limits{};
+  SavingStatus state{};
 };
 
 struct PortRow {

@@ -36,11 +36,11 @@ void Core::turn(Instant now, const std::function<void()>& work) {
   waiting_.clear();
 }
 
-void Core::advance(Instant now) {
+void Core::advance(Instant now, Instant read_until) {
   if (next_deadline() > now) return;
-  turn(now, [this] {
+  turn(now, [&] {
     programs_.work();
-    handshake_.run_timers();
+    handshake_.run_timers(read_until);
   });
 }
 

@@ -60,12 +60,15 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   const cm::Endpoint* endpoint_on(const Route& route) const { return handshake_.endpoint_on(route); }
 
   // Does a bounded amount of work. Call it again while next_deadline() is not in the future.
-  void advance(Instant now);
+  // Only timers up to `read_until` expire: what has arrived since may still be unread.
+  void advance(Instant now, Instant read_until);
+  void advance(Instant now) { advance(now, now); }
   Instant next_deadline() const;
 
   // Records go in by table, in kRestoreOrder, and then by key. False means that they contradict each other,
   // and the core is then of no use. Restored guests are away until the router is told otherwise.
   bool restore(const SavedRecord& record, uint32_t version, Instant now);
+  bool is_of_this_boot() const { return same_boot_; }  // or else restore() has left records out
   bool finish_restore(Instant now);
   bool save_some(SaveCursor& cursor);  // puts some of the live records again; false at the end
 

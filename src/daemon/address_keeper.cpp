@@ -52,8 +52,9 @@ bool AddressKeeper::save_ledger() {
   for (const auto& [address, added] : ledger_)
     lines.push_back({address.gid, address.netdev, added.netdev_index});
   std::string text = format_ledger(lines, boot_id_);
-  if (text == saved_text_) return true;
-  if (!replace_file(settings_.runtime_file("addresses"), text)) return false;
+  const std::string path = settings_.runtime_file("addresses");
+  if (text == saved_text_ && (lines.empty() || ::access(path.c_str(), F_OK) == 0)) return true;
+  if (!replace_file(path, text)) return false;
   saved_text_ = std::move(text);
   return true;
 }

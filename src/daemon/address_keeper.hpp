@@ -24,6 +24,7 @@ class AddressKeeper {
   bool reconcile(const Needed& needed, const std::set<Gid>& unplaced, Instant now);
   // As of the last reconcile(): addresses that the daemon did not add.
   const std::set<Gid>& host_owned() const { return host_owned_; }
+  bool save_ledger();  // if it has changed, or its file has been deleted
 
  private:
   struct Added {
@@ -33,7 +34,6 @@ class AddressKeeper {
   };
 
   void load_ledger();
-  bool save_ledger();
   void match_ledger_to(const HostAddresses::Listing& present);
   bool is_managed(const Gid& gid) const;
   Result<> add(const HostAddress& address, ClientId client);

@@ -53,7 +53,11 @@ Daemon::~Daemon() {
   fd_store_.flush();
   // They may hold ports, whose senders report to the worker.
   mailbox_.discard_pending();
-  log_info("stopped; {} connections are saved", worker_->tables().core.router().routes().size());
+  const WorkerTables tables = worker_->tables();
+  const bool saved = tables.state.status().saving;
+  log_line(saved ? LogLevel::Info : LogLevel::Error,
+           fmt::format("stopped; {} connections are {}saved", tables.core.router().routes().size(),
+                       saved ? "" : "not "));
 }
 
 Result<> Daemon::start() {
@@ -71,11 +75,10 @@ Result<> Daemon::start() {
                        return ports_->start();
                      })
                      .and_then([this] { return listen_in_runtime_dir(); })
-                     .and_then([this] { return follow_addresses(); })
-                     .and_then([this] { return worker_->start_saving(); });
+                     .and_then([this] { return follow_addresses(); });
   if (!started) return started;
   fd_store_.close_inherited();
-  ::malloc_trim(0);  // of the state file's image
+  ::malloc_trim(0);  // of the state file's index
   worker_->start();
 
   ticker_.start(1s, 1s);
@@ -90,39 +93,54 @@ Result<> Daemon::start() {
 }
 
 Result<> Daemon::restore_state() {
-  const auto restore = [this](const SavedState& state) {
+  const auto make_worker = [this]() -> Worker& {
     worker_.reset();
     worker_ = std::make_unique<Worker>(settings_, static_cast<WorkerEvents&>(*this), fd_store_);
-    return worker_->restore(state);
+    return *worker_;
   };
-  const std::string path = settings_.runtime_file("state");
-  const auto state = SavedState::load(path);
-  if (state && restore(*state)) {
-    if (state->torn_bytes() > 0) log_info("{} ends in an unfinished record, which is left out", path);
-    const size_t guests = worker_->tables().guests.all().size();
-    const size_t routes = worker_->tables().core.router().routes().size();
-    if (guests + routes > 0) log_info("restored {} guests and {} connections", guests, routes);
-    return {};
-  }
-  const auto aside = set_aside(path);
-  if (!aside) return tl::unexpected(aside.error());
-  log_error(
-      "the saved state {} cannot be used: {}. It is set aside as {}, and the daemon starts empty: running "
-      "guests must reload their RDMA driver",
-      path, state ? "it is damaged: its records contradict each other" : state.error().message, *aside);
-  restore({});
+  if (const auto restored = make_worker().restore(); !restored)
+    return make_worker().do_without_state(restored.error());
+  const size_t guests = worker_->tables().guests.all().size();
+  const size_t routes = worker_->tables().core.router().routes().size();
+  if (guests + routes > 0) log_info("restored {} guests and {} connections", guests, routes);
   return {};
 }
 
+// Makes the sockets that are not there: at the start, and when someone has deleted them.
 Result<> Daemon::listen_in_runtime_dir() {
-  auto programs = sockets_.listen(settings_.runtime_file("cm"), SOCK_SEQPACKET, settings_.program_socket);
-  if (!programs) return tl::unexpected(programs.error());
-  worker_->listen_for_programs(std::move(*programs));
-  auto operators = sockets_.listen(settings_.runtime_file("ctl"), SOCK_STREAM, settings_.control_socket);
-  if (!operators) return tl::unexpected(operators.error());
-  control_ = std::make_unique<ControlServer>(loop_, mailbox_, worker_->mailbox(), worker_->tables(),
-                                             settings_.instance, std::move(*operators));
-  return {};
+  const std::string programs = settings_.runtime_file("cm"), operators = settings_.runtime_file("ctl");
+  const bool is_first = !control_;
+  if (is_first) {
+    control_ = std::make_unique<ControlServer>(loop_, mailbox_, worker_->mailbox(), worker_->tables(),
+                                               settings_.instance);
+  }
+  if (is_first || SocketFiles::is_missing(programs)) {
+    auto listener = sockets_.listen(programs, SOCK_SEQPACKET, settings_.program_socket);
+    if (!listener) return tl::unexpected(listener.error());
+    worker_->mailbox().post([this, fd = std::make_shared<UniqueFd>(std::move(*listener))] {
+      worker_->listen_for_programs(std::move(*fd));
+    });
+  }
+  if (!is_first && !SocketFiles::is_missing(operators)) return {};
+  return sockets_.listen(operators, SOCK_STREAM, settings_.control_socket).map([this](UniqueFd listener) {
+    control_->listen(std::move(listener));
+  });
+}
+
+Result<> Daemon::mend_runtime_dir() {
+  if (!holds_runtime_dir(settings_, lock_)) {
+    auto lock = claim_runtime_dir(settings_);
+    if (!lock) return tl::unexpected(lock.error());
+    const auto directory = std::make_shared<UniqueFd>(open_directory(settings_.runtime_dir));
+    if (!*directory) return fail("cannot open it: {}", errno_text());
+    lock_ = std::move(*lock);
+    log_warning("{} was deleted or emptied, and its files are made again; have nothing clean that directory",
+                settings_.runtime_dir);
+    worker_->mailbox().post([this, directory] { worker_->save_in(std::move(*directory)); });
+    ports_->listen_again();
+  }
+  if (address_keeper_) address_keeper_->save_ledger();
+  return listen_in_runtime_dir();
 }
 
 Result<> Daemon::follow_addresses() {
@@ -147,6 +165,11 @@ Result<> Daemon::follow_addresses() {
 }
 
 void Daemon::tick() {
+  const auto mended = mend_runtime_dir();
+  if (std::exchange(runtime_dir_is_whole_, mended.has_value()) && !mended)
+    log_error("cannot mend {}: {} (trying again every second)", settings_.runtime_dir,
+              mended.error().message);
+  if (peak_has_passed_.exchange(false)) ::malloc_trim(0);
   const auto netdevs = ports_->netdevs();
   ports_->check(gid_rereads_due_ > 0);
   if (gid_rereads_due_ > 0) --gid_rereads_due_;
@@ -229,8 +252,8 @@ void Daemon::guest_gids_changed() {
   });
 }
 
-void Daemon::close_slowly(UniqueFd fd) {
-  mailbox_.post([closing = std::make_shared<UniqueFd>(std::move(fd))] { closing->reset(); });
+void Daemon::close_slowly(std::shared_ptr<void> file) {
+  mailbox_.post([closing = std::move(file)] {});
 }
 
 }  // namespace madmux

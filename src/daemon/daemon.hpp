@@ -19,11 +19,13 @@ class Daemon : private WorkerEvents {
  private:
   void port_lost(const PortName& name, DetachedPort port) override;
   void guest_gids_changed() override;
-  void close_slowly(UniqueFd fd) override;
+  void close_slowly(std::shared_ptr<void> file) override;
+  void peak_has_passed() override { peak_has_passed_ = true; }
 
   Result<> restore_state();
   Result<> follow_addresses();
   Result<> listen_in_runtime_dir();
+  Result<> mend_runtime_dir();
   void tick();
   void feed_watchdog();
   void settle_soon();
@@ -50,6 +52,8 @@ class Daemon : private WorkerEvents {
   bool addresses_unsettled_ = false;
   int gid_rereads_due_ = 0;
 
+  bool runtime_dir_is_whole_ = true;
+  std::atomic<bool> peak_has_passed_ = false;
   bool watchdog_asked_ = false;
   Timer ticker_, settler_, watchdog_;
   SignalWatch terminate_, interrupt_, hang_up_;

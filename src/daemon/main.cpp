@@ -45,6 +45,7 @@ Result<> run(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);  // a file size limit is one more reason why saving can fail
   raise_descriptor_limit();
+  prepare_for_memory_limits();
   mask_signals(SIG_BLOCK);
   Daemon daemon(std::get<Settings>(*loaded), [=] {
     return load_settings(argc, argv).map([](const auto& fresh) {
@@ -69,6 +70,8 @@ int main(int argc, char** argv) {
     result = madmux::run(argc, argv);
   } catch (const std::system_error& error) {
     result = madmux::fail("{}; check the limits on open files and threads", error.what());
+  } catch (const std::bad_alloc&) {
+    result = madmux::fail("out of memory; raise the limit on it. The saved state is kept");
   }
   if (!result) madmux::log_error("{}", result.error().message);
   madmux::flush_log();

@@ -155,6 +155,12 @@ void PortManager::retire_when_unused(const PortName& name, Entry& entry) {
   });
 }
 
+void PortManager::listen_again() {
+  for (auto& [name, entry] : entries_) {
+    if (SocketFiles::is_missing(settings_.guest_socket_path(name))) entry.listening = false;
+  }
+}
+
 void PortManager::socket_access_changed() {
   for (const auto& [name, entry] : entries_)
     sockets_.change_access(settings_.guest_socket_path(name), settings_.guest_socket);

@@ -22,6 +22,7 @@ class PortManager {
   void check(bool reread_gids);
   void port_lost(const PortName& name);
   void socket_access_changed();
+  void listen_again();  // at the next check(), where a socket has been deleted
 
   // The netdev that a RoCE port has, or last had.
   std::map<PortName, std::string> netdevs() const;

@@ -62,4 +62,11 @@ Result<UniqueFd> claim_runtime_dir(Settings& settings) {
   return lock;
 }
 
+bool holds_runtime_dir(const Settings& settings, const UniqueFd& lock) {
+  struct stat named {
+  }, held{};
+  if (::lstat(settings.runtime_file("lock").c_str(), &named) != 0) return errno != ENOENT;
+  return ::fstat(lock.get(), &held) != 0 || (named.st_dev == held.st_dev && named.st_ino == held.st_ino);
+}
+
 }  // namespace madmux

@@ -9,5 +9,7 @@ namespace madmux {
 // Makes the runtime directory and locks this instance's files in it, for as long as the result lives.
 // A simulation that may not use the default directory is moved to one of its user's.
 Result<UniqueFd> claim_runtime_dir(Settings& settings);
+// False once the lock's file has been deleted or replaced.
+bool holds_runtime_dir(const Settings& settings, const UniqueFd& lock);
 
 }  // namespace madmux

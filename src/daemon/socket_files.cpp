@@ -33,7 +33,10 @@ bool SocketFiles::is_ours(const std::string& path) const {
   return found != files_.end() && found->second == file_at(path);
 }
 
+bool SocketFiles::is_missing(const std::string& path) { return file_at(path).second == 0 && errno == ENOENT; }
+
 Result<UniqueFd> SocketFiles::listen(const std::string& path, int type, const SocketAccess& access) {
+  if (files_.erase(path) > 0) fd_store_.forget(stored_name(path));
   if (UniqueFd kept = fd_store_.inherited(stored_name(path))) {
     if (listens_at(kept.get(), path, type)) {
       files_[path] = file_at(path);

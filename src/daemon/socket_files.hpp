@@ -19,6 +19,7 @@ class SocketFiles {
 
   Result<UniqueFd> listen(const std::string& path, int type, const SocketAccess& access);
   void change_access(const std::string& path, const SocketAccess& access);
+  static bool is_missing(const std::string& path);
   void remove(const std::string& path);
 
  private:

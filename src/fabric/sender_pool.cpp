@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "src/base/descriptors.hpp"
+#include "src/base/memory.hpp"
 #include "src/base/process.hpp"
 
 namespace madmux {
@@ -9,6 +11,7 @@ namespace {
 
 constexpr std::chrono::seconds kIdleLifetime{30};
 constexpr std::chrono::milliseconds kDrainTime{200};
+constexpr std::chrono::seconds kGrowthPause{1};
 constexpr size_t kThreadsKept = 2;
 
 }  // namespace
@@ -42,6 +45,7 @@ Refusal SenderPool::submit(const Outbound& outbound, size_t limit_per_client, In
   std::unique_lock lock(mutex_);
   if (threads_.empty()) start_thread();
   if (!queue_.push(outbound, limit_per_client, now)) return Reason::SendQueueFull;
+  queued_.store(queue_.size(), std::memory_order_relaxed);
   const bool wake = ++submitted_in_turn_ == 1 && queue_.has_work();
   lock.unlock();
   if (wake) work_.notify_one();
@@ -57,11 +61,6 @@ void SenderPool::heard_from(const Gid& peer, Instant now) {
   const std::lock_guard lock(mutex_);
   queue_.heard_from(peer, now);
   if (queue_.has_work()) work_.notify_one();
-}
-
-size_t SenderPool::queued() const {
-  const std::lock_guard lock(mutex_);
-  return queue_.size();
 }
 
 void SenderPool::start_thread() {
@@ -87,29 +86,53 @@ void SenderPool::run(Threads::iterator self) {
   become_helper_thread("madmux-sender");
   std::unique_ptr<Transmitter> transmitter;
   std::unique_lock lock(mutex_);
-  while (wait_for_work(lock)) send_next(lock, transmitter);
+  while (wait_for_work(lock)) {
+    if (!transmitter) transmitter = open_transmitter(lock);
+    // Rather than lose a MAD, leave it to a thread that can send.
+    if (!transmitter && transmitters_ > 0) break;
+    if (!stopping_ && queue_.has_work()) send_next(lock, transmitter.get());
+  }
   --idle_;
+  if (transmitter) --transmitters_;
   if (stopping_) return lock.unlock();
+  work_.notify_one();
   std::thread previous = std::exchange(retired_, std::move(*self));
   threads_.erase(self);
   lock.unlock();
   if (previous.joinable()) previous.join();
 }
 
-void SenderPool::send_next(std::unique_lock<std::mutex>& lock, std::unique_ptr<Transmitter>& transmitter) {
+// The thread counts as idle meanwhile, so no other starts, and they take descriptors one at a time.
+std::unique_ptr<Transmitter> SenderPool::open_transmitter(std::unique_lock<std::mutex>& lock) {
+  const bool is_first = transmitters_ == 0;
+  lock.unlock();
+  auto transmitter =
+      is_first || has_free_descriptor(DescriptorUser::Sender) ? port_->open_transmitter() : nullptr;
+  lock.lock();
+  if (transmitter) ++transmitters_;
+  if (!transmitter) next_growth_ = std::chrono::steady_clock::now() + kGrowthPause;
+  return transmitter;
+}
+
+bool SenderPool::may_grow() const {
+  return threads_.size() < port_->max_transmitters() && !memory_reserve_is_spent() &&
+         std::chrono::steady_clock::now() >= next_growth_;
+}
+
+void SenderPool::send_next(std::unique_lock<std::mutex>& lock, Transmitter* transmitter) {
   const Outbound outbound = queue_.take();
-  if (--idle_ == 0 && threads_.size() < port_->max_transmitters()) start_thread();
+  if (--idle_ == 0 && may_grow()) start_thread();
   const bool more = queue_.has_work();
   lock.unlock();
   if (more) work_.notify_one();
 
-  if (!transmitter) transmitter = port_->open_transmitter();
   const Refusal result = transmitter ? transmitter->send(outbound.envelope) : Reason::PortDown;
   const Instant now = std::chrono::steady_clock::now();
 
   lock.lock();
   ++idle_;
   std::vector<Outbound> lost = queue_.finish(outbound, result, now);
+  queued_.store(queue_.size(), std::memory_order_relaxed);
   if (queue_.size() == 0) quiet_.notify_all();
   if (!result) return;
   lost.insert(lost.begin(), outbound);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <list>
@@ -26,23 +27,28 @@ class SenderPool {
   Refusal submit(const Outbound& outbound, size_t limit_per_client, Instant now);
   void end_turn();
   void heard_from(const Gid& peer, Instant now);
-  size_t queued() const;
+  size_t queued() const { return queued_.load(std::memory_order_relaxed); }
 
  private:
   using Threads = std::list<std::thread>;
   void start_thread();
   void run(Threads::iterator self);
   bool wait_for_work(std::unique_lock<std::mutex>& lock);
-  void send_next(std::unique_lock<std::mutex>& lock, std::unique_ptr<Transmitter>& transmitter);
+  std::unique_ptr<Transmitter> open_transmitter(std::unique_lock<std::mutex>& lock);
+  bool may_grow() const;
+  void send_next(std::unique_lock<std::mutex>& lock, Transmitter* transmitter);
 
   std::shared_ptr<Port> port_;
   OnLoss on_loss_;
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   std::condition_variable work_, quiet_;
   SendQueue queue_;
+  std::atomic<size_t> queued_ = 0;  // its size, which the worker reads in every turn
   Threads threads_;
   std::thread retired_;  // the next to retire joins it
   size_t idle_ = 0;      // including threads that are starting
+  size_t transmitters_ = 0;
+  Instant next_growth_{};
   bool stopping_ = false;
   size_t submitted_in_turn_ = 0;  // the submitter's alone
 };

@@ -1,19 +1,13 @@
 #include "src/server/gatekeeper.hpp"
 
 #include <fmt/core.h>
-#include <sys/resource.h>
+
+#include "src/base/descriptors.hpp"
 
 namespace madmux {
 namespace {
 
-// Senders, the state file and the operator need descriptors too, above all when clients have used up theirs.
-constexpr size_t kReservedDescriptors = 640;
-
-size_t descriptors_for_clients() {
-  rlimit files{};
-  ::getrlimit(RLIMIT_NOFILE, &files);
-  return files.rlim_cur - std::min<size_t>(kReservedDescriptors, files.rlim_cur / 4);
-}
+constexpr size_t kQueuedMadsWhenShort = 256;
 
 }  // namespace
 
@@ -33,7 +27,7 @@ Gatekeeper::Ticket::~Ticket() {
 }
 
 Gatekeeper::Gatekeeper(const Settings& settings, Router& router, RefusalLog& log)
-    : settings_(settings), router_(router), log_(log), descriptors_for_clients_(descriptors_for_clients()) {}
+    : settings_(settings), router_(router), log_(log) {}
 
 const PolicyRule* Gatekeeper::rule_for(const Credentials& credentials) const {
   static const PolicyRule kOpen;
@@ -54,11 +48,13 @@ std::optional<Gatekeeper::Ticket> Gatekeeper::admit(const Credentials& credentia
   const PolicyRule* rule = rule_for(credentials);
   const auto user = users_.find(credentials.uid);
   const size_t of_user = user == users_.end() ? 0 : user->second.clients;
-  if (rule && of_user < rule->max_clients &&
-      clients_ < std::min(settings_.limits.clients, descriptors_for_clients_)) {
+  if (rule && of_user < rule->max_clients && clients_ < settings_.limits.clients && !short_of_memory_ &&
+      has_free_descriptor(DescriptorUser::Client)) {
     return Ticket(*this, credentials);
   }
-  const Reason reason = rule ? Reason::ClientLimit : Reason::UserForbidden;
+  const Reason reason = !rule              ? Reason::UserForbidden
+                        : short_of_memory_ ? Reason::OutOfMemory
+                                           : Reason::ClientLimit;
   if (why) *why = reason;
   router_.count_refusal(reason);
   log_.note(reason, credentials.uid, [&] {
@@ -78,6 +74,7 @@ Refusal Gatekeeper::check_gid(ClientId client, PortId port, const Credentials& c
     return {};  // the router has the better answer
   const PolicyRule* rule = rule_for(credentials);
   if (!rule) return Reason::UserForbidden;
+  if (short_of_memory_) return Reason::OutOfMemory;
   if (rule->gid_prefixes && !any_contains(*rule->gid_prefixes, gid)) return Reason::GidForbidden;
   if (settings_.managed_prefixes.empty()) return {};
   if (!any_contains(settings_.managed_prefixes, gid)) return Reason::GidForbidden;
@@ -104,8 +101,15 @@ Refusal Gatekeeper::register_gid(ClientId client, PortId port, const Credentials
 }
 
 void Gatekeeper::settings_changed() {
-  router_.set_limits(settings_.limits);
+  Limits limits = settings_.limits;
+  limits.short_of_memory = short_of_memory_;
+  if (short_of_memory_) limits.queued_mads = std::min(limits.queued_mads, kQueuedMadsWhenShort);
+  router_.set_limits(limits);
   for (const auto& [uid, user] : users_) apply_quota(user.latest);
+}
+
+void Gatekeeper::set_short_of_memory(bool is_short) {
+  if (std::exchange(short_of_memory_, is_short) != is_short) settings_changed();
 }
 
 void Gatekeeper::apply_quota(const Credentials& user) {

@@ -33,6 +33,7 @@ class Gatekeeper {
   Refusal register_gid(ClientId client, PortId port, const Credentials& credentials, const Gid& gid);
 
   void settings_changed();
+  void set_short_of_memory(bool is_short);
   // Addresses that the host has and the daemon did not add.
   void set_host_addresses(std::set<Gid> addresses) { host_addresses_ = std::move(addresses); }
   size_t clients() const { return clients_; }
@@ -52,7 +53,7 @@ class Gatekeeper {
   std::map<uid_t, User> users_;
   std::set<Gid> host_addresses_;
   size_t clients_ = 0;
-  size_t descriptors_for_clients_;
+  bool short_of_memory_ = false;
 };
 
 }  // namespace madmux

@@ -111,7 +111,7 @@ bool Guests::remove(ClientId client) {
 void Guests::serve(ClientId client, int events) {
   Guest& guest = *by_id_.at(client);
   if (!guest.link) return;
-  const GuestLink::Options options{settings_.limits.queued_mads, fd_store_.is_active()};
+  const GuestLink::Options options{core_.router().limits().queued_mads, fd_store_.is_active()};
   size_t frames = 0;
   const auto on_frame = [&](const QemuFrame& frame) {
     ++frames;
@@ -182,7 +182,7 @@ FrameError Guests::handle(ClientId client, Guest& guest, const QemuFrame& frame)
 Refusal Guests::deliver(ClientId receiver, const Envelope& envelope, ClientId sender) {
   Guest* guest = lookup(receiver);
   if (!guest) return Reason::ClientGone;
-  const size_t limit = settings_.limits.queued_mads;
+  const size_t limit = core_.router().limits().queued_mads;
   if (!has_room_in_queue(guest->inbox.size(), limit, queued_mads_) ||
       !guest->inbox.push(envelope, sender, limit))
     return Reason::ClientQueueFull;
@@ -227,8 +227,8 @@ void Guests::write_next(ClientId client, Guest& guest, Instant now) {
   set_wake(client, guest, wake);
 }
 
-Instant Guests::advance(Instant now) {
-  if (now >= next_away_check_) give_up_on_absentees(now);
+Instant Guests::advance(Instant now, Instant read_until) {
+  if (read_until >= next_away_check_) give_up_on_absentees(read_until);
   for (; !braked_.empty() && braked_.begin()->first <= now; braked_.erase(braked_.begin())) {
     Guest* guest = lookup(braked_.begin()->second);
     if (guest && guest->link) guest->link->pause_reading(false);

@@ -40,7 +40,7 @@ class Guests {
   void accept(PortId port, UniqueFd socket);
   Refusal deliver(ClientId receiver, const Envelope& envelope, ClientId sender);
   // Writes what may be written, and returns when it must run again at the latest.
-  Instant advance(Instant now);
+  Instant advance(Instant now, Instant read_until);
   bool remove(ClientId client);
 
   void await_restored(Instant now);  // the guests that the core has from before a restart
@@ -48,6 +48,7 @@ class Guests {
   const std::map<ClientId, Guest>& all() const { return guests_; }
   const Guest* find(ClientId client) const;
   std::string describe(ClientId client) const;  // any client, for the log
+  bool has_absentees() const { return !away_.empty(); }
   size_t queued_mads() const { return queued_mads_; }
 
  private:

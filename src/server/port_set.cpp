@@ -87,6 +87,7 @@ void PortSet::receive(PortId id, int events) {
     const Port::Reception reception = slot.open.port->receive(envelope);
     gone = gone || reception == Port::Reception::Gone;
     if (reception == Port::Reception::Gone || reception == Port::Reception::Nothing) break;
+    if (turn == kMadsPerTurn - 1) intake_.note_backlog();
     if (reception == Port::Reception::Mad) {
       slot.open.senders->heard_from(envelope.source, now);
       router.receive(id, envelope, now);
@@ -114,6 +115,12 @@ void PortSet::wake_senders() {
   for (const auto& [id, slot] : slots_) {
     if (slot.open.senders) slot.open.senders->end_turn();
   }
+}
+
+size_t PortSet::queued_mads() const {
+  size_t count = 0;
+  for (const auto& [id, slot] : slots_) count += slot.open.senders ? slot.open.senders->queued() : 0;
+  return count;
 }
 
 bool PortSet::carry_crossings(Instant now) {

@@ -5,6 +5,7 @@
 #include "src/base/acceptor.hpp"
 #include "src/core/core.hpp"
 #include "src/fabric/sender_pool.hpp"
+#include "src/server/intake.hpp"
 
 namespace madmux {
 
@@ -28,10 +29,11 @@ class PortSet {
   using OnGuest = std::function<void(PortId, UniqueFd)>;
   using OnLoss = std::function<void(const PortName&, DetachedPort)>;
 
-  PortSet(EventLoop& loop, Mailbox& mailbox, Core& core, OnGuest on_guest, OnLoss on_loss)
+  PortSet(EventLoop& loop, Mailbox& mailbox, Core& core, Intake& intake, OnGuest on_guest, OnLoss on_loss)
       : loop_(loop),
         mailbox_(mailbox),
         core_(core),
+        intake_(intake),
         on_guest_(std::move(on_guest)),
         on_loss_(std::move(on_loss)) {}
 
@@ -48,6 +50,7 @@ class PortSet {
   // Carries MADs between simulated ports that have no wire. False if there were none.
   bool carry_crossings(Instant now);
   void wake_senders();  // at the end of each turn
+  size_t queued_mads() const;
   // A slot with no acceptor is not served any more.
   const std::map<PortId, Slot>& all() const { return slots_; }
 
@@ -59,6 +62,7 @@ class PortSet {
   EventLoop& loop_;
   Mailbox& mailbox_;
   Core& core_;
+  Intake& intake_;
   OnGuest on_guest_;
   OnLoss on_loss_;
   std::map<PortId, Slot> slots_;

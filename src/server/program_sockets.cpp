@@ -155,8 +155,8 @@ int ProgramSockets::socket_of(ClientId context) const {
   return socket ? socket->fd.get() : -1;
 }
 
-Instant ProgramSockets::advance(Instant now) {
-  if (!away_.empty() && now >= next_review_) review_away(now);
+Instant ProgramSockets::advance(Instant read_until) {
+  if (!away_.empty() && read_until >= next_review_) review_away(read_until);
   return away_.empty() ? Instant::max() : next_review_;
 }
 

@@ -14,8 +14,8 @@ class ProgramSockets {
       : loop_(loop), core_(core), gatekeeper_(gatekeeper), log_(log), settings_(settings) {}
 
   void listen(UniqueFd listener);
-  void await_restored(Instant now);  // the contexts that the core has from before a restart
-  Instant advance(Instant now);      // returns when it must run again
+  void await_restored(Instant now);     // the contexts that the core has from before a restart
+  Instant advance(Instant read_until);  // returns when it must run again
   bool kick(ClientId context);
   int socket_of(ClientId context) const;  // -1 while the program is away
 

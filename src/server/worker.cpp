@@ -14,19 +14,27 @@ bool is_routine(const Observation& observation, Reason reason) {
                     kind_of(observation.envelope->mad) == Kind::Drep));
 }
 
+std::string state_name(const Settings& settings) { return settings.instance + ".state"; }
+
 }  // namespace
 
 Worker::Worker(Settings settings, WorkerEvents& events, FdStore& fd_store)
     : settings_(std::move(settings)),
       events_(events),
       mailbox_(loop_),
-      journal_(settings_.runtime_file("state")),
+      storage_(settings_.runtime_dir, open_directory(settings_.runtime_dir),
+               [this] { return memory_.has_room_for_files(); }),
+      journal_(storage_, state_name(settings_)),
       core_(*this, journal_, random_word(), boot_id()),
       gatekeeper_(settings_, core_.router(), refusal_log_),
-      state_(core_, journal_, [this](UniqueFd fd) { events_.close_slowly(std::move(fd)); }),
+      saved_core_(core_, journal_),
+      state_(journal_, saved_core_, std::bind_front(&WorkerEvents::close_slowly, &events)),
       ports_(
-          loop_, mailbox_, core_,
-          [this](PortId port, UniqueFd socket) { guests_.accept(port, std::move(socket)); },
+          loop_, mailbox_, core_, intake_,
+          [this](PortId port, UniqueFd socket) {
+            if (guests_.has_absentees()) intake_.note_backlog();  // they may be next in line
+            guests_.accept(port, std::move(socket));
+          },
           std::bind_front(&WorkerEvents::port_lost, &events)),
       guests_(loop_, core_, gatekeeper_, refusal_log_, fd_store, settings_),
       programs_(loop_, core_, gatekeeper_, refusal_log_, settings_),
@@ -37,15 +45,27 @@ Worker::Worker(Settings settings, WorkerEvents& events, FdStore& fd_store)
 
 Worker::~Worker() { stop(); }
 
-bool Worker::restore(const SavedState& state) {
+SavedState::Loaded<> Worker::restore() {
+  auto state = SavedState::load(storage_, state_name(settings_));
+  if (!state) return tl::unexpected(state.error());
+  const bool torn = state->has_remains();
+  if (auto restored = saved_core_.restore(std::move(*state), monotonic_now()); !restored) return restored;
+  if (torn) log_info("{} ends in an unfinished record, which is left out", settings_.runtime_file("state"));
   const Instant now = monotonic_now();
-  if (!state_.restore(state, now)) return false;
   programs_.await_restored(now);
   guests_.await_restored(now);
-  return true;
+  return {};
+}
+
+Result<> Worker::do_without_state(const LoadError& error) {
+  return clear_away(storage_, state_name(settings_), error).map([this](const std::string& news) {
+    log_error("{}", news);
+    saved_core_.restore({}, monotonic_now());
+  });
 }
 
 void Worker::start() {
+  state_.start(monotonic_now());
   mailbox_.run_pending();  // so that ports are in place before the first timer or client
   thread_ = std::thread([this] {
     become_helper_thread("madmux-worker");
@@ -57,6 +77,7 @@ void Worker::stop() {
   if (!thread_.joinable()) return;
   mailbox_.post([this] { loop_.stop(); });
   thread_.join();
+  state_.stop();
 }
 
 void Worker::apply(Settings settings) {
@@ -67,14 +88,30 @@ void Worker::apply(Settings settings) {
 // Each stage can make work for another, which is why deliveries come after all that may send.
 void Worker::end_turn() {
   const Instant time = monotonic_now();
-  Instant next = programs_.advance(time);
-  core_.advance(time);
+  const Instant read_until = intake_.end_turn(time);
+  const bool room_is_short = watch_memory(time) && storage_.is_in_memory();
+  Instant next = programs_.advance(read_until);
+  core_.advance(time, read_until);
   if (ports_.carry_crossings(time)) next = time;
   ports_.wake_senders();
-  next = std::min({next, guests_.advance(time), state_.advance(time), core_.next_deadline()});
+  next = std::min(
+      {next, guests_.advance(time, read_until), state_.advance(time, room_is_short), core_.next_deadline()});
   if (next >= alarm_at_) return;  // an alarm that comes early costs one empty turn
   alarm_at_ = next;
   alarm_.start(std::max(next, time) - time);
+}
+
+// Returns whether memory is short.
+bool Worker::watch_memory(Instant now) {
+  // On tmpfs a rewrite takes memory too, and at most as much as the file that it replaces.
+  const size_t for_rewrite =
+      journal_.size_bytes() - std::min(journal_.size_bytes(), journal_.rewritten_bytes());
+  const bool is_short = memory_.is_short(now, storage_.is_in_memory() ? for_rewrite : 0);
+  gatekeeper_.set_short_of_memory(is_short);
+  const size_t load = core_.router().routes().size() + core_.programs().ids.all().size() +
+                      gatekeeper_.clients() + guests_.queued_mads() + ports_.queued_mads();
+  if (peak_.has_passed(load)) events_.peak_has_passed();
+  return is_short;
 }
 
 void Worker::observe(const Observation& observation) {

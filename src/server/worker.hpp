@@ -2,10 +2,13 @@
 
 #include <thread>
 
+#include "src/base/memory.hpp"
 #include "src/server/guests.hpp"
+#include "src/server/intake.hpp"
 #include "src/server/port_set.hpp"
 #include "src/server/program_sockets.hpp"
-#include "src/server/state_keeper.hpp"
+#include "src/server/saved_core.hpp"
+#include "src/state/directory_storage.hpp"
 
 namespace madmux {
 
@@ -18,7 +21,8 @@ class WorkerEvents {
   virtual ~WorkerEvents() = default;
   virtual void port_lost(const PortName& name, DetachedPort port) = 0;
   virtual void guest_gids_changed() = 0;  // not again until Worker::guest_gids() has been called
-  virtual void close_slowly(UniqueFd fd) = 0;
+  virtual void close_slowly(std::shared_ptr<void> file) = 0;
+  virtual void peak_has_passed() = 0;
 };
 
 // What the operator may see and end. Use it on the worker thread.
@@ -28,6 +32,7 @@ struct WorkerTables {
   ProgramSockets& programs;
   const PortSet& ports;
   const Gatekeeper& gatekeeper;
+  const StateKeeper& state;
   const Settings& settings;
   // Sees every MAD, inside the router: it must be quick, and use only the router's const members.
   std::function<void(const Observation&)>& tap;
@@ -40,8 +45,9 @@ class Worker : private CoreOutputs {
   Worker(Settings settings, WorkerEvents& events, FdStore& fd_store);
   ~Worker() override;
 
-  bool restore(const SavedState& state);  // false if it contradicts itself; the worker is then of no use
-  Result<> start_saving() { return state_.start_saving(); }
+  SavedState::Loaded<> restore();  // after an error, this worker is of no use, and another may do without
+  Result<> do_without_state(const LoadError& error);
+  void save_in(UniqueFd directory) { storage_.move_to(std::move(directory)); }
   void listen_for_programs(UniqueFd listener) { programs_.listen(std::move(listener)); }
   void start();
   void stop();  // ends no connection
@@ -54,7 +60,7 @@ class Worker : private CoreOutputs {
   // For the main thread's parts, each of which gets one.
   Mailbox& mailbox() { return mailbox_; }
   PortSet& ports() { return ports_; }
-  WorkerTables tables() { return {core_, guests_, programs_, ports_, gatekeeper_, settings_, tap_}; }
+  WorkerTables tables() { return {core_, guests_, programs_, ports_, gatekeeper_, state_, settings_, tap_}; }
 
  private:
   Refusal deliver(ClientId guest, const Envelope& envelope, ClientId sender) override {
@@ -73,15 +79,21 @@ class Worker : private CoreOutputs {
   void refused(Reason reason, const cm::Context& context) override { programs_.log_refusal(reason, context); }
 
   void end_turn();
+  bool watch_memory(Instant now);
 
   Settings settings_;
   WorkerEvents& events_;
   EventLoop loop_;
   Mailbox mailbox_;
+  Intake intake_;
+  MemoryWatch memory_;
+  PeakWatch peak_;
+  DirectoryStorage storage_;
   Journal journal_;
   Core core_;
   RefusalLog refusal_log_;
   Gatekeeper gatekeeper_;
+  SavedCore saved_core_;
   StateKeeper state_;
   PortSet ports_;
   Guests guests_;

@@ -1,5 +1,7 @@
 #include "src/state/format.hpp"
 
+#include <algorithm>
+
 namespace madmux {
 namespace {
 
@@ -35,6 +37,16 @@ uint32_t record_checksum(const RecordHeader& header, std::span<const uint8_t> va
   const uint32_t crc =
       extend_crc(~0U, reinterpret_cast<const uint8_t*>(&header) + kSkipped, sizeof header - kSkipped);
   return ~extend_crc(crc, value.data(), value.size());
+}
+
+std::span<const uint8_t> seal_record(RecordHeader header, std::span<const uint8_t> value,
+                                     std::span<uint8_t> buffer) {
+  header.value_size = static_cast<uint16_t>(value.size());
+  header.checksum = record_checksum(header, value);
+  const auto record = buffer.first(record_size(value.size()));
+  const auto after_header = std::copy_n(bytes_of(header).begin(), sizeof header, record.begin());
+  std::fill(std::copy(value.begin(), value.end(), after_header), record.end(), 0);
+  return record;
 }
 
 }  // namespace madmux

@@ -15,6 +15,8 @@ struct StateHeader {
   uint32_t version = kStateVersion;
   uint32_t written_words = 0;  // the file had at least this many of kRecordAlignment bytes
 };
+// In place of written_words: changes are missing. To the first release it says that the file is damaged.
+constexpr uint32_t kAbandoned = UINT32_MAX;
 
 constexpr uint8_t kErased = 1;
 constexpr uint8_t kInBatch = 2;  // counts only once a record without this flag follows
@@ -30,11 +32,20 @@ static_assert(sizeof(RecordHeader) == 16);
 
 constexpr size_t kRecordAlignment = 8;
 constexpr size_t kValueBytesMax = 4096 - sizeof(RecordHeader);
+constexpr size_t kFileBytesMax = size_t{kAbandoned} * kRecordAlignment;
 
 constexpr size_t record_size(size_t value_size) {
   return (sizeof(RecordHeader) + value_size + kRecordAlignment - 1) / kRecordAlignment * kRecordAlignment;
 }
 
 uint32_t record_checksum(const RecordHeader& header, std::span<const uint8_t> value);
+// Lays a record out at the start of `buffer`, with its size, checksum and padding, and returns that part.
+std::span<const uint8_t> seal_record(RecordHeader header, std::span<const uint8_t> value,
+                                     std::span<uint8_t> buffer);
+
+template <typename T>
+std::span<const uint8_t> bytes_of(const T& value) {
+  return {reinterpret_cast<const uint8_t*>(&value), sizeof value};
+}
 
 }  // namespace madmux

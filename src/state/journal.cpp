@@ -1,151 +1,194 @@
 #include "src/state/journal.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-
-#include <atomic>
-#include <cstdio>
-#include <cstring>
-
 namespace madmux {
 namespace {
 
-// Only this much is mapped at a time, so the file does not count as the daemon's memory.
-constexpr size_t kWindowBytes = 128 * 1024;
-constexpr size_t kSmallestRewriteBytes = 1024 * 1024;
+constexpr size_t kHeldRecordsMax = 256;
+static_assert(record_size(kValueBytesMax) <= StoredFile::kWriteBytesMax);
+
+std::string cause_and_remedy(int error) {
+  const auto with = [error](const char* remedy) { return fmt::format("{}; {}", errno_text(error), remedy); };
+  switch (error) {
+    case ENOENT: return "it or its directory was deleted or replaced; have nothing clean that directory";
+    case EFAULT: return "it was truncated or overwritten, or its file system has failed; leave it to madmuxd";
+    case ENOSPC:
+    case EDQUOT: return with("make room there");
+    case EFBIG: return with("raise the limit on file size (LimitFSIZE=)");
+    case EMFILE:
+    case ENFILE: return with("raise the limit on open files (LimitNOFILE=)");
+    case ENOMEM: return with("raise the limit on memory (MemoryMax=), which counts this file");
+    case EACCES:
+    case EPERM:
+    case EROFS: return with("let the daemon's user write to that directory");
+    default: return with("check that directory and its file system");
+  }
+}
+
+bool is_lack_of_room(int error) { return error == ENOSPC || error == EDQUOT || error == ENOMEM; }
 
 }  // namespace
 
-class Journal::File {
- public:
-  explicit File(UniqueFd fd) : fd_(std::move(fd)) {}
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
-  ~File() {
-    unmap();
-    if (header_) ::munmap(header_, sizeof *header_);
-    // A reader tolerates the reserved zeros, should this fail.
-    if (fd_) std::ignore = ::ftruncate(fd_.get(), static_cast<off_t>(size_));
-  }
-
-  // Null, with errno set, if there is no room.
-  uint8_t* extend(size_t bytes) {
-    if ((!window_ || size_ + bytes > window_start_ + kWindowBytes) && !move_window()) return nullptr;
-    return window_ + (std::exchange(size_, size_ + bytes) - window_start_);
-  }
-  bool write_header() {
-    void* mapped = extend(sizeof *header_)
-                       ? ::mmap(nullptr, sizeof *header_, PROT_READ | PROT_WRITE, MAP_SHARED, fd_.get(), 0)
-                       : MAP_FAILED;
-    if (mapped != MAP_FAILED) header_ = new (mapped) StateHeader;
-    return header_ != nullptr;
-  }
-  void note_length() { header_->written_words = static_cast<uint32_t>(size_ / kRecordAlignment); }
-  size_t size() const { return size_; }
-  UniqueFd release() { return std::move(fd_); }
-
- private:
-  bool move_window() {
-    unmap();
-    window_start_ = size_ - size_ % static_cast<size_t>(::sysconf(_SC_PAGESIZE));
-    const auto start = static_cast<off_t>(window_start_);
-    // Without reserving, a full file system would answer a store with SIGBUS.
-    if (const int error = ::posix_fallocate(fd_.get(), start, kWindowBytes)) {
-      errno = error;
-      return false;
-    }
-    void* mapped =
-        ::mmap(nullptr, kWindowBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd_.get(), start);
-    window_ = mapped == MAP_FAILED ? nullptr : static_cast<uint8_t*>(mapped);
-    return window_ != nullptr;
-  }
-  void unmap() {
-    if (window_) ::munmap(std::exchange(window_, nullptr), kWindowBytes);
-  }
-
-  UniqueFd fd_;
-  StateHeader* header_ = nullptr;
-  uint8_t* window_ = nullptr;
-  size_t window_start_ = 0;
-  size_t size_ = 0;
-};
-
-Journal::Journal(std::string path) : path_(std::move(path)) {}
+Journal::Journal(Storage& storage, std::string name, JournalSizes sizes)
+    : storage_(storage), name_(std::move(name)), next_name_(name_ + ".new"), sizes_(sizes) {}
 
 Journal::~Journal() {
-  if (next_) ::unlink((path_ + ".new").c_str());
+  if (next_) storage_.remove(next_name_);
+  // A reader tolerates the reserved zeros, should this fail.
+  if (current_ && serving_ && current_->verify() == 0) current_->cut_to(current_->length());
+}
+
+void Journal::take_over(SavedState state, bool is_faithful) {
+  storage_.remove(next_name_);
+  auto file = state.release_file();
+  if (!file) return;
+  leftover_ = Leftover::Good;
+  leftover_file_ = std::make_unique<JournalFile>(std::move(file), sizes_.growth);
+  if (leftover_file_->continue_at(state.length(), state.has_remains()) != 0) return;
+  if (!is_faithful || state.version() != kStateVersion) return;
+  current_ = std::move(leftover_file_);
+  leftover_ = Leftover::Nothing;
+  live_bytes_ = state.live_bytes();
+  live_records_ = state.live_records();
 }
 
 void Journal::put(Table table, uint64_t key, std::span<const uint8_t> value) {
   if (value.size() > kValueBytesMax) {
-    errno = EMSGSIZE;
-    return give_up();
+    if (next_) abort_rewrite(EMSGSIZE);
+    if (current_) stop_saving(EMSGSIZE);
+    value = {};  // only its being missed counts
   }
-  append({.value_size = static_cast<uint16_t>(value.size()), .table = table, .key = key}, value);
+  if (restating_) ++restated_records_;
+  append({.table = table, .key = key}, value);
 }
 
-void Journal::erase(Table table, uint64_t key) { append({.table = table, .flags = kErased, .key = key}, {}); }
+void Journal::erase(Table table, uint64_t key) {
+  ++erased_records_;
+  append({.table = table, .flags = kErased, .key = key}, {});
+}
 
 void Journal::end_batch() {
   constexpr uint64_t kUnusedKey = 1;
-  if (--batch_depth_ == 0 && batch_is_written_) erase(Table::Daemon, kUnusedKey);
+  if (--batch_depth_ == 0 && batch_is_written_)
+    append({.table = Table::Daemon, .flags = kErased, .key = kUnusedKey}, {});
 }
 
-void Journal::append(const RecordHeader& header, std::span<const uint8_t> value) {
-  RecordHeader sealed = header;
-  if (batch_depth_ > 0) sealed.flags |= kInBatch;
+void Journal::append(RecordHeader header, std::span<const uint8_t> value) {
+  if (batch_depth_ > 0) header.flags |= kInBatch;
   batch_is_written_ = batch_depth_ > 0;
-  sealed.checksum = record_checksum(sealed, value);
-  for (File* file : {current_.get(), next_.get()}) {
-    if (!file) continue;
-    uint8_t* record = file->extend(record_size(value.size()));
-    if (!record) return give_up();
-    std::copy(value.begin(), value.end(), record + sizeof sealed);
-    std::memcpy(record, &sealed, sizeof sealed);
-    // A kill must never find a later record written and this one not.
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    file->note_length();
+  std::array<uint8_t, record_size(kValueBytesMax)> buffer;
+  const auto record = seal_record(header, value, buffer);
+
+  if (!restating_) append_to_current(record);
+  if (!next_) return;
+  if (const int error = next_->append(record)) abort_rewrite(error);
+}
+
+void Journal::write_held() {
+  holding_ = false;
+  for (const auto& record : std::exchange(held_, {})) append_to_current(record);
+}
+
+void Journal::append_to_current(std::span<const uint8_t> record) {
+  if (holding_) {
+    held_.emplace_back(record.begin(), record.end());
+    if (held_.size() == kHeldRecordsMax) write_held();
+    return;
   }
+  if (current_) {
+    int error = current_->append(record);
+    // The room that a rewrite has taken is of more use to the file that is whole.
+    if (is_lack_of_room(error) && next_) {
+      abort_rewrite(error);
+      error = current_->append(record);
+    }
+    if (error == 0) return;
+    stop_saving(error);
+  }
+  if (leftover_ == Leftover::Good && serving_) discredit_leftover();
 }
 
 bool Journal::wants_rewrite() const {
-  return current_ && !next_ && current_->size() > kSmallestRewriteBytes + 2 * size_after_rewrite_;
+  if (size_bytes() <= sizes_.smallest_rewrite) return false;
+  return size_bytes() > sizes_.smallest_rewrite + 2 * live_bytes_ || 2 * erased_records_ > live_records_;
+}
+
+bool Journal::is_worth_rewriting() const {
+  return size_bytes() > sizes_.smallest_rewrite + live_bytes_ * 5 / 4;
 }
 
 void Journal::begin_rewrite() {
-  const std::string path = path_ + ".new";
-  ::unlink(path.c_str());
-  UniqueFd fd(::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (!fd) return give_up();
-  next_ = std::make_unique<File>(std::move(fd));
-  if (!next_->write_header()) give_up();
+  storage_.remove(next_name_);
+  auto created = storage_.open(next_name_, Storage::Access::Create);
+  if (!created) return abort_rewrite(created.error());
+  next_ = std::make_unique<JournalFile>(std::move(*created), sizes_.growth);
+  restated_records_ = 0;
+  erased_before_rewrite_ = erased_records_;
+  if (const int error = next_->start_empty()) abort_rewrite(error);
 }
 
-UniqueFd Journal::finish_rewrite() {
-  if (!next_) return {};
-  const std::string fresh = path_ + ".new";
-  // Exchanging, where it can be done, spares the flush with which ext4 answers a rename over a file.
-  if (::renameat2(AT_FDCWD, fresh.c_str(), AT_FDCWD, path_.c_str(), RENAME_EXCHANGE) == 0) {
-    ::unlink(fresh.c_str());
-  } else if (::rename(fresh.c_str(), path_.c_str()) != 0) {
-    give_up();
-    return {};
+std::unique_ptr<JournalFile> Journal::finish_rewrite() {
+  if (!next_) return nullptr;
+  int error = tampering_with(*next_, next_name_);
+  if (error == 0) error = storage_.replace(next_name_, name_);
+  if (error != 0) {
+    abort_rewrite(error);
+    return nullptr;
   }
-  UniqueFd old = current_ ? current_->release() : UniqueFd{};
+  auto old = current_ ? std::move(current_) : std::move(leftover_file_);
+  if (old) old->mark_abandoned();  // it may have another name
+  leftover_ = Leftover::Nothing;
   current_ = std::move(next_);
-  size_after_rewrite_ = current_->size();
-  failure_.clear();
+  live_bytes_ = current_->length();
+  live_records_ = restated_records_;
+  erased_records_ -= erased_before_rewrite_;
+  problem_.clear();
   return old;
 }
 
-void Journal::give_up() {
-  failure_ = fmt::format("cannot save state in {}: {}", path_, errno_text());
-  ::unlink(path_.c_str());
-  ::unlink((path_ + ".new").c_str());
-  current_.reset();
-  next_.reset();
+// A look that fails for another reason proves nothing, and must not cost a good file.
+int Journal::tampering_with(JournalFile& file, const std::string& name) {
+  const auto named = storage_.status(name);
+  if (named ? !file.is(*named) : named.error() == ENOENT) return ENOENT;
+  return file.verify() == EFAULT ? EFAULT : 0;
 }
 
-size_t Journal::size_bytes() const { return current_ ? current_->size() : 0; }
+void Journal::verify() {
+  const int error = current_ ? tampering_with(*current_, name_) : 0;
+  if (error != 0) stop_saving(error);
+  if (error != 0 || leftover_ == Leftover::Stale) discredit_leftover();
+}
+
+void Journal::note_failure(int error) {
+  ++failures_;
+  problem_ = fmt::format("{}: {}", storage_.path_of(name_), cause_and_remedy(error));
+}
+
+void Journal::stop_saving(int error) {
+  note_failure(error);
+  leftover_file_ = std::move(current_);
+  leftover_ = Leftover::Good;
+}
+
+void Journal::abort_rewrite(int error) {
+  note_failure(error);
+  next_.reset();
+  storage_.remove(next_name_);
+}
+
+// The mark lets the next start say why it has nothing. Any one of the three ways is enough.
+void Journal::discredit_leftover() {
+  JournalFile& file = *leftover_file_;
+  const bool marked = file.mark_abandoned() == 0;
+  const auto named = storage_.status(name_);
+  const bool is_ours = named && file.is(*named);
+  if (marked && is_ours) {
+    file.cut_to(sizeof(StateHeader));
+  } else if (const int error = storage_.remove(name_); error != 0 && error != ENOENT) {
+    leftover_ = Leftover::Stale;
+    if (!is_ours || file.cut_to(0) != 0) return;
+  }
+  leftover_ = Leftover::Nothing;
+  leftover_file_.reset();
+}
 
 }  // namespace madmux

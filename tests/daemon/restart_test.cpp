@@ -282,18 +282,5 @@ TEST_F(Restart, AFailedStartLeavesTheStateAlone) {
   EXPECT_TRUE(state() == saved);
 }
 
-TEST_F(Restart, RoutesOnWhenSavingFailsAndLeavesNoStaleFile) {
-  daemon.options().wrapper = {"prlimit", "--fsize=200000"};
-  daemon.restart();
-  GuestLink alice = daemon.guest(kAlice);
-  for (uint32_t id = 1; id < 5000 && fs::exists(state_path); ++id) {
-    Connection connection(kAlice, id, id);
-    establish(alice, connection.guest, wire, connection.peer);
-  }
-  daemon.await_log("cannot save state");
-  EXPECT_FALSE(fs::exists(state_path));
-  expect_nothing_waiting(alice, kAlice);
-}
-
 }  // namespace
 }  // namespace madmux::test

@@ -19,27 +19,6 @@ Gid numbered_gid(uint32_t number) {
   return address;
 }
 
-// With timeouts of hours, so that no route expires on a slow machine.
-Envelope patient_req(const End& end) {
-  Envelope request = end.make(Kind::Req);
-  request.mad.set(req::remote_cm_timeout, 31);
-  return request;
-}
-
-// Sends the request under `count` comm IDs from `first` on, and returns how many the daemon accepted.
-uint32_t send_reqs(GuestLink& guest, Envelope request, uint32_t first, uint32_t count) {
-  std::vector<QemuFrameBytes> frames;
-  frames.reserve(count);
-  for (uint32_t id = first; id < first + count; ++id) {
-    request.mad.set(header::local_id, id);
-    frames.push_back(frame_of(request));
-  }
-  guest.write(joined(frames));
-  uint32_t accepted = 0;
-  for (uint32_t i = 0; i < count; ++i) accepted += guest.await_reply() == FrameError::Ok ? 1 : 0;
-  return accepted;
-}
-
 // Whether the daemon closes the socket rather than serve it.
 bool is_turned_away(GuestLink& guest, const Gid& address) {
   try {

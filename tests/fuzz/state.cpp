@@ -2,9 +2,10 @@
 
 #include <cstring>
 
-#include "src/server/state_keeper.hpp"
+#include "src/server/saved_core.hpp"
 #include "tests/fuzz/input.hpp"
 #include "tests/support/core_in_memory.hpp"
+#include "tests/support/memory_storage.hpp"
 
 namespace madmux::fuzz {
 namespace {
@@ -12,12 +13,9 @@ namespace {
 constexpr unsigned kTurnsMax = 100'000;
 
 void append(std::vector<uint8_t>& file, RecordHeader header, std::span<const uint8_t> value) {
-  header.value_size = static_cast<uint16_t>(value.size());
-  header.checksum = record_checksum(header, value);
-  const size_t at = file.size();
-  file.resize(at + record_size(value.size()));
-  std::memcpy(&file[at], &header, sizeof header);
-  std::copy(value.begin(), value.end(), file.data() + at + sizeof header);
+  std::array<uint8_t, record_size(UINT16_MAX)> buffer;
+  const auto record = seal_record(header, value, buffer);
+  file.insert(file.end(), record.begin(), record.end());
 }
 
 // It ends with the core's boot ID, without which clients are not restored.
@@ -58,18 +56,29 @@ void wind_down(Core& core, Instant now) {
   }
 }
 
+// The file is appended to and rewritten meanwhile, and must then be good for another start.
+void start_on(std::vector<uint8_t> file) {
+  constexpr Instant kNow{std::chrono::hours(1000)};
+  test::MemoryStorage storage;
+  storage.put("state", std::move(file));
+  auto state = SavedState::load(storage, "state");
+  if (!state) return;
+  test::QuietOutputs outputs;
+  Journal journal(storage, "state", {.growth = 4096});
+  outputs.core = std::make_unique<Core>(outputs, journal, 1, "boot");
+  SavedCore saved(*outputs.core, journal);
+  if (!saved.restore(std::move(*state), kNow)) return;
+  StateKeeper(journal, saved).start(kNow);
+  wind_down(*outputs.core, kNow);
+  require(!journal.is_saving() || SavedState::load(storage, "state"),
+          "a file that was kept up can be loaded");
+}
+
 }  // namespace
 }  // namespace madmux::fuzz
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace madmux;
-  [[maybe_unused]] const auto as_it_is = SavedState::parse({data, data + size});
-  const auto state = SavedState::parse(fuzz::mended({data, size}));
-  if (!state) return 0;
-  constexpr Instant kNow{std::chrono::hours(1000)};
-  test::QuietOutputs outputs;
-  Journal journal("");  // It is never told to save, so it touches no file.
-  outputs.core = std::make_unique<Core>(outputs, journal, 1, "boot");
-  if (StateKeeper(*outputs.core, journal, {}).restore(*state, kNow)) fuzz::wind_down(*outputs.core, kNow);
+  madmux::fuzz::start_on({data, data + size});
+  madmux::fuzz::start_on(madmux::fuzz::mended({data, size}));
   return 0;
 }

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <atomic>
+
 #include "src/fabric/sender_pool.hpp"
 
 namespace madmux {
@@ -72,6 +74,26 @@ TEST(SendQueue, PeersThatFailedGetFewThreads) {
   EXPECT_EQ(take_all(queue), 9U);
 }
 
+TEST(SendQueue, APeerFarBackInOneClientsLineDoesNotHoldUpAnother) {
+  SendQueue queue(8);
+  for (const ClientId sweeper : {2, 3}) {
+    for (unsigned to = 0; to < 500; ++to) queue.push(mad(sweeper, to), kNoLimit, kNow);
+  }
+  queue.push(mad(4, 499, 7), kNoLimit, kNow);
+  size_t before = 0;
+  for (Outbound taken; (taken = queue.take()).sender != 4; ++before)
+    queue.finish(taken, Reason::SendFailed, kNow);
+  EXPECT_LT(before, 8U);
+}
+
+TEST(SendQueue, OnePeersFloodLeavesRoomToAnswerAnother) {
+  SendQueue queue(8);
+  while (queue.push(mad(kNoClient, 1), 100, kNow)) {
+  }
+  EXPECT_EQ(queue.size(), 100U);
+  for (unsigned to = 2; to < 500; ++to) EXPECT_EQ(queue.push(mad(kNoClient, to), 100, kNow), to < 102);
+}
+
 // Writes to dead peers block until the test, or the pool's end, lets them fail.
 class BlockingPort : public Port, public Transmitter {
  public:
@@ -79,7 +101,9 @@ class BlockingPort : public Port, public Transmitter {
   Reception receive(Envelope& /*envelope*/) override { return Reception::Nothing; }
   PortInfo query(bool /*reread_gids*/) override { return {}; }
   size_t max_transmitters() const override { return 512; }
-  std::unique_ptr<Transmitter> open_transmitter() override { return std::make_unique<Forwarder>(*this); }
+  std::unique_ptr<Transmitter> open_transmitter() override {
+    return --transmitters_left >= 0 ? std::make_unique<Forwarder>(*this) : nullptr;
+  }
   void interrupt_transmitters() override {
     change([this] { released_ = true; });
   }
@@ -106,6 +130,7 @@ class BlockingPort : public Port, public Transmitter {
 
   std::vector<uint32_t> sent;
   size_t blocked = 0, lost = 0;
+  std::atomic<int> transmitters_left = 512;
 
  private:
   struct Forwarder : Transmitter {
@@ -136,6 +161,20 @@ TEST(SenderPool, ANewLivePeerDoesNotWaitForTwoHundredDeadOnes) {
   }
   EXPECT_TRUE(std::is_sorted(port->sent.begin(), port->sent.end()));
   EXPECT_EQ(port->lost, 400U);
+}
+
+TEST(SenderPool, AThreadWithoutADescriptorLosesNoMad) {
+  const auto port = std::make_shared<BlockingPort>();
+  port->transmitters_left = 2;
+  SenderPool pool(port, [](const std::vector<Outbound>& /*lost*/, Reason /*reason*/) {});
+  for (unsigned to = 0; to < 2; ++to) ASSERT_FALSE(pool.submit(mad(2, kFirstDeadPeer + to), kNoLimit, kNow));
+  pool.end_turn();
+  ASSERT_TRUE(port->await([&] { return port->blocked == 2; }));
+  for (unsigned to = 0; to < 100; ++to) ASSERT_FALSE(pool.submit(mad(2, to), kNoLimit, kNow));
+  pool.end_turn();
+  while (port->transmitters_left == 0) std::this_thread::yield();
+  port->interrupt_transmitters();
+  EXPECT_TRUE(port->await([&] { return port->sent.size() == 100; }));
 }
 
 }  // namespace

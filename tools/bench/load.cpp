@@ -171,27 +171,4 @@ void measure_burst(const Plan& plan) {
   run_phase("closing", size_t{2} * kGuests * each, start);
 }
 
-void measure_restart(const Plan& plan) {
-  constexpr unsigned kGuests = 4;
-  const uint32_t each = plan.scaled(100'000 / kGuests);
-  Subject subject(Contender::Madmuxd, plan.programs);
-  std::vector<Guest> guests = add_guests(subject, 1, kGuests);
-  for (const Guest& guest : guests) establish(subject, guest, each);
-
-  std::vector<double> times_ms;
-  for (uint32_t id = 1; id <= std::min(plan.rounds, each); ++id) {
-    const auto start = Clock::now();
-    subject.kill_and_restart();
-    for (Guest& guest : guests) guest.reconnect(subject);
-    // The first guest kept its IDs on the wire, and the peer used the same.
-    answer_on_wire(subject, {.source = guests[0].gid(), .destination = peer_gid(0)},
-                   make_dreq(0, id, id, id));
-    if (kind_of(guests[0].read_mad()) != Kind::Dreq)
-      throw std::runtime_error("a connection was lost in the restart");
-    times_ms.push_back(microseconds(Clock::now() - start) / 1e3);
-  }
-  fmt::print("\nFrom kill -9 to a DREQ delivered, with {} connections: median {:.0f} ms, longest {:.0f} ms\n",
-             kGuests * each, quantile(times_ms, 0.5), quantile(times_ms, 1));
-}
-
 }  // namespace madmux::bench

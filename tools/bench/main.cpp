@@ -20,8 +20,13 @@ std::string find_companion(const char* in_build_tree, const char* installed) {
 
 int run(int argc, char** argv) {
   const std::vector<std::pair<std::string, void (*)(const Plan&)>> measures{
-      {"ping-pong", measure_ping_pong},   {"crowds", measure_crowds}, {"neighbours", measure_bad_neighbours},
-      {"throughput", measure_throughput}, {"burst", measure_burst},   {"restart", measure_restart}};
+      {"ping-pong", measure_ping_pong},
+      {"crowds", measure_crowds},
+      {"neighbours", measure_bad_neighbours},
+      {"throughput", measure_throughput},
+      {"burst", measure_burst},
+      {"restart", measure_restart},
+      {"peak", measure_peak}};
   Plan plan{{find_companion("../../src/daemon/madmuxd", "madmuxd"), "",
              find_companion("umad-stand-in.so", STAND_IN_PATH)}};
   std::vector<std::string> chosen;

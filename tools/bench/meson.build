@@ -7,7 +7,7 @@ shared_module('umad-stand-in', 'umad_stand_in.c',
   install_dir: stand_in_dir)
 
 madmux_bench_exe = executable('madmux-bench',
-  'latency.cpp', 'load.cpp', 'main.cpp', 'players.cpp', 'relay.cpp', 'subject.cpp',
+  'latency.cpp', 'load.cpp', 'main.cpp', 'memory.cpp', 'players.cpp', 'relay.cpp', 'subject.cpp',
   cpp_args: '-DSTAND_IN_PATH="@0@"'.format(get_option('prefix') / stand_in_dir / 'umad-stand-in.so'),
   dependencies: [base_dep, proto_dep, cli11_dep],
   install: true)

@@ -113,11 +113,15 @@ std::chrono::nanoseconds Subject::cpu_time() const {
   return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
 }
 
-size_t Subject::resident_bytes() const {
-  const std::string rollup = read_small_file(fmt::format("/proc/{}/smaps_rollup", pid_)).value_or("");
-  const size_t at = rollup.find("Rss:");
+size_t Subject::proc_bytes(const char* file, std::string_view label) const {
+  const std::string text = read_small_file(fmt::format("/proc/{}/{}", pid_, file)).value_or("");
+  const size_t at = text.find(label);
   if (at == std::string::npos) throw std::runtime_error("cannot read the daemon's memory use from /proc");
-  return 1024 * std::strtoull(&rollup[at + 4], nullptr, 10);
+  return 1024 * std::strtoull(&text[at + label.size()], nullptr, 10);
 }
+
+size_t Subject::resident_bytes() const { return proc_bytes("smaps_rollup", "Rss:"); }
+size_t Subject::peak_bytes() const { return proc_bytes("status", "VmHWM:"); }
+size_t Subject::state_bytes() const { return std::filesystem::file_size(directory_ + "/sim0-1.state"); }
 
 }  // namespace madmux::bench

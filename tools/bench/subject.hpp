@@ -31,10 +31,13 @@ class Subject {
   int wire() const { return wire_.get(); }
   std::chrono::nanoseconds cpu_time() const;
   size_t resident_bytes() const;
+  size_t peak_bytes() const;  // since the last start
+  size_t state_bytes() const;
 
  private:
   void start();
   void stop();
+  size_t proc_bytes(const char* file, std::string_view label) const;
   std::vector<std::string> command() const;
 
   Contender contender_;

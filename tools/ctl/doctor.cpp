@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 #include <set>
 
 #include "src/base/text.hpp"
@@ -21,6 +22,28 @@ void examine_control_socket(const Daemon& daemon, Findings& findings) {
   findings.push_back({Level::Warning, "control_socket",
                       fmt::format("every user may trace and end connections through {}", daemon.socket_path),
                       "chmod o= " + shell_word(daemon.socket_path)});
+}
+
+// Version 0.1.0 says nothing of either.
+void examine_resources(const Daemon& daemon, Findings& findings) {
+  const Record& status = daemon.status;
+  if (status.has("state_problem")) {
+    const bool saved = status.flag("state_saved");
+    const std::string directory = std::filesystem::path(daemon.socket_path).parent_path();
+    findings.push_back(
+        {saved ? Level::Warning : Level::Problem, "saved_state",
+         fmt::format("daemon {} {} {}", daemon.name,
+                     saved ? "cannot compact" : "does not save its state, which a restart may lose:",
+                     status.text("state_problem")),
+         fmt::format("df {0} && ls -la {0}", shell_word(directory))});
+  }
+  if (status.flag("short_of_memory")) {
+    findings.push_back(
+        {Level::Problem, "memory",
+         fmt::format("daemon {} is near its limit on memory, and refuses new clients and connections",
+                     daemon.name),
+         "systemctl show -p MemoryMax -p MemoryCurrent -p LimitAS -p LimitDATA madmuxd"});
+  }
 }
 
 void examine_guest_socket(const Record& port, Findings& findings) {
@@ -93,6 +116,7 @@ Result<> examine_daemon(const Daemon& daemon, const Options& options, ServedPort
                       fmt::format("daemon {} runs as pid {}{}", daemon.name, daemon.status.text("pid"),
                                   simulated ? ", with simulated ports" : "")});
   examine_control_socket(daemon, findings);
+  examine_resources(daemon, findings);
 
   Options by_port;
   by_port.port = options.port;

@@ -53,6 +53,9 @@ std::string creator(const Record& row) {
 std::string owners(const Record& row) { return row.text("owner_pids") + (row.has("owners_note") ? "?" : ""); }
 std::string name(const Record& row) { return row.text(row.has("name") ? "name" : "command"); }
 std::string mode(const Record& row) { return row.flag("simulated") ? "simulated" : "real"; }
+std::string saved(const Record& row) {
+  return !row.has("state_saved") ? "" : row.flag("state_saved") ? "yes" : "NO";
+}
 std::string link(const Record& row) { return row.flag("simulated") ? "simulated" : row.text("link_layer"); }
 std::string gid_count(const Record& row) { return std::to_string(row.children("gids").size()); }
 
@@ -63,7 +66,7 @@ std::vector<Column> columns_of(const std::string& command) {
           {"DAEMON", plain("daemon")}, {"PID", plain("pid")}, {"VERSION", plain("version")}, {"MODE", mode},
           {"UPTIME", duration("uptime_seconds")}, {"PORTS-UP", ratio("ports_active", "ports")},
           {"CLIENTS", plain("clients")}, {"GUESTS", plain("guests")}, {"CONNECTIONS", plain("connections")},
-          {"QUEUED", plain("queued_mads")}}},
+          {"QUEUED", plain("queued_mads")}, {"SAVED", saved}}},
       {"ports", {
           {"PORT", plain("port")}, {"DAEMON", plain("daemon")}, {"STATE", plain("state")}, {"LINK", link},
           {"NETDEV", plain("netdev")}, {"GIDS", gid_count}, {"GUESTS", plain("guests")},

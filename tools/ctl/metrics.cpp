@@ -89,6 +89,18 @@ void add_counters(Exposition& out, const std::string& labels, const Record& coun
   out.add(kHandshake, "histogram", labels, histogram.text("count"), "_count");
 }
 
+void add_resources(Exposition& out, const std::string& labels, const Record& status) {
+  if (!status.has("state_saved")) return;  // version 0.1.0
+  const auto add_flag = [&](const Metric& metric) {
+    out.add(metric, "gauge", labels, status.flag(metric.key) ? "1" : "0");
+  };
+  add_flag({"state_saved", "state_saved", "1 if a restart would find every change."});
+  add_flag({"short_of_memory", "short_of_memory", "1 while new work is refused for lack of memory."});
+  out.add({"state_bytes", "", "Size of the saved state."}, "gauge", labels, status.text("state_bytes"));
+  out.add({"state_failures_total", "", "Attempts to save or compact the state that have failed."}, "counter",
+          labels, status.text("state_failures"));
+}
+
 void add_port(Exposition& out, const std::string& daemon_labels, const Record& port) {
   const std::string labels = daemon_labels + "," + label("port", port.text("port"));
   out.add({"port_up", "", "1 if the daemon is the port's CM agent and the link is active."}, "gauge", labels,
@@ -106,6 +118,7 @@ Result<> metrics(const Options& options) {
             labels + "," + label("version", daemon.status.text("version")), "1");
     for (const Metric& metric : kStatusGauges)
       out.add(metric, "gauge", labels, daemon.status.text(metric.key));
+    add_resources(out, labels, daemon.status);
     return daemon.each_row(make_request("stats"), [&](const Record& row) { add_counters(out, labels, row); })
         .and_then([&] {
           return daemon.each_row(make_request("ports"),

@@ -10,6 +10,7 @@
 #include <fstream>
 #include <memory>
 
+#include "src/base/process.hpp"
 #include "src/base/text.hpp"
 
 namespace madmux::ctl {
@@ -62,7 +63,7 @@ std::vector<pid_t> other_processes() {
 bool for_each_open_file(const std::function<void(pid_t, std::string_view)>& visit) {
   bool complete = ::access("/proc/1", F_OK) == 0;  // not with hidepid
   for (const pid_t pid : other_processes()) {
-    const Directory files(::opendir(fmt::format("/proc/{}/fd", pid).c_str()));
+    const Directory files(::opendir((proc_directory_of(pid) + "/fd").c_str()));
     if (!files && errno != ENOENT && errno != ESRCH) complete = false;
     while (const dirent* entry = files ? ::readdir(files.get()) : nullptr) {
       std::array<char, 256> target;
@@ -84,7 +85,7 @@ std::string command_of(pid_t pid) {
 }
 
 std::string vm_name_of(pid_t pid) {
-  std::ifstream arguments(fmt::format("/proc/{}/cmdline", pid));
+  std::ifstream arguments(proc_directory_of(pid) + "/cmdline");
   std::string name;
   for (std::string argument; std::getline(arguments, argument, '\0');) {
     if ((argument != "-name" && argument != "--name") || !std::getline(arguments, argument, '\0')) continue;

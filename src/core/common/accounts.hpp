@@ -17,7 +17,8 @@ struct Limits {
   size_t gids_per_client = 256;
   size_t connections_per_client = 65'536;
   size_t connections = 1'048'576;
-  size_t queued_mads = 16'384;  // for each client, in each direction
+  size_t queued_mads = 16'384;   // for each client, in each direction
+  bool short_of_memory = false;  // no setting: while it is true, nothing new is begun
 };
 
 // Whether a client with `queued` MADs may queue another. Past a few, it needs room in all queues together.

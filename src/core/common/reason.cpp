@@ -41,6 +41,7 @@ constexpr std::array<ReasonText, kReasonCount> kReasons{{
     {"send_failed", "the kernel refused the MAD; see madmuxctl doctor and the kernel's log"},
     {"user_forbidden", "the policy does not admit this user; add a rule for it"},
     {"client_limit", "too many clients or open files; raise the limit, the quota or LimitNOFILE"},
+    {"out_of_memory", "the daemon is near its limit on memory; close connections or raise MemoryMax="},
 }};
 
 }  // namespace

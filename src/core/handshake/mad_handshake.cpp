@@ -13,12 +13,12 @@ void MadHandshake::begin_turn(Instant now) {
 
 // In the order in which they fell due, however late it is: a repeat keeps its route alive, and a request that
 // waits for an orphan's notice must follow it.
-void MadHandshake::run_timers() {
+void MadHandshake::run_timers(Instant until) {
   for (size_t step = 0;
-       step < kStepsPerTurn && connections_.next_deadline() <= std::min(now_, router_.next_deadline());
+       step < kStepsPerTurn && connections_.next_deadline() <= std::min(until, router_.next_deadline());
        ++step)
     receiver_.time_out(connections_.next_due());
-  router_.advance(now_, connections_.next_deadline());
+  router_.advance(now_, std::min(until, connections_.next_deadline()));
 }
 
 // A MAD between two programs is acted on within the turn that sent it, so no restart falls between them.

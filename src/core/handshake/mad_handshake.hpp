@@ -19,7 +19,7 @@ class MadHandshake : public Handshake {
   const Endpoint* endpoint_on(const Route& route) const;  // null if it is nobody's
 
   void begin_turn(Instant now);
-  void run_timers();  // a bounded number of its own and the router's
+  void run_timers(Instant until);  // a bounded number of its own and the router's
   void end_turn();
   Instant next_deadline() const;
 

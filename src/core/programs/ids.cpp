@@ -51,6 +51,7 @@ const Endpoint* Ids::add(ClientId owner, Endpoint endpoint) {
   Refusal full = endpoint.half_open ? account.check_room_for(endpoint.destination_gid(), limits_)
                                     : account.check_room(limits_);
   if (!full && all().size() >= limits_.connections) full = Reason::ConnectionLimit;
+  if (limits_.short_of_memory) full = Reason::OutOfMemory;
   if (full) {
     contexts_.refuse(owner, *full);
     return nullptr;

@@ -50,6 +50,7 @@ Mad notice_for_client(const Route& route) {
 }  // namespace
 
 Refusal Router::check_room(ClientId client, const Gid* requester) const {
+  if (limits_.short_of_memory) return Reason::OutOfMemory;
   if (routes_.size() >= limits_.connections) return Reason::ConnectionLimit;
   if (client == kHostClient) return {};
   const Account& account = clients_.at(client).hold.account();

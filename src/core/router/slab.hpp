@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <bitset>
+#include <bit>
 #include <memory>
 #include <vector>
 
@@ -10,58 +10,69 @@
 
 namespace madmux {
 
-// Objects named by small numbers. They never move, and growing copies none of them.
+// Objects named by small numbers. They never move, and growing copies none of them. A new one gets the lowest
+// free number, so that after a peak the higher chunks empty, and are freed.
 template <typename T>
 class Slab {
  public:
-  T& operator[](uint32_t id) { return chunks_[id / kChunkSize]->items[id % kChunkSize]; }
-  const T& operator[](uint32_t id) const { return chunks_[id / kChunkSize]->items[id % kChunkSize]; }
+  T& operator[](uint32_t id) { return chunks_[id / kBits]->items[id % kBits]; }
+  const T& operator[](uint32_t id) const { return chunks_[id / kBits]->items[id % kBits]; }
   bool contains(uint32_t id) const {
-    return id < end_ && chunks_[id / kChunkSize] && chunks_[id / kChunkSize]->used[id % kChunkSize];
+    return id < end_id() && chunks_[id / kBits] && (chunks_[id / kBits]->used & bit(id)) != 0;
   }
   size_t size() const { return size_; }
-  uint32_t end_id() const { return end_; }
+  uint32_t end_id() const { return static_cast<uint32_t>(chunks_.size() * kBits); }
+  size_t capacity() const {
+    return kBits * std::count_if(chunks_.begin(), chunks_.end(), [](const auto& chunk) { return !!chunk; });
+  }
 
   uint32_t add(T value) {
-    // put() may have taken IDs that are still listed as free.
-    while (!free_.empty() && contains(free_.back())) free_.pop_back();
-    while (free_.empty() && contains(untried_)) ++untried_;
-    const uint32_t id = free_.empty() ? untried_++ : free_.back();
-    if (!free_.empty()) free_.pop_back();
+    while (first_open_ < full_.size() && full_[first_open_] == kAll) ++first_open_;
+    const size_t chunk =
+        first_open_ * kBits + (first_open_ < full_.size() ? std::countr_one(full_[first_open_]) : 0);
+    const uint64_t used = chunk < chunks_.size() && chunks_[chunk] ? chunks_[chunk]->used : 0;
+    const auto id = static_cast<uint32_t>(chunk * kBits + std::countr_one(used));
     put(id, std::move(value));
     return id;
   }
 
   // `id` must be free. The gap below it takes next to no memory.
   void put(uint32_t id, T value) {
-    if (chunks_.size() <= id / kChunkSize) chunks_.resize(id / kChunkSize + 1);
-    if (!chunks_[id / kChunkSize]) chunks_[id / kChunkSize] = std::make_unique<Chunk>();
-    end_ = std::max(end_, id + 1);
-    (*this)[id] = std::move(value);
-    chunks_[id / kChunkSize]->used[id % kChunkSize] = true;
+    const uint32_t number = id / kBits;
+    if (chunks_.size() <= number) chunks_.resize(number + 1);
+    if (full_.size() <= number / kBits) full_.resize(number / kBits + 1);
+    auto& chunk = chunks_[number];
+    if (!chunk) chunk = spare_ ? std::move(spare_) : std::make_unique<Chunk>();
+    chunk->items[id % kBits] = std::move(value);
+    chunk->used |= bit(id);
+    if (chunk->used == kAll) full_[number / kBits] |= bit(number);
     ++size_;
   }
 
   void remove(uint32_t id) {
-    chunks_[id / kChunkSize]->used[id % kChunkSize] = false;
-    if (id < untried_) free_.push_back(id);
-    if (--size_ > 0) return;
-    chunks_.resize(1);
-    free_.clear();
-    end_ = untried_ = 0;
+    const uint32_t number = id / kBits;
+    chunks_[number]->used &= ~bit(id);
+    full_[number / kBits] &= ~bit(number);
+    first_open_ = std::min<size_t>(first_open_, number / kBits);
+    --size_;
+    if (chunks_[number]->used == 0) spare_ = std::move(chunks_[number]);
+    while (!chunks_.empty() && !chunks_.back()) chunks_.pop_back();
   }
 
  private:
-  static constexpr uint32_t kChunkSize = 1024;
+  static constexpr uint32_t kBits = 64;
+  static constexpr uint64_t kAll = ~uint64_t{0};
+  static uint64_t bit(uint32_t number) { return uint64_t{1} << number % kBits; }
+
   struct Chunk {
-    std::array<T, kChunkSize> items{};
-    std::bitset<kChunkSize> used;
+    std::array<T, kBits> items{};
+    uint64_t used = 0;
   };
 
   std::vector<std::unique_ptr<Chunk>> chunks_;
-  std::vector<uint32_t> free_;
-  uint32_t end_ = 0;
-  uint32_t untried_ = 0;  // free IDs from here on are not in free_
+  std::unique_ptr<Chunk> spare_;  // or one object that comes and goes would allocate each time
+  std::vector<uint64_t> full_;    // a bit for each chunk
+  size_t first_open_ = 0;         // the words of full_ below it are all ones
   size_t size_ = 0;
 };
 
