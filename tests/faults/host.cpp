@@ -2,7 +2,7 @@
 
 namespace madmux::faults {
 namespace {
-constexpr size_t kUnreadMax = 16;
+constexpr size_t kUnreadMax = 16, kMadsPerTurn = 4;
 }  // namespace
 
 Host::Host(World& world, std::vector<Gid> guest_gids, std::vector<Gid> own_gids, const HostLimits& limits)
@@ -18,6 +18,7 @@ Host::Host(World& world, std::vector<Gid> guest_gids, std::vector<Gid> own_gids,
     port_.gids.push_back({gid, static_cast<uint8_t>(port_.gids.size()), RoceVersion::V2, "eth0"});
     world.plug_in(gid, [this](const Letter& letter) { receive(letter); });
   }
+  if (world.random.percent(33)) disk_.emplace(world);
   start();
 }
 
@@ -28,11 +29,17 @@ void Host::start() {
   up_ = true;
   records_left_ = 0;
   restart_due_ = false;
+  backlog_.clear();
+  catching_up_.reset();
   core->router().set_limits(limits_);
   for (uid_t user = 0; user < kAccounts; ++user)
     core->router().accounts().quota(user).limit = limits_.connections_per_account;
   cm_turn([this] {
-    require(restore(*core, world_.now()), "restart: a saved record was refused");
+    // Losing the state would end the run's other promises, so the daemon is given it back.
+    require((disk_ && disk_->restore(*core, *this)) ||
+                restore(*core, world_.now(), !disk_ && world_.random.percent(50)),
+            "restart: a saved record was refused");
+    if (disk_) disk_->begin_serving();
     core->set_port(core->port_named({port_.device}), port_);
     see_who_returns();
   });
@@ -63,19 +70,52 @@ void Host::end_step() {
     });
     return;
   }
+  if (catching_up_) return;
+  if (disk_) disk_->advance();
   const Instant next = std::max(core->next_deadline(), world_.now());
   if (next >= alarm_at_) return;
   alarm_at_ = next;
   world_.at(next, [this, next] {
     if (alarm_at_ != next) return;
     alarm_at_ = Instant::max();
-    if (!up_) return;
+    if (!up_ || catching_up_) return;
     cm_turn([this] { core->advance(world_.now()); });
     end_step();
   });
 }
 
+void Host::stall(Duration time) {
+  if (!up_ || catching_up_) return;
+  ++world_.tally["daemons: stalled"];
+  world_.trace(name_, "stalls", {});
+  catching_up_.emplace().end_turn(world_.now());
+  world_.after(time, [this, stall = ++stalls_] { read_backlog(stall); });
+}
+
+// As the worker does: a few MADs in a turn, and then the timers that it is sure about.
+void Host::read_backlog(unsigned stall) {
+  const auto goes_on = [&] { return up_ && catching_up_ && stall == stalls_; };
+  for (size_t left = kMadsPerTurn; left > 0 && !backlog_.empty() && goes_on(); --left) {
+    const auto [letter, guest] = backlog_.front();
+    backlog_.pop_front();
+    ++world_.tally["daemons: MADs read after a stall"];
+    if (!guest || guest->alive) route(letter, guest);
+  }
+  if (!goes_on()) return;
+  if (!backlog_.empty()) catching_up_->note_backlog();
+  const Instant read_until = catching_up_->end_turn(world_.now(), [] { return Duration{}; });
+  cm_turn([&] { core->advance(world_.now(), read_until); });
+  if (backlog_.empty()) catching_up_.reset();
+  if (catching_up_) world_.after(100us, [this, stall] { read_backlog(stall); });
+  end_step();
+}
+
+void Host::trouble_storage() {
+  if (disk_) disk_->inject_fault();
+}
+
 void Host::put(Table table, uint64_t key, std::span<const uint8_t> value) {
+  if (disk_ && disk_->is_restating()) return disk_->restated(table, key, value);
   save({table, key}, std::vector(value.begin(), value.end()));
 }
 
@@ -83,6 +123,7 @@ void Host::save(const RecordName& name, RecordValue value) {
   tables_changed_ = tables_changed_ || name.first == Table::Route || name.first == Table::Id;
   if (records_left_ > 0 && --records_left_ == 0) up_ = false;
   if (!up_) return;
+  if (disk_) disk_->changed(name.first, name.second, value);
   if (!in_batch_) return store(name, std::move(value));
   batch_.emplace_back(name, std::move(value));
 }
@@ -138,7 +179,7 @@ bool Host::register_gid(Actor& guest, const Gid& gid) {
 }
 
 bool Host::unregister_gid(Actor& guest, const Gid& gid) {
-  if (!up_) return false;
+  if (!up_ || catching_up_) return false;
   world_.trace(guest.name, "unregisters", {.source = gid});
   const unsigned records_left = std::exchange(records_left_, 0);
   const Refusal refusal = core->router().unregister_gid(guest.client, gid, world_.now());
@@ -148,21 +189,33 @@ bool Host::unregister_gid(Actor& guest, const Gid& gid) {
   return !refusal;
 }
 
+// False if the guest cannot be sure that the daemon has it.
 bool Host::send(const Actor& guest, const Letter& letter) {
   if (!up_) return false;
-  checker_.entered(letter, guest.client);
-  const Refusal refusal = core->router().send(
-      guest.client, 0, {.source = letter.envelope.source, .mad = letter.envelope.mad}, world_.now());
-  if (refusal == Reason::ConnectionLimit) checker_.refused(*core, guest.client);
-  end_step();
+  if (catching_up_) {
+    backlog_.emplace_back(letter, &guest);
+    return false;
+  }
+  route(letter, &guest);
   return up_;
 }
 
 void Host::receive(const Letter& letter) {
   if (!up_) return;
-  world_.trace(name_, "receives", letter.envelope);
-  checker_.entered(letter, kNoClient);
-  core->router().receive(0, letter.envelope, world_.now());
+  if (!catching_up_) return route(letter, nullptr);
+  backlog_.emplace_back(letter, nullptr);
+}
+
+void Host::route(const Letter& letter, const Actor* guest) {
+  checker_.entered(letter, guest ? guest->client : kNoClient);
+  if (guest) {
+    const Refusal refusal = core->router().send(
+        guest->client, 0, {.source = letter.envelope.source, .mad = letter.envelope.mad}, world_.now());
+    if (refusal == Reason::ConnectionLimit) checker_.refused(*core, guest->client);
+  } else {
+    world_.trace(name_, "receives", letter.envelope);
+    core->router().receive(0, letter.envelope, world_.now());
+  }
   end_step();
 }
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 
+#include "src/server/intake.hpp"
 #include "tests/faults/checker.hpp"
+#include "tests/faults/disk.hpp"
 #include "tests/faults/program.hpp"
 #include "tests/support/core_in_memory.hpp"
 
@@ -33,6 +36,9 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   // The daemon dies after saving this many more records, even in the middle of handling a MAD.
   void kill_after(unsigned records) { records_left_ = records + 1; }
   void spare() { records_left_ = 0; }
+  // For that long it runs no timer, and MADs wait in its sockets.
+  void stall(Duration time);
+  void trouble_storage();
   unsigned run() const { return run_; }
   bool is_up() const { return up_; }
 
@@ -52,7 +58,7 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   void observe(const Observation& observation) override;
   void events_waiting(ClientId context) override;
 
-  void begin_batch() override { in_batch_ = true; }
+  void begin_batch() override;
   void end_batch() override;
   void put(Table table, uint64_t key, std::span<const uint8_t> value) override;
   void erase(Table table, uint64_t key) override { save({table, key}, std::nullopt); }
@@ -61,11 +67,13 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   library::Key open_context(library::ContextRole role, uid_t user);
   void cm_turn(const std::function<void()>& turn);
   void receive(const Letter& letter);
+  void route(const Letter& letter, const Actor* guest);
   void save(const RecordName& name, RecordValue value);
   void store(const RecordName& name, RecordValue value);
   void start();
   void see_who_returns();
   void end_step();
+  void read_backlog(unsigned stall);
 
   World& world_;
   const std::string name_;
@@ -73,12 +81,15 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   const std::vector<Gid> own_gids_;
   PortInfo port_;
   Checker checker_;
-  std::vector<Actor*> newcomers_;  // that came while the daemon was down
+  std::optional<Disk> disk_;                             // for one host in three, as it takes time
+  std::deque<std::pair<Letter, const Actor*>> backlog_;  // from a guest, or else the fabric
+  std::optional<Intake> catching_up_;                    // from a stall until the backlog is read
+  std::vector<Actor*> newcomers_;                        // that came while the daemon was down
   std::map<ClientId, Actor*> guests_;
   std::map<ClientId, Program*> programs_;
   std::set<ClientId> open_contexts_;
   std::vector<std::pair<RecordName, RecordValue>> batch_;
-  unsigned records_left_ = 0, run_ = 0;
+  unsigned records_left_ = 0, run_ = 0, stalls_ = 0;
   bool up_ = false, restart_due_ = false, in_batch_ = false, tables_changed_ = false;
   Instant alarm_at_ = Instant::max();
 };

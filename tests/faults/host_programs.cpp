@@ -59,7 +59,13 @@ void Host::events_waiting(ClientId context) {
   if (const auto found = programs_.find(context); found != programs_.end()) found->second->notify();
 }
 
+void Host::begin_batch() {
+  in_batch_ = true;
+  if (disk_) disk_->journal().begin_batch();
+}
+
 void Host::end_batch() {
+  if (disk_ && up_) disk_->journal().end_batch();
   in_batch_ = false;
   for (auto& [name, value] : std::exchange(batch_, {})) {
     if (up_) store(name, std::move(value));

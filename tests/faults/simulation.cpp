@@ -155,7 +155,7 @@ void Simulation::inject_fault() {
   Seat& seat = random_.pick(seats_);
   Host& host = *random_.pick(hosts_);
   Program* program = host.any_program();
-  switch (random_.below(8)) {
+  switch (random_.below(11)) {
     case 0: ++world_.tally["guests: died"]; return vacate(seat);
     case 1: return host.kill_after(random_.below(8));
     case 2: return host.disconnect_any();
@@ -170,6 +170,9 @@ void Simulation::inject_fault() {
     case 5:
       if (program) program->reads_at = world_.now() + random_.up_to(5min);
       return;
+    case 6: return host.stall(random_.up_to(5min));
+    case 7:
+    case 8: return host.trouble_storage();
     default:
       ++world_.tally["guests: stalled"];
       if (seat.actor)

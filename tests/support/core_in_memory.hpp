@@ -36,14 +36,25 @@ class MemoryRecords : public RecordSink {
   void begin_batch() override {}
   void end_batch() override {}
 
-  // Starts a new core as the daemon does: it restores, and then writes all records anew.
-  bool restore(Core& core, Instant now) {
+  const std::vector<uint8_t>* find(Table table, uint64_t key) const {
+    const auto found = records_.find(table);
+    return found != records_.end() && found->second.contains(key) ? &found->second.at(key) : nullptr;
+  }
+  size_t size() const {
+    size_t count = 0;
+    for (const auto& [table, records] : records_) count += records.size();
+    return count;
+  }
+
+  // Starts a new core as the daemon does, which may then write all records anew.
+  bool restore(Core& core, Instant now, bool rewrites = true) {
     for (const Table table : kRestoreOrder) {
       for (const auto& [key, value] : records_[table]) {
         if (!core.restore({table, key, value}, kStateVersion, now)) return false;
       }
     }
     if (!core.finish_restore(now)) return false;
+    if (!rewrites) return true;
     records_.clear();
     for (Core::SaveCursor cursor; core.save_some(cursor);) continue;
     return true;
