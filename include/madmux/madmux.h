@@ -420,6 +420,32 @@ int madmux_get_event(madmux_context* context, struct madmux_event* event, int ti
 /* "request", "established" and so on, as a static string. */
 const char* madmux_event_name(int type);
 
+/* ---- Without waiting ---- */
+
+enum madmux_call {
+  MADMUX_CALL_OPEN = 1,
+  MADMUX_CALL_GET_PORT,
+  MADMUX_CALL_GET_GID,
+  MADMUX_CALL_SET_OPTION,
+  MADMUX_CALL_BIND,
+  MADMUX_CALL_LISTEN,
+  MADMUX_CALL_RESOLVE,
+  MADMUX_CALL_CONNECT,
+  MADMUX_CALL_ACCEPT,
+  MADMUX_CALL_REJECT,
+  MADMUX_CALL_ESTABLISH,
+  MADMUX_CALL_DISCONNECT,
+  MADMUX_CALL_QUERY, /* also madmux_get_qp_attr() */
+  MADMUX_CALL_EXPORT,
+  MADMUX_CALL_IMPORT,          /* also madmux_adopt(), after MADMUX_CALL_OPEN */
+  MADMUX_CALL_SESSION_CONNECT, /* madmux_session_channel() then gives the channels */
+  MADMUX_CALL_SESSION_CHANNEL,
+  MADMUX_CALL_RAW_CREATE,
+  MADMUX_CALL_RAW_REGISTER,
+  MADMUX_CALL_RAW_UNREGISTER,
+  MADMUX_CALL_RAW_SEND
+};
+
 /* ---- Hand-off ---- */
 
 /* Turns an ID (a request, a connection, a listener with its unread requests, or a whole session) into a

@@ -18,7 +18,11 @@ Core::Core(CoreOutputs& outputs, RecordSink& records, uint64_t secret, std::stri
       raw_(
           tables_, router_, programs_.contexts, programs_.ids, programs_.events,
           [this] { return new_client_id(); }, std::bind_front(&CoreOutputs::register_gid, &outputs), now_),
-      protocol1_(programs_, raw_, router_.ports()) {
+      protocol1_(programs_, raw_, router_.ports()),
+      protocol2_(programs_, raw_, router_.ports(), [this] {
+        handshake_.end_turn();
+        handshake_.begin_turn(now_);
+      }) {
   daemon_.put(0, {boot_});
 }
 
@@ -99,6 +103,28 @@ library::Reply Core::call(ClientId context, const library::Request& request, Ins
   turn(now, [&] { reply = protocol1_.call(context, request); });
   reply.has_events = programs_.contexts.find(context) && programs_.events.has_events(context);
   return reply;
+}
+
+void Core::welcome(const library2::Welcome& welcome, uint64_t events_after, Instant now) {
+  turn(now, [&] { protocol2_.begin(welcome, events_after); });
+}
+
+library2::Verdict Core::call(ClientId context, std::span<const uint8_t> batch, const AdmitHandOff& admit,
+                             Instant now) {
+  const auto open_hand_off = [&](const Credentials& who, library::Key& key) {
+    key.context = new_client_id();
+    const cm::Status status = admit(who, key);
+    if (status == 0) programs_.contexts.open(key, library::ContextRole::HandOff, who, now);
+    return status;
+  };
+  library2::Verdict verdict{};
+  turn(now, [&] { verdict = protocol2_.receive(context, batch, open_hand_off); });
+  return verdict;
+}
+
+void Core::context_closed(ClientId context) {
+  protocol2_.end(context);
+  outputs_.context_closed(context);
 }
 
 Refusal Core::deliver(ClientId receiver, PortId port, const Envelope& envelope, ClientId sender) {
@@ -184,6 +210,7 @@ bool Core::restore(const SavedRecord& record, uint32_t version, Instant now) {
   }
   if (!format1_ || !tables_.contains(table)) return false;
   if (table > Table::Port && !same_boot_) return true;
+  if (version == 1 && table == Table::Context) return format1_->restore_context(record);
   if (version == 1 && table == Table::Id) return format1_->restore_id(record);
   if (version == 1 && table == Table::Event) return format1_->restore_event(record);
   if (!tables_.at(table)->restore(record.key, in)) return false;

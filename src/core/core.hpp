@@ -2,6 +2,7 @@
 
 #include "src/core/format1.hpp"
 #include "src/core/handshake/mad_handshake.hpp"
+#include "src/core/library2/conversations.hpp"
 #include "src/core/protocol1.hpp"
 
 namespace madmux {
@@ -55,6 +56,13 @@ class Core : private RouterOutputs, private cm::ContextEvents {
                             Instant now);
   void close_context(ClientId context, Instant now);  // advance() goes on with that if it has many IDs
   library::Reply call(ClientId context, const library::Request& request, Instant now);
+  // Protocol 2. Collect after each of the first two, and when events are waiting.
+  void welcome(const library2::Welcome& welcome, uint64_t events_after, Instant now);
+  // `admit` is asked before an export makes a hand-off, and gives its token. It may not call back.
+  using AdmitHandOff = std::function<cm::Status(const Credentials& who, library::Key& key)>;
+  library2::Verdict call(ClientId context, std::span<const uint8_t> batch, const AdmitHandOff& admit,
+                         Instant now);
+  std::vector<library2::Batch> collect(ClientId context) { return protocol2_.collect(context); }
   const cm::Programs& programs() const { return programs_; }
   const RawEndpoints& raw_endpoints() const { return raw_; }
   const cm::Endpoint* endpoint_on(const Route& route) const { return handshake_.endpoint_on(route); }
@@ -91,7 +99,7 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   void route_removed(RouteId id) override { records_.erase(Table::Route, id); }
 
   void events_waiting(ClientId context) override { waiting_.push_back(context); }
-  void context_closed(ClientId context) override { outputs_.context_closed(context); }
+  void context_closed(ClientId context) override;
   void refused(Reason reason, const cm::Context& context) override;
 
   // What one turn changes is saved as one batch, and a program hears of an event only after that.
@@ -117,6 +125,7 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   cm::Programs programs_;
   RawEndpoints raw_;
   Protocol1 protocol1_;
+  library2::Conversations protocol2_;
   std::vector<ClientId> waiting_;
 
   std::optional<Format1> format1_{tables_};  // until the clients are linked

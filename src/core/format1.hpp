@@ -5,12 +5,13 @@
 
 namespace madmux {
 
-// Format 1 has an ID in one record, and an event with the MAD that caused it. This puts them in today's
-// tables.
+// Format 1 has a context with its last reply, an ID in one record, and an event with the MAD that caused it.
+// This puts them in today's tables.
 class Format1 {
  public:
   explicit Format1(SavedTables& tables) : tables_(tables) {}
 
+  bool restore_context(const SavedRecord& record);
   bool restore_id(const SavedRecord& record);
   bool restore_event(const SavedRecord& record);
 

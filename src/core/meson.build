@@ -15,11 +15,13 @@ router_dep = declare_dependency(
 verbs_headers_dep = dependency('libibverbs').partial_dependency(compile_args: true, includes: true)
 core_dep = declare_dependency(
   link_with: static_library('core',
-    'programs/bindings.cpp', 'programs/connections.cpp', 'programs/contexts.cpp', 'programs/event_queues.cpp',
+    'programs/bindings.cpp', 'programs/call_logs.cpp', 'programs/connections.cpp', 'programs/contexts.cpp',
+    'programs/event_queues.cpp',
     'programs/hand_offs.cpp', 'programs/id_setup.cpp', 'programs/ids.cpp', 'programs/listeners.cpp',
     'programs/programs.cpp', 'programs/sessions.cpp', 'programs/views.cpp',
     'handshake/addressing.cpp', 'handshake/connection.cpp', 'handshake/mad_handshake.cpp', 'handshake/messages.cpp',
     'handshake/qp_attr.cpp', 'handshake/receiver.cpp', 'handshake/request_window.cpp', 'handshake/sender.cpp',
+    'library2/conversations.cpp', 'library2/operations.cpp',
     'core.cpp', 'format1.cpp', 'protocol1.cpp', 'raw_endpoints.cpp',
     dependencies: [router_dep, verbs_headers_dep]),
   dependencies: router_dep)

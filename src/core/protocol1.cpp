@@ -13,43 +13,43 @@ bool only_reads(Op op) {
   return op == Op::GetPort || op == Op::GetGid || op == Op::Query || op == Op::QpAttr || op == Op::GetChannel;
 }
 
-cm::Options options_of_create(const Request& request) {
-  const auto is_on = [&](unsigned option) { return (request.body.switches >> option & 1) != 0; };
-  return {.user_data = request.large,
-          .exclusive = is_on(MADMUX_OPT_EXCLUSIVE),
-          .timewait_event = is_on(MADMUX_OPT_TIMEWAIT_EVENT),
-          .manual_drep = is_on(MADMUX_OPT_MANUAL_DREP)};
-}
-
 }  // namespace
 
 Reply Protocol1::call(ClientId id, const Request& request) {
   Reply reply{.sequence = request.sequence};
   const cm::Context* context = programs_.contexts.find(id);
+  const uint64_t last_sequence = programs_.calls.of(id).last_sequence;
   if (!context) {
     reply.error = MADMUX_E_LOST;
-  } else if (request.sequence == context->last_sequence && !context->last_reply.empty()) {
-    std::memcpy(static_cast<void*>(&reply), context->last_reply.data(), context->last_reply.size());
+  } else if (request.sequence == last_sequence && last_sequence != 0) {
+    reply.error = answer_again(id, request, reply);
   } else {
-    if (request.op == Op::ReturnEvent && request.large == context->last_sequence) programs_.return_event(id);
+    if (request.op == Op::ReturnEvent && request.large == last_sequence) programs_.return_event(id);
     programs_.events.forget_taken(id);
     reply.error = dispatch(*context, request, reply);
     if (reply.error == 0 && !only_reads(request.op))
-      programs_.contexts.remember_reply(id, request.sequence,
-                                        {reinterpret_cast<uint8_t*>(&reply), sizeof reply});
+      programs_.calls.record(id, {request.sequence, reply.id}, 1);
   }
   return reply;
+}
+
+cm::Status Protocol1::answer_again(ClientId context, const Request& request, Reply& reply) const {
+  if (request.op == Op::TakeEvent) return programs_.view_taken_event(context, reply.body.event);
+  const cm::Endpoint* end = programs_.find(context, request.id);
+  if (request.op == Op::Resolve && end) reply.body.info = programs_.query(*end);
+  reply.id = programs_.calls.recall(context, request.sequence).made;
+  return 0;
 }
 
 cm::Status Protocol1::dispatch(const cm::Context& context, const Request& request, Reply& reply) {
   const ClientId caller = context.key.context;
   if (context.role != library::ContextRole::Program) return MADMUX_E_INVALID;
   switch (request.op) {
-    case Op::GetPort:
-    case Op::GetGid: return describe_port(request, reply);
+    case Op::GetPort: return cm::describe_port(ports_, request.small, reply.body.port);
+    case Op::GetGid: return cm::describe_gid(ports_, request.small, request.large, reply.body.gid_entry);
     case Op::Create:
       return programs_.setup.create(caller, static_cast<uint16_t>(request.small), request.small >> 16,
-                                    options_of_create(request), reply.id);
+                                    cm::initial_options(request.body.switches, request.large), reply.id);
     case Op::RawCreate:
       return raw_.create(caller, library::device_name(request.body.device), request.small, request.large,
                          reply.id);
@@ -92,15 +92,6 @@ cm::Status Protocol1::dispatch_on(const cm::Endpoint& end, const Request& reques
     case Op::RawUnregister: return raw_.unregister_gid(end, Gid::from_bytes(body.gid.raw));
     default: return raw_.send(end, body.datagram);
   }
-}
-
-cm::Status Protocol1::describe_port(const Request& request, Reply& reply) const {
-  if (request.small >= ports_.size()) return MADMUX_E_NO_DEVICE;
-  const PortInfo& port = std::next(ports_.begin(), request.small)->second;
-  if (request.op == Op::GetGid && request.large >= port.gids.size()) return MADMUX_E_NO_ADDRESS;
-  if (request.op == Op::GetGid) reply.body.gid_entry = cm::view_gid_entry(port.gids[request.large]);
-  if (request.op == Op::GetPort) reply.body.port = cm::view_port(port);
-  return 0;
 }
 
 cm::Status Protocol1::describe_qp(const cm::Endpoint& end, const Request& request, Reply& reply) const {

@@ -16,7 +16,7 @@ class Protocol1 {
  private:
   cm::Status dispatch(const cm::Context& context, const library::Request& request, library::Reply& reply);
   cm::Status dispatch_on(const cm::Endpoint& end, const library::Request& request, library::Reply& reply);
-  cm::Status describe_port(const library::Request& request, library::Reply& reply) const;
+  cm::Status answer_again(ClientId context, const library::Request& request, library::Reply& reply) const;
   cm::Status describe_qp(const cm::Endpoint& end, const library::Request& request,
                          library::Reply& reply) const;
 

@@ -16,29 +16,30 @@ constexpr size_t kBeforeHelloMax = 64;
 constexpr size_t kReviewsPerTurn = 64;
 constexpr Duration kReviewInterval = std::chrono::milliseconds(100);
 
-bool send_reply(int socket, const Reply& reply) {
-  return ::send(socket, &reply, sizeof reply, MSG_DONTWAIT | MSG_NOSIGNAL) == sizeof reply;
+std::span<const uint8_t> bytes_of(const Reply& reply) {
+  return {reinterpret_cast<const uint8_t*>(&reply), sizeof reply};
 }
 
-enum class Received { Nothing, Request, Nonsense, End };
+std::optional<Request> as_request(std::span<const uint8_t> message) {
+  Request request;
+  if (message.size() != sizeof request) return std::nullopt;
+  std::memcpy(static_cast<void*>(&request), message.data(), sizeof request);
+  return request.preamble == library::Preamble{} ? std::optional(request) : std::nullopt;
+}
 
-Received receive_request(int socket, Request& request) {
-  const ssize_t size = ::recv(socket, &request, sizeof request, MSG_DONTWAIT | MSG_TRUNC);
-  if (size < 0 && (errno == EAGAIN || errno == EINTR)) return Received::Nothing;
-  if (size <= 0) return Received::End;
-  const bool fits = size == sizeof request && request.preamble == library::Preamble{};
-  return fits ? Received::Request : Received::Nonsense;
+std::optional<library2::Hello> as_hello(std::span<const uint8_t> message) {
+  auto reader = library2::Reader::of(message);
+  const auto record = reader && reader->count == 1 ? reader->next() : std::nullopt;
+  if (!record || record->header.type != static_cast<uint8_t>(library2::Op::Hello)) return std::nullopt;
+  return record->as<library2::Hello>();
+}
+
+bool holds_device(const PortTable& ports, std::string_view device) {
+  return device.empty() ||
+         std::ranges::any_of(ports, [&](const auto& port) { return port.second.device == device; });
 }
 
 }  // namespace
-
-std::unique_ptr<ProgramSockets::Socket> ProgramSockets::watch(UniqueFd fd,
-                                                              std::function<void()> on_readable) {
-  auto socket = std::make_unique<Socket>(Socket{std::move(fd)});
-  socket->watch = std::make_unique<FdWatch>(loop_, socket->fd.get(),
-                                            [act = std::move(on_readable)](int /*events*/) { act(); });
-  return socket;
-}
 
 void ProgramSockets::listen(UniqueFd listener) {
   acceptor_ = std::make_unique<Acceptor>(loop_, std::move(listener), [this](UniqueFd socket) {
@@ -53,95 +54,175 @@ void ProgramSockets::accept(UniqueFd socket) {
     gatekeeper_.refuse_for_lack_of_descriptors();
   }
   const uint64_t number = accepted_++;
-  before_hello_[number] = watch(std::move(socket), [this, number] { greet(number); });
+  before_hello_[number] =
+      std::make_unique<ProgramSocket>(loop_, std::move(socket), [this, number] { greet(number); });
   greet(number);
 }
 
 void ProgramSockets::greet(uint64_t number) {
-  Request hello;
-  const Received received = receive_request(before_hello_.at(number)->fd.get(), hello);
-  if (received == Received::Nothing) return;
-  const std::unique_ptr<Socket> socket = std::move(before_hello_.extract(number).mapped());
-  if (received == Received::End) return;
-  if (received == Received::Nonsense || hello.op != Op::Hello) return refuse_message(socket->fd.get());
+  const auto message = before_hello_.at(number)->receive(buffer_);
+  if (!message) return;
+  std::unique_ptr<ProgramSocket> socket = std::move(before_hello_.extract(number).mapped());
+  if (message->empty()) return;
+  if (const auto hello = as_hello(*message)) return greet2(std::move(socket), *hello);
+  const auto hello = as_request(*message);
+  if (hello && hello->op == Op::Hello) return greet1(std::move(socket), *hello);
+  socket->send(bytes_of({.error = MADMUX_E_VERSION}));  // its preamble is the same for every version
+  refuse_message(socket->fd());
+}
 
-  ClientId id = kNoClient;
-  Reply reply{.sequence = hello.sequence};
-  reply.error = open_context(hello, socket->fd.get(), id);
-  if (reply.error != 0) {
-    send_reply(socket->fd.get(), reply);
-    return;
-  }
-  const cm::Context& context = contexts().at(id);
+cm::Status ProgramSockets::admit(const Credentials& who, std::optional<Gatekeeper::Ticket>& ticket) {
+  Refusal why;
+  if (auto granted = gatekeeper_.admit(who, &why)) ticket.emplace(std::move(*granted));
+  if (ticket) return 0;
+  return why == Reason::UserForbidden ? MADMUX_E_DENIED : MADMUX_E_LIMIT;
+}
+
+cm::Status ProgramSockets::open_context(ContextRole role, int socket, library::Key& key) {
+  const auto who = credentials_of_peer(socket);
+  if (!who || role > ContextRole::Returning) return MADMUX_E_INVALID;
+  if (role == ContextRole::Returning) return contexts().find(key, ContextRole::Program) ? 0 : MADMUX_E_LOST;
+  std::optional<Gatekeeper::Ticket> ticket;
+  if (const cm::Status status = admit(*who, ticket)) return status;
+  key = core_.open_context(role, *who, {random_word(), random_word()}, monotonic_now());
+  links_.emplace(key.context, Link{std::move(*ticket)});
+  return 0;
+}
+
+void ProgramSockets::attach(ClientId context, std::unique_ptr<ProgramSocket> socket, bool has_batches) {
+  Link& link = links_.at(context);
+  socket->set_reader([this, context] { serve(context); });
+  link.socket = std::move(socket);
+  link.has_batches = has_batches;
+  away_.erase(context);
+}
+
+Reply ProgramSockets::welcome_for(const library::Key& key, ContextRole role) const {
+  Reply reply;
   library::Welcome& welcome = reply.body.welcome;
-  welcome.key = context.key;
-  welcome.role = context.role;
+  welcome.key = key;
+  welcome.role = role;
   std::error_code unknown;
   std::filesystem::absolute(settings_.runtime_file("cm"), unknown)
       .string()
       .copy(welcome.socket_path, sizeof welcome.socket_path - 1);
-  reply.has_events = core_.programs().events.has_events(id);
-
-  socket->watch.reset();
-  links_.at(id).socket = watch(std::move(socket->fd), [this, id] { serve(id); });
-  away_.erase(id);
-  if (!answer(id, reply) && hello.small != static_cast<uint32_t>(ContextRole::Returning)) kick(id);
+  return reply;
 }
 
-cm::Status ProgramSockets::open_context(const Request& hello, int socket, ClientId& context) {
-  const auto who = credentials_of_peer(socket);
-  const auto role = static_cast<ContextRole>(hello.small);
-  if (!who || role > ContextRole::Returning) return MADMUX_E_INVALID;
-  if (role == ContextRole::Returning) {
-    context = hello.body.key.context;
-    return contexts().find(hello.body.key, ContextRole::Program) ? 0 : MADMUX_E_LOST;
-  }
-  Refusal why;
-  auto ticket = gatekeeper_.admit(*who, &why);
-  if (!ticket) return why == Reason::UserForbidden ? MADMUX_E_DENIED : MADMUX_E_LIMIT;
-  context = core_.open_context(role, *who, {random_word(), random_word()}, monotonic_now()).context;
-  links_.emplace(context, Link{std::move(*ticket)});
-  return 0;
-}
-
-// One call for each turn of the loop, so that no program can hold it.
+// One message for each turn of the loop, so that no program can hold it.
 void ProgramSockets::serve(ClientId context) {
-  const int socket = links_.at(context).socket->fd.get();
-  Request request;
-  const Received received = receive_request(socket, request);
-  if (received == Received::Nothing) return;
-  if (received == Received::Nonsense) refuse_message(socket);
-  if (received != Received::Request || request.op == Op::Close) {
-    kick(context);
-    return;
-  }
-  calling_ = context;
-  const Reply reply = core_.call(context, request, monotonic_now());
-  calling_ = kNoClient;
-  // The library reads each reply before it asks again, so a full socket is not the library's.
-  if (answer(context, reply)) return;
-  if (errno == EAGAIN) {
-    core_.router().count_refusal(Reason::ClientQueueFull);
-    log_refusal(Reason::ClientQueueFull, contexts().at(context));
-  }
-  kick(context);
+  const Link& link = links_.at(context);
+  const auto message = link.socket->receive(buffer_);
+  if (!message) return;
+  if (message->empty()) return void(kick(context));
+  link.has_batches ? serve2(context, *message) : serve1(context, *message);
 }
 
-bool ProgramSockets::answer(ClientId context, const Reply& reply) {
-  Link& link = links_.at(context);
-  link.knows_of_events = reply.has_events != 0;
-  return send_reply(link.socket->fd.get(), reply);
-}
-
-// The reply's preamble tells a library of another version which one this is.
 void ProgramSockets::refuse_message(int socket) {
-  send_reply(socket, {.error = MADMUX_E_VERSION});
   core_.router().count_refusal(Reason::BadFrame);
   const Credentials who = credentials_of_peer(socket).value_or(Credentials{});
   log_.note(Reason::BadFrame, who.uid, [&] {
-    return fmt::format("closed a program's socket (pid {}), which does not speak version {} of the protocol",
-                       who.process.pid, library::Preamble{}.version);
+    return fmt::format(
+        "closed a program's socket (pid {}), which does not speak version 1 or 2 of the protocol",
+        who.process.pid);
   });
+}
+
+void ProgramSockets::greet1(std::unique_ptr<ProgramSocket> socket, const Request& hello) {
+  library::Key key = hello.body.key;
+  if (const cm::Status status = open_context(static_cast<ContextRole>(hello.small), socket->fd(), key))
+    return socket->send(bytes_of({.error = status, .sequence = hello.sequence}));
+  Reply reply = welcome_for(key, contexts().at(key.context).role);
+  reply.sequence = hello.sequence;
+  reply.has_events = core_.programs().events.has_events(key.context);
+  attach(key.context, std::move(socket), false);
+  answer(key.context, reply);
+}
+
+void ProgramSockets::serve1(ClientId context, Message message) {
+  const auto request = as_request(message);
+  if (!request) {
+    answer(context, {.error = MADMUX_E_VERSION});
+    refuse_message(socket_of(context));
+  }
+  if (!request || request->op == Op::Close) return void(kick(context));
+  calling_ = context;
+  const Reply reply = core_.call(context, *request, monotonic_now());
+  calling_ = kNoClient;
+  send_events();
+  answer(context, reply);
+}
+
+void ProgramSockets::answer(ClientId context, const Reply& reply) {
+  Link& link = links_.at(context);
+  link.knows_of_events = reply.has_events != 0;
+  link.socket->send(bytes_of(reply));
+}
+
+void ProgramSockets::greet2(std::unique_ptr<ProgramSocket> socket, const library2::Hello& hello) {
+  const bool is_new = hello.key == library::Key{};
+  library2::Welcome welcome{.key = hello.key};
+  welcome.error =
+      is_new && !holds_device(core_.router().ports(), library::device_name(hello.device))
+          ? MADMUX_E_NO_DEVICE
+          : open_context(is_new ? ContextRole::Program : ContextRole::Returning, socket->fd(), welcome.key);
+  if (welcome.error != 0) return socket->send(library2::datagram_of(welcome));
+  if (hello.closing) return void(kick(welcome.key.context));
+  std::ranges::copy(welcome_for({}, {}).body.welcome.socket_path, welcome.socket_path);
+  attach(welcome.key.context, std::move(socket), true);
+  core_.welcome(welcome, hello.events_after, monotonic_now());
+  send_batches(welcome.key.context);
+}
+
+// Others hear of a call's effects before its caller does, who may tell them in turn.
+void ProgramSockets::serve2(ClientId context, Message message) {
+  const library2::Verdict verdict =
+      core_.call(context, message, std::bind_front(&ProgramSockets::admit_hand_off, this), monotonic_now());
+  with_events_.erase(context);
+  send_events();
+  send_batches(context);
+  if (verdict == library2::Verdict::Malformed) refuse_message(socket_of(context));
+  if (verdict != library2::Verdict::GoOn) kick(context);
+}
+
+cm::Status ProgramSockets::admit_hand_off(const Credentials& who, library::Key& key) {
+  std::optional<Gatekeeper::Ticket> ticket;
+  if (const cm::Status status = admit(who, ticket)) return status;
+  key.token = {random_word(), random_word()};
+  links_.emplace(key.context, Link{std::move(*ticket)});
+  if (make_hand_off_socket(key)) return 0;
+  links_.erase(key.context);
+  return MADMUX_E_LIMIT;
+}
+
+// The giver need not dial for it, which it may have lost the right to do.
+bool ProgramSockets::make_hand_off_socket(const library::Key& key) {
+  int ends[2];
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) != 0) {
+    gatekeeper_.refuse_for_lack_of_descriptors();
+    return false;
+  }
+  links_.at(key.context).far_end.reset(ends[1]);
+  attach(key.context, std::make_unique<ProgramSocket>(loop_, UniqueFd(ends[0]), nullptr), false);
+  answer(key.context, welcome_for(key, ContextRole::HandOff));
+  return true;
+}
+
+void ProgramSockets::send_batches(ClientId context) {
+  for (const library2::Batch& batch : core_.collect(context)) {
+    UniqueFd passed;
+    if (const auto hand_off = links_.find(batch.hand_off); hand_off != links_.end()) {
+      if (!hand_off->second.far_end) make_hand_off_socket(contexts().at(batch.hand_off).key);  // for a repeat
+      passed = std::move(hand_off->second.far_end);
+    }
+    links_.at(context).socket->send(batch.datagram, std::move(passed));
+  }
+}
+
+void ProgramSockets::send_events() {
+  for (const ClientId context : std::exchange(with_events_, {})) {
+    if (links_.at(context).has_batches) send_batches(context);
+  }
 }
 
 bool ProgramSockets::kick(ClientId context) {
@@ -152,7 +233,7 @@ bool ProgramSockets::kick(ClientId context) {
 
 int ProgramSockets::socket_of(ClientId context) const {
   const auto& socket = links_.at(context).socket;
-  return socket ? socket->fd.get() : -1;
+  return socket ? socket->fd() : -1;
 }
 
 Instant ProgramSockets::advance(Instant read_until) {
@@ -185,6 +266,7 @@ void ProgramSockets::review_away(Instant now) {
 
 void ProgramSockets::notify(ClientId context) {
   const auto link = links_.find(context);
+  if (link != links_.end() && link->second.has_batches) return void(with_events_.insert(context));
   if (link == links_.end() || !link->second.socket || link->second.knows_of_events || context == calling_ ||
       contexts().at(context).role != ContextRole::Program) {
     return;
@@ -194,6 +276,7 @@ void ProgramSockets::notify(ClientId context) {
 
 void ProgramSockets::forget(ClientId context) {
   links_.erase(context);
+  with_events_.erase(context);
   away_.erase(context);
 }
 

@@ -3,6 +3,7 @@
 #include "src/base/acceptor.hpp"
 #include "src/core/core.hpp"
 #include "src/server/gatekeeper.hpp"
+#include "src/server/program_socket.hpp"
 
 namespace madmux {
 
@@ -16,6 +17,7 @@ class ProgramSockets {
   void listen(UniqueFd listener);
   void await_restored(Instant now);     // the contexts that the core has from before a restart
   Instant advance(Instant read_until);  // returns when it must run again
+  void send_events();                   // those of a whole turn of the loop together
   bool kick(ClientId context);
   int socket_of(ClientId context) const;  // -1 while the program is away
 
@@ -25,24 +27,35 @@ class ProgramSockets {
   void log_refusal(Reason reason, const cm::Context& context);
 
  private:
-  struct Socket {
-    UniqueFd fd;
-    std::unique_ptr<FdWatch> watch{};
-  };
   struct Link {
     Gatekeeper::Ticket ticket;
-    std::unique_ptr<Socket> socket{};  // null while the program is away
+    std::unique_ptr<ProgramSocket> socket{};  // null while the program is away
+    bool has_batches = false;                 // it speaks protocol 2
     bool knows_of_events = false;
+    UniqueFd far_end{};  // of a hand-off, until it is passed to the giver
   };
+  using Message = std::span<const uint8_t>;
 
   const cm::Contexts& contexts() const { return core_.programs().contexts; }
-  std::unique_ptr<Socket> watch(UniqueFd fd, std::function<void()> on_readable);
   void accept(UniqueFd socket);
   void greet(uint64_t number);
-  cm::Status open_context(const library::Request& hello, int socket, ClientId& context);
+  cm::Status admit(const Credentials& who, std::optional<Gatekeeper::Ticket>& ticket);
+  cm::Status open_context(library::ContextRole role, int socket, library::Key& key);
+  void attach(ClientId context, std::unique_ptr<ProgramSocket> socket, bool has_batches);
+  library::Reply welcome_for(const library::Key& key, library::ContextRole role) const;
   void serve(ClientId context);
-  bool answer(ClientId context, const library::Reply& reply);
   void refuse_message(int socket);
+
+  void greet1(std::unique_ptr<ProgramSocket> socket, const library::Request& hello);
+  void serve1(ClientId context, Message message);
+  void answer(ClientId context, const library::Reply& reply);
+
+  void greet2(std::unique_ptr<ProgramSocket> socket, const library2::Hello& hello);
+  void serve2(ClientId context, Message message);
+  cm::Status admit_hand_off(const Credentials& who, library::Key& key);
+  bool make_hand_off_socket(const library::Key& key);
+  void send_batches(ClientId context);
+
   void review_away(Instant now);
 
   EventLoop& loop_;
@@ -51,10 +64,12 @@ class ProgramSockets {
   RefusalLog& log_;
   const Settings& settings_;
   std::unique_ptr<Acceptor> acceptor_;
-  std::map<uint64_t, std::unique_ptr<Socket>> before_hello_;  // oldest first
+  std::map<uint64_t, std::unique_ptr<ProgramSocket>> before_hello_;  // oldest first
   uint64_t accepted_ = 0;
   std::map<ClientId, Link> links_;
   ClientId calling_ = kNoClient;
+  std::set<ClientId> with_events_;
+  library2::Bytes buffer_ = library2::Bytes(library2::kDatagramBytesMax + 1);
 
   std::set<ClientId> away_;
   ClientId last_reviewed_ = kNoClient;

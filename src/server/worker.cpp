@@ -93,6 +93,7 @@ void Worker::end_turn() {
   Instant next = programs_.advance(read_until);
   core_.advance(time, read_until);
   if (ports_.carry_crossings(time)) next = time;
+  programs_.send_events();
   ports_.wake_senders();
   next = std::min(
       {next, guests_.advance(time, read_until), state_.advance(time, room_is_short), core_.next_deadline()});

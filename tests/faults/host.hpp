@@ -31,6 +31,11 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   library::Key open_hand_off(uid_t user) { return open_context(library::ContextRole::HandOff, user); }
   void close_context(ClientId context);
   library::Reply call(ClientId context, const library::Request& request);
+  // Protocol 2. These give what the daemon then sends, or nothing if it was killed.
+  using Answers = std::optional<std::vector<library2::Batch>>;
+  Answers welcome(const library::Key& key, uint64_t events_after);
+  Answers call(ClientId context, const library2::Bytes& batch);
+  library::Key key_of(ClientId context) const { return core->programs().contexts.at(context).key; }
   Program* any_program();
 
   // The daemon dies after saving this many more records, even in the middle of handling a MAD.
@@ -66,6 +71,7 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   void admit(Actor& guest);
   library::Key open_context(library::ContextRole role, uid_t user);
   void cm_turn(const std::function<void()>& turn);
+  Answers serve(ClientId context, const std::function<void()>& turn);
   void receive(const Letter& letter);
   void route(const Letter& letter, const Actor* guest);
   void save(const RecordName& name, RecordValue value);

@@ -29,7 +29,9 @@ void Host::close_context(ClientId context) {
 }
 
 void Host::attach(Program& program) {
-  program.context = open_context(library::ContextRole::Program, program.user).context;
+  const library::Key key = open_context(library::ContextRole::Program, program.user);
+  program.context = key.context;
+  if (world_.random.percent(50)) program.batcher.emplace(world_, *this, key);
   programs_[program.context] = &program;
 }
 
@@ -53,6 +55,30 @@ library::Reply Host::call(ClientId context, const library::Request& request) {
     if (up_) return reply;
     ++world_.tally["programs: calls repeated after a kill"];
   }
+}
+
+Host::Answers Host::serve(ClientId context, const std::function<void()>& turn) {
+  if (!up_) start();
+  cm_turn(turn);
+  if (records_left_ > 0 && world_.random.percent(30)) up_ = false;
+  end_step();
+  return up_ ? Answers(core->collect(context)) : std::nullopt;
+}
+
+Host::Answers Host::welcome(const library::Key& key, uint64_t events_after) {
+  return serve(key.context, [&] { core->welcome({key}, events_after, world_.now()); });
+}
+
+Host::Answers Host::call(ClientId context, const library2::Bytes& batch) {
+  const auto admit = [this](const Credentials& /*who*/, library::Key& key) {
+    key.token = {world_.random.next(), world_.random.next()};
+    open_contexts_.insert(key.context);
+    return 0;
+  };
+  return serve(context, [&] {
+    require(core->call(context, batch, admit, world_.now()) == library2::Verdict::GoOn,
+            "ownership: a batch of program {} was refused", context);
+  });
 }
 
 void Host::events_waiting(ClientId context) {

@@ -23,7 +23,7 @@ Program::Program(World& world, Host& its_host, uid_t its_user)
 
 Reply Program::call(Request request) {
   request.sequence = ++sequence_;
-  const Reply reply = host.call(context, request);
+  const Reply reply = batcher ? batcher->call(request) : host.call(context, request);
   if (world_.tracing) {
     fmt::print("program{} calls op {} on ID {}: {}\n", context, static_cast<int>(request.op), request.id,
                reply.error);
@@ -151,8 +151,10 @@ void Program::destroy(madmux_id id) {
 
 void Program::hand_off(madmux_id id) {
   Request request{.op = Op::Export, .id = id};
-  const library::Key key = request.body.key = host.open_hand_off(user);
-  require(call(request).error == 0, "ownership: program {} cannot export ID {}", context, id);
+  if (!batcher) request.body.key = host.open_hand_off(user);
+  const Reply reply = call(request);
+  require(reply.error == 0, "ownership: program {} cannot export ID {}", context, id);
+  const library::Key key = batcher ? reply.body.welcome.key : request.body.key;
   Stories moving;
   for (const auto& [other, story] : Stories(stories_)) {
     if (other == id || story.session == id) moving.insert(stories_.extract(other));

@@ -2,8 +2,7 @@
 
 #include <optional>
 
-#include "proto/library.hpp"
-#include "tests/faults/world.hpp"
+#include "tests/faults/batcher.hpp"
 
 namespace madmux::faults {
 
@@ -37,6 +36,7 @@ class Program {
   Host& host;
   const uid_t user;
   ClientId context = kNoClient;
+  std::optional<Batcher> batcher;  // if it speaks protocol 2
   bool alive = true;
   Instant reads_at{};
 

@@ -19,7 +19,7 @@ void Program::read_events() {
   for (;;) {
     const library::Reply reply = call(library::Op::TakeEvent, 0);
     if (reply.error == MADMUX_E_AGAIN) return;
-    if (random_.percent(5)) {  // as when the wait for that reply runs out
+    if (!batcher && random_.percent(5)) {  // as when the wait for that reply runs out
       call(library::Op::ReturnEvent, 0, 0, sequence_);
       continue;
     }

@@ -7,7 +7,7 @@
 namespace madmux::fuzz {
 namespace {
 
-constexpr unsigned kGuests = 2, kHost = 2, kAddresses = 5, kTurnsMax = 100'000;
+constexpr unsigned kGuests = 2, kHost = 2, kAddresses = 5, kContextsMax = 8, kTurnsMax = 100'000;
 
 Gid address(unsigned number) {
   const std::array<uint8_t, 4> ip{192, 0, 2, static_cast<uint8_t>(1 + number)};
@@ -37,7 +37,10 @@ Host::Host() {
 
 Host::~Host() {
   for (unsigned guest = 0; guest < kGuests; ++guest) core->remove_guest(kGuest + guest, now_);
-  for (const ClientId context : {kProgram, kProgram + 1, kHandOff}) core->close_context(context, now_);
+  while (!core->programs().contexts.all().empty()) {
+    core->close_context(core->programs().contexts.all().begin()->first, now_);
+    pass_time({});
+  }
   pass_time(std::chrono::hours(24 * 30));
   require(records_.is_drained(*core), "the core drains");
 }
@@ -79,6 +82,15 @@ library::Reply Host::call(ClientId context, const library::Request& request) {
   require(reply.error <= 0 && reply.sequence == request.sequence, "a call gets its own reply");
   pass_time({});
   return reply;
+}
+
+bool Host::call(ClientId context, const library2::Bytes& batch) {
+  const auto admit = [this](const Credentials& /*who*/, library::Key& /*key*/) {
+    return core->programs().contexts.all().size() < kContextsMax ? 0 : MADMUX_E_LIMIT;
+  };
+  const library2::Verdict verdict = core->call(context, batch, admit, now_);
+  pass_time({});
+  return verdict == library2::Verdict::GoOn;
 }
 
 void Host::teach_ends(const Envelope& envelope) {

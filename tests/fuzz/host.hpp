@@ -24,6 +24,11 @@ class Host : private test::QuietOutputs {
   void play_mad(Input& input);
   void pass_time(Duration time);
   library::Reply call(ClientId context, const library::Request& request);
+  // Protocol 2. A call gives false if the daemon would hang up.
+  void greet(ClientId context) { core->welcome({{context, {}}}, 0, now_); }
+  bool call(ClientId context, const library2::Bytes& batch);
+  std::vector<library2::Batch> collect(ClientId context) { return core->collect(context); }
+  ClientId owner_of(madmux_id id) const { return core->programs().ids.at(id).owner; }
 
   Router& router() { return core->router(); }
   Instant now() const { return now_; }

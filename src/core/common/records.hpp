@@ -25,12 +25,13 @@ enum class Table : uint8_t {
   Channel,
   Raw,
   Connection,
+  CallLog,
 };
 // Leases need their clients, and routes their leases.
 inline constexpr std::array kRestoreOrder{Table::Daemon,   Table::Port,    Table::Guest, Table::Numbers,
                                           Table::Context,  Table::Id,      Table::Event, Table::Binding,
                                           Table::Listener, Table::Channel, Table::Raw,   Table::Connection,
-                                          Table::Lease,    Table::Route};
+                                          Table::CallLog,  Table::Lease,   Table::Route};
 
 struct SavedRecord {
   Table table;

@@ -28,13 +28,6 @@ const Context* Contexts::find(const library::Key& key, library::ContextRole role
   return found && found->key == key && found->role == role ? found : nullptr;
 }
 
-void Contexts::remember_reply(ClientId id, uint64_t sequence, std::span<const uint8_t> reply) {
-  while (reply.back() == 0) reply = reply.first(reply.size() - 1);
-  Context& context = contexts_.edit(id);
-  context.last_sequence = sequence;
-  context.last_reply.assign(reply.begin(), reply.end());
-}
-
 void Contexts::remember_taken(ClientId id, uint64_t event, Id listener) {
   Context& context = contexts_.edit(id);
   context.taken_event = event;
@@ -52,7 +45,7 @@ bool Contexts::link() {
     context.hold = accounts_.open(id, context.credentials.uid);
     if (context.closing) closing_.insert(id);
     return id >= kFirstClientId && context.role <= library::ContextRole::HandOff &&
-           context.last_reply.size() <= sizeof(library::Reply) && context.since >= Instant{};
+           context.since >= Instant{};
   });
 }
 

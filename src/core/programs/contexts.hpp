@@ -14,10 +14,8 @@ struct Context {
   Credentials credentials{};
   Instant since{};
   bool closing = false;
-  // So that a call is answered once, however often a restart makes the library repeat it.
-  uint64_t last_sequence = 0;
-  std::vector<uint8_t> last_reply{};  // without its trailing zeros
-  // Kept until the next call, which may give it back. If it is a request, `taken_from` is its listener.
+  // Protocol 1: kept until the next call, which may give it back. If it is a request, `taken_from` is its
+  // listener.
   uint64_t taken_event = 0;
   Id taken_from = 0;
   Charge hold{};
@@ -26,8 +24,7 @@ struct Context {
   static void members(auto& io, auto& self) {
     auto& who = self.credentials;
     io(self.key.token, self.role, who.process.pid, who.process.start_ticks, who.uid, self.since);
-    io(self.closing, self.last_sequence, self.last_reply, self.taken_event, self.taken_from,
-       saved_groups(who));
+    io(self.closing, self.taken_event, self.taken_from, saved_groups(who));
   }
 };
 
@@ -36,7 +33,7 @@ class ContextEvents {
  public:
   virtual ~ContextEvents() = default;
 
-  virtual void events_waiting(ClientId context) = 0;  // it had none before
+  virtual void events_waiting(ClientId context) = 0;  // or have been withdrawn; not for each one
   virtual void context_closed(ClientId context) = 0;
   virtual void refused(Reason reason, const Context& context) = 0;
 };
@@ -58,7 +55,6 @@ class Contexts {
   const Context& at(ClientId id) const { return contexts_.at(id); }
   const std::map<ClientId, Context>& all() const { return contexts_.all(); }
 
-  void remember_reply(ClientId id, uint64_t sequence, std::span<const uint8_t> reply);
   void remember_taken(ClientId id, uint64_t event, Id listener);
   Status refuse(ClientId id, Reason reason, Status status = MADMUX_E_LIMIT);
   bool link();

@@ -78,6 +78,15 @@ struct Options {
   }
 };
 
+// `switches` has the bit 1 << option for each option that starts as 1.
+inline Options initial_options(uint32_t switches, uint64_t user_data) {
+  const auto is_on = [&](unsigned option) { return (switches >> option & 1) != 0; };
+  return {.user_data = user_data,
+          .exclusive = is_on(MADMUX_OPT_EXCLUSIVE),
+          .timewait_event = is_on(MADMUX_OPT_TIMEWAIT_EVENT),
+          .manual_drep = is_on(MADMUX_OPT_MANUAL_DREP)};
+}
+
 // What every ID has. Bindings, Listeners, Sessions and the handshake keep the rest, under the same ID.
 struct Endpoint : Resolution {
   Id id = 0;

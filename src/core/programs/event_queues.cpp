@@ -32,19 +32,56 @@ std::vector<uint64_t> EventQueues::waiting_for(const Endpoint& end) const {
 void EventQueues::enqueue(ClientId context, uint64_t number) {
   const Event& event = at(number);
   Queue& queue = queues_[context];
-  queue.order.emplace(event.type == MADMUX_EVENT_REQUEST, number);
+  std::set<uint64_t>& unsent = queue.unsent[event.type == MADMUX_EVENT_REQUEST];
+  unsent.insert(number);
+  ++queue.size;
   queue.datagrams += event.is_transient();
   by_id_.emplace(event.id, number);
-  if (queue.order.size() == 1) outputs_.events_waiting(context);
+  if (unsent.size() == 1) outputs_.events_waiting(context);
 }
 
-void EventQueues::dequeue(ClientId context, uint64_t number) {
+void EventQueues::dequeue(ClientId context, uint64_t number, bool is_taken) {
   const Event& event = at(number);
+  const bool request = event.type == MADMUX_EVENT_REQUEST;
   Queue& queue = queues_.at(context);
-  queue.order.erase({event.type == MADMUX_EVENT_REQUEST, number});
+  queue.unsent[request].erase(number);
+  if (queue.sent[request].erase(number) > 0 && !is_taken) {
+    withdrawn_[context].push_back(number);
+    outputs_.events_waiting(context);
+  }
   queue.datagrams -= event.is_transient();
   by_id_.erase({event.id, number});
-  if (queue.order.empty()) queues_.erase(context);
+  if (--queue.size == 0) queues_.erase(context);
+}
+
+uint64_t EventQueues::send_next(ClientId context, bool request, size_t window) {
+  const auto found = queues_.find(context);
+  if (found == queues_.end()) return 0;
+  std::set<uint64_t>&unsent = found->second.unsent[request], &sent = found->second.sent[request];
+  if (unsent.empty() || sent.size() >= window) return 0;
+  return *sent.insert(unsent.extract(unsent.begin())).position;
+}
+
+bool EventQueues::confirm(ClientId context, uint64_t number) {
+  const Event* event = events_.find(number);
+  if (!event || !by_id_.contains({event->id, number}) || ids_.at(event->id).owner != context) return false;
+  const Endpoint& end = ids_.at(event->id);
+  if (end.is_unread_request()) ids_.update(end, [](Endpoint& request) { request.parent = 0; });
+  dequeue(context, number, true);
+  events_.erase(number);
+  return true;
+}
+
+std::vector<uint64_t> EventQueues::take_withdrawn(ClientId context) {
+  auto entry = withdrawn_.extract(context);
+  return entry ? std::move(entry.mapped()) : std::vector<uint64_t>{};
+}
+
+void EventQueues::unsend_all(ClientId context) {
+  withdrawn_.erase(context);
+  const auto found = queues_.find(context);
+  if (found == queues_.end()) return;
+  for (const bool request : {false, true}) found->second.unsent[request].merge(found->second.sent[request]);
 }
 
 void EventQueues::post(const Endpoint& end, Event event) {
@@ -65,7 +102,9 @@ void EventQueues::close(const Endpoint& end, Event event) {
 const Event* EventQueues::take(ClientId context) {
   forget_taken(context);
   if (!has_events(context)) return nullptr;
-  const uint64_t number = queues_.at(context).order.begin()->second;
+  unsend_all(context);  // in case it has spoken protocol 2
+  const auto& [replies, requests] = queues_.at(context).unsent;
+  const uint64_t number = *(replies.empty() ? requests : replies).begin();
   const Endpoint& end = ids_.at(at(number).id);
   contexts_.remember_taken(context, number, end.is_unread_request() ? end.parent : 0);
   if (end.is_unread_request()) ids_.update(end, [](Endpoint& request) { request.parent = 0; });

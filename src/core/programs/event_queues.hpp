@@ -13,11 +13,18 @@ class EventQueues {
   void post(const Endpoint& end, Event event);   // does nothing after a final one
   void close(const Endpoint& end, Event event);  // posts it as the final one, and closes the ID
 
-  // The context's next event, or null. It stays the context's taken event until one of the next two calls.
+  // Protocol 1. The context's next event, or null. It stays the context's taken event until one of the next
+  // two calls.
   const Event* take(ClientId context);
   void forget_taken(ClientId context);
   void return_taken(ClientId context);
   const Event* taken_by(ClientId context) const { return events_.find(contexts_.at(context).taken_event); }
+
+  // Protocol 2. An event that has been sent goes on waiting until it is confirmed as taken.
+  uint64_t send_next(ClientId context, bool request, size_t window);  // its number, or 0
+  bool confirm(ClientId context, uint64_t number);                    // false unless it waits there
+  std::vector<uint64_t> take_withdrawn(ClientId context);             // sent, and gone in another way since
+  void unsend_all(ClientId context);
 
   bool has_events(ClientId context) const { return queues_.contains(context); }
   size_t datagrams_for(ClientId context) const {
@@ -30,12 +37,13 @@ class EventQueues {
 
  private:
   struct Queue {
-    // Requests come last, so that replies never wait behind them. An unread request has no other event.
-    std::set<std::pair<bool, uint64_t>> order;
+    // Requests come second, so that replies never wait behind them. An unread request has no other event.
+    std::array<std::set<uint64_t>, 2> unsent, sent;
+    size_t size = 0;
     size_t datagrams = 0;
   };
   void enqueue(ClientId context, uint64_t number);
-  void dequeue(ClientId context, uint64_t number);
+  void dequeue(ClientId context, uint64_t number, bool is_taken = false);
 
   SavedMap<Event> events_;
   Contexts& contexts_;
@@ -44,6 +52,7 @@ class EventQueues {
   ContextEvents& outputs_;
   std::map<ClientId, Queue> queues_;  // none is empty
   std::set<std::pair<Id, uint64_t>> by_id_;
+  std::map<ClientId, std::vector<uint64_t>> withdrawn_;
 };
 
 }  // namespace madmux::cm

@@ -1,6 +1,7 @@
 #include "src/core/programs/id_setup.hpp"
 
 #include "proto/cm.hpp"
+#include "proto/library2.hpp"
 #include "src/core/programs/views.hpp"
 
 namespace madmux::cm {
@@ -34,19 +35,14 @@ Status set_within(T& option, uint64_t value, uint64_t lowest, uint64_t highest) 
 
 Status IdSetup::create(ClientId owner, uint16_t port_space, uint32_t qp_type, const Options& options,
                        Id& created) {
-  constexpr std::array<uint32_t, 6> kQpTypes{MADMUX_QP_DEFAULT, MADMUX_QP_RC,       MADMUX_QP_UC,
-                                             MADMUX_QP_UD,      MADMUX_QP_XRC_SEND, MADMUX_QP_XRC_RECV};
-  if ((port_space != MADMUX_PS_SERVICE && !port_space_of(uint64_t{port_space} << 16)) ||
-      std::ranges::find(kQpTypes, qp_type) == kQpTypes.end()) {
-    return MADMUX_E_INVALID;
-  }
+  if (!library2::can_create(port_space, qp_type)) return MADMUX_E_INVALID;
   Endpoint wanted;
   wanted.port_space = port_space;
   const bool may_stay_open = port_space == MADMUX_PS_SERVICE || port_space == MADMUX_PS_IB;
   wanted.qp_type =
       qp_type != 0 || may_stay_open ? static_cast<uint8_t>(qp_type) : default_qp_type(port_space);
   wanted.options = options;
-  const Endpoint* end = ids_.add(owner, std::move(wanted));
+  const Endpoint* end = ids_.add(owner, std::move(wanted), created);
   if (!end) return MADMUX_E_LIMIT;
   created = end->id;
   return 0;

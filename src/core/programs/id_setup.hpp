@@ -12,6 +12,7 @@ class IdSetup {
           const Numbers& numbers)
       : contexts_(contexts), ids_(ids), bindings_(bindings), handshake_(handshake), numbers_(numbers) {}
 
+  // `created` comes in as 0, or as a number that was set aside for the owner.
   Status create(ClientId owner, uint16_t port_space, uint32_t qp_type, const Options& options, Id& created);
   Status set_option(const Endpoint& end, uint32_t option, uint64_t value);
   Status bind(const Endpoint& end, const library::BindBody& wish);

@@ -45,7 +45,12 @@ Charge Ids::charge_for(const Endpoint& end) const {
   return end.half_open ? account.charge_peer(end.destination_gid()) : account.charge();
 }
 
-const Endpoint* Ids::add(ClientId owner, Endpoint endpoint) {
+bool Ids::has_room(ClientId owner, size_t count) const {
+  return !contexts_.at(owner).account().check_room(limits_, count) &&
+         all().size() + count <= limits_.connections;
+}
+
+const Endpoint* Ids::add(ClientId owner, Endpoint endpoint, Id chosen) {
   const Context& context = contexts_.at(owner);
   const Account& account = context.account();
   Refusal full = endpoint.half_open ? account.check_room_for(endpoint.destination_gid(), limits_)
@@ -56,7 +61,7 @@ const Endpoint* Ids::add(ClientId owner, Endpoint endpoint) {
     contexts_.refuse(owner, *full);
     return nullptr;
   }
-  const Id id = endpoint.id = numbers_.next();
+  const Id id = endpoint.id = chosen != 0 ? chosen : numbers_.next();
   endpoint.owner = owner;
   endpoint.creator = context.credentials.process;
   endpoint.charge = charge_for(endpoint);

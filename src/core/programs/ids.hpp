@@ -21,7 +21,9 @@ class Ids {
       : ids_(tables, Table::Id), contexts_(contexts), numbers_(numbers), limits_(limits) {}
   void add_follower(Follower follower) { followers_.insert(followers_.begin(), std::move(follower)); }
 
-  const Endpoint* add(ClientId owner, Endpoint endpoint);  // null, and a refusal, if there is no room
+  // Null, and a refusal, if there is no room. `chosen` is a number that was set aside for the owner, or 0.
+  const Endpoint* add(ClientId owner, Endpoint endpoint, Id chosen = 0);
+  bool has_room(ClientId owner, size_t count) const;
   template <typename Change>
   void update(const Endpoint& end, Change change) {
     index(end, false);

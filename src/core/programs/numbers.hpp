@@ -11,7 +11,7 @@ class Numbers {
  public:
   Numbers(SavedTables& tables, uint64_t secret) : saved_(tables, Table::Numbers) { saved_.put(0, {secret}); }
 
-  uint64_t next() { return saved_.edit(0).next++; }
+  uint64_t next(uint64_t count = 1) { return (saved_.edit(0).next += count) - count; }  // the first of them
   bool has_given(uint64_t number) const { return number != 0 && number < saved_.at(0).next; }
   uint64_t hash(uint64_t id, uint64_t salt = 0) const { return KeyedHash(saved_.at(0).secret)(id, salt); }
   bool link() const { return saved_.at(0).next > 0 && saved_.at(0).next < kLargest; }

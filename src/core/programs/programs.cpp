@@ -9,6 +9,7 @@ Programs::Programs(SavedTables& tables, const PortTable& ports, const Limits& li
     : ports_(ports),
       handshake_(handshake),
       contexts(tables, accounts, outputs),
+      calls(tables, numbers),
       ids(tables, contexts, numbers, limits),
       events(tables, contexts, ids, numbers, outputs),
       bindings(tables, ids),
@@ -38,11 +39,20 @@ Status Programs::qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr&
                                                         : handshake_.qp_attr(end, qp_state, attr);
 }
 
+madmux_event Programs::view(const Event& event) const {
+  const Endpoint& end = ids.at(event.id);
+  return view_event(event, end, port_of(end));
+}
+
 Status Programs::take_event(ClientId context, madmux_event& taken) {
-  const Event* event = events.take(context);
+  events.take(context);
+  return view_taken_event(context, taken);
+}
+
+Status Programs::view_taken_event(ClientId context, madmux_event& taken) const {
+  const Event* event = events.taken_by(context);
   if (!event) return MADMUX_E_AGAIN;
-  const Endpoint& end = ids.at(event->id);
-  taken = view_event(*event, end, port_of(end));
+  taken = view(*event);
   taken.listener = contexts.at(context).taken_from;
   return 0;
 }
@@ -62,6 +72,7 @@ void Programs::work() {
   for (size_t step = 0; step < kStepsPerTurn && contexts.next_closing() != kNoClient; ++step) {
     const ClientId context = contexts.next_closing();
     const std::set<Id>& left = ids.owned_by(context);
+    if (left.empty()) calls.erase(context);
     left.empty() ? contexts.erase(context) : connections.destroy(ids.at(*left.begin()));
   }
 }
@@ -84,7 +95,8 @@ void Programs::end_stranded() {
 
 bool Programs::link() {
   ports_changed_ = true;
-  return bindings.link() && listeners.link() && sessions.link() && events.link();
+  const auto is_context = [this](ClientId id) { return contexts.all().contains(id); };
+  return calls.link(is_context) && bindings.link() && listeners.link() && sessions.link() && events.link();
 }
 
 }  // namespace madmux::cm

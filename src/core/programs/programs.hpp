@@ -1,5 +1,6 @@
 #pragma once
 
+#include "src/core/programs/call_logs.hpp"
 #include "src/core/programs/connections.hpp"
 #include "src/core/programs/hand_offs.hpp"
 #include "src/core/programs/id_setup.hpp"
@@ -20,7 +21,9 @@ class Programs {
   State state_of(Id id) const { return handshake_.state(ids.at(id)); }
   madmux_info query(const Endpoint& end) const;
   Status qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const;
+  madmux_event view(const Event& event) const;
   Status take_event(ClientId context, madmux_event& taken);
+  Status view_taken_event(ClientId context, madmux_event& taken) const;
   void return_event(ClientId context);  // the program never saw the one that it took last
 
   void ports_changed() { ports_changed_ = true; }
@@ -31,6 +34,7 @@ class Programs {
   bool link();
 
   Contexts contexts;
+  CallLogs calls;
   Ids ids;
   EventQueues events;
   Bindings bindings;

@@ -72,13 +72,23 @@ madmux_port view_port(const PortInfo& port) {
   return view;
 }
 
-madmux_gid_entry view_gid_entry(const GidEntry& entry) {
-  madmux_gid_entry view{};
+Status describe_port(const PortTable& ports, uint64_t index, madmux_port& port) {
+  if (index >= ports.size()) return MADMUX_E_NO_DEVICE;
+  port = view_port(std::next(ports.begin(), static_cast<ptrdiff_t>(index))->second);
+  return 0;
+}
+
+Status describe_gid(const PortTable& ports, uint64_t port_index, uint64_t index, madmux_gid_entry& view) {
+  if (port_index >= ports.size()) return MADMUX_E_NO_DEVICE;
+  const auto& gids = std::next(ports.begin(), static_cast<ptrdiff_t>(port_index))->second.gids;
+  if (index >= gids.size()) return MADMUX_E_NO_ADDRESS;
+  const GidEntry& entry = gids[index];
+  view = {};
   std::ranges::copy(entry.gid.bytes, view.gid.raw);
   entry.netdev.copy(view.netdev, sizeof view.netdev - 1);
   view.gid_index = entry.index;
   view.roce_version = entry.netdev.empty() ? 0 : static_cast<uint8_t>(entry.roce);
-  return view;
+  return 0;
 }
 
 madmux_info view_endpoint(const Endpoint& endpoint, const PortInfo* port) {

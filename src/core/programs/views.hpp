@@ -12,7 +12,8 @@ madmux_address to_socket_address(const Address& address);
 Address address_of(const Gid& gid, uint16_t port);
 
 madmux_port view_port(const PortInfo& port);
-madmux_gid_entry view_gid_entry(const GidEntry& entry);
+Status describe_port(const PortTable& ports, uint64_t index, madmux_port& port);
+Status describe_gid(const PortTable& ports, uint64_t port_index, uint64_t index, madmux_gid_entry& view);
 madmux_ah_attr view_address_handle(const Endpoint& endpoint, const PortInfo& port);
 // `port` is null until the endpoint has one.
 madmux_info view_endpoint(const Endpoint& endpoint, const PortInfo* port);

@@ -1,0 +1,149 @@
+#include "src/core/library2/conversations.hpp"
+
+#include "src/core/programs/views.hpp"
+
+namespace madmux::library2 {
+namespace {
+
+constexpr uint64_t kLargestSequence = uint64_t{1} << 62;
+// Others share the quotas, so only a part of the room is promised.
+constexpr uint32_t kSureCreates = 256, kRoomForSureCreates = 4 * kSureCreates;
+
+}  // namespace
+
+void Conversations::begin(const Welcome& welcome, uint64_t events_after) {
+  const ClientId context = welcome.key.context;
+  end(context);
+  programs_.calls.reserve_ids(context);
+  Conversation& conversation = conversations_[context] = {.events_after = events_after};
+  conversation.out.add(&welcome);
+}
+
+void Conversations::end(ClientId context) {
+  conversations_.erase(context);
+  programs_.events.unsend_all(context);
+}
+
+Verdict Conversations::receive(ClientId context, std::span<const uint8_t> datagram,
+                               const Operations::OpenHandOff& open_hand_off) {
+  Conversation& conversation = conversations_.at(context);
+  auto reader = Reader::of(datagram);
+  if (!reader || reader->count > kCallWindow || reader->header.sequence <= conversation.last_received ||
+      reader->header.sequence > kLargestSequence) {
+    return Verdict::Malformed;
+  }
+  for (uint64_t sequence = reader->header.sequence; const auto call = reader->next(); ++sequence) {
+    conversation.last_received = sequence;
+    answer(context, conversation, *call, open_hand_off);
+    conversation.out.mark_answered(sequence);
+    if (static_cast<Op>(call->header.type) == Op::Close) return Verdict::Closed;
+  }
+  return Verdict::GoOn;
+}
+
+void Conversations::answer(ClientId context, Conversation& conversation, const Record& call,
+                           const Operations::OpenHandOff& open_hand_off) {
+  const auto op = static_cast<Op>(call.header.type);
+  const uint64_t sequence = conversation.last_received;
+  cm::Outcome outcome{.sequence = sequence, .operation = call.header.type};
+  const auto user_data = [&] {
+    const cm::Endpoint* end = programs_.find(context, subject_of(call));
+    return end ? std::optional(end->options.user_data) : std::nullopt;
+  };
+  const auto user_data_before = user_data();
+  if (only_reads(op) || op == Op::Close)
+    return answer_reader(context, conversation, call, {sequence, user_data_before.value_or(0)});
+  if (sequence > programs_.calls.of(context).last_sequence) {
+    outcome.status = operations_.carry_out(context, call, open_hand_off, outcome.made);
+    programs_.calls.record(context, outcome, kCallWindow);
+    settle_();
+  } else if (const cm::Outcome before = programs_.calls.recall(context, sequence);
+             before.operation == outcome.operation) {
+    outcome = before;
+  }
+  if (outcome.status == 0 && call.header.flags & RecordHeader::kQuiet && op != Op::Export) return;
+
+  Result result{sequence, user_data().value_or(user_data_before.value_or(0)), outcome.status};
+  std::optional<Details> details;
+  if (outcome.status == 0 && op == Op::Export) {
+    result.has_descriptor = programs_.contexts.find(outcome.made) != nullptr &&
+                            programs_.contexts.at(outcome.made).role == library::ContextRole::HandOff;
+    if (!result.has_descriptor) result.error = MADMUX_E_TAKEN;
+  } else if (outcome.status == 0) {
+    result.new_id = outcome.made;
+    const cm::Endpoint* end = programs_.find(context, subject_of(call));
+    if (end && (op == Op::Bind || op == Op::Resolve)) details = details_of(*end, conversation);
+  }
+  conversation.out.add(details ? &*details : nullptr, &result);
+  if (result.has_descriptor) conversation.out.attach(outcome.made);
+}
+
+// These change nothing, so a repeat is simply answered afresh.
+void Conversations::answer_reader(ClientId context, Conversation& conversation, const Record& call,
+                                  Result result) {
+  const auto op = static_cast<Op>(call.header.type);
+  const cm::Endpoint* end = programs_.find(context, subject_of(call));
+  if (op == Op::Query && end) {
+    const Details details = details_of(*end, conversation);
+    return conversation.out.add(&details, &result);
+  }
+  if (op == Op::GetPort) {
+    Port port;
+    result.error = cm::describe_port(ports_, call.as<GetPort>().index, port.port);
+    return conversation.out.add(result.error == 0 ? &port : nullptr, &result);
+  }
+  if (op == Op::GetGid) {
+    PortGid entry;
+    result.error =
+        cm::describe_gid(ports_, call.as<GetGid>().port_index, call.as<GetGid>().index, entry.entry);
+    return conversation.out.add(result.error == 0 ? &entry : nullptr, &result);
+  }
+  if (op == Op::Query || op == Op::GetChannel) {
+    result.error = end ? programs_.sessions.channel_at(*end, call.as<GetChannel>().index, result.new_id)
+                       : MADMUX_E_UNKNOWN_ID;
+  }
+  if (result.error != 0 || !(call.header.flags & RecordHeader::kQuiet)) conversation.out.add(&result);
+}
+
+Details Conversations::details_of(const cm::Endpoint& end, const Conversation& conversation) const {
+  Details details{.as_of = conversation.last_received, .info = programs_.query(end)};
+  for (uint32_t state = MADMUX_QPS_INIT; madmux_qp_attr & attr : details.qp_attrs) {
+    if (programs_.qp_attr(end, state++, attr) != 0) attr = {};
+  }
+  return details;
+}
+
+void Conversations::add_events(ClientId context, Conversation& conversation) {
+  cm::EventQueues& events = programs_.events;
+  for (const uint64_t number : events.take_withdrawn(context)) {
+    const Withdrawal withdrawal{number};
+    conversation.out.add(&withdrawal);
+  }
+  for (const bool requests : {false, true}) {
+    while (const uint64_t number =
+               events.send_next(context, requests, requests ? kRequestWindow : kEventWindow)) {
+      const cm::Event& waiting = events.at(number);
+      const cm::Endpoint& end = programs_.ids.at(waiting.id);
+      Event event{number, end.is_channel() ? end.parent : 0, programs_.view(waiting)};
+      if (requests) event.event.listener = end.parent;
+      std::optional<Details> details;
+      if (requests || waiting.type == MADMUX_EVENT_RESPONSE) details = details_of(end, conversation);
+      conversation.out.add(details ? &*details : nullptr, &event);
+    }
+  }
+}
+
+std::vector<Batch> Conversations::collect(ClientId context) {
+  const auto found = conversations_.find(context);
+  if (found == conversations_.end()) return {};
+  Conversation& conversation = found->second;
+  const cm::CallLog& log = programs_.calls.of(context);
+  for (const Range* range : {&log.ids, &log.spare_ids}) {
+    if (range->end > conversation.ids_told) conversation.out.add(range);
+  }
+  conversation.ids_told = log.spare_ids.end;
+  if (conversation.last_received >= conversation.events_after) add_events(context, conversation);
+  return conversation.out.finish(programs_.ids.has_room(context, kRoomForSureCreates) ? kSureCreates : 0);
+}
+
+}  // namespace madmux::library2

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "proto/library2.hpp"
+#include "src/core/programs/endpoint.hpp"
+#include "src/core/programs/numbers.hpp"
+
+namespace madmux::cm {
+
+// What a call came to, if it failed or made something.
+struct Outcome {
+  uint64_t sequence = 0;
+  Id made = 0;
+  Status status = 0;
+  uint32_t operation = 0;
+};
+
+struct CallLog {
+  uint64_t last_sequence = 0;
+  std::vector<Outcome> outcomes{};
+  // The numbers that the program may give to new IDs: first these, and then those.
+  library2::Range ids{}, spare_ids{};
+
+  static void members(auto& io, auto& self) {
+    io(self.last_sequence, self.outcomes, self.ids, self.spare_ids);
+  }
+};
+
+// How far each context's calls have got. It is saved with their effects, so a call is carried out once,
+// however often a restart makes the library repeat it.
+class CallLogs {
+ public:
+  CallLogs(SavedTables& tables, Numbers& numbers) : logs_(tables, Table::CallLog), numbers_(numbers) {}
+
+  const CallLog& of(ClientId context) const;
+  // `window` is the number of calls that the library may repeat.
+  void record(ClientId context, const Outcome& outcome, uint64_t window);
+  Outcome recall(ClientId context, uint64_t sequence) const;
+
+  void reserve_ids(ClientId context);    // unless it has some
+  bool use_id(ClientId context, Id id);  // false unless that is its next
+
+  void erase(ClientId context) { logs_.erase(context); }
+  template <typename IsContext>
+  bool link(IsContext is_context) {
+    return logs_.link_all([&](ClientId id, const CallLog& log) { return is_context(id) && is_sound(log); });
+  }
+
+ private:
+  CallLog& edit(ClientId context) {
+    return logs_.find(context) ? logs_.edit(context) : logs_.put(context, {});
+  }
+  library2::Range new_range();
+  bool is_sound(const CallLog& log) const;
+
+  SavedMap<CallLog> logs_;
+  Numbers& numbers_;
+};
+
+}  // namespace madmux::cm

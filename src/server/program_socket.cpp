@@ -1,0 +1,62 @@
+#include "src/server/program_socket.hpp"
+
+#include <sys/socket.h>
+
+#include <cstring>
+
+namespace madmux {
+namespace {
+
+ssize_t send_with_descriptor(int socket, std::span<const uint8_t> bytes, int fd) {
+  iovec piece{const_cast<uint8_t*>(bytes.data()), bytes.size()};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof fd)]{};
+  const msghdr message{nullptr, 0, &piece, 1, control, sizeof control, 0};
+  cmsghdr* rights = CMSG_FIRSTHDR(&message);
+  rights->cmsg_len = CMSG_LEN(sizeof fd);
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
+  return ::sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+}  // namespace
+
+ProgramSocket::ProgramSocket(EventLoop& loop, UniqueFd fd, std::function<void()> on_readable)
+    : fd_(std::move(fd)),
+      on_readable_(std::move(on_readable)),
+      watch_(loop, fd_.get(), [this](int events) { on_ready(events); }) {}
+
+void ProgramSocket::on_ready(int events) {
+  // A program that leaves messages unread as it ends breaks the watch, but its last calls still count.
+  if (events & FdWatch::kBroken) watch_.watch(0);
+  while (!waiting_.empty() && try_to_send(waiting_.front().message, waiting_.front().passed))
+    waiting_.pop_front();
+  watch_.watch(waiting_.empty() ? FdWatch::kReadable : FdWatch::kWritable);
+  if (!waiting_.empty()) return;
+  const auto reader = on_readable_;
+  reader();
+}
+
+std::optional<std::span<const uint8_t>> ProgramSocket::receive(std::span<uint8_t> buffer) {
+  const ssize_t size = ::recv(fd_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+  if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET)) return std::nullopt;
+  return buffer.first(std::max<ssize_t>(size, 0));
+}
+
+// False if the socket is full. After any other failure it is shut, so that reading comes to its end.
+bool ProgramSocket::try_to_send(std::span<const uint8_t> message, const UniqueFd& passed) {
+  if (passed && send_with_descriptor(fd_.get(), message, passed.get()) >= 0) return true;
+  if (passed && errno == EAGAIN) return false;
+  if (::send(fd_.get(), message.data(), message.size(), MSG_DONTWAIT | MSG_NOSIGNAL) >= 0) return true;
+  if (errno == EAGAIN) return false;
+  ::shutdown(fd_.get(), SHUT_RDWR);
+  return true;
+}
+
+void ProgramSocket::send(std::span<const uint8_t> message, UniqueFd passed) {
+  if (waiting_.empty() && try_to_send(message, passed)) return;
+  waiting_.push_back({{message.begin(), message.end()}, std::move(passed)});
+  watch_.watch(FdWatch::kWritable);
+}
+
+}  // namespace madmux
