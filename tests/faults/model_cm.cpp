@@ -144,8 +144,9 @@ void ModelCm::on_timer(Connection& connection) {
     // A listener goes without a word if its daemon saw an RTU that it did not, or missed one of its REPs.
     return forget(connection, connection.state != State::RepSent);
   }
-  if (!say(connection, connection.repeated) && connection.state == State::DreqSent)
-    unheard_.insert(connection.id);
+  // A REP that is read late may pass for the answer to a copy of its REQ.
+  const bool must_be_heard = connection.state == State::DreqSent || connection.state == State::RepSent;
+  if (!say(connection, connection.repeated) && must_be_heard) unheard_.insert(connection.id);
   set_timer(connection, connection.each_try);
 }
 
