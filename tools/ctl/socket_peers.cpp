@@ -2,16 +2,16 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <linux/netlink.h>
 #include <linux/sock_diag.h>
 #include <linux/unix_diag.h>
 #include <netinet/tcp.h>
+#include <netlink/attr.h>
+#include <netlink/msg.h>
+#include <netlink/netlink.h>
 #include <sched.h>
-#include <sys/socket.h>
 
-#include <cstring>
+#include <memory>
 #include <set>
-#include <span>
 #include <thread>
 
 #include "src/base/unique_fd.hpp"
@@ -21,52 +21,25 @@ namespace madmux::ctl {
 namespace {
 
 using Peers = std::unordered_map<ino_t, ino_t>;
-using Bytes = std::span<const uint8_t>;
 
-template <typename T>
-T read_as(Bytes bytes) {
-  T value{};
-  std::memcpy(&value, bytes.data(), std::min(sizeof value, bytes.size()));
-  return value;
-}
-
-Bytes after(Bytes bytes, size_t length) {
-  return bytes.subspan(std::min<size_t>(NLMSG_ALIGN(length), bytes.size()));
-}
-
-void add_socket(Bytes message, Peers& peers) {
-  const auto socket = read_as<unix_diag_msg>(message);
-  for (Bytes rest = after(message, sizeof socket); !rest.empty();) {
-    const auto attribute = read_as<nlattr>(rest);
-    if (attribute.nla_len < sizeof attribute) return;
-    if (attribute.nla_type == UNIX_DIAG_PEER)
-      peers[socket.udiag_ino] = read_as<uint32_t>(after(rest, sizeof attribute));
-    rest = after(rest, attribute.nla_len);
-  }
+int add_socket(nl_msg* message, void* peers) {
+  nlmsghdr* header = nlmsg_hdr(message);
+  const auto* socket = static_cast<const unix_diag_msg*>(nlmsg_data(header));
+  if (const nlattr* peer = nlmsg_find_attr(header, sizeof *socket, UNIX_DIAG_PEER))
+    (*static_cast<Peers*>(peers))[socket->udiag_ino] = nla_get_u32(peer);
+  return NL_OK;
 }
 
 void add_this_namespace(Peers& peers) {
-  const UniqueFd kernel(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
-  struct {
-    nlmsghdr header;
-    unix_diag_req body;
-  } request{};
-  request.header = {sizeof request, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST | NLM_F_DUMP, 0, 0};
-  request.body.sdiag_family = AF_UNIX;
-  request.body.udiag_states = 1U << TCP_ESTABLISHED;
-  request.body.udiag_show = UDIAG_SHOW_PEER;
-  if (!kernel || ::send(kernel.get(), &request, sizeof request, 0) < 0) return;
-
-  std::array<uint8_t, 32768> buffer;
-  for (ssize_t length = 0; (length = ::recv(kernel.get(), buffer.data(), buffer.size(), 0)) > 0;) {
-    for (Bytes rest(buffer.data(), length); !rest.empty();) {
-      const auto header = read_as<nlmsghdr>(rest);
-      const bool whole = header.nlmsg_len >= sizeof header && header.nlmsg_len <= rest.size();
-      if (!whole || header.nlmsg_type != SOCK_DIAG_BY_FAMILY) return;  // the end, or an error
-      add_socket(after(rest.first(header.nlmsg_len), sizeof header), peers);
-      rest = after(rest, header.nlmsg_len);
-    }
-  }
+  const std::unique_ptr<nl_sock, decltype(&nl_socket_free)> kernel(nl_socket_alloc(), nl_socket_free);
+  if (!kernel || nl_connect(kernel.get(), NETLINK_SOCK_DIAG) < 0) return;
+  nl_socket_modify_cb(kernel.get(), NL_CB_VALID, NL_CB_CUSTOM, add_socket, &peers);
+  unix_diag_req request{};
+  request.sdiag_family = AF_UNIX;
+  request.udiag_states = 1U << TCP_ESTABLISHED;
+  request.udiag_show = UDIAG_SHOW_PEER;
+  if (nl_send_simple(kernel.get(), SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &request, sizeof request) >= 0)
+    nl_recvmsgs_default(kernel.get());
 }
 
 }  // namespace
