@@ -27,6 +27,10 @@ endforeach
 
 gtest_dep = dependency('gtest', main: true, required: get_option('tests'))
 if gtest_dep.found()
+  # Optimising test cases takes longer than running them.
+  if get_option('optimization') not in ['0', 'plain']
+    gtest_dep = declare_dependency(dependencies: gtest_dep, compile_args: '-O0')
+  endif
   foreach suite : ['support', 'unit', 'daemon', 'sim', 'library', 'preload', 'control', 'config', 'faults', 'fuzz',
                    'soak', 'released', 'lab']
     subdir('tests' / suite)

@@ -27,7 +27,7 @@ std::string request_for(const std::string& command) {
 }
 
 bool await_input(const UniqueFd& socket) {
-  return sim::wait_for_fd(socket.get(), POLLIN, sim::Clock::now() + sim::kPatience);
+  return sim::wait_for_fd(socket.get(), POLLIN, sim::Clock::now() + sim::kTimeout);
 }
 
 std::string read_to_end(const UniqueFd& socket) {

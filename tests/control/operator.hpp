@@ -49,7 +49,10 @@ class Operator : public testing::Test {
 
   void expect_valid_metrics(const std::string& metrics) const {
     daemon.dir().write("metrics.txt", metrics);
-    output_of({"sh", "-c", "promtool check metrics <\"$0\"", path("metrics.txt")});
+    // tools/deps unpacks it there.
+    output_of({"sh", "-c",
+               R"(PATH=$PATH:${XDG_CACHE_HOME:-$HOME/.cache}/madmux/bin promtool check metrics <"$0")",
+               path("metrics.txt")});
   }
 
   std::string path(const std::string& name) const { return daemon.dir().path() + "/" + name; }

@@ -158,7 +158,7 @@ TEST_F(Guests, ThatDieHaveEveryPeerTold) {
   expect(bob, of_bob, Kind::Dreq);
   std::multiset<std::string> told;
   while (told.size() < 4) {
-    const Mad mad = wire.receive(sim::kPatience).value().mad;
+    const Mad mad = wire.receive(sim::kTimeout).value().mad;
     const Kind kind = kind_of(mad).value();
     told.insert(fmt::format("{} {} {}", name_of(kind), mad.get(header::local_id),
                             kind == Kind::SidrRep ? mad.get(sidr_rep::status) : mad.get(header::remote_id)));

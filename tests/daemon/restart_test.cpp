@@ -212,7 +212,7 @@ TEST_F(Restart, TheStateFileStaysSmall) {
     alice.write(batch);
     for (size_t i = 0; i < frames.size(); ++i) {
       ASSERT_EQ(alice.await_reply(), FrameError::Ok);
-      ASSERT_TRUE(wire.receive(sim::kPatience));
+      ASSERT_TRUE(wire.receive(sim::kTimeout));
     }
     const uintmax_t before = std::exchange(size, fs::file_size(state_path));
     shrinks += size < before ? 1 : 0;

@@ -61,7 +61,7 @@ TEST(Size, TenThousandGuestsWithOneCommId) {
   for (uint32_t i = 0; i < kGuests; ++i) {
     const End& end = connections.emplace_back(numbered_gid(i), 7, i + 1, gid("2001:db8::2")).guest;
     guests.push_back(daemon.guest());
-    guests.back().write(joined({QemuFrame{.guest_gid = end.gid}.encode(), frame_of(patient_req(end))}));
+    guests.back().write(joined({QemuFrame{.guest_gid = end.gid}.encode(), frame_of(lasting_req(end))}));
   }
   std::set<uint32_t> wire_ids;
   for (uint32_t i = 0; i < kGuests; ++i) {
@@ -119,7 +119,7 @@ TEST(Size, AGuestHas65536ConnectionsAndThenIsRefused) {
   // Most stay half-open, which takes the same room. The last of each batch is established.
   std::vector<Connection> established;
   for (uint32_t first = 1; first <= kConnections; first += kBatch) {
-    ASSERT_EQ(send_reqs(alice, patient_req(model), first, kBatch), kBatch) << first;
+    ASSERT_EQ(send_reqs(alice, lasting_req(model), first, kBatch), kBatch) << first;
     for (uint32_t i = 1; i < kBatch; ++i) expect(wire, Kind::Req);
     Connection& last = established.emplace_back(kAlice, first + kBatch - 1, first);
     expect(wire, last.peer, Kind::Req);
@@ -144,7 +144,7 @@ TEST(Size, AStalledGuestGetsAllOf4096MadsInOrder) {
   TestDaemon daemon({.wire = true});
   WireLink& wire = daemon.wire();
   GuestLink alice = daemon.guest(kAlice), bob = daemon.guest(kBob);
-  for (uint32_t id = 1; id <= kQueuedMads; ++id) send(wire, patient_req(Connection(kAlice, id, id).peer));
+  for (uint32_t id = 1; id <= kQueuedMads; ++id) send(wire, lasting_req(Connection(kAlice, id, id).peer));
   Connection of_bob(kBob, 0x10000, 0x10000);
   establish(wire, of_bob.peer, bob, of_bob.guest);
   for (uint32_t id = 1; id <= kQueuedMads; ++id) {
@@ -162,7 +162,7 @@ TEST(Size, AFullWireLosesNothing) {
   GuestLink alice = daemon.guest(kAlice), bob = daemon.guest(kBob);
   constexpr uint32_t kCount = kQueuedMads + 1024;  // the socket takes some
   for (uint32_t first = 1; first <= kCount; first += 256)
-    ASSERT_EQ(send_reqs(alice, patient_req(Connection(kAlice, 1, 1).guest), first, 256), 256U);
+    ASSERT_EQ(send_reqs(alice, lasting_req(Connection(kAlice, 1, 1).guest), first, 256), 256U);
   End active{.gid = kBob, .id = 0x10000, .peer_gid = kAlice}, passive{.gid = kAlice, .id = 0x10001};
   establish(bob, active, alice, passive);
   for (uint32_t id = 1; id <= kCount; ++id)
@@ -174,7 +174,7 @@ TEST(Size, PastItsSendQueueAGuestIsToldAndTheDaemonCanStillStop) {
   TestDaemon daemon({.wire = true, .config = R"({"limits": {"queued_mads": 64}})"});
   GuestLink alice = daemon.guest(kAlice), bob = daemon.guest(kBob);
   uint32_t first = 1;
-  while (first < 60'000 && send_reqs(alice, patient_req(Connection(kAlice, 1, 1).guest), first, 32) > 0)
+  while (first < 60'000 && send_reqs(alice, lasting_req(Connection(kAlice, 1, 1).guest), first, 32) > 0)
     first += 32;
   daemon.await_log("send_queue_full");
   EXPECT_EQ(bob.send(Connection(kBob, 1, 1).guest.make(Kind::Req)), FrameError::Ok);

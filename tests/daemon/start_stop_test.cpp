@@ -142,7 +142,7 @@ TEST_F(StartStop, ExitsZeroOnSigtermAndSigint) {
     GuestLink alice = daemon.guest(kAlice);
     daemon.stop(signal);
     EXPECT_FALSE(fs::exists(daemon.guest_socket()));
-    EXPECT_FALSE(alice.receive(sim::kPatience));
+    EXPECT_FALSE(alice.receive(sim::kTimeout));
     EXPECT_EQ(alice.fd(), -1);
   }
 }
@@ -150,7 +150,7 @@ TEST_F(StartStop, ExitsZeroOnSigtermAndSigint) {
 TEST_F(StartStop, ExitsZeroHoweverOftenItIsSignalled) {
   Child process(daemon.command());
   process.await_output(" ready\n");
-  const auto deadline = sim::Clock::now() + sim::kPatience;
+  const auto deadline = sim::Clock::now() + sim::kTimeout;
   for (int i = 0; process.is_running() && sim::Clock::now() < deadline; ++i) {
     process.signal(std::array{SIGTERM, SIGINT, SIGHUP}.at(i % 3));
     ::usleep(50);

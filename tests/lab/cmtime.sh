@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034
 # Times cmtime's 500 connections on the kernel's CM and under madmux-run, in turns, and prints the ratio.
 
-LAB_IN_CI=no LAB_LIMIT=2400 LAB_PATIENCE=300 LAB_MEMORY=1536
+LAB_IN_CI=no LAB_LIMIT=2400 LAB_TIMEOUT=300 LAB_MEMORY=1536
 
 ROUNDS=5
 

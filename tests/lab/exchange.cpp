@@ -94,7 +94,7 @@ class Link {
       rdma_reg_msgs(id_, buffers_.get(), sizeof(Buffers)), ibv_dereg_mr};
 };
 
-rdma_conn_param patient_parameters() {
+rdma_conn_param retrying_parameters() {
   rdma_conn_param parameters{};
   parameters.retry_count = 7;
   parameters.rnr_retry_count = 7;
@@ -104,7 +104,7 @@ rdma_conn_param patient_parameters() {
 void run_client(const char* host, const char* port) {
   const Endpoint id = create_endpoint(host, port, false);
   Link link(id.get());
-  rdma_conn_param parameters = patient_parameters();
+  rdma_conn_param parameters = retrying_parameters();
   require(rdma_connect(id.get(), &parameters) == 0, "rdma_connect");
   for (int round = 0; round < kRounds; ++round) {
     link.send(2 * round);
@@ -120,7 +120,7 @@ void run_server(const char* host, const char* port) {
   require(rdma_get_request(listener.get(), &requested) == 0, "rdma_get_request");
   const Endpoint id(requested, rdma_destroy_ep);
   Link link(id.get());
-  rdma_conn_param parameters = patient_parameters();
+  rdma_conn_param parameters = retrying_parameters();
   require(rdma_accept(id.get(), &parameters) == 0, "rdma_accept");
   for (int round = 0; round < kRounds; ++round) {
     link.expect(2 * round);

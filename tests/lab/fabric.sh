@@ -5,7 +5,7 @@ LAB_SYSTEMD=yes LAB_IN_CI=no
 
 host_a() {
   check "systemd is process 1" file_has /proc/1/comm systemd
-  check "a service can be started" systemd-run --quiet --wait touch /etc/written-by-a-service
+  check "a service can be started" systemd-run --quiet --service-type oneshot touch /etc/written-by-a-service
   setup_peer_host
   add_second_device
   local address

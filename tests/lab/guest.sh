@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # A real guest behind QEMU's pvrdma reaches another host's kernel CM, and outlives the daemon.
 # shellcheck disable=SC2034
-LAB_GUESTS=yes LAB_MEMORY=1536 LAB_LIMIT=2400 LAB_PATIENCE=300
+LAB_GUESTS=yes LAB_MEMORY=1536 LAB_LIMIT=2400 LAB_TIMEOUT=300
 
 # Each part has a function for each machine that plays in it: PART_host_a, PART_host_b, PART_guest_1.
 PARTS=(boot data sidr refusal program burst restart death)
@@ -123,7 +123,7 @@ restart_host_a() {
   stop_daemon KILL
   check "the guest's address stays while the daemon is dead" has_address "$GUEST_1_IP"
   # A slow machine may take longer than the default 30 s to get round to QEMU's timer.
-  start_daemon --manage-addresses "$GUEST_PREFIXES" --return-timeout "$LAB_PATIENCE"
+  start_daemon --manage-addresses "$GUEST_PREFIXES" --return-timeout "$LAB_TIMEOUT"
   require "QEMU dials the new daemon" wait_until guest_is_connected
   announce restarted
 }
@@ -161,8 +161,8 @@ death_host_b() {
   check "the peer of a killed QEMU is disconnected" holder_ends peer-late
   on_cable "udp dst port 9 or $CM_DREQ" | awk '/\.9: / { killed = $1; next } killed { count++; last = $1 }
     END { printf "%d DREQs; the last came %.0f ms after the kill\n", count, (last - killed) * 1000 }' |
-    tee "$LAB_OUT/farewell"
-  check "each of its connections took one DREQ, and no retry" file_has "$LAB_OUT/farewell" '^10 DREQs'
+    tee "$LAB_OUT/dreqs"
+  check "each of its connections took one DREQ, and no retry" file_has "$LAB_OUT/dreqs" '^10 DREQs'
   # Ten times the promised second, because the emulated host must first tear QEMU down.
-  check "the daemon did not wait to send them" file_has "$LAB_OUT/farewell" 'came [0-9]{1,4} ms'
+  check "the daemon did not wait to send them" file_has "$LAB_OUT/dreqs" 'came [0-9]{1,4} ms'
 }

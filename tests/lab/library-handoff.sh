@@ -54,7 +54,7 @@ before_and_after_accept() {
   check "an established connection is handed on" hand_over second third "$id"
   check "madmuxctl follows it" owned "${pids[first]}" "${pids[third]}"
   check "the QP goes on working where it was created" serves second "$id" passed
-  crash_and_restart_daemon --return-timeout "$LAB_PATIENCE"
+  crash_and_restart_daemon --return-timeout "$LAB_TIMEOUT"
   local puppet
   for puppet in first second third; do must has_no_event "$puppet"; done
   check "creator and owner survive kill -9 of the daemon" owned "${pids[first]}" "${pids[third]}"

@@ -93,7 +93,7 @@ survives_a_crash() {
   start outbound echo-client "$B_IP" 7000
   must at_peer echoes inbound
   must echoes outbound
-  crash_and_restart_daemon --all-devices --return-timeout "$LAB_PATIENCE"
+  crash_and_restart_daemon --all-devices --return-timeout "$LAB_TIMEOUT"
   check "after kill -9 of the daemon an accepted connection moves data" at_peer echoes inbound
   check "and so does a requested one" echoes outbound
   check "the wildcard listener still serves" served_by any rxe1 "$A_SECOND_IP"

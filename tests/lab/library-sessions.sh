@@ -59,7 +59,7 @@ grows_and_shrinks() {
 
   read -r -a extra <<<"$(ask maker channels "$SESSION" 2)"
   local events=
-  for channel in "${extra[@]}" "$SESSION"; do events+=$(ask maker event $((LAB_PATIENCE * 900)))$'\n'; done
+  for channel in "${extra[@]}" "$SESSION"; do events+=$(ask maker event $((LAB_TIMEOUT * 900)))$'\n'; done
   check "an addition that fails names the channel, and carries Linux's private data" \
     grep -qE "^session.failed id=$SESSION final=0 status=28 .*channel=${extra[1]} cause=rejected data=66756c6c00" \
     <<<"$events"
@@ -78,7 +78,7 @@ grows_and_shrinks() {
 moves_and_ends_as_a_whole() {
   local channel
   check "the session is handed off" hand_over maker heir "$SESSION"
-  crash_and_restart_daemon -d rxe1 --return-timeout "$LAB_PATIENCE"
+  crash_and_restart_daemon -d rxe1 --return-timeout "$LAB_TIMEOUT"
   must has_no_event heir
   check "its QPs move data after that, and after kill -9 of the daemon" all_move_data
   check "madmuxctl shows the new owner for each channel" \

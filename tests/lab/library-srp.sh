@@ -38,7 +38,7 @@ start_target() {
 }
 
 reads_block() {
-  timeout "$LAB_PATIENCE" srp-read "$B_IP" "$SRP_PORT" "$1" "$2" >/run/block &&
+  timeout "$LAB_TIMEOUT" srp-read "$B_IP" "$SRP_PORT" "$1" "$2" >/run/block &&
     cmp /run/block <(dd if="$LAB_OUT/disk" bs=512 skip="$2" count=1 status=none)
 }
 
@@ -51,7 +51,7 @@ reads_from_ib_srpt() {
   check "the target's SCSI error comes back" fails_with 'sense key 5' srp-read "$B_IP" "$SRP_PORT" "$guid" 128
   check "ib_srpt's reason for refusing a wrong target ID arrives" \
     fails_with 'SRP reason 0x00010003' srp-read "$B_IP" "$SRP_PORT" 1234 0
-  check "and its reason for refusing a stranger" \
+  check "and its reason for refusing an unknown initiator" \
     fails_with 'SRP reason 0x00010006' srp-read "$B_IP6" "$SRP_PORT" "$guid" 0
 }
 
@@ -83,7 +83,7 @@ hears_ib_srp() {
 }
 
 guest_hears_ib_srp() {
-  start guest madmux-sim --socket "$GUEST_SOCKET" --timeout "$LAB_PATIENCE" -e "
+  start guest madmux-sim --socket "$GUEST_SOCKET" --timeout "$LAB_TIMEOUT" -e "
     guest vm $GUEST_IP; say registered
     vm expect REQ from=$B_IP service=tcp:$SRP_PORT data=$LOGIN
     vm send REJ reason=28 data=$(login_reject 00010005)"

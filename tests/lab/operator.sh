@@ -37,7 +37,7 @@ host_a() {
   madmuxctl trace >"$LAB_OUT/trace.txt" 2>&1 &
   local tracer=$!
   must wait_until file_has "$LAB_OUT/trace.txt" listening
-  madmux-sim -s "$GUEST_SOCKET" -t "$LAB_PATIENCE" -e "guest a $GUEST; say registered; await /tmp/mended
+  madmux-sim -s "$GUEST_SOCKET" -t "$LAB_TIMEOUT" -e "guest a $GUEST; say registered; await /tmp/mended
     a connect to=$B_IP service=tcp:7000; say connected; a expect DREQ" >"$LAB_OUT/guest.txt" 2>&1 &
   local guest=$!
   must wait_until file_has "$LAB_OUT/guest.txt" registered

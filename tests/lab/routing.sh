@@ -119,7 +119,7 @@ peer_of_family() {
   call "$name-client" "$guest"
   answer_sidr "$name-sidr" "$own"
   await "$name-asked.listens"
-  check "$name: udaddy gets the guest's SIDR_REP" prints 'return status 0' timeout "$LAB_PATIENCE" udaddy -s "$guest" -C 0
+  check "$name: udaddy gets the guest's SIDR_REP" prints 'return status 0' timeout "$LAB_TIMEOUT" udaddy -s "$guest" -C 0
 }
 
 guest_that_refuses_and_dies() {
@@ -139,7 +139,7 @@ peer_that_is_refused_and_left() {
 }
 
 # Each write to a silent peer blocks for a second. Replies that waited for those, or a live peer's MADs that
-# each waited for one, would take longer than the patience of sim_says; so no check needs a stopwatch.
+# each waited for one, would take longer than the timeout of sim_says; so no check needs a stopwatch.
 guest_with_silent_peers() {
   local script="guest g ${GUEST_IPS[0]}; g.silent send REQ to=$SILENT_PEERS every=3; say asking; await $EVENTS/blocked" i
   for ((i = 0; i < LIVE_CONNECTIONS; i++)); do script+="; g.$i connect to=$B_IP service=tcp:7100"; done

@@ -1,13 +1,16 @@
 # shellcheck shell=bash disable=SC2034
 # Debian's librdmacm programs, first on the kernel's CM and then under madmux-run: as server, client and both.
 
-LAB_LIMIT=2000 LAB_PATIENCE=300 LAB_MEMORY=1536
+LAB_LIMIT=2000 LAB_TIMEOUT=300 LAB_MEMORY=1536
 
 PORT=7174 # udaddy can use no other
+# rping closes its channel as soon as its event thread has acknowledged the last event, and fails if that thread has
+# not called rdma_get_cm_event again by then. Under this policy the thread that it wakes cannot overtake it.
+RPING="chrt --fifo 1 rping"
 # Name | server | client | what the client must print. @ stands for the server's address, and @6 for its IPv6 one.
 PROGRAMS=(
-  "rping|rping -s -a @ -p $PORT -C 20 -V|rping -c -a @ -p $PORT -C 20 -V -v|rdma-ping-19"
-  "rping-ipv6|rping -s -a @6 -p $PORT -C 20 -V|rping -c -a @6 -p $PORT -C 20 -V -v|rdma-ping-19"
+  "rping|$RPING -s -a @ -p $PORT -C 20 -V|$RPING -c -a @ -p $PORT -C 20 -V -v|rdma-ping-19"
+  "rping-ipv6|$RPING -s -a @6 -p $PORT -C 20 -V|$RPING -c -a @6 -p $PORT -C 20 -V -v|rdma-ping-19"
   "rdma_client|rdma_server -p $PORT|rdma_client -s @ -p $PORT|end 0"
   "rdma_xclient|rdma_xserver -p $PORT -c r|rdma_xclient -s @ -p $PORT -c r|end 0"
   "ucmatose|ucmatose -p $PORT -c 4|ucmatose -s @ -p $PORT -c 4|return status 0"

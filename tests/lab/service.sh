@@ -89,7 +89,7 @@ check_absence() {
   must wait_until rm /run/madmux/away
   check "$1: the daemon is gone" exited "$pid"
   check "$1: its port is still taken" fails_with 'CM class .* is taken' \
-    timeout "$LAB_PATIENCE" madmuxd -d rxe0 -s /run/rival --runtime-dir /run/rival.d
+    timeout "$LAB_TIMEOUT" madmuxd -d rxe0 -s /run/rival --runtime-dir /run/rival.d
   announce "$1"
   rm -f /run/keep-away
   require "$1: systemd starts it again" wait_until replaced "$pid"

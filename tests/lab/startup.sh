@@ -4,7 +4,7 @@
 # refuses REGEX COMMAND...: exits by itself, with a failure and this message on stderr.
 refuses() {
   local message status=0
-  message=$(timeout "$LAB_PATIENCE" "${@:2}" 2>&1 >/dev/null) || status=$?
+  message=$(timeout "$LAB_TIMEOUT" "${@:2}" 2>&1 >/dev/null) || status=$?
   echo "$message"
   ((status > 0 && status < 124)) && [[ $message =~ $1 ]]
 }

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Two real guests on one host connect to each other, through the daemon alone.
 # shellcheck disable=SC2034
-LAB_GUESTS=yes LAB_MEMORY=2048 LAB_LIMIT=3600 LAB_PATIENCE=600 LAB_IN_CI=no
+LAB_GUESTS=yes LAB_MEMORY=2048 LAB_LIMIT=3600 LAB_TIMEOUT=600 LAB_IN_CI=no
 
 PARTS=(boot data sidr refusal burst death)
 

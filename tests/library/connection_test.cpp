@@ -310,7 +310,7 @@ TEST_F(Peer, AStaleConnectionGetsRej10AndTheOldOneADreq) {
   after_reboot.qpn = before_reboot.qpn;
   const madmux_id old = accept_from(before_reboot);
   send(wire, after_reboot, Kind::Req);
-  Mad rej = wire.receive(sim::kPatience).value().mad, dreq = wire.receive(sim::kPatience).value().mad;
+  Mad rej = wire.receive(sim::kTimeout).value().mad, dreq = wire.receive(sim::kTimeout).value().mad;
   if (kind_of(rej) != Kind::Rej) std::swap(rej, dreq);
   EXPECT_EQ(kind_of(rej), Kind::Rej);
   EXPECT_EQ(rej.get(rej::reason), 10U);
@@ -372,9 +372,9 @@ struct RawLink {
                     .destination = gid_of(datagram.destination),
                     .mad = std::bit_cast<Mad>(datagram.mad)};
   }
-};
 
-void send(RawLink& link, const Envelope& envelope) { must(link.try_send(envelope)); }
+  friend void send(RawLink& link, const Envelope& envelope) { must(link.try_send(envelope)); }
+};
 
 using RawMode = OnTheWire;
 

@@ -143,7 +143,7 @@ void write_message(const UniqueFd& socket, const Message& message) {
 // Nothing if the other end has hung up.
 template <typename Message>
 std::optional<Message> read_message(const UniqueFd& socket) {
-  if (!sim::wait_for_fd(socket.get(), POLLIN, sim::Clock::now() + sim::kPatience))
+  if (!sim::wait_for_fd(socket.get(), POLLIN, sim::Clock::now() + sim::kTimeout))
     throw std::runtime_error("no message and no hang-up");
   Message message;
   if (::recv(socket.get(), &message, sizeof message, 0) <= 0) return std::nullopt;
@@ -160,7 +160,7 @@ int open_against(const Message& answer) {
     madmux_context* context = nullptr;
     return -open_context(dir.path(), &context);
   });
-  sim::wait_for_fd(listener.get(), POLLIN, sim::Clock::now() + sim::kPatience);
+  sim::wait_for_fd(listener.get(), POLLIN, sim::Clock::now() + sim::kTimeout);
   const UniqueFd link(::accept(listener.get(), nullptr, nullptr));
   read_message<library::Request>(link);
   write_message(link, answer);

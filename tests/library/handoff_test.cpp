@@ -320,7 +320,7 @@ TEST_F(Return, AProgramThatDiedMeanwhileHasItsPeerTold) {
   child.end(SIGKILL);
   daemon.start();
   std::optional<Envelope> told;
-  while ((told = wire.receive(sim::kPatience)) && kind_of(told->mad) == Kind::Req) continue;
+  while ((told = wire.receive(sim::kTimeout)) && kind_of(told->mad) == Kind::Req) continue;
   EXPECT_EQ(kind_of(told.value().mad), Kind::Rej);
 }
 

@@ -1,6 +1,9 @@
 test('library',
   executable('library-tests',
     'connection_test.cpp', 'errors_test.cpp', 'handoff_test.cpp', 'listener_test.cpp', 'session_test.cpp',
-    'wrapper_test.cpp',
     dependencies: [test_support_dep, base_dep, madmux_dep]),
   protocol: 'gtest', depends: madmuxd_exe, timeout: 600)
+
+# Apart, since the public header and src/base each have a madmux::Error.
+test('wrapper', executable('wrapper-tests', 'wrapper_test.cpp', dependencies: [test_support_dep, base_dep, madmux_dep]),
+  protocol: 'gtest', depends: madmuxd_exe, timeout: 300)

@@ -17,7 +17,7 @@ namespace madmux::test {
 
 using Bytes = std::vector<uint8_t>;
 
-constexpr int kPatienceMs = 30'000;
+constexpr int kTimeoutMs = 30'000;
 constexpr uint16_t kPort = 7000;
 constexpr const char *kHost = "192.0.2.1", *kPeer = "192.0.2.2", *kGuest = "192.0.2.10";
 
@@ -162,7 +162,7 @@ class Program {
 
   madmux_event next() {
     madmux_event event{};
-    must(madmux_get_event(context_, &event, kPatienceMs));
+    must(madmux_get_event(context_, &event, kTimeoutMs));
     return event;
   }
 
@@ -186,7 +186,7 @@ class Program {
     return madmux_get_event(context_, &event, 0) == MADMUX_E_AGAIN;
   }
 
-  bool is_readable(int timeout_ms = kPatienceMs) {
+  bool is_readable(int timeout_ms = kTimeoutMs) {
     pollfd readable{madmux_fd(context_), POLLIN, 0};
     return ::poll(&readable, 1, timeout_ms) == 1;
   }

@@ -34,7 +34,7 @@ class Wrapper : public testing::Test {
     return id;
   }
 
-  static madmux_event next(Context& context) { return context.next_event(kPatienceMs).value(); }
+  static madmux_event next(Context& context) { return context.next_event(kTimeoutMs).value(); }
 
   TestDaemon daemon_;
   const madmux_address here_ = address("127.0.0.1", kPort);

@@ -89,7 +89,7 @@ class Player {
   void expect_mads(std::vector<Step> steps) {
     while (!steps.empty()) {
       const auto envelope =
-          steps[0].who == "wire" ? daemon_.wire().receive(sim::kPatience) : guest().receive(sim::kPatience);
+          steps[0].who == "wire" ? daemon_.wire().receive(sim::kTimeout) : guest().receive(sim::kTimeout);
       if (!envelope) throw std::runtime_error("no MAD came");
       const WireDatagram datagram = encode_wire(*envelope);
       const Bytes message(datagram.begin(), datagram.end());
@@ -126,7 +126,7 @@ class Player {
   // Empty once the daemon has hung up.
   Bytes receive_reply(const std::string& who, int flags) {
     const int socket = programs_.at(who).get();
-    if (!sim::wait_for_fd(socket, POLLIN, sim::Clock::now() + sim::kPatience))
+    if (!sim::wait_for_fd(socket, POLLIN, sim::Clock::now() + sim::kTimeout))
       throw std::runtime_error("nothing came");
     Bytes reply(65'536);
     reply.resize(std::max<ssize_t>(0, ::recv(socket, reply.data(), reply.size(), flags)));

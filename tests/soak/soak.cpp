@@ -122,8 +122,7 @@ class Soak : public testing::Test {
 
   // Skips what is left over from the flood and from earlier kills.
   void await(uint32_t place, End& end, Kind kind, uint32_t sender_qpn) {
-    for (const auto deadline = sim::Clock::now() + sim::kPatience;
-         !killed_ && sim::Clock::now() < deadline;) {
+    for (const auto deadline = sim::Clock::now() + sim::kTimeout; !killed_ && sim::Clock::now() < deadline;) {
       const auto heard = place == kWire ? daemon_.wire().receive(5ms) : guests_[place].receive(5ms);
       if (!heard || kind_of(heard->mad) != kind || heard->source != end.peer_gid) continue;
       const Mad& mad = heard->mad;

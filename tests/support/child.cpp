@@ -45,8 +45,8 @@ int execute(const std::vector<std::string>& argv) {
 
 }  // namespace
 
-bool eventually(const std::function<bool()>& condition, sim::Wait patience) {
-  const auto deadline = sim::Clock::now() + patience;
+bool eventually(const std::function<bool()>& condition, sim::Wait timeout) {
+  const auto deadline = sim::Clock::now() + timeout;
   while (!condition()) {
     if (sim::Clock::now() >= deadline) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
@@ -102,8 +102,8 @@ void Child::signal(int number) {
   if (is_running()) ::kill(pid_, number);
 }
 
-int Child::wait(sim::Wait patience) {
-  if (!eventually([this] { return !is_running(); }, patience))
+int Child::wait(sim::Wait timeout) {
+  if (!eventually([this] { return !is_running(); }, timeout))
     throw std::runtime_error(fmt::format("process {} does not exit:\n{}{}", pid_, out(), err()));
   return *status_;
 }
@@ -125,7 +125,7 @@ void Child::await_output(const std::string& text, size_t times) {
 
 Outcome run(const std::vector<std::string>& argv) {
   Child child(argv);
-  const int status = child.wait(4 * sim::kPatience);
+  const int status = child.wait(4 * sim::kTimeout);
   return {status, child.out(), child.err()};
 }
 

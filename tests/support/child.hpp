@@ -10,7 +10,7 @@
 namespace madmux::test {
 
 // Polls. False if `condition` does not come true in time.
-bool eventually(const std::function<bool()>& condition, sim::Wait patience = sim::kPatience);
+bool eventually(const std::function<bool()>& condition, sim::Wait timeout = sim::kTimeout);
 
 std::string read_file(const std::string& path);  // empty if there is none
 
@@ -29,7 +29,7 @@ class Child {
   pid_t pid() const { return pid_; }
   bool is_running();
   void signal(int number);
-  int wait(sim::Wait patience = sim::kPatience);  // the exit status, or 128 plus the signal
+  int wait(sim::Wait timeout = sim::kTimeout);  // the exit status, or 128 plus the signal
   int end(int signal_number);
 
   std::string out() const;

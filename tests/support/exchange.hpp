@@ -36,7 +36,7 @@ void send(Link& link, const End& end, Kind kind) {
 // The link's next MAD, which must be of this kind.
 template <typename Link>
 Envelope expect(Link& link, Kind kind) {
-  const std::optional<Envelope> envelope = link.receive(sim::kPatience);
+  const std::optional<Envelope> envelope = link.receive(sim::kTimeout);
   if (envelope && kind_of(envelope->mad) == kind) return *envelope;
   throw std::runtime_error(
       fmt::format("expected {}, got {}", name_of(kind), envelope ? describe(envelope->mad) : "nothing"));

@@ -70,7 +70,7 @@ uint64_t TestDaemon::figure(const std::string& command, const std::string& key) 
     throw std::runtime_error("the control socket: " + errno_text());
   std::string answer;
   std::array<char, 4096> block;
-  while (sim::wait_for_fd(control.get(), POLLIN, sim::Clock::now() + sim::kPatience)) {
+  while (sim::wait_for_fd(control.get(), POLLIN, sim::Clock::now() + sim::kTimeout)) {
     const ssize_t got = ::read(control.get(), block.data(), block.size());
     if (got <= 0) break;
     answer.append(block.data(), got);

@@ -220,11 +220,11 @@ TEST(DeliveryRule, EachMadEntersTheGuestOnceAndInOrder) {
 // break.
 class DaemonDelivery : public testing::Test {
  protected:
-  static constexpr int kPatienceMs = 60'000;
+  static constexpr int kTimeoutMs = 60'000;
 
   void register_gid() {
     qemu_.write_request({.op = FrameOp::Register, .guest_gid = guest_});
-    ASSERT_TRUE(qemu_.read_frame(kPatienceMs));
+    ASSERT_TRUE(qemu_.read_frame(kTimeoutMs));
   }
   void peer_requests(uint32_t count) {
     for (uint32_t i = 0; i < count; ++i)
@@ -242,7 +242,7 @@ TEST_F(DaemonDelivery, HoldsMadsAfterTheFirstRegAndAfterAReboot) {
     const Instant start = sim::Clock::now();
     register_gid();
     peer_requests(1);
-    ASSERT_TRUE(qemu_.read_frame(kPatienceMs));
+    ASSERT_TRUE(qemu_.read_frame(kTimeoutMs));
     EXPECT_GE(sim::Clock::now() - start, 1s);
     EXPECT_EQ(numbers_of(qemu_.entered_guest()), one_to(boot));
   }
@@ -253,7 +253,7 @@ TEST_F(DaemonDelivery, PacesABurstToAGuestThatDoesNotAnswer) {
   register_gid();
   peer_requests(kGuestBuffers + 1);
   for (int count = 1; std::cmp_less_equal(count, requests_); ++count) {
-    ASSERT_TRUE(qemu_.read_frame(kPatienceMs));
+    ASSERT_TRUE(qemu_.read_frame(kTimeoutMs));
     ASSERT_GE(sim::Clock::now() - start, 1s + (count - 256) * 5ms) << "MAD " << count;
   }
   EXPECT_EQ(numbers_of(qemu_.entered_guest()), one_to(requests_));
@@ -270,7 +270,7 @@ TEST_F(DaemonDelivery, LosesNoMadWhileTheGuestAnswersEach) {
       const Mad& request = qemu_.entered_guest()[answered++].mad;
       qemu_.write_request(QemuFrame::carrying(guest_, guest_, make_refusal(request, false)));
     } else {
-      ASSERT_TRUE(qemu_.read_frame(kPatienceMs)) << "after " << received << " MADs";
+      ASSERT_TRUE(qemu_.read_frame(kTimeoutMs)) << "after " << received << " MADs";
     }
   }
   EXPECT_EQ(numbers_of(qemu_.entered_guest()), one_to(requests_));

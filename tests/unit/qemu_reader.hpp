@@ -25,9 +25,9 @@ class QemuReader {
   }
 
   // False if no frame comes in time.
-  bool read_frame(int patience_ms = 0) {
+  bool read_frame(int timeout_ms = 0) {
     pollfd readable{socket_.get(), POLLIN, 0};
-    if (::poll(&readable, 1, patience_ms) != 1) return false;
+    if (::poll(&readable, 1, timeout_ms) != 1) return false;
     QemuFrameBytes bytes;
     if (::recv(socket_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT) != std::ssize(bytes))
       throw std::runtime_error("a short read, after which QEMU never finds the start of a frame again");

@@ -30,8 +30,8 @@ bool wait_for_fd(int fd, short events, Clock::time_point deadline) {
   }
 }
 
-GuestLink::GuestLink(const std::string& path, Wait patience) : patience_(patience) {
-  const auto deadline = Clock::now() + patience;
+GuestLink::GuestLink(const std::string& path, Wait timeout) : timeout_(timeout) {
+  const auto deadline = Clock::now() + timeout;
   while (!(socket_ = connect_unix(path, SOCK_STREAM | SOCK_NONBLOCK))) {
     const int error = errno;
     if ((error != ENOENT && error != ECONNREFUSED && error != EAGAIN) || Clock::now() >= deadline) {
@@ -67,14 +67,14 @@ void GuestLink::write(std::span<const uint8_t> bytes) {
       bytes = bytes.subspan(sent);
     } else if (errno != EAGAIN) {
       throw std::runtime_error("the guest's socket is closed");
-    } else if (!wait_for_fd(fd(), POLLOUT, Clock::now() + patience_)) {
+    } else if (!wait_for_fd(fd(), POLLOUT, Clock::now() + timeout_)) {
       throw std::runtime_error("the daemon does not read the guest's socket");
     }
   }
 }
 
 FrameError GuestLink::await_reply() {
-  while (const auto frame = read_frame(patience_)) {
+  while (const auto frame = read_frame(timeout_)) {
     if (frame->type == FrameType::Reply) return frame->error;
     keep_if_mad(*frame);
   }
@@ -110,7 +110,7 @@ std::optional<Envelope> GuestLink::receive(Wait wait) {
   return take_first(inbox_);
 }
 
-WireLink::WireLink(std::string path, Wait patience) : path_(std::move(path)), patience_(patience) {
+WireLink::WireLink(std::string path, Wait timeout) : path_(std::move(path)), timeout_(timeout) {
   auto listener = listen_unix(path_, SOCK_SEQPACKET, 0600, std::nullopt);
   if (!listener) throw std::runtime_error(listener.error().message);
   listener_ = std::move(*listener);
@@ -127,18 +127,18 @@ bool WireLink::accept_until(Clock::time_point deadline) {
 }
 
 void WireLink::await_daemon() {
-  if (accept_until(Clock::now() + patience_)) return;
+  if (accept_until(Clock::now() + timeout_)) return;
   throw std::runtime_error(fmt::format("no daemon connected to {}; start madmuxd with --wire", path_));
 }
 
 void WireLink::drain_to_end() {
-  while (socket_ && wait_for_fd(fd(), POLLIN, Clock::now() + patience_)) read_one();
+  while (socket_ && wait_for_fd(fd(), POLLIN, Clock::now() + timeout_)) read_one();
 }
 
 void WireLink::send(const Envelope& envelope) { send_datagram(encode_wire(envelope)); }
 
 void WireLink::send_datagram(std::span<const uint8_t> datagram) {
-  const auto deadline = Clock::now() + patience_;
+  const auto deadline = Clock::now() + timeout_;
   for (await_daemon(); ::send(fd(), datagram.data(), datagram.size(), MSG_NOSIGNAL) < 0; await_daemon()) {
     if (errno == EAGAIN && !wait_for_fd(fd(), POLLIN | POLLOUT, deadline))
       throw std::runtime_error("the daemon does not read the wire");

@@ -13,7 +13,7 @@ namespace madmux::sim {
 
 using Clock = std::chrono::steady_clock;
 using Wait = std::chrono::nanoseconds;
-constexpr Wait kPatience = std::chrono::seconds(30);
+constexpr Wait kTimeout = std::chrono::seconds(30);
 
 // False if `deadline` passes first.
 bool wait_for_fd(int fd, short events, Clock::time_point deadline);
@@ -22,7 +22,7 @@ bool wait_for_fd(int fd, short events, Clock::time_point deadline);
 class GuestLink {
  public:
   // Waits for the daemon to listen.
-  explicit GuestLink(const std::string& path, Wait patience = kPatience);
+  explicit GuestLink(const std::string& path, Wait timeout = kTimeout);
 
   FrameError register_gid(const Gid& gid);
   FrameError unregister_gid(const Gid& gid);
@@ -42,7 +42,7 @@ class GuestLink {
   void keep_if_mad(const QemuFrame& frame);
 
   UniqueFd socket_;
-  Wait patience_;
+  Wait timeout_;
   QemuFrameBytes partial_{};
   size_t partial_size_ = 0;
   std::deque<Envelope> inbox_;
@@ -51,7 +51,7 @@ class GuestLink {
 // Listens where `madmuxd --wire` connects, and is the rest of the fabric. It outlives a daemon's restart.
 class WireLink {
  public:
-  explicit WireLink(std::string path, Wait patience = kPatience);
+  explicit WireLink(std::string path, Wait timeout = kTimeout);
   ~WireLink();
   WireLink(const WireLink&) = delete;
   WireLink& operator=(const WireLink&) = delete;
@@ -69,7 +69,7 @@ class WireLink {
   void read_one();
 
   std::string path_;
-  Wait patience_;
+  Wait timeout_;
   UniqueFd listener_, socket_;
   std::deque<Envelope> inbox_;
 };

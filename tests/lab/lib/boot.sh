@@ -17,6 +17,7 @@ prepare_root() {
 }
 
 prepare_systemd() {
+  tar -x --keep-directory-symlink --no-overwrite-dir -C / -f /run/lab/services.tar
   # Start none of the real machine's services, and keep /tmp, where the clone may be.
   rm -rf /etc/systemd/system /etc/rc?.d /etc/fstab /etc/hostname /.dockerenv /usr/sbin/policy-rc.d
   mkdir -p /etc/systemd/system /etc/tmpfiles.d

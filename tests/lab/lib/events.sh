@@ -9,14 +9,14 @@ pause() { read -r -t "$1" -u "$silent_pipe" || true; }
 POLL_SECONDS=0.2
 [[ $LAB_ROLE != guest_* ]] || POLL_SECONDS=2
 
-# wait_until COMMAND...: tries it until it succeeds, for up to LAB_PATIENCE seconds.
+# wait_until COMMAND...: tries it until it succeeds, for up to LAB_TIMEOUT seconds.
 wait_until() {
-  local deadline=$((SECONDS + LAB_PATIENCE))
+  local deadline=$((SECONDS + LAB_TIMEOUT))
   until "$@" 2>/dev/null; do
     [[ ! -e $LAB_OUT/events/aborted ]] || exit 1
     if ((SECONDS > deadline)); then
       "$@" && return
-      echo "gave up after $LAB_PATIENCE s waiting for: $*" >&2
+      echo "gave up after $LAB_TIMEOUT s waiting for: $*" >&2
       return 1
     fi
     pause $POLL_SECONDS

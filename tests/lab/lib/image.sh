@@ -26,6 +26,13 @@ module_files() {
     awk '$1 == "insmod" { sub(/^insmod /, ""); sub(/ +$/, ""); if (!seen[$0]++) print }'
 }
 
+# retrying_with_fresh_lists COMMAND...: apt's lists may name files that Debian has replaced.
+retrying_with_fresh_lists() {
+  "$@" && return
+  if ((EUID == 0)); then apt-get -qq update; else sudo apt-get -qq update; fi
+  "$@"
+}
+
 download_kernel() {
   apt-get -qq download "$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2 }')"
 }
@@ -33,10 +40,7 @@ download_kernel() {
 unpack_kernel() {
   local offset
   echo "Fetching Debian's kernel into $LAB_KERNEL" >&2
-  if ! download_kernel; then
-    if ((EUID == 0)); then apt-get -qq update; else sudo apt-get -qq update; fi
-    download_kernel
-  fi
+  retrying_with_fresh_lists download_kernel
   dpkg -x linux-image-*.deb root
   depmod -b root "$(ls root/lib/modules)"
   # Decompressing here saves seconds on every emulated boot, and far more in a guest.
@@ -58,6 +62,32 @@ build_guest_driver() {
   make -s -C "/usr/src/linux-headers-$version" M="$PWD/$source" CONFIG_INFINIBAND_VMWARE_PVRDMA=m modules
   strip --strip-debug "$source/vmw_pvrdma.ko"
   mv "$source/vmw_pvrdma.ko" "$LAB_KERNEL"
+}
+
+# What installing systemd, udev and rdma-core would add to this machine, where they would start services.
+missing_services() {
+  apt-get --simulate --no-install-recommends --no-upgrade install systemd udev rdma-core | awk '$1 == "Inst" { print $2 }'
+}
+
+download_services() { missing_services | xargs -r apt-get -qq download; }
+
+unpack_services() {
+  local package
+  echo "Unpacking systemd, udev and rdma-core into $services, as far as they are not installed" >&2
+  retrying_with_fresh_lists download_services
+  mkdir root
+  for package in *.deb; do [[ ! -e $package ]] || dpkg -x "$package" root; done
+  rm -rf root/usr/share/{doc,locale,man} root/lib/udev/hwdb.d
+  tar -c --owner root --group root -C root -f services.tar .
+  mv services.tar "$services"
+}
+
+# provide_services FILE: an archive of them, which the machine that boots systemd unpacks over its root.
+provide_services() {
+  local services
+  services=$LAB_KERNEL/services-$(retrying_with_fresh_lists missing_services | cksum | cut -d ' ' -f 1).tar
+  once "$services" unpack_services
+  cp "$services" "$1"
 }
 
 prepare_kernel() { once "$LAB_KERNEL" unpack_kernel; }

@@ -46,7 +46,7 @@ pair() {
   fi
   if [[ $LAB_ROLE == "$3" ]]; then
     await "$name.ready"
-    timeout "$LAB_PATIENCE" "${launcher[@]}" "${client[@]}" >"$LAB_OUT/$name.client" 2>&1
+    timeout "$LAB_TIMEOUT" "${launcher[@]}" "${client[@]}" >"$LAB_OUT/$name.client" 2>&1
     announce "$name.client" $?
   fi
   await "$name.client"

@@ -7,7 +7,7 @@ declare -A sim_pids
 # start_sim NAME SCRIPT [OPTION...]: plays it in the background, and logs to NAME.sim.
 start_sim() {
   : >"$LAB_OUT/$1.sim"
-  madmux-sim --socket "$GUEST_SOCKET" --timeout "$LAB_PATIENCE" "${@:3}" --execute "$2" >>"$LAB_OUT/$1.sim" 2>&1 &
+  madmux-sim --socket "$GUEST_SOCKET" --timeout "$LAB_TIMEOUT" "${@:3}" --execute "$2" >>"$LAB_OUT/$1.sim" 2>&1 &
   sim_pids[$1]=$!
 }
 

@@ -77,7 +77,7 @@ stop() { kill -s "${2:-TERM}" "${pids[$1]}" && wait_until exited "${pids[$1]}"; 
 # round_trip COMMAND...: that echo client connects, gets its line back and disconnects.
 round_trip() {
   local line=line-$SRANDOM
-  prints "$line" timeout "$LAB_PATIENCE" "$@" <<<"$line"
+  prints "$line" timeout "$LAB_TIMEOUT" "$@" <<<"$line"
 }
 
 # ---- Puppets (cm-puppet.cpp), on host_a ----
@@ -91,7 +91,7 @@ start_puppet() {
   pids[$1]=$!
   exec {in}>"/run/$1.commands" {out}<"/run/$1.answers"
   commands[$1]=$in answers[$1]=$out
-  read -r -t "$LAB_PATIENCE" -u "$out" greeting
+  read -r -t "$LAB_TIMEOUT" -u "$out" greeting
   must equal "$greeting" ready
 }
 
@@ -99,7 +99,7 @@ start_puppet() {
 ask() {
   local answer=
   echo "${*:2}" >&"${commands[$1]}"
-  read -r -t "$LAB_PATIENCE" -u "${answers[$1]}" answer
+  read -r -t "$LAB_TIMEOUT" -u "${answers[$1]}" answer
   echo "${*:2} -> $answer" >>"$LAB_OUT/$1.puppet"
   echo "$answer"
   [[ -n $answer && $answer != error* ]]
@@ -110,7 +110,7 @@ tell() { prints '^ok$' ask "$@"; }
 # gets PUPPET TYPE [REGEX]: its next event is that one. Sets EVENT and EVENT_ID.
 # shellcheck disable=SC2034
 gets() {
-  EVENT=$(ask "$1" event $((LAB_PATIENCE * 900)))
+  EVENT=$(ask "$1" event $((LAB_TIMEOUT * 900)))
   [[ $EVENT =~ ^$2\ id=([0-9]+) ]] && EVENT_ID=${BASH_REMATCH[1]} && [[ $EVENT =~ ${3:-} ]] && return
   echo "$1 should get '$2' with /${3:-}/; it got: $EVENT" >&2
   return 1

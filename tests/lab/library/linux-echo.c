@@ -24,7 +24,7 @@ struct link {
   char in[MESSAGE_MAX], out[MESSAGE_MAX];
 };
 
-static struct rdma_conn_param retry_patiently = {.retry_count = 7, .rnr_retry_count = 7};
+static struct rdma_conn_param many_retries = {.retry_count = 7, .rnr_retry_count = 7};
 
 static struct sockaddr* parse_address(const char* host, const char* port) {
   struct addrinfo* found;
@@ -105,7 +105,7 @@ static void serve(struct rdma_cm_id* listener, const char* port, int room) {
       rdma_destroy_id(event.id);
     } else if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
       struct link* link = create_link(event.id);
-      MUST(rdma_accept(event.id, &retry_patiently));
+      MUST(rdma_accept(event.id, &many_retries));
       MUST(pthread_create(&link->thread, NULL, echo, link));
       room--;
     } else if (event.event != RDMA_CM_EVENT_ESTABLISHED && event.id != listener) {
@@ -121,7 +121,7 @@ static int run_client(struct rdma_cm_id* id, struct sockaddr* source, struct soc
   MUST(rdma_resolve_route(id, RESOLVE_TIMEOUT_MS));
   expect_event(id->channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
   struct link* link = create_link(id);
-  MUST(rdma_connect(id, &retry_patiently));
+  MUST(rdma_connect(id, &many_retries));
   expect_event(id->channel, RDMA_CM_EVENT_ESTABLISHED);
 
   struct pollfd fds[] = {{.fd = STDIN_FILENO, .events = POLLIN}, {.fd = id->channel->fd, .events = POLLIN}};

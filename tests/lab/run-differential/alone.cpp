@@ -11,7 +11,7 @@ int bind_to(rdma_cm_id* id, const std::string& ip, int port = kPort) {
   return rdma_bind_addr(id, Address(ip, port).get());
 }
 
-int resolve(rdma_cm_id* id, const std::string& ip, int timeout_ms = kPatienceMs) {
+int resolve(rdma_cm_id* id, const std::string& ip, int timeout_ms = kTimeoutMs) {
   return rdma_resolve_addr(id, nullptr, Address(ip, kPort).get(), timeout_ms);
 }
 
@@ -111,7 +111,7 @@ void resolving() {
   show_id(channel.next());
 
   id = channel.create();
-  TRY(rdma_resolve_addr(id, Address(hosts.own, kPort).get(), Address(hosts.peer, kPort).get(), kPatienceMs));
+  TRY(rdma_resolve_addr(id, Address(hosts.own, kPort).get(), Address(hosts.peer, kPort).get(), kTimeoutMs));
   show_id(channel.next());
   TRY(rdma_resolve_addr(channel.create(), Address(kAbsent, 0).get(), Address(hosts.peer, kPort).get(), 1));
   TRY(rdma_resolve_addr(channel.create(), Address(hosts.own6, 0).get(), Address(hosts.peer, kPort).get(), 1));
@@ -164,7 +164,7 @@ void out_of_order() {
   TRY(rdma_notify(id, IBV_EVENT_COMM_EST));
   show_qp_attrs(id);
   TRY(bind_to(id, hosts.own));
-  TRY(rdma_resolve_route(id, kPatienceMs));
+  TRY(rdma_resolve_route(id, kTimeoutMs));
   TRY(rdma_connect(id, &params));
   try_connection_calls(id);
 
@@ -174,9 +174,9 @@ void out_of_order() {
   TRY(rdma_listen(id, 1));
   TRY(rdma_connect(id, &params));
   TRY(rdma_resolve_route(id, 0));
-  TRY(rdma_resolve_route(id, kPatienceMs));
+  TRY(rdma_resolve_route(id, kTimeoutMs));
   channel.next();
-  TRY(rdma_resolve_route(id, kPatienceMs));
+  TRY(rdma_resolve_route(id, kTimeoutMs));
   try_connection_calls(id);
 
   rdma_cm_id* listener = channel.listen({hosts.own, kPort + 1});

@@ -22,7 +22,7 @@ inline Hosts hosts;
 // The lab gives these no host, a host that never answers, no route, and no RDMA device.
 constexpr char kAbsent[] = "192.0.2.66", kSilent[] = "192.0.2.77", kUnrouted[] = "203.0.113.1",
                kWithoutDevice[] = "198.51.100.9";
-constexpr int kPatienceMs = 120'000;
+constexpr int kTimeoutMs = 120'000;
 
 [[gnu::format(printf, 1, 2)]] void say(const char* format, ...);
 // Prints a call's result and errno.

@@ -21,7 +21,7 @@ namespace {
 
 rdma_cm_id* cause_event(EventChannel& channel) {
   rdma_cm_id* id = channel.create();
-  if (rdma_resolve_addr(id, nullptr, Address(hosts.peer, 1).get(), kPatienceMs) != 0) report("resolve", -1);
+  if (rdma_resolve_addr(id, nullptr, Address(hosts.peer, 1).get(), kTimeoutMs) != 0) report("resolve", -1);
   return id;
 }
 
@@ -50,14 +50,14 @@ void not_blocking() {
   TRY(take_event(channel));
   TRY(poll_flags(channel));
   cause_event(channel);
-  TRY(readable(channel.fd(), kPatienceMs));
+  TRY(readable(channel.fd(), kTimeoutMs));
   TRY(poll_flags(channel));
   TRY(take_event(channel));
   TRY(poll_flags(channel));
   TRY(take_event(channel));
 
   rdma_cm_id* id = cause_event(channel);
-  TRY(readable(channel.fd(), kPatienceMs));
+  TRY(readable(channel.fd(), kTimeoutMs));
   TRY(channel.destroy(id));
   TRY(poll_flags(channel));
   TRY(take_event(channel));
@@ -71,10 +71,10 @@ void with_epoll(uint32_t mode) {
   TRY(epoll_ctl(epoll, EPOLL_CTL_ADD, channel.fd(), &event));
   TRY(epoll_wait(epoll, &event, 1, 0));
   cause_event(channel);
-  TRY(epoll_wait(epoll, &event, 1, kPatienceMs));
+  TRY(epoll_wait(epoll, &event, 1, kTimeoutMs));
   TRY(epoll_wait(epoll, &event, 1, 0));
   cause_event(channel);
-  TRY(epoll_wait(epoll, &event, 1, kPatienceMs));
+  TRY(epoll_wait(epoll, &event, 1, kTimeoutMs));
   TRY(take_event(channel));
   TRY(take_event(channel));
   TRY(epoll_wait(epoll, &event, 1, 0));
@@ -130,11 +130,11 @@ void migrating() {
   say("an ID migrates with its event");
   EventChannel from, to;
   rdma_cm_id* id = cause_event(from);
-  TRY(readable(from.fd(), kPatienceMs));
+  TRY(readable(from.fd(), kTimeoutMs));
   from.migrate(id, to);
   TRY(poll_flags(from));
   TRY(to.next() == id);
-  TRY(rdma_resolve_route(id, kPatienceMs));
+  TRY(rdma_resolve_route(id, kTimeoutMs));
   TRY(to.next() == id);
 }
 
@@ -195,9 +195,9 @@ void closing_under_a_reader() {
   rdma_cm_id* id = nullptr;
   rdma_conn_param asked = parameters(0x51);
   TRY(rdma_create_id(channel, &id, nullptr, RDMA_PS_TCP));
-  TRY(rdma_resolve_addr(id, from.get(), to.get(), kPatienceMs));
+  TRY(rdma_resolve_addr(id, from.get(), to.get(), kTimeoutMs));
   TRY(take_event(channel));
-  TRY(rdma_resolve_route(id, kPatienceMs));
+  TRY(rdma_resolve_route(id, kTimeoutMs));
   TRY(take_event(channel));
   TRY(rdma_connect(id, &asked));
   rdma_cm_id* request = server.next();

@@ -87,10 +87,10 @@ void whole_life_server(End& server) {
 void with_options_client(End& client) {
   rdma_cm_id* id = client.channel.create();
   TRY(set_option(id, RDMA_OPTION_ID_ACK_TIMEOUT, uint8_t{14}));
-  TRY(rdma_resolve_addr(id, nullptr, rdma_get_peer_addr(client.id), kPatienceMs));
+  TRY(rdma_resolve_addr(id, nullptr, rdma_get_peer_addr(client.id), kTimeoutMs));
   client.channel.next();
   TRY(set_option(id, RDMA_OPTION_ID_TOS, uint8_t{0x60}));
-  TRY(rdma_resolve_route(id, kPatienceMs));
+  TRY(rdma_resolve_route(id, kTimeoutMs));
   show_id(client.id = client.channel.next());
   connect_and_wait(client);
   show_qp_attrs(id);
@@ -130,7 +130,7 @@ void to_wrong_port(End& client) {
 
 void migrating_server(End& server) {
   EventChannel second, third;
-  TRY(readable(server.channel.fd(), kPatienceMs));
+  TRY(readable(server.channel.fd(), kTimeoutMs));
   rdma_cm_id* id = server.channel.next();
   server.channel.migrate(server.id, second);
   server.channel.migrate(id, third);
@@ -184,7 +184,7 @@ const Case kDestructions[] = {
      [](End& server) { TRY(server.channel.destroy(server.channel.next())); }, RDMA_PS_UDP},
     {"the listener goes with a request unread", connect_and_wait,
      [](End& server) {
-       TRY(readable(server.channel.fd(), kPatienceMs));
+       TRY(readable(server.channel.fd(), kTimeoutMs));
        TRY(server.channel.destroy(server.id));
        server.channel.show_quiet();
      }},

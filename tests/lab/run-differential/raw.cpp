@@ -65,14 +65,14 @@ void bind_and_resolve(int fd, uint32_t id) {
   TRY(command(fd, RDMA_USER_CM_CMD_BIND, bind));
   rdma_ucm_resolve_addr resolve{};
   resolve.id = id;
-  resolve.timeout_ms = kPatienceMs;
+  resolve.timeout_ms = kTimeoutMs;
   memcpy(&resolve.dst_addr, Address(hosts.peer, 7321).get(), sizeof resolve.dst_addr);
   TRY(command(fd, RDMA_USER_CM_CMD_RESOLVE_ADDR, resolve));
   resolve.dst_size = sizeof(sockaddr_in);
   TRY(command(fd, RDMA_USER_CM_CMD_RESOLVE_ADDR, resolve));
   show_next_event(fd);
   show_queries(fd, id);
-  TRY(command(fd, RDMA_USER_CM_CMD_RESOLVE_ROUTE, rdma_ucm_resolve_route{id, kPatienceMs}));
+  TRY(command(fd, RDMA_USER_CM_CMD_RESOLVE_ROUTE, rdma_ucm_resolve_route{id, kTimeoutMs}));
   show_next_event(fd);
   show_queries(fd, id);
 }

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # One program's good and bad librdmacm calls give the same results on the kernel's CM and under madmux-run.
 
-LAB_LIMIT=1500 LAB_PATIENCE=400
+LAB_LIMIT=1500 LAB_TIMEOUT=400
 
 # differential PART OWN-HOST PEER-HOST: prints the command line.
 differential() { echo "lab-differential $1 $(ip_of "$2") $(ip6_of "$2") $(ip_of "$3") $(ip6_of "$3")"; }

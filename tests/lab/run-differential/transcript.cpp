@@ -132,9 +132,9 @@ rdma_cm_id* EventChannel::listen(Address address, rdma_port_space space) {
 
 rdma_cm_id* EventChannel::route_to(Address address, rdma_port_space space) {
   rdma_cm_id* id = create(space);
-  if (rdma_resolve_addr(id, nullptr, address.get(), kPatienceMs) != 0) give_up("rdma_resolve_addr");
+  if (rdma_resolve_addr(id, nullptr, address.get(), kTimeoutMs) != 0) give_up("rdma_resolve_addr");
   next();
-  if (!id->verbs || rdma_resolve_route(id, kPatienceMs) != 0) give_up("rdma_resolve_route");
+  if (!id->verbs || rdma_resolve_route(id, kTimeoutMs) != 0) give_up("rdma_resolve_route");
   return next();
 }
 
@@ -152,7 +152,7 @@ void EventChannel::migrate(rdma_cm_id* id, EventChannel& to) {
 rdma_cm_id* EventChannel::next() {
   rdma_cm_event* event = nullptr;
   errno = ETIMEDOUT;
-  if (!readable(fd(), 2 * kPatienceMs) || rdma_get_cm_event(channel_, &event) != 0) give_up("the next event");
+  if (!readable(fd(), 2 * kTimeoutMs) || rdma_get_cm_event(channel_, &event) != 0) give_up("the next event");
   show_event(*event);
   rdma_cm_id* id = event->id;
   if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) ids_.push_back(id);
