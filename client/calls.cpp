@@ -1,11 +1,8 @@
 // The functions that are one request and its reply.
 
-#include <unistd.h>
-
-#include <cerrno>
-
 #include "client/combined.hpp"
 #include "client/context.hpp"
+#include "client/route.hpp"
 
 using namespace madmux::library;
 
@@ -57,20 +54,6 @@ bool copy_device(const char* from, char (&to)[MADMUX_NAME_MAX]) {
   if (length >= sizeof to) return false;
   if (from) std::memcpy(to, from, length + 1);
   return true;
-}
-
-// Connecting a UDP socket sends nothing, and makes the kernel choose a source. It is done here and not in the
-// daemon, because the caller's routing table is the one that counts.
-int ask_routing_table(madmux_address destination, madmux_address& source) {
-  const int probe = ::socket(destination.sa.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-  if (probe < 0) return errno == EAFNOSUPPORT ? 0 : MADMUX_E_SYSTEM;
-  constexpr uint16_t kDiscardPort = 9;
-  destination.in.sin_port = htons(kDiscardPort);  // at the same place in both families
-  socklen_t length = sizeof source;
-  if (::connect(probe, &destination.sa, size_of(destination.sa)) == 0)
-    ::getsockname(probe, &source.sa, &length);
-  ::close(probe);
-  return 0;
 }
 
 }  // namespace
@@ -145,11 +128,18 @@ int madmux::client::resolve_and_query(madmux_context* context, madmux_id id,
   if (!params || !params->destination || !copy_device(params->device, body.device)) return MADMUX_E_INVALID;
   if (!copy_address(params->destination, body.destination) || !copy_address(params->source, body.source))
     return MADMUX_E_FAMILY;
-  if (const int error = ask_routing_table(body.destination, body.routed_source)) return error;
+  if (const int error = look_up_route(body)) return error;
   body.service_id = params->service_id;
   body.port_num = params->port_num;
   body.has_path = params->path != nullptr;
   if (params->path) body.path = *params->path;
+  const int error = call_for_body(context, request, info);
+  // Only the daemon knows whether the ID is bound, and the route depends on that.
+  if (error != MADMUX_E_NO_ROUTE || madmux_query(context, id, info) != 0 ||
+      !takes_other_route(body, info->local))
+    return error;
+  body.source = info->local;
+  if (const int failure = look_up_route(body)) return failure;
   return call_for_body(context, request, info);
 }
 

@@ -1,6 +1,6 @@
 # The preload links these objects privately, so that a program's own libmadmux does not meet its copy.
 madmux_objects = static_library('madmux-objects',
-  'calls.cpp', 'context.cpp', 'names.cpp', 'open.cpp', 'pending_close.cpp', 'private_fd.cpp', 'socket.cpp',
+  'calls.cpp', 'context.cpp', 'names.cpp', 'open.cpp', 'pending_close.cpp', 'private_fd.cpp', 'route.cpp', 'socket.cpp',
   include_directories: root_inc, dependencies: threads_dep, pic: true)
 madmux_static_dep = declare_dependency(link_with: madmux_objects, include_directories: root_inc,
   dependencies: threads_dep)

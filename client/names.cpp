@@ -53,6 +53,10 @@ constexpr Meaning kMeanings[] = {
     {MADMUX_E_ALREADY, EISCONN, "the connection is established already"},
     {MADMUX_E_WILDCARD, EADDRNOTAVAIL,
      "a wildcard bind cannot share the port; madmuxctl listeners shows who has it"},
+    {MADMUX_E_NAMESPACE, ENODEV,
+     "the address is in another network namespace than madmuxd, as on a container's macvlan or ipvlan; give "
+     "the "
+     "container the host's network"},
 };
 constexpr Meaning kUnknown{0, EIO, "unknown error; libmadmux may be older than madmuxd"};
 
@@ -64,11 +68,11 @@ const Meaning& meaning_of(int error) {
 }
 
 // In the order of enum madmux_event_type.
-constexpr std::array kEventNames{"unknown",          "request",     "response",       "established",
-                                 "rejected",         "unreachable", "disconnected",   "timewait_exit",
-                                 "sidr_response",    "closed",      "address_gone",   "device_gone",
-                                 "session_response", "session_up",  "session_failed", "mad"};
-static_assert(kEventNames.size() == MADMUX_EVENT_MAD + 1);
+constexpr std::array kEventNames{
+    "unknown",          "request",       "response",       "established", "rejected",       "unreachable",
+    "disconnected",     "timewait_exit", "sidr_response",  "closed",      "address_gone",   "device_gone",
+    "session_response", "session_up",    "session_failed", "mad",         "address_changed"};
+static_assert(kEventNames.size() == MADMUX_EVENT_ADDRESS_CHANGED + 1);
 
 }  // namespace
 
@@ -79,7 +83,7 @@ int madmux_errno(int error) {
 }
 
 const char* madmux_event_name(int type) {
-  return kEventNames[type > 0 && type <= MADMUX_EVENT_MAD ? type : 0];
+  return kEventNames[type > 0 && type <= MADMUX_EVENT_ADDRESS_CHANGED ? type : 0];
 }
 
 const char* madmux_version() { return MADMUX_VERSION; }

@@ -12,6 +12,8 @@ install_data('systemd/sysusers.conf', rename: 'madmux.conf', install_dir: 'lib/s
 install_data('systemd/modules-load.conf', rename: 'madmux.conf', install_dir: 'lib/modules-load.d')
 install_data('udev/70-madmux.rules', install_dir: 'lib/udev/rules.d')
 install_data('madmuxd.json', 'systemd/manage-addresses.conf', install_dir: get_option('datadir') / 'madmux')
+install_data('initramfs/dracut.conf', 'initramfs/initramfs-tools-hook', 'initramfs/no-ib-cm.conf',
+  install_dir: get_option('datadir') / 'madmux')
 meson.add_install_script('install-config', files('madmuxd.json'), config_file)
 
 completions_dir = get_option('datadir') / 'bash-completion/completions'

@@ -113,6 +113,12 @@ Mad make_refusal(const Mad& request, bool no_resources) {
                   no_resources ? RejectReason::NoResources : RejectReason::InvalidServiceId);
 }
 
+void take_class_from_req(Path& path, const Mad& request) {
+  path.service_level = request.get8(req::service_level);
+  path.traffic_class = request.get8(req::traffic_class);
+  path.flow_label = request.get32(req::flow_label);
+}
+
 std::optional<IpHeader> read_ip_header(const Mad& request) {
   const auto kind = kind_of(request);
   if (!kind || !is_request(*kind) || !port_space_of(request.get(req::service_id))) return std::nullopt;

@@ -80,7 +80,7 @@ constexpr Field pkey{28, 16}, service_id{32, 64};
 }  // namespace sidr_req
 
 namespace sidr_rep {
-constexpr Field status{28, 8}, info_length{29, 8}, vendor_id_low{30, 16}, qpn{32, 24}, vendor_id_high{35, 8},
+constexpr Field status{28, 8}, info_length{29, 8}, vendor_id_high{30, 16}, qpn{32, 24}, vendor_id_low{35, 8},
     service_id{36, 64}, qkey{44, 32};
 constexpr Area info{48, 72};
 }  // namespace sidr_rep
@@ -129,6 +129,9 @@ inline Envelope answer_to(const Envelope& asked, const Mad& answer) {
 inline bool is_timeout_rej(const Mad& mad) {
   return mad.get(rej::reason) == static_cast<uint16_t>(RejectReason::Timeout);
 }
+
+// As in Linux, all of a connection's MADs travel with the class, SL and flow label that its REQ names.
+void take_class_from_req(Path& path, const Mad& request);
 
 // The RDMA CM's header, at the start of the private data of a REQ or SIDR_REQ for an IP service.
 struct IpHeader {

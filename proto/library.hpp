@@ -72,6 +72,15 @@ struct BindBody {
   uint64_t service_id;
 };
 
+// The rest of what the caller's routing table gives. A library that leaves it zero gets the port's defaults.
+struct RouteFacts {
+  uint32_t netdev;  // its index; 0 if the route stays on the host
+  uint8_t hop_limit;
+  uint8_t known;  // the caller has looked, and will look again from the bound address if there is no route
+  uint8_t from_source;  // the lookup was given `source`
+  uint8_t has_gateway;
+};
+
 struct ResolveBody {
   madmux_address destination, source;
   madmux_address routed_source;  // what the caller's routing table gives; AF_UNSPEC for no route
@@ -79,6 +88,7 @@ struct ResolveBody {
   uint64_t service_id;
   char device[MADMUX_NAME_MAX];
   madmux_path path;
+  RouteFacts route;
 };
 
 struct Request {

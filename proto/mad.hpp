@@ -65,7 +65,7 @@ struct Mad {
 
 enum class RoceVersion : uint8_t { Any, V1, V2 };
 
-// What a port needs besides the GIDs to reach a peer. The LID, SL and path bits matter on InfiniBand only.
+// What a port needs besides the GIDs to reach a peer. The LID and path bits matter on InfiniBand only.
 struct Path {
   uint16_t lid = 0;
   uint16_t pkey_index = 0;
@@ -73,6 +73,10 @@ struct Path {
   uint8_t path_bits = 0;
   RoceVersion roce = RoceVersion::Any;  // which GID table entry to send from; Any takes the first
   bool global = false;                  // InfiniBand: send with a GRH
+  uint8_t traffic_class = 0;
+  uint8_t hop_limit = 0;  // 0 if unknown. On RoCE the kernel puts in the route's, both ways
+  uint32_t flow_label = 0;
+  uint32_t netdev = 0;  // the index of the local GID table entry's netdev; 0 for any
 
   bool operator==(const Path&) const = default;
 };

@@ -52,8 +52,8 @@ void Id::orphan() {
 
 int Id::create() {
   if (daemon_id_) return 0;
-  constexpr uint32_t kAsInLinux =
-      1 << MADMUX_OPT_EXCLUSIVE | 1 << MADMUX_OPT_TIMEWAIT_EVENT | 1 << MADMUX_OPT_MANUAL_DREP;
+  constexpr uint32_t kAsInLinux = 1 << MADMUX_OPT_EXCLUSIVE | 1 << MADMUX_OPT_TIMEWAIT_EVENT |
+                                  1 << MADMUX_OPT_MANUAL_DREP | 1 << MADMUX_OPT_KEEP_ADDRESS;
   int result = client::create_with(context_, space_, qp_type_, kAsInLinux, &daemon_id_);
   for (const auto& [option, value] : options_) {
     if (result == 0) result = madmux_set_option(context_, daemon_id_, option, value);
@@ -177,6 +177,7 @@ std::optional<rdma_ucm_event_resp> Id::finish_resolving(Neighbours& neighbours) 
   if (!error) {
     madmux_resolve_params params{};
     params.destination = &remote_.sa;
+    if (!is_any(local_)) params.source = &local_.sa;
     error = to_errno(client::resolve_and_query(context_, daemon_id_, &params, &info_));
   }
   if (!error) {

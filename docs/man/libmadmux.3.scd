@@ -90,7 +90,7 @@ int *madmux_fd*(_ctx_)
 
 *madmux_resolve*(_ctx_, _id_, const struct madmux_resolve_params \*_params_)
 	Chooses the device, port, source address and path to _destination_, and
-	reserves no source port unless one is given. It sends nothing and has no
+	a source port that no other ID has. It sends nothing and has no
 	event. _source_, _device_ and
 	_port_num_ narrow the choice. _path_ is required on InfiniBand.
 
@@ -201,7 +201,12 @@ The types are MADMUX_EVENT\_ followed by:
 	session.
 
 *ADDRESS_GONE*, *DEVICE_GONE*
-	The ID's local address left its port, or its port left the daemon.
+	The ID's local address has been off its port for 30 seconds, or its port left
+	the daemon.
+
+*ADDRESS_CHANGED*
+	With KEEP_ADDRESS: the bond that has the ID's address has another MAC now.
+	The ID goes on.
 
 *SESSION_RESPONSE*, *SESSION_UP*, *SESSION_FAILED*
 	See SESSIONS.
@@ -262,8 +267,8 @@ The types are MADMUX_EVENT\_ followed by:
 
 # OPTIONS
 
-A request inherits its listener's options, and a channel its session's. Their
-names are MADMUX_OPT\_ followed by:
+A request inherits its listener's options but TOS and ACK_TIMEOUT, which the
+peer has chosen. A channel inherits its session's. Their names are MADMUX_OPT\_ followed by:
 
 *USER_DATA*
 	Replaces the ID's user data, in waiting events too.
@@ -278,7 +283,7 @@ names are MADMUX_OPT\_ followed by:
 	The IPv6 wildcard does not cover IPv4.
 
 *TOS* (0 to 255)
-	The traffic class.
+	The traffic class, from which the SL follows. The default is the port's.
 
 *ACK_TIMEOUT* (0 to 31)
 	The QP's timeout, 4.096 us x 2^value. The default comes from the path.
@@ -294,6 +299,9 @@ names are MADMUX_OPT\_ followed by:
 
 *MANUAL_DREP* (0 or 1)
 	As in Linux, a peer's DREQ is answered only by disconnect or destroy.
+
+*KEEP_ADDRESS* (0 or 1)
+	As in Linux, the ID outlasts any absence of its address.
 
 # ERRORS
 
@@ -353,6 +361,8 @@ MADMUX_E\_ followed by:
 :  The connection is already established
 |  WILDCARD
 :  With MADMUX_OPT_EXCLUSIVE: the port is taken, and one of the binds is a wildcard
+|  NAMESPACE
+:  The address is in another network namespace than the daemon's
 
 # ENVIRONMENT
 

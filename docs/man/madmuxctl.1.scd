@@ -152,7 +152,10 @@ apply is null. 64-bit IDs are strings of hex digits.
 
 *ports*
 	port, device, number, state, problem, simulated, link_layer, node_guid, lid,
-	netdev, socket, guests, queued_mads, and gids: objects with index and gid
+	netdev, socket, guests, queued_mads, default_tos, default_roce_version,
+	gid_table_full, and gids: objects with index, gid, roce_version, netdev,
+	foreign (the netdev is in another network namespace) and service_levels (for
+	TOS 0, 8, 16 and 24)
 
 *clients*, *connections*, *listeners* and *sessions*
 	id, client, client_kind (guest, program or raw), uid, name (the VM's),
@@ -239,6 +242,14 @@ other port is only a note; if all daemons simulate, the host is not checked.
 :  the umad device is missing, or closed to its user
 |  cm_class
 :  ib_cm or another process holds the port's CM class
+|  initramfs, ib_cm_order
+:  how ib_cm came first, and what keeps it off
+|  gid_table
+:  a port's GID table is full
+|  roce_version
+:  a port has RoCE v1 and v2, and what guests' peers must set
+|  namespace
+:  a container has an address on the port
 |  guest_gid
 :  a guest's GID, or that of *--gid*, is not on the port
 |  daemon

@@ -72,8 +72,9 @@ An option overrides the same setting in the config file.
 	state is found by this name.
 
 *--manage-addresses* _prefix_[,_prefix_...]
-	Add each guest's addresses to the port's network interface, and remove them
-	when the guest has gone. Guests may then register only addresses in these
+	Add each guest's addresses to the port's network interface, or to the one
+	above it that has their subnet, and remove them when the guest has gone.
+	Guests may then register only addresses in these
 	prefixes that the host does not have already. It needs CAP_NET_ADMIN.
 
 *--return-timeout* _seconds_
@@ -178,6 +179,9 @@ every ten seconds.
 
 /run/madmux/last-good.json
 	Under systemd, a copy of the config file as it was last accepted.
+
+/usr/share/madmux/dracut.conf, initramfs-tools-hook and no-ib-cm.conf
+	Keep ib_cm from taking ports first, once copied to where each one says.
 
 # SEE ALSO
 

@@ -38,12 +38,19 @@ address.
 	The runtime directory. The default is /run/madmux.
 
 *manage_addresses*
-	A list of prefixes; see *--manage-addresses* in *madmuxd*(8).
+	A list of prefixes; see *--manage-addresses* in *madmuxd*(8). An entry
+	may also be {"prefix": _prefix_, "netdev": _name_}, to choose where its
+	addresses go. The longest such prefix counts, and may be given once for each
+	port.
+
+*simulated_sysfs*
+	With *simulate*, a directory laid out as /sys, from which the ports take
+	their GID tables and RoCE defaults.
 
 *return_timeout_seconds*
 	How long clients have to connect again after a restart. The default is 30.
 
-*sockets*, *limits*, *policy*
+*sockets*, *limits*, *policy*, *roce*
 	See below.
 
 # SOCKETS
@@ -102,6 +109,23 @@ that the process had when it connected. Root is no exception.
 *max_connections*
 	Connections that each user may have, over all its sockets. Those that are
 	still closing count, so connecting again gains nothing.
+
+# ROCE
+
+*roce* is a list of rules, of which the first that names a port applies to it.
+They hold what programs get if they choose nothing. While the directory
+/sys/kernel/config/rdma_cm/_device_ exists, its *default_roce_tos* and
+*default_roce_mode* count instead.
+
+*ports*
+	As at the top level. A rule without it fits every port.
+
+*default_tos*
+	The traffic class, from 0 to 255: four times the DSCP, plus the ECN bits.
+	The default is 0.
+
+*default_version*
+	The RoCE version, 1 or 2, on a port that has both. The default is 2.
 
 # RELOADING
 

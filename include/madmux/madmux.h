@@ -53,7 +53,8 @@ enum madmux_error {
   MADMUX_E_FAMILY = -23,       /* an address is neither AF_INET nor AF_INET6, or the two differ */
   MADMUX_E_REFUSED = -24,      /* the router dropped the MAD; `madmuxctl stats` counts the reason */
   MADMUX_E_ALREADY = -25,      /* madmux_establish() on a connection that is established */
-  MADMUX_E_WILDCARD = -26 /* MADMUX_OPT_EXCLUSIVE: the port is taken, and one of the binds is a wildcard */
+  MADMUX_E_WILDCARD = -26, /* MADMUX_OPT_EXCLUSIVE: the port is taken, and one of the binds is a wildcard */
+  MADMUX_E_NAMESPACE = -27 /* the address is in another network namespace than the daemon's */
 };
 
 /* The cause and the remedy, as a static string. */
@@ -163,18 +164,19 @@ int madmux_create(madmux_context* context, enum madmux_port_space space, enum ma
  * takes with it the requests whose event was not yet read, and a session its channels. */
 int madmux_destroy(madmux_context* context, madmux_id id);
 
-/* A request inherits its listener's options, and a channel its session's. */
+/* A request inherits its listener's options but TOS and ACK_TIMEOUT, and a channel its session's. */
 enum madmux_option {
   MADMUX_OPT_USER_DATA,      /* also applies to events that are already waiting */
   MADMUX_OPT_REUSEADDR,      /* 0 or 1, before bind: one user's IDs may share a port while none listens */
   MADMUX_OPT_AFONLY,         /* 0 or 1, before listen: [::] does not cover IPv4. Default 0 */
   MADMUX_OPT_EXCLUSIVE,      /* 0 or 1, before bind: as in Linux, a wildcard and a narrower bind conflict */
-  MADMUX_OPT_TOS,            /* 0 to 255: the traffic class */
+  MADMUX_OPT_TOS,            /* 0 to 255: the traffic class, which gives the SL. Default: the port's */
   MADMUX_OPT_ACK_TIMEOUT,    /* 0 to 31: the QP's timeout, 4.096 us x 2^value. Default: from the path */
   MADMUX_OPT_CM_TIMEOUT,     /* 8 to 24, before connect: the wait for each CM reply, likewise. Default 20 */
   MADMUX_OPT_CM_RETRIES,     /* 0 to 15, before connect. Default 15 */
   MADMUX_OPT_TIMEWAIT_EVENT, /* 0 or 1: report MADMUX_EVENT_TIMEWAIT_EXIT */
-  MADMUX_OPT_MANUAL_DREP /* 0 or 1: as in Linux, a peer's DREQ is answered only by disconnect or destroy */
+  MADMUX_OPT_MANUAL_DREP, /* 0 or 1: as in Linux, a peer's DREQ is answered only by disconnect or destroy */
+  MADMUX_OPT_KEEP_ADDRESS /* 0 or 1: as in Linux, the ID outlasts any absence of its address */
 };
 int madmux_set_option(madmux_context* context, madmux_id id, enum madmux_option option, uint64_t value);
 
@@ -234,7 +236,7 @@ struct madmux_resolve_params {
   uint8_t reserved[15];
 };
 
-/* Chooses the device, port, source address and path. A source port that it picks is not reserved. It is done
+/* Chooses the device, port, source address and path. No other ID has a source port that it picks. It is done
  * when it returns, has no event and sends nothing, so a peer that is down shows only as
  * MADMUX_EVENT_UNREACHABLE after connect. */
 int madmux_resolve(madmux_context* context, madmux_id id, const struct madmux_resolve_params* params);
@@ -374,12 +376,13 @@ enum madmux_event_type {
   MADMUX_EVENT_TIMEWAIT_EXIT,    /* MADMUX_OPT_TIMEWAIT_EVENT: the QP number may be used again */
   MADMUX_EVENT_SIDR_RESPONSE,    /* `conn` has the QP number, Q_Key and private data, and `ah_attr` the way */
   MADMUX_EVENT_CLOSED,           /* this end finished it: by reject, by a SIDR accept, or to undo a session */
-  MADMUX_EVENT_ADDRESS_GONE,     /* the ID's local address left its port */
+  MADMUX_EVENT_ADDRESS_GONE,     /* the ID's local address has been off its port for 30 s */
   MADMUX_EVENT_DEVICE_GONE,      /* the ID's port left the daemon */
   MADMUX_EVENT_SESSION_RESPONSE, /* every new channel has its REP: ready their QPs, then establish */
   MADMUX_EVENT_SESSION_UP,       /* every new channel is established */
   MADMUX_EVENT_SESSION_FAILED, /* `channel` failed for `cause`; `status`, `info` and `conn` are as for that */
-  MADMUX_EVENT_MAD             /* for a raw endpoint: see `datagram` */
+  MADMUX_EVENT_MAD,            /* for a raw endpoint: see `datagram` */
+  MADMUX_EVENT_ADDRESS_CHANGED /* MADMUX_OPT_KEEP_ADDRESS: the ID's bond has another MAC; the ID goes on */
 };
 
 /* A MAD with its addresses. `lid` and `sl` are the peer's, and matter on InfiniBand only. */

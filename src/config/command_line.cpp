@@ -108,7 +108,10 @@ Result<> apply_sockets(const Flags& flags, Settings& settings) {
 }
 
 Result<> apply_rest(const Flags& flags, Settings& settings) {
-  if (!flags.managed_prefixes.empty()) settings.managed_prefixes.clear();
+  if (!flags.managed_prefixes.empty()) {
+    settings.managed_prefixes.clear();
+    settings.managed_netdevs.clear();
+  }
   for (const std::string& text : flags.managed_prefixes) {
     const auto prefix = parse_prefix(text);
     if (!prefix) return fail("--manage-addresses {}: {}", text, prefix.error().message);

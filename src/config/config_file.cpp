@@ -1,5 +1,7 @@
 #include "src/config/config_file.hpp"
 
+#include <net/if.h>
+
 #include <algorithm>
 #include <set>
 
@@ -23,13 +25,15 @@ struct Section {
 
 const Section kTop{"at the top level",
                    {"ports", "all_devices", "simulate", "runtime_dir", "manage_addresses",
-                    "return_timeout_seconds", "sockets", "limits", "policy"}};
+                    "return_timeout_seconds", "sockets", "limits", "policy", "roce", "simulated_sysfs"}};
 const Section kSockets{"in \"sockets\"", {"prefix", "guests", "programs", "control"}};
 const Section kAccess{"in \"guests\", \"programs\" or \"control\" of \"sockets\"", {"mode", "group"}};
 const Section kLimits{"in \"limits\"",
                       {"clients", "gids_per_client", "connections_per_client", "connections", "queued_mads"}};
 const Section kRule{"in a rule of \"policy\"",
                     {"users", "groups", "gid_prefixes", "max_clients", "max_connections"}};
+const Section kRoce{"in a rule of \"roce\"", {"default_tos", "default_version", "ports"}};
+const Section kPlace{"in an entry of \"manage_addresses\"", {"prefix", "netdev"}};
 
 constexpr uint64_t kCountMax = 50'000'000;  // below the largest route ID that a restart accepts
 
@@ -56,7 +60,7 @@ template <typename... Args>
 
 std::string advice_on_key(const std::string& key, const Section& here) {
   const auto meant = likely_meant(key, here.keys);
-  const auto all = {&kTop, &kSockets, &kAccess, &kLimits, &kRule};
+  const auto all = {&kTop, &kSockets, &kAccess, &kLimits, &kRule, &kRoce, &kPlace};
   for (const Section* other : all) {
     if (std::ranges::count(other->keys, key) == 0) continue;
     return meant ? fmt::format("did you mean \"{}\"? {} belongs {}", *meant, quoted(key), other->place)
@@ -196,6 +200,52 @@ std::vector<PortName> to_ports(const Node& node) {
   return ports;
 }
 
+std::string to_netdev(const Node& node) {
+  const std::string& name = to_text(node);
+  if (name.empty() || name.size() >= IF_NAMESIZE || name.find_first_of(" /:@") != std::string::npos)
+    refuse_value(node, "expected a netdev's name, such as \"bond0.100\", without the @ and what follows it");
+  return name;
+}
+
+// The netdev is empty for a plain prefix.
+NamedNetdev to_managed(const Node& node) {
+  if (node.type != Type::Object) return {to_prefix(node), {}};
+  const Members members(node, kPlace);
+  if (!members.find("prefix")) refuse(node, "this entry needs a \"prefix\", such as \"192.0.2.128/25\"");
+  NamedNetdev entry;
+  members.read("prefix", entry.prefix, to_prefix);
+  members.read("netdev", entry.netdev, to_netdev);
+  return entry;
+}
+
+void read_managed_addresses(const Node& node, Settings& settings) {
+  for (const NamedNetdev& entry : to_list<to_managed>(node)) {
+    settings.managed_prefixes.push_back(entry.prefix);
+    if (!entry.netdev.empty()) settings.managed_netdevs.push_back(entry);
+  }
+}
+
+RoceRule to_roce_rule(const Node& node) {
+  const Members members(node, kRoce);
+  RoceRule rule;
+  members.read("ports", rule.ports, to_ports);
+  if (const Node* ports = members.find("ports"); ports && rule.ports.empty())
+    refuse(*ports, "\"ports\" is empty; remove the rule, or the key to have it fit every port");
+  members.read("default_tos", rule.default_tos, [](const Node& tos) { return to_number(tos, 0, UINT8_MAX); });
+  members.read("default_version", rule.default_version, [](const Node& v) { return to_number(v, 1, 2); });
+  return rule;
+}
+
+std::vector<RoceRule> to_roce(const Node& node) {
+  std::vector<RoceRule> rules = to_list<to_roce_rule>(node);
+  for (size_t i = 1; i < rules.size(); ++i) {
+    if (rules[i - 1].ports.empty())
+      refuse(node.children[i],
+             "this rule never applies, because the one before it fits every port; put that one last");
+  }
+  return rules;
+}
+
 SocketAccess to_access(const Node& node) {
   const Members members(node, kAccess);
   SocketAccess access;
@@ -257,7 +307,9 @@ Settings to_settings(const Node& root) {
   top.read("all_devices", settings.all_devices, to_switch);
   top.read("simulate", settings.simulate, to_switch);
   top.read("runtime_dir", settings.runtime_dir, to_path);
-  top.read("manage_addresses", settings.managed_prefixes, to_list<to_prefix>);
+  top.read("simulated_sysfs", settings.simulated_sysfs, to_path);
+  if (const Node* node = top.find("manage_addresses")) read_managed_addresses(*node, settings);
+  top.read("roce", settings.roce, to_roce);
   top.read("return_timeout_seconds", settings.return_timeout, [](const Node& node) {
     return std::chrono::seconds(to_number(node, 1, kReturnTimeoutSecondsMax));
   });

@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <sstream>
 
 #include "src/base/log.hpp"
+#include "src/base/stored_names.hpp"
 #include "src/base/text.hpp"
 
 namespace madmux {
@@ -24,8 +26,11 @@ std::string copy_path() {
 
 bool systemd_kept_clients() {
   const char* names = std::getenv("LISTEN_FDNAMES");
-  return names && names_this_process("LISTEN_PID") &&
-         (std::string(":") + names).find(":client-") != std::string::npos;
+  std::istringstream list(names && names_this_process("LISTEN_PID") ? names : "");
+  for (std::string name; std::getline(list, name, ':');) {
+    if (is_client_fd_name(name)) return true;
+  }
+  return false;
 }
 
 }  // namespace

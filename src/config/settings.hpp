@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 #include <string>
@@ -31,6 +32,13 @@ struct PolicyRule {
   size_t max_connections = SIZE_MAX;                     // likewise
 };
 
+// The first rule that names a port applies. One that names none fits all.
+struct RoceRule {
+  std::vector<PortName> ports{};
+  uint8_t default_tos = 0;
+  uint8_t default_version = 2;
+};
+
 // Everything that flags and the config file decide.
 struct Settings {
   std::vector<PortName> ports{};
@@ -41,13 +49,22 @@ struct Settings {
   std::string instance{};  // names this daemon's files in runtime_dir
   bool simulate = false;
   std::string wire_prefix{};
+  std::string simulated_sysfs{};  // a tree like /sys, with the GID tables of simulated ports
   SocketAccess guest_socket{}, program_socket{}, control_socket{};
   std::vector<GidPrefix> managed_prefixes{};
+  std::vector<NamedNetdev> managed_netdevs{};
+  std::vector<RoceRule> roce{};
   std::chrono::seconds return_timeout{30};  // for clients to come back after a restart
   Limits limits{};
   std::vector<PolicyRule> policy{};  // empty admits whoever can open a socket
   std::string file_text{};           // of the config file, as it was read
 
+  RoceRule roce_rule_for(const PortName& port) const {
+    const auto found = std::ranges::find_if(roce, [&](const RoceRule& rule) {
+      return rule.ports.empty() || std::ranges::count(rule.ports, port) > 0;
+    });
+    return found == roce.end() ? RoceRule{} : *found;
+  }
   std::string guest_socket_path(const PortName& port) const { return socket_prefix + "-" + port.to_string(); }
   // `suffix` is "lock", "state", "addresses", "ctl" (the operator's socket) or "cm" (the programs').
   std::string runtime_file(const char* suffix) const { return runtime_dir + "/" + instance + "." + suffix; }

@@ -29,6 +29,13 @@ std::string shown(const PolicyRule& rule) {
   return text;
 }
 
+std::string shown(const RoceRule& rule) {
+  std::string ports;
+  for (const PortName& port : rule.ports) ports += " " + port.to_string();
+  return fmt::format("TOS {} and v{} by default on{}", rule.default_tos, rule.default_version,
+                     ports.empty() ? " every port" : ports);
+}
+
 }  // namespace
 
 std::string summarize(const Settings& settings) {
@@ -45,6 +52,8 @@ std::string summarize(const Settings& settings) {
   line("programs", shown(settings.runtime_file("cm"), settings.program_socket));
   line("operator", shown(settings.runtime_file("ctl"), settings.control_socket));
   line("managed addresses", shown(settings.managed_prefixes));
+  for (const auto& [prefix, netdev] : settings.managed_netdevs) line("  on " + netdev, prefix.to_string());
+  for (const RoceRule& rule : settings.roce) line("RoCE", shown(rule));
   line("return timeout", fmt::format("{} s", settings.return_timeout.count()));
   const Limits& limits = settings.limits;
   line("in all", fmt::format("{} clients, {} connections", limits.clients, limits.connections));

@@ -166,9 +166,19 @@ struct LineWriter {
     json["socket"] = printable(row.socket);
     json["guests"] = row.guests;
     json["queued_mads"] = row.queued_mads;
+    const bool roce = info.open && info.link_layer == LinkLayer::Ethernet;
+    json["default_tos"] = if_known(roce, info.default_tos);
+    json["default_roce_version"] = if_known(roce, static_cast<int>(info.default_roce));
+    json["gid_table_full"] = info.gid_table_is_full();
     Json& gids = json["gids"] = Json::array();
-    for (const GidEntry& entry : info.gids)
-      gids.push_back({{"index", entry.index}, {"gid", entry.gid.to_string()}});
+    for (const GidEntry& entry : info.gids) {
+      gids.push_back({{"index", entry.index},
+                      {"gid", entry.gid.to_string()},
+                      {"roce_version", if_known(roce, static_cast<int>(entry.roce))},
+                      {"netdev", text_or_null(entry.netdev)},
+                      {"foreign", entry.foreign},
+                      {"service_levels", if_known(roce, entry.service_levels)}});
+    }
   }
 
   void fill(Json& json, const ClientRow& row) const {

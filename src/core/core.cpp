@@ -43,6 +43,7 @@ void Core::turn(Instant now, const std::function<void()>& work) {
 void Core::advance(Instant now, Instant read_until) {
   if (next_deadline() > now) return;
   turn(now, [&] {
+    programs_.addresses.review(now_);
     programs_.work();
     handshake_.run_timers(read_until);
   });
@@ -50,7 +51,7 @@ void Core::advance(Instant now, Instant read_until) {
 
 Instant Core::next_deadline() const {
   if (programs_.has_work() || !waiting_.empty()) return Instant{};
-  return std::min(router_.next_deadline(), handshake_.next_deadline());
+  return std::min({router_.next_deadline(), handshake_.next_deadline(), programs_.addresses.next_deadline()});
 }
 
 PortId Core::port_named(const PortName& name) {
@@ -66,7 +67,7 @@ PortId Core::port_named(const PortName& name) {
 
 void Core::set_port(PortId port, PortInfo info) {
   router_.set_port(port, std::move(info));
-  programs_.ports_changed();
+  programs_.addresses.ports_changed();
 }
 
 ClientId Core::add_guest(PortId port, Credentials who, Instant now) {
@@ -143,7 +144,7 @@ Admission Core::admit(PortId port, const Envelope& request) {
 }
 
 bool Core::host_is_bound_to(PortId port, const Gid& gid) const {
-  return programs_.ids.by_address().contains({port, gid});
+  return programs_.ids.needs_address(port, gid);
 }
 
 void Core::route_ended(const Route& route, const Lease& lease) {

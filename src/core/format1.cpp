@@ -48,6 +48,7 @@ bool Format1::restore_id(const SavedRecord& record) {
   in(connection.dreq_tid, connection.sends, connection.mra_timeout, connection.deadline);
   in(listener.backlog, end.parent, channel.joining, channel.index, raw.client);
 
+  end.options.has_tos = end.options.tos != 0;
   const bool has_connection = kind_of(connection.request).has_value();
   connection.state = end.state;
   end.half_open = end.state == cm::State::Requested || end.state == cm::State::Accepted;

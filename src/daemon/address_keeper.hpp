@@ -6,8 +6,17 @@
 #include "src/config/settings.hpp"
 #include "src/core/common/types.hpp"
 #include "src/fabric/host_addresses.hpp"
+#include "src/fabric/netdevs.hpp"
 
 namespace madmux {
+
+struct RocePort {
+  std::string netdev;  // that it has, or last had
+  PortInfo info;       // empty while its device is away
+
+  bool operator==(const RocePort&) const = default;
+};
+using RocePorts = std::map<PortName, RocePort>;
 
 // Guests' GIDs must be addresses of the host. Within the managed prefixes this adds and removes them;
 // otherwise it tells the operator what is missing.
@@ -15,13 +24,12 @@ namespace madmux {
 // An address is written to a ledger file before it is added, and only those in the ledger are ever removed.
 class AddressKeeper {
  public:
-  using Needed = std::map<HostAddress, ClientId>;
+  using GuestGids = std::map<PortName, std::map<Gid, ClientId>>;
 
   AddressKeeper(const Settings& settings, const HostAddresses& host);
 
-  // `needed` is what guests use now, and `unplaced` what they use on ports whose netdev is not known.
   // Returns whether to call again soon, even if nothing changes.
-  bool reconcile(const Needed& needed, const std::set<Gid>& unplaced, Instant now);
+  bool reconcile(const GuestGids& gids, const RocePorts& ports, Instant now);
   // As of the last reconcile(): addresses that the daemon did not add.
   const std::set<Gid>& host_owned() const { return host_owned_; }
   bool save_ledger();  // if it has changed, or its file has been deleted
@@ -31,14 +39,25 @@ class AddressKeeper {
     unsigned netdev_index = 0;
     ClientId client = kNoClient;  // that needed it last
     Instant unneeded_since = Instant::max();
+    Instant unlisted_since = Instant::max();  // in the port's GID table
+  };
+  struct Need {
+    ClientId client;
+    const PortInfo* port;
+  };
+  struct Plan {
+    std::map<HostAddress, Need> needed;
+    std::set<Gid> unplaced;  // in use, but their netdev is not known now
   };
 
   void load_ledger();
-  void match_ledger_to(const HostAddresses::Listing& present);
+  void match_ledger_to(const Netdevs& netdevs);
+  Plan make_plan(const GuestGids& gids, const RocePorts& ports, const Netdevs& netdevs);
+  bool has_overstayed(const HostAddress& address, Added& added, const Plan& plan, Instant now) const;
   bool is_managed(const Gid& gid) const;
-  Result<> add(const HostAddress& address, ClientId client);
-  bool provide(const HostAddress& address, ClientId client, Instant now);
-  bool remove_unneeded(const Needed& needed, const std::set<Gid>& unplaced, Instant now);
+  Result<> add(const HostAddress& address, const Need& need);
+  bool provide(const HostAddress& address, const Need& need, Instant now);
+  bool remove_unneeded(const Plan& plan, Instant now);
 
   const Settings& settings_;
   const HostAddresses& host_;
@@ -48,7 +67,8 @@ class AddressKeeper {
   std::map<ClientId, size_t> added_for_;    // how many of those each guest has, in this pass
   std::map<HostAddress, Instant> missing_;  // with the time at which to warn, or max() once done
   std::set<Gid> host_owned_;
-  unsigned warnings_ = 0;  // in this pass
+  std::set<Gid> misplaced_;  // whose named netdev will not do, as has been said
+  unsigned warnings_ = 0;    // in this pass
 };
 
 }  // namespace madmux

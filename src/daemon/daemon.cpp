@@ -150,10 +150,12 @@ Result<> Daemon::follow_addresses() {
   host_addresses_ = std::make_unique<HostAddresses>(std::move(*opened));
   address_keeper_ = std::make_unique<AddressKeeper>(settings_, *host_addresses_);
   address_changes_ = std::make_unique<FdWatch>(loop_, host_addresses_->changes_fd(), [this](int events) {
-    host_addresses_->drain_changes();
+    const bool changed = host_addresses_->drain_changes();
     if (events & FdWatch::kBroken) {  // an overrun, which has stopped the watch
       address_changes_->watch(0);
       address_changes_->watch(FdWatch::kReadable);
+    } else if (!changed) {
+      return;
     }
     gid_rereads_due_ = kTicksToRereadGids;
     settle_soon();
@@ -170,10 +172,10 @@ void Daemon::tick() {
     log_error("cannot mend {}: {} (trying again every second)", settings_.runtime_dir,
               mended.error().message);
   if (peak_has_passed_.exchange(false)) ::malloc_trim(0);
-  const auto netdevs = ports_->netdevs();
+  const RocePorts before = ports_->roce_ports();
   ports_->check(gid_rereads_due_ > 0);
   if (gid_rereads_due_ > 0) --gid_rereads_due_;
-  if (addresses_unsettled_ || netdevs != ports_->netdevs()) settle_soon();
+  if (addresses_unsettled_ || before != ports_->roce_ports()) settle_soon();
 }
 
 // By way of the worker, so that systemd hears nothing if either thread is stuck.
@@ -203,22 +205,7 @@ void Daemon::settle() {
 }
 
 void Daemon::reconcile_addresses() {
-  const auto netdevs = ports_->netdevs();
-  AddressKeeper::Needed needed;
-  std::set<Gid> unplaced;
-  for (const auto& [port, gids] : guest_gids_) {
-    const auto netdev = netdevs.find(port);
-    // While a device is away, its netdev may have been renamed or removed.
-    const bool placed = netdev != netdevs.end() && index_of_netdev(netdev->second) != 0;
-    for (const auto& [gid, client] : gids) {
-      if (placed) {
-        needed[{gid, netdev->second}] = client;
-      } else {
-        unplaced.insert(gid);
-      }
-    }
-  }
-  addresses_unsettled_ = address_keeper_->reconcile(needed, unplaced, monotonic_now());
+  addresses_unsettled_ = address_keeper_->reconcile(guest_gids_, ports_->roce_ports(), monotonic_now());
   worker_->mailbox().post(
       [this, owned = address_keeper_->host_owned()] { worker_->set_host_addresses(owned); });
 }

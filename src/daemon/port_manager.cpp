@@ -10,22 +10,38 @@
 
 namespace madmux {
 namespace {
+
+// One read fails whenever a device or netdev goes in the middle of it.
+constexpr unsigned kFailuresBeforeWarning = 3;
+// Netlink says nothing of the addresses in other network namespaces, which get GID table entries too.
+constexpr unsigned kChecksPerReread = 5;
+
 std::string stored_name(const PortName& name) { return "umad-" + name.to_string(); }
+
 }  // namespace
 
-std::set<PortName> PortManager::wanted_ports() const {
+void PortManager::Entry::remember(const PortInfo& fresh) {
+  info = fresh;
+  // While a bond fails over, a VLAN's entry may be the first.
+  if (!info.gids.empty() && (netdev.empty() || info.gids.front().is_default()))
+    netdev = info.gids.front().netdev;
+}
+
+Result<std::set<PortName>> PortManager::wanted_ports() const {
   std::set<PortName> names(settings_.ports.begin(), settings_.ports.end());
   if (!settings_.all_devices || settings_.simulate) return names;
-  for (const std::string& device : list_rdma_devices()) {
-    if (names.contains({device, 0})) continue;
-    for (const unsigned number : list_rdma_ports(device)) names.insert({device, number});
+  const auto found = list_mad_ports();
+  if (!found) return tl::unexpected(found.error());
+  for (const auto& [device, number] : *found) {
+    if (!names.contains({device, 0})) names.insert({device, number});
   }
   return names;
 }
 
 Result<> PortManager::start() {
   std::vector<std::pair<PortName, Error>> failures;
-  const std::set<PortName> names = wanted_ports();
+  // A device that goes while they are listed fails the list, and check() makes it again.
+  const auto names = wanted_ports().value_or(std::set(settings_.ports.begin(), settings_.ports.end()));
   for (const PortName& name : names) {
     Entry& entry = entries_[name];
     // The socket first: if another instance has it, that is also why the port cannot be opened.
@@ -58,10 +74,12 @@ Result<> PortManager::listen(const PortName& name, Entry& entry) {
 Result<> PortManager::open(const PortName& name, Entry& entry) {
   if (entry.open) return {};
   const bool wired = !settings_.wire_prefix.empty();
-  Result<std::shared_ptr<Port>> port = nullptr;
-  if (settings_.simulate) {
-    entry.info = simulated_port_info(name.device, name.number, wired);
-    if (wired) port = open_wire_port(entry.info, settings_.wire_prefix + "-" + name.to_string());
+  Result<std::shared_ptr<Port>> port = entry.port;
+  if (entry.port) {
+    // It opened last time, and only its description could not be read.
+  } else if (settings_.simulate) {
+    const PortInfo info = simulated_port_info(name.device, name.number, wired);
+    if (wired) port = open_wire_port(info, settings_.wire_prefix + "-" + name.to_string());
   } else {
     if (!entry.kept) entry.kept = fd_store_.inherited(stored_name(name));
     port = open_umad_port(name.device, name.number, entry.kept);
@@ -69,10 +87,11 @@ Result<> PortManager::open(const PortName& name, Entry& entry) {
   }
   if (!port) return tl::unexpected(port.error());
 
-  entry.open = true;
   entry.port = *port;
-  if (entry.port) entry.info = entry.port->query(false);
-  if (!entry.info.gids.empty()) entry.netdev = entry.info.gids.front().netdev;
+  const auto described = survey_.describe(name, entry.port.get(), true);
+  if (!described) return tl::unexpected(described.error());
+  entry.open = true;
+  entry.remember(*described);
   worker_.post(
       [&ports = ports_, name, opened = *port, info = entry.info] { ports.attach(name, opened, info); });
   if (entry.listening) {
@@ -90,13 +109,18 @@ void PortManager::report(const PortName& name, Entry& entry, const std::string& 
 }
 
 void PortManager::check(bool reread_gids) {
-  const std::set<PortName> wanted = wanted_ports();
+  if (reread_gids) survey_.netdevs_changed();
+  const auto listed = wanted_ports();
+  failed_lists_ = listed ? 0 : failed_lists_ + 1;
+  if (failed_lists_ == kFailuresBeforeWarning)
+    log_warning("{} (trying again every second)", listed.error().message);
+  const auto wanted = listed.value_or(std::set(settings_.ports.begin(), settings_.ports.end()));
   for (const PortName& name : wanted) entries_.try_emplace(name);
   for (auto& [name, entry] : entries_) {
     if (entry.retiring) continue;
     if (!settings_.simulate && rdma_device_is_gone(name.device)) {
       release_agent(name, entry);
-    } else if (entry.port) {
+    } else if (entry.open) {
       refresh(name, entry, reread_gids);
     }
     // With all devices, the socket of one that has gone stays for its return.
@@ -111,19 +135,30 @@ void PortManager::check(bool reread_gids) {
 }
 
 void PortManager::refresh(const PortName& name, Entry& entry, bool reread_gids) {
-  const PortInfo info = entry.port->query(reread_gids);
-  if (info == entry.info) return;
+  const bool rereads = reread_gids || entry.failed_reads > 0 || ++entry.checks % kChecksPerReread == 0;
+  const auto described = survey_.describe(name, entry.port.get(), rereads);
+  entry.failed_reads = described ? 0 : entry.failed_reads + 1;
+  if (entry.failed_reads == kFailuresBeforeWarning) {
+    log_warning("{}: {} (going on with what was read last, and trying again every second)", name.to_string(),
+                described.error().message);
+  }
+  if (!described || *described == entry.info) return;
+  const PortInfo& info = *described;
   if (info.active && !entry.info.active) log_info("{}: the link is up", name.to_string());
   if (!info.active && entry.info.active)
     log_warning("{}: the link is down; clients stay registered", name.to_string());
-  entry.info = info;
-  if (!info.gids.empty() && !info.gids.front().netdev.empty()) entry.netdev = info.gids.front().netdev;
+  entry.remember(info);
   worker_.post([&ports = ports_, name, info] { ports.update(name, info); });
 }
 
 // A renamed device's descriptors stay alive, and would hold the port against its new name.
 void PortManager::release_agent(const PortName& name, Entry& entry) {
-  if (entry.port) worker_.post([&ports = ports_, name] { ports.lose(name); });
+  if (entry.open) {
+    worker_.post([&ports = ports_, name] { ports.lose(name); });
+  } else if (entry.port) {
+    entry.port.reset();
+    fd_store_.forget(stored_name(name));
+  }
   if (!entry.kept) return;
   entry.kept.reset();
   fd_store_.forget(stored_name(name));
@@ -166,12 +201,12 @@ void PortManager::socket_access_changed() {
     sockets_.change_access(settings_.guest_socket_path(name), settings_.guest_socket);
 }
 
-std::map<PortName, std::string> PortManager::netdevs() const {
-  std::map<PortName, std::string> netdevs;
+RocePorts PortManager::roce_ports() const {
+  RocePorts ports;
   for (const auto& [name, entry] : entries_) {
-    if (!entry.netdev.empty() && entry.info.link_layer == LinkLayer::Ethernet) netdevs[name] = entry.netdev;
+    if (!entry.netdev.empty()) ports[name] = {entry.netdev, entry.open ? entry.info : PortInfo{}};
   }
-  return netdevs;
+  return ports;
 }
 
 }  // namespace madmux

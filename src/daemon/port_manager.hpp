@@ -1,5 +1,7 @@
 #pragma once
 
+#include "src/daemon/address_keeper.hpp"
+#include "src/daemon/port_survey.hpp"
 #include "src/daemon/socket_files.hpp"
 #include "src/server/port_set.hpp"
 
@@ -24,8 +26,7 @@ class PortManager {
   void socket_access_changed();
   void listen_again();  // at the next check(), where a socket has been deleted
 
-  // The netdev that a RoCE port has, or last had.
-  std::map<PortName, std::string> netdevs() const;
+  RocePorts roce_ports() const;
 
  private:
   struct Entry {
@@ -37,9 +38,12 @@ class PortManager {
     PortInfo info{};
     std::string netdev{};
     std::string problem{};
+    unsigned checks = 0, failed_reads = 0;  // the latter in a row
+
+    void remember(const PortInfo& fresh);
   };
 
-  std::set<PortName> wanted_ports() const;
+  Result<std::set<PortName>> wanted_ports() const;
   Result<> open(const PortName& name, Entry& entry);
   Result<> listen(const PortName& name, Entry& entry);
   void report(const PortName& name, Entry& entry, const std::string& problem);
@@ -53,7 +57,9 @@ class PortManager {
   Mailbox& main_;
   SocketFiles& sockets_;
   FdStore& fd_store_;
+  PortSurvey survey_{settings_};
   std::map<PortName, Entry> entries_;
+  unsigned failed_lists_ = 0;  // in a row
 };
 
 }  // namespace madmux

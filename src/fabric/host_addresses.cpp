@@ -38,36 +38,12 @@ Result<HostAddresses> HostAddresses::open() {
   int error = requests && changes ? nl_connect(requests.get(), NETLINK_ROUTE) : -NLE_NOMEM;
   if (error == 0) error = nl_connect(changes.get(), NETLINK_ROUTE);
   if (error == 0)
-    error =
-        nl_socket_add_memberships(changes.get(), RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV6_IFADDR, 0);
+    error = nl_socket_add_memberships(changes.get(), RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV6_IFADDR,
+                                      RTNLGRP_TC, 0);
   if (error != 0)
     return fail("cannot open netlink: {}; the daemon needs AF_NETLINK to follow addresses",
                 nl_geterror(error));
   return HostAddresses(std::move(requests), std::move(changes));
-}
-
-Result<HostAddresses::Listing> HostAddresses::list() const {
-  nl_cache* cache = nullptr;
-  if (const int error = rtnl_addr_alloc_cache(requests_.get(), &cache)) {
-    return fail("cannot list the host's addresses: {}", nl_geterror(error));
-  }
-  const std::unique_ptr<nl_cache, decltype(&nl_cache_free)> owner(cache, nl_cache_free);
-  Listing addresses;
-  for (nl_object* object = nl_cache_get_first(cache); object; object = nl_cache_get_next(object)) {
-    auto* entry = reinterpret_cast<rtnl_addr*>(object);
-    const int family = rtnl_addr_get_family(entry);
-    const nl_addr* local = rtnl_addr_get_local(entry);
-    if (!local || (family != AF_INET && family != AF_INET6)) continue;
-    const auto index = static_cast<unsigned>(rtnl_addr_get_ifindex(entry));
-    std::array<char, IF_NAMESIZE> netdev{};
-    if (!::if_indextoname(index, netdev.data())) {
-      if (errno == ENXIO) continue;  // removed meanwhile
-      return fail("cannot list the host's addresses: {}", errno_text());
-    }
-    const auto* bytes = static_cast<const uint8_t*>(nl_addr_get_binary_addr(local));
-    addresses[{family == AF_INET ? Gid::from_ipv4(bytes) : Gid::from_bytes(bytes), netdev.data()}] = index;
-  }
-  return addresses;
 }
 
 Result<> HostAddresses::add(const HostAddress& address) const {
@@ -93,11 +69,15 @@ Result<> HostAddresses::remove(const HostAddress& address) const {
 
 int HostAddresses::changes_fd() const { return nl_socket_get_fd(changes_.get()); }
 
-void HostAddresses::drain_changes() const {
+bool HostAddresses::drain_changes() const {
   // Only the fact of a change matters, so an overrun (ENOBUFS) loses nothing.
-  char byte = 0;
-  while (::recv(changes_fd(), &byte, 1, MSG_DONTWAIT) >= 0 || errno == ENOBUFS) {
+  bool changed = false;
+  for (nlmsghdr header{}; ::recv(changes_fd(), &header, sizeof header, MSG_DONTWAIT) >= 0 || errno == ENOBUFS;
+       header = {}) {
+    // The later types are classes and filters, which an offloaded switch changes all the time.
+    changed = changed || header.nlmsg_type <= RTM_DELQDISC;
   }
+  return changed;
 }
 
 }  // namespace madmux

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <memory>
 
 #include "proto/gid.hpp"
@@ -28,15 +27,13 @@ class HostAddresses {
  public:
   static Result<HostAddresses> open();
 
-  using Listing = std::map<HostAddress, unsigned>;  // with the netdev's index
-
-  Result<Listing> list() const;
   Result<> add(const HostAddress& address) const;     // fails if it is there already
   Result<> remove(const HostAddress& address) const;  // succeeds if it is gone already
 
-  // Readable when an address or a link has changed, until drain_changes().
+  // Readable when an address, a link or a qdisc may have changed, until drain_changes(), which says if one
+  // has.
   int changes_fd() const;
-  void drain_changes() const;
+  bool drain_changes() const;
 
  private:
   using Socket = std::unique_ptr<nl_sock, void (*)(nl_sock*)>;

@@ -30,7 +30,7 @@ class Port {
   virtual void interrupt_transmitters() {}  // for good: the port is closing
 
   // Reading the GID table is slow, so it is done on request.
-  virtual PortInfo query(bool reread_gids) = 0;
+  virtual Result<PortInfo> query(bool reread_gids) = 0;
 };
 
 }  // namespace madmux

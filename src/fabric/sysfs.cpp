@@ -1,7 +1,5 @@
 #include "src/fabric/sysfs.hpp"
 
-#include <fcntl.h>
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -11,33 +9,63 @@
 namespace madmux {
 namespace {
 
-// A umad header has one byte for the index, however large the table is.
-constexpr unsigned kUsableGids = 256;
-// A guest may send from a missing GID as often as it likes.
-constexpr std::chrono::milliseconds kRereadInterval{100};
+tl::unexpected<Error> unreadable(const std::string& path, int error) {
+  const bool short_of_files = error == EMFILE || error == ENFILE;
+  return fail("cannot read {}: {}; {}", path, errno_text(error),
+              short_of_files ? "raise the limit on open files" : "check the device with 'rdma link'");
+}
 
-std::vector<std::string> list_directory(const std::string& path) {
+// Colons are left out, as a GUID has them.
+Result<uint64_t> read_number(const std::string& path, int base) {
+  auto text = read_attribute(path);
+  if (!text) return tl::unexpected(text.error());
+  std::erase(*text, ':');
+  char* end = nullptr;
+  const uint64_t value = std::strtoull(text->c_str(), &end, base);
+  if (end == text->c_str()) return fail("{} holds no number; check the device with 'rdma link'", path);
+  return value;
+}
+
+}  // namespace
+
+Result<std::optional<std::string>> read_attribute_unless(int absent, const std::string& path) {
+  auto text = read_small_file(path);
+  if (!text && errno != absent) return unreadable(path, errno);
+  return text;
+}
+
+Result<std::string> read_attribute(const std::string& path) {
+  if (auto text = read_small_file(path)) return *text;
+  return unreadable(path, errno);
+}
+
+Result<std::vector<std::string>> list_directory(const std::string& path) {
   std::vector<std::string> names;
   std::error_code error;
   for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end;
        entry.increment(error)) {
     names.push_back(entry->path().filename());
   }
+  if (error && error.value() != ENOENT) return unreadable(path, error.value());
   std::sort(names.begin(), names.end());
   return names;
 }
 
-std::string read_attribute(const std::string& path) { return read_small_file(path).value_or(""); }
+std::string port_directory(const std::string& device, unsigned number, const std::string& sysfs) {
+  return fmt::format("{}/class/infiniband/{}/ports/{}", sysfs, device, number);
+}
 
-}  // namespace
+Result<std::vector<std::string>> list_rdma_devices(const std::string& sysfs) {
+  return list_directory(sysfs + "/class/infiniband");
+}
 
-std::vector<std::string> list_rdma_devices(const std::string& root) { return list_directory(root); }
-
-std::vector<unsigned> list_rdma_ports(const std::string& device, const std::string& root) {
+Result<std::vector<unsigned>> list_rdma_ports(const std::string& device, const std::string& sysfs) {
+  const auto names = list_directory(fmt::format("{}/class/infiniband/{}/ports", sysfs, device));
+  if (!names) return tl::unexpected(names.error());
   std::vector<unsigned> numbers;
-  for (const std::string& name : list_directory(fmt::format("{}/{}/ports", root, device))) {
+  for (const std::string& name : *names)
     numbers.push_back(static_cast<unsigned>(std::strtoul(name.c_str(), nullptr, 10)));
-  }
+  std::sort(numbers.begin(), numbers.end());
   return numbers;
 }
 
@@ -45,94 +73,77 @@ bool rdma_device_is_gone(const std::string& device) {
   return ::access(fmt::format("{}/{}", kSysfsDevices, device).c_str(), F_OK) != 0 && errno == ENOENT;
 }
 
-PortInfo read_port_info(const std::string& device, unsigned number, const std::string& root) {
-  const std::string directory = fmt::format("{}/{}/ports/{}/", root, device, number);
-  std::string guid = read_attribute(fmt::format("{}/{}/node_guid", root, device));
-  std::erase(guid, ':');
-  const bool ethernet = read_attribute(directory + "link_layer") == "Ethernet";
-  return {.device = device,
-          .number = static_cast<uint8_t>(number),
-          .link_layer = ethernet ? LinkLayer::Ethernet : LinkLayer::InfiniBand,
-          .active = read_attribute(directory + "state").starts_with("4:"),
-          .node_guid = std::strtoull(guid.c_str(), nullptr, 16),
-          .lid = static_cast<uint16_t>(std::strtoul(read_attribute(directory + "lid").c_str(), nullptr, 0))};
-}
-
-GidTable::GidTable(const std::string& device, unsigned number, const std::string& root)
-    : directory_(fmt::format("{}/{}/ports/{}", root, device, number)) {
-  for (size_t index = 0; index < first_gids_.size(); ++index) {
-    first_gids_[index].reset(
-        ::open(fmt::format("{}/gids/{}", directory_, index).c_str(), O_RDONLY | O_CLOEXEC));
+Result<PortInfo> read_port_info(const std::string& device, unsigned number, const std::string& sysfs) {
+  if (number > UINT8_MAX) {
+    return fail("{} port {} cannot be served: umad and librdmacm have one byte for a port's number", device,
+                number);
   }
-  reread();
-}
-
-std::string GidTable::read_gid(uint8_t index) const {
-  if (index >= first_gids_.size() || !first_gids_[index])
-    return read_attribute(fmt::format("{}/gids/{}", directory_, index));
-  std::string text(64, '\0');
-  text.resize(std::max<ssize_t>(0, ::pread(first_gids_[index].get(), text.data(), text.size(), 0)));
-  if (text.ends_with('\n')) text.pop_back();
-  return text;
-}
-
-std::vector<GidEntry> GidTable::entries() const {
-  const std::lock_guard lock(mutex_);
-  return entries_;
-}
-
-void GidTable::reread() {
-  std::vector<GidEntry> entries;
-  for (unsigned index = 0; index < kUsableGids; ++index) {
-    const auto gid = gid_at(static_cast<uint8_t>(index));
-    if (!gid) continue;
-    const std::string type = read_attribute(fmt::format("{}/gid_attrs/types/{}", directory_, index));
-    entries.push_back({*gid, static_cast<uint8_t>(index),
-                       type == "RoCE v2" ? RoceVersion::V2 : RoceVersion::V1,
-                       read_attribute(fmt::format("{}/gid_attrs/ndevs/{}", directory_, index))});
-    const std::string mtu = read_attribute(fmt::format("/sys/class/net/{}/mtu", entries.back().netdev));
-    entries.back().netdev_mtu = static_cast<uint32_t>(std::strtoul(mtu.c_str(), nullptr, 10));
+  const std::string directory = port_directory(device, number, sysfs);
+  const auto link_layer = read_attribute(directory + "/link_layer");
+  if (!link_layer) return tl::unexpected(link_layer.error());
+  const bool ethernet = *link_layer == "Ethernet";
+  const auto guid = read_number(fmt::format("{}/class/infiniband/{}/node_guid", sysfs, device), 16);
+  const auto state = read_attribute(directory + "/state");
+  if (!state) return tl::unexpected(state.error());
+  const auto lid = ethernet ? 0 : read_number(directory + "/lid", 16);
+  const auto lmc = ethernet ? 0 : read_number(directory + "/lid_mask_count", 10);
+  for (const auto* value : {&guid, &lid, &lmc}) {
+    if (!*value) return tl::unexpected(value->error());
   }
-  const std::lock_guard lock(mutex_);
-  entries_ = std::move(entries);
+  return PortInfo{.device = device,
+                  .number = static_cast<uint8_t>(number),
+                  .link_layer = ethernet ? LinkLayer::Ethernet : LinkLayer::InfiniBand,
+                  .active = state->starts_with("4:"),
+                  .node_guid = *guid,
+                  .lid = static_cast<uint16_t>(*lid),
+                  .lmc = static_cast<uint8_t>(*lmc & 7)};
 }
 
-std::optional<Gid> GidTable::gid_at(uint8_t index) const {
-  const auto gid = Gid::parse(read_gid(index));
-  // An empty slot reads as zeros, on InfiniBand after the subnet prefix.
-  constexpr Gid kEmptyInfiniBandSlot{{0xfe, 0x80}};
-  return gid && !gid->is_zero() && *gid != kEmptyInfiniBandSlot ? gid : std::nullopt;
-}
-
-RoceVersion GidTable::roce_version_at(uint8_t index) const {
-  const std::lock_guard lock(mutex_);
-  for (const GidEntry& entry : entries_) {
-    if (entry.index == index) return entry.roce;
+Result<std::vector<UmadNode>> list_umad_nodes(const std::string& sysfs) {
+  const std::string directory = sysfs + "/class/infiniband_mad/";
+  const auto names = list_directory(directory);
+  if (!names) return tl::unexpected(names.error());
+  std::vector<UmadNode> nodes;
+  for (const std::string& name : *names) {
+    if (!name.starts_with("umad")) continue;
+    const auto device = read_attribute(directory + name + "/ibdev");
+    const auto port = read_number(directory + name + "/port", 10);
+    if (!device || !port) return tl::unexpected(device ? port.error() : device.error());
+    nodes.push_back(
+        {static_cast<unsigned>(std::strtoul(&name[4], nullptr, 10)), *device, static_cast<unsigned>(*port)});
   }
-  return RoceVersion::Any;
+  return nodes;
 }
 
-std::optional<uint8_t> GidTable::verified_index(const Gid& gid, RoceVersion roce) const {
-  std::optional<uint8_t> index;
-  {
-    const std::lock_guard lock(mutex_);
-    for (const GidEntry& entry : entries_) {
-      if (entry.gid != gid) continue;
-      if (!index || entry.roce == roce) index = entry.index;
-      if (entry.roce == roce) break;
-    }
+Result<std::set<std::pair<std::string, unsigned>>> list_mad_ports(const std::string& sysfs) {
+  std::set<std::pair<std::string, unsigned>> ports;
+  if (::access((sysfs + "/class/infiniband_mad").c_str(), F_OK) == 0) {
+    const auto nodes = list_umad_nodes(sysfs);
+    if (!nodes) return tl::unexpected(nodes.error());
+    for (const UmadNode& node : *nodes) ports.emplace(node.device, node.port);
+    return ports;
   }
-  return index && gid_at(*index) == gid ? index : std::nullopt;
+  const auto devices = list_rdma_devices(sysfs);
+  if (!devices) return tl::unexpected(devices.error());
+  for (const std::string& device : *devices) {
+    const auto numbers = list_rdma_ports(device, sysfs);
+    if (!numbers) return tl::unexpected(numbers.error());
+    for (const unsigned number : *numbers) ports.emplace(device, number);
+  }
+  return ports;
 }
 
-std::optional<uint8_t> GidTable::index_of(const Gid& gid, RoceVersion roce) {
-  if (const auto index = verified_index(gid, roce)) return index;
-  const std::lock_guard lock(miss_mutex_);
-  if (std::chrono::steady_clock::now() >= next_reread_on_miss_) {
-    reread();
-    next_reread_on_miss_ = std::chrono::steady_clock::now() + kRereadInterval;
-  }
-  return verified_index(gid, roce);
+Result<std::optional<RoceDefaults>> read_roce_defaults(const std::string& device, unsigned number,
+                                                       const std::string& sysfs) {
+  const std::string directory = fmt::format("{}/kernel/config/rdma_cm/{}/ports/{}/", sysfs, device, number);
+  const auto mode = read_small_file(directory + "default_roce_mode");
+  // The directory outlasts its device, and then has no values.
+  if (!mode && (errno == ENOENT || errno == ENODEV)) return std::nullopt;
+  if (!mode) return unreadable(directory + "default_roce_mode", errno);
+  return read_number(directory + "default_roce_tos", 10).map([&](uint64_t tos) {
+    return std::optional(
+        RoceDefaults{static_cast<uint8_t>(tos), *mode == "RoCE v2" ? RoceVersion::V2 : RoceVersion::V1});
+  });
 }
 
 }  // namespace madmux

@@ -1,50 +1,50 @@
 #pragma once
 
-// What /sys/class/infiniband says about devices and ports.
+// What sysfs says about devices and ports. A read that fails is an error, and never an empty value.
 
-#include <chrono>
-#include <mutex>
 #include <optional>
+#include <set>
 
-#include "src/base/unique_fd.hpp"
+#include "src/base/result.hpp"
 #include "src/core/common/ports.hpp"
 
 namespace madmux {
 
+constexpr const char* kSysfs = "/sys";
 constexpr const char* kSysfsDevices = "/sys/class/infiniband";
 
-std::vector<std::string> list_rdma_devices(const std::string& root = kSysfsDevices);
-std::vector<unsigned> list_rdma_ports(const std::string& device, const std::string& root = kSysfsDevices);
+// Without its last newline. Empty only if the read fails with `absent`, an errno that is an answer there.
+Result<std::optional<std::string>> read_attribute_unless(int absent, const std::string& path);
+Result<std::string> read_attribute(const std::string& path);
+// Sorted. A directory that does not exist is empty.
+Result<std::vector<std::string>> list_directory(const std::string& path);
+
+std::string port_directory(const std::string& device, unsigned number, const std::string& sysfs = kSysfs);
+Result<std::vector<std::string>> list_rdma_devices(const std::string& sysfs = kSysfs);
+Result<std::vector<unsigned>> list_rdma_ports(const std::string& device, const std::string& sysfs = kSysfs);
 // True only if sysfs says so, and not because the daemon is short of descriptors.
 bool rdma_device_is_gone(const std::string& device);
 // All but the GID table.
-PortInfo read_port_info(const std::string& device, unsigned number, const std::string& root = kSysfsDevices);
+Result<PortInfo> read_port_info(const std::string& device, unsigned number,
+                                const std::string& sysfs = kSysfs);
 
-// A port's GID table, for any thread. The kernel reuses an index as addresses come and go, so a remembered
-// one is checked before each use.
-class GidTable {
- public:
-  GidTable(const std::string& device, unsigned number, const std::string& root = kSysfsDevices);
-
-  std::vector<GidEntry> entries() const;
-  void reread();
-  // The entry to send from: of the wanted RoCE version if there is one, or else the first.
-  std::optional<uint8_t> index_of(const Gid& gid, RoceVersion roce);
-  std::optional<Gid> gid_at(uint8_t index) const;  // always asks the kernel
-  RoceVersion roce_version_at(uint8_t index) const;
-
- private:
-  std::optional<uint8_t> verified_index(const Gid& gid, RoceVersion roce) const;
-
-  std::string read_gid(uint8_t index) const;
-
-  std::string directory_;
-  // Opening costs far more than reading, and there is a read for each MAD. Few ports use more entries.
-  std::array<UniqueFd, 32> first_gids_;
-  mutable std::mutex mutex_;
-  std::vector<GidEntry> entries_;
-  std::mutex miss_mutex_;  // one sender at a time rereads
-  std::chrono::steady_clock::time_point next_reread_on_miss_{};
+struct UmadNode {
+  unsigned number;  // N of /dev/infiniband/umadN
+  std::string device;
+  unsigned port;
 };
+// One for each port that has MADs, which an iWARP port has not. None while ib_umad is not loaded.
+Result<std::vector<UmadNode>> list_umad_nodes(const std::string& sysfs = kSysfs);
+
+// The devices and numbers of the ports that can be served, or that might be once ib_umad is loaded.
+Result<std::set<std::pair<std::string, unsigned>>> list_mad_ports(const std::string& sysfs = kSysfs);
+
+struct RoceDefaults {
+  uint8_t tos = 0;
+  RoceVersion version = RoceVersion::V2;
+};
+// From rdma_cm's configfs. Empty unless that module is loaded, and somebody has made the device's directory.
+Result<std::optional<RoceDefaults>> read_roce_defaults(const std::string& device, unsigned number,
+                                                       const std::string& sysfs = kSysfs);
 
 }  // namespace madmux

@@ -8,7 +8,8 @@
 #include <thread>
 
 #include "src/base/text.hpp"
-#include "src/fabric/sysfs.hpp"
+#include "src/fabric/gid_table.hpp"
+#include "src/fabric/kernel_release.hpp"
 
 namespace madmux {
 namespace {
@@ -52,9 +53,11 @@ class UmadTransmitter : public Transmitter {
     ib_mad_addr_t& address = buffer.header()->addr;
     address = umad_address_for(envelope, link_layer_);
     if (address.grh_present) {
-      const auto index = gids_.index_of(envelope.source, envelope.path.roce);
-      if (!index) return Reason::SourceGidMissing;
-      address.gid_index = *index;
+      const auto found = gids_.find(envelope.source, envelope.path.roce, envelope.path.netdev);
+      if (!found) return Reason::SendFailed;
+      const auto& slot = *found;
+      if (!slot) return Reason::SourceGidMissing;
+      address.gid_index = slot->index;
     }
     std::memcpy(buffer.mad(), envelope.mad.bytes.data(), kMadSize);
 
@@ -90,12 +93,13 @@ class UmadTransmitter : public Transmitter {
 
 class UmadPort : public Port {
  public:
-  UmadPort(const std::string& device, unsigned number, UniqueFd fd)
-      : device_(device),
-        number_(number),
-        link_layer_(read_port_info(device, number).link_layer),
+  UmadPort(const PortInfo& info, UniqueFd fd)
+      : device_(info.device),
+        number_(info.number),
+        link_layer_(info.link_layer),
+        can_flush_(info.can_flush),
         fd_(std::move(fd)),
-        gids_(device, number) {}
+        gids_(device_, number_, link_layer_) {}
 
   int receive_fd() const override { return fd_.get(); }
 
@@ -110,10 +114,11 @@ class UmadPort : public Port {
     const ib_mad_addr_t& address = buffer.header()->addr;
     read_umad_address(address, envelope);
     if (!address.grh_present) return Reception::Mad;
-    const auto destination = gids_.gid_at(address.gid_index);
-    if (!destination) return Reception::NoAddress;
-    envelope.destination = *destination;
-    envelope.path.roce = gids_.roce_version_at(address.gid_index);
+    const auto slot = gids_.at(address.gid_index).value_or(std::nullopt);
+    if (!slot) return Reception::NoAddress;
+    envelope.destination = slot->gid;
+    envelope.path.roce = slot->roce;
+    envelope.path.netdev = slot->netdev;
     return Reception::Mad;
   }
 
@@ -126,12 +131,16 @@ class UmadPort : public Port {
   }
   size_t max_transmitters() const override { return kMaxTransmitters; }
 
-  PortInfo query(bool reread_gids) override {
-    if (reread_gids) gids_.reread();
-    PortInfo info = read_port_info(device_, number_);
-    info.link_layer = link_layer_;
-    info.open = true;
-    info.gids = gids_.entries();
+  Result<PortInfo> query(bool reread_gids) override {
+    if (const auto read = reread_gids ? gids_.reread() : Result<>{}; !read)
+      return tl::unexpected(read.error());
+    auto info = read_port_info(device_, number_);
+    if (!info) return info;
+    info->link_layer = link_layer_;
+    info->open = true;
+    info->packet_lifetime = packet_lifetime_;
+    info->can_flush = can_flush_;
+    gids_.describe(*info);
     return info;
   }
 
@@ -139,6 +148,8 @@ class UmadPort : public Port {
   const std::string device_;
   const unsigned number_;
   const LinkLayer link_layer_;
+  const bool can_flush_;
+  const uint8_t packet_lifetime_ = roce_packet_lifetime(running_kernel_release());
   UniqueFd fd_;
   GidTable gids_;
 };
@@ -146,7 +157,9 @@ class UmadPort : public Port {
 // Done before libibumad is asked anything: it would remember a missing ib_umad for the life of the process.
 Result<> check_device(const std::string& device) {
   const bool has_umad = read_small_file(IB_UMAD_ABI_DIR "/" IB_UMAD_ABI_FILE).has_value();
-  const auto devices = list_rdma_devices();
+  const auto listed = list_rdma_devices();
+  if (!listed) return tl::unexpected(listed.error());
+  const std::vector<std::string>& devices = *listed;
   if (devices.empty()) {
     return fail(
         "no such device: {}; this host has no RDMA devices. Load the adapter's driver{}, add Soft-RoCE "
@@ -161,7 +174,9 @@ Result<> check_device(const std::string& device) {
 }
 
 Result<unsigned> choose_port(const std::string& device, unsigned number) {
-  const auto numbers = list_rdma_ports(device);
+  const auto listed = list_rdma_ports(device);
+  if (!listed) return tl::unexpected(listed.error());
+  const std::vector<unsigned>& numbers = *listed;
   if (umad_port_t chosen{}; number == 0 && umad_get_port(device.c_str(), 0, &chosen) == 0) {
     number = static_cast<unsigned>(chosen.portnum);
     umad_release_port(&chosen);
@@ -205,7 +220,9 @@ ib_mad_addr_t umad_address_for(const Envelope& envelope, LinkLayer link_layer) {
     if (!path.global) return address;
   }
   address.grh_present = 1;
-  address.hop_limit = 255;
+  address.hop_limit = path.hop_limit != 0 ? path.hop_limit : UINT8_MAX;
+  address.traffic_class = path.traffic_class;
+  address.flow_label = htobe32(path.flow_label);
   std::memcpy(address.gid, envelope.destination.bytes.data(), sizeof address.gid);
   return address;
 }
@@ -215,15 +232,48 @@ void read_umad_address(const ib_mad_addr_t& address, Envelope& envelope) {
                    .pkey_index = address.pkey_index,
                    .service_level = address.sl,
                    .path_bits = address.path_bits,
-                   .global = address.grh_present != 0};
+                   .global = address.grh_present != 0,
+                   .traffic_class = address.traffic_class,
+                   .hop_limit = address.hop_limit,
+                   .flow_label = be32toh(address.flow_label)};
   envelope.source = address.grh_present ? Gid::from_bytes(address.gid) : Gid{};
   envelope.destination = {};
+}
+
+Error explain_unopened_umad(const std::string& device, unsigned number, int error, const std::string& sysfs) {
+  const auto because = [&](const std::string& cause) {
+    return Error{fmt::format("cannot open the umad device of {} port {}: {}", device, number, cause)};
+  };
+  const auto nodes = list_umad_nodes(sysfs);
+  if (!nodes) return nodes.error();
+  const auto node = std::ranges::find_if(
+      *nodes, [&](const UmadNode& one) { return one.device == device && one.port == number; });
+  if (node == nodes->end()) return because("it has none, as an iWARP port has not; leave this port out");
+  // These two are how libibumad says that it has not found the port.
+  const bool overlooked = error == EINVAL || error == ENODEV;
+  if (overlooked && device.size() >= UMAD_CA_NAME_LEN) {
+    return because(
+        fmt::format("this libibumad takes names of {} characters at most; use 'rdma dev set {} name NAME'",
+                    UMAD_CA_NAME_LEN - 1, device));
+  }
+  if (overlooked && node->number >= UMAD_MAX_PORTS) {
+    return because(
+        fmt::format("it is umad{}, and this libibumad knows only the first {}; upgrade rdma-core, or make "
+                    "fewer functions",
+                    node->number, UMAD_MAX_PORTS));
+  }
+  return because(fmt::format("{}; check /dev/infiniband/umad{}", errno_text(error), node->number));
 }
 
 Result<std::shared_ptr<Port>> open_umad_port(const std::string& device, unsigned number, UniqueFd& kept) {
   const auto chosen = check_device(device).and_then([&] { return choose_port(device, number); });
   if (!chosen) return tl::unexpected(chosen.error());
   const std::string name = fmt::format("{} port {}", device, *chosen);
+  auto info = read_port_info(device, *chosen);
+  if (!info) return tl::unexpected(info.error());
+  const auto can_flush = device_can_flush(device);
+  if (!can_flush) return tl::unexpected(can_flush.error());
+  info->can_flush = *can_flush;
 
   // Also with a kept descriptor: libibumad learns the header's size only by opening one.
   UniqueFd fd = open_device(device, *chosen);
@@ -233,19 +283,14 @@ Result<std::shared_ptr<Port>> open_umad_port(const std::string& device, unsigned
         "with madmux's udev rule",
         name);
   }
-  if (!fd) {
-    return fail(
-        "cannot open the umad device of {}: {}; check that /dev/infiniband has one, which an iWARP port has "
-        "not",
-        name, errno_text());
-  }
+  if (!fd) return tl::unexpected(explain_unopened_umad(device, *chosen, errno));
   if (is_alive(kept)) {
     std::swap(fd, kept);
   } else if (register_agent(fd.get(), true) < 0) {
     return explain_registration(errno, name);
   }
   kept.reset();
-  return std::make_shared<UmadPort>(device, *chosen, std::move(fd));
+  return std::make_shared<UmadPort>(*info, std::move(fd));
 }
 
 }  // namespace madmux

@@ -50,7 +50,7 @@ class WirePort : public Port {
   // A full wire holds up every peer alike, so more threads would gain nothing.
   size_t max_transmitters() const override { return 1; }
   void interrupt_transmitters() override { ::shutdown(socket_.get(), SHUT_RDWR); }
-  PortInfo query(bool /*reread_gids*/) override { return info_; }
+  Result<PortInfo> query(bool /*reread_gids*/) override { return info_; }
 
  private:
   // An empty datagram reads like the end of the stream.

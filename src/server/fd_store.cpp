@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "src/base/log.hpp"
@@ -30,7 +31,11 @@ FdStore::FdStore(Mailbox& mailbox) : mailbox_(mailbox), active_(systemd_keeps_de
   char** names = nullptr;
   const int count = sd_listen_fds_with_names(0, &names);
   for (int i = 0; i < count; ++i) {
-    inherited_.emplace(names[i], UniqueFd(SD_LISTEN_FDS_START + i));
+    std::string name = names[i];
+    if (names_.insert(name).second) name_bytes_ += name.size() + 1;
+    if (const auto client = client_of_long_fd_name(name))
+      long_names_[name = client_fd_name(*client)] = names[i];
+    inherited_.emplace(name, UniqueFd(SD_LISTEN_FDS_START + i));
     std::free(names[i]);
   }
   std::free(names);
@@ -48,10 +53,14 @@ UniqueFd FdStore::inherited_listener(const std::string& path, int type) {
   return {};
 }
 
+bool FdStore::has_inherited_clients() const {
+  return std::ranges::any_of(inherited_, [](const auto& entry) { return is_client_fd_name(entry.first); });
+}
+
 void FdStore::close_inherited() {
   for (const auto& [name, fd] : inherited_) {
     if (!fd) continue;
-    if (name.starts_with(kClientFdPrefix)) ::shutdown(fd.get(), SHUT_RDWR);
+    if (is_client_fd_name(name)) ::shutdown(fd.get(), SHUT_RDWR);
     if (name.ends_with(".socket"))
       log_warning("{} listens where no port is served, so its clients will hang; disable it, or add its port",
                   name);
@@ -60,10 +69,26 @@ void FdStore::close_inherited() {
   inherited_.clear();
 }
 
+// With one name too many, systemd could not start the daemon again.
+bool FdStore::count_name(const std::string& name) {
+  if (names_.contains(name)) return true;
+  if (is_client_fd_name(name) && name_bytes_ + name.size() + 1 > kStoredNameBytesMax) {
+    if (!std::exchange(said_full_, true))
+      log_warning(
+          "systemd cannot keep more than these {} sockets over a restart; give further guests reconnect=1",
+          names_.size());
+    return false;
+  }
+  names_.insert(name);
+  name_bytes_ += name.size() + 1;
+  return true;
+}
+
 void FdStore::keep(const std::string& name, int fd) {
   UniqueFd copy = active_ ? copy_of(fd) : UniqueFd{};
   if (!copy) return;
   const std::lock_guard lock(mutex_);
+  if (!count_name(name)) return;
   changes_[name] = std::move(copy);
   schedule();
 }
@@ -71,9 +96,15 @@ void FdStore::keep(const std::string& name, int fd) {
 void FdStore::forget(const std::string& name) {
   if (!active_) return;
   const std::lock_guard lock(mutex_);
+  if (const auto older = long_names_.extract(name)) remove(older.mapped());
+  remove(name);
+}
+
+void FdStore::remove(const std::string& name) {
+  if (names_.erase(name) > 0) name_bytes_ -= name.size() + 1;
   const auto [change, is_new] = changes_.try_emplace(name);
   // A client that came and went before systemd heard of it needs no message.
-  if (!is_new && change->second && name.starts_with(kClientFdPrefix)) {
+  if (!is_new && change->second && is_client_fd_name(name)) {
     changes_.erase(change);
   } else {
     change->second.reset();

@@ -63,6 +63,29 @@ void expect_told(const std::vector<Mistake>& mistakes) {
   }
 }
 
+TEST(ConfigFile, NetworkKeysReachTheirSettings) {
+  const auto settings = parse(R"({
+    "manage_addresses": ["fe80::/64", {"prefix": "10.1.0.0/16", "netdev": "bond0.100"}],
+    "roce": [{"ports": ["mlx5_0:2"], "default_tos": 106, "default_version": 1}, {"default_tos": 32}]})");
+  ASSERT_TRUE(settings) << settings.error().message;
+  EXPECT_EQ(settings->managed_prefixes.size(), 2U);
+  ASSERT_EQ(settings->managed_netdevs.size(), 1U);
+  EXPECT_EQ(settings->managed_netdevs[0].netdev, "bond0.100");
+  const RoceRule named = settings->roce_rule_for({"mlx5_0", 2}),
+                 other = settings->roce_rule_for({"mlx5_0", 1});
+  EXPECT_EQ(std::tuple(named.default_tos, named.default_version, other.default_tos, other.default_version),
+            std::tuple(106, 1, 32, 2));
+  expect_told(
+      {{R"({"roce": [{"default_tos": 256}]})", "1:27", "from 0 to 255"},
+       {R"({"roce": [{"default_version": "v1"}]})", "1:31", "from 1 to 2"},
+       {R"({"roce": [{"default_roce_tos": 1}]})", "1:12", "default_tos"},
+       {R"({"default_tos": 1})", "1:2", R"(in a rule of "roce")"},
+       {R"({"roce": [{}, {"ports": ["a"]}]})", "1:15", "never applies"},
+       {R"({"roce": [{"ports": []}]})", "1:21", "is empty"},
+       {R"({"manage_addresses": [{"netdev": "br0"}]})", "1:23", R"(needs a "prefix")"},
+       {R"({"manage_addresses": [{"prefix": "::/0", "netdev": "v100@eth0"}]})", "1:52", "without the @"}});
+}
+
 TEST(ConfigFile, EveryKeyReachesItsSetting) {
   const auto settings = parse(kEverything);
   ASSERT_TRUE(settings) << settings.error().message;

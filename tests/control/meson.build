@@ -1,7 +1,7 @@
 control_test_args = '-DMADMUXCTL_PATH="@0@"'.format(madmuxctl_exe.full_path())
 
 test('control',
-  executable('control-test', 'commands_test.cpp', 'guards_test.cpp',
+  executable('control-test', 'commands_test.cpp', 'guards_test.cpp', 'network_test.cpp',
     cpp_args: control_test_args, dependencies: [test_support_dep, base_dep]),
   protocol: 'gtest', depends: [madmuxd_exe, madmuxctl_exe], timeout: 600)
 

@@ -1,55 +1,170 @@
 #include <gtest/gtest.h>
 
-#include "src/fabric/sysfs.hpp"
+#include <sys/resource.h>
+
+#include "src/fabric/gid_table.hpp"
+#include "src/fabric/kernel_release.hpp"
 #include "src/fabric/umad_port.hpp"
-#include "tests/unit/scratch_dir.hpp"
+#include "tests/unit/fake_sysfs.hpp"
 
 namespace madmux {
 namespace {
 
+using enum RoceVersion;
+
 Gid gid(const char* text) { return Gid::parse(text).value_or(Gid{}); }
+
+template <typename T>
+std::string problem_of(const Result<T>& result) {
+  return result ? "no error" : result.error().message;
+}
+
+#define EXPECT_HOLDS(text, part) EXPECT_PRED_FORMAT2(testing::IsSubstring, part, text)
 
 class Sysfs : public testing::Test {
  protected:
-  void set_gid(int index, const std::string& value, const std::string& type = "RoCE v2") {
-    root_.write("hca/ports/1/gids/" + std::to_string(index), value + "\n");
-    root_.write("hca/ports/1/gid_attrs/types/" + std::to_string(index), type + "\n");
-    root_.write("hca/ports/1/gid_attrs/ndevs/" + std::to_string(index), "eth0\n");
+  void SetUp() override { ASSERT_TRUE(table_.reread()); }
+
+  int index_of(const char* address, RoceVersion roce, uint32_t netdev = 0) {
+    const auto slot = table_.find(gid(address), roce, netdev).value();
+    return slot ? slot->index : -1;
   }
-  ScratchDir root_;
+  PortInfo described() const {
+    PortInfo port;
+    table_.describe(port);
+    return port;
+  }
+  void add_umad(unsigned number, const std::string& device, unsigned port) {
+    sysfs_.write(fmt::format("class/infiniband_mad/umad{}/ibdev", number), device + "\n");
+    sysfs_.write(fmt::format("class/infiniband_mad/umad{}/port", number), fmt::format("{}\n", port));
+  }
+
+  FakeSysfs sysfs_;
+  GidTable table_{"hca", 1, LinkLayer::Ethernet, sysfs_.path()};
 };
 
 TEST_F(Sysfs, DescribesAPort) {
-  root_.write("hca/node_guid", "5054:00ff:fe00:0001\n");
-  root_.write("hca/ports/2/link_layer", "InfiniBand\n");
-  root_.write("hca/ports/2/state", "4: ACTIVE\n");
-  root_.write("hca/ports/2/lid", "0x1f\n");
-  const PortInfo info = read_port_info("hca", 2, root_.path());
+  sysfs_.set("link_layer", "InfiniBand");
+  sysfs_.set("lid", "0x1c");
+  sysfs_.set("lid_mask_count", "2");
+  const PortInfo info = read_port_info("hca", 1, sysfs_.path()).value();
   EXPECT_EQ(info.node_guid, 0x505400fffe000001U);
   EXPECT_EQ(info.link_layer, LinkLayer::InfiniBand);
-  EXPECT_EQ(info.lid, 31);
+  EXPECT_EQ(info.lid, 28);
+  EXPECT_EQ(info.path_bits_of(31), 3);
   EXPECT_TRUE(info.active);
-  EXPECT_EQ(list_rdma_ports("hca", root_.path()), std::vector<unsigned>{2});
+  EXPECT_EQ(list_rdma_ports("hca", sysfs_.path()).value(), std::vector<unsigned>{1});
 }
 
-TEST_F(Sysfs, PicksTheEntryOfTheWantedRoceVersion) {
-  set_gid(2, "::ffff:192.0.2.1", "IB/RoCE v1");
-  set_gid(3, "::ffff:192.0.2.1");
-  set_gid(5, "2001:db8::1");
-  GidTable table("hca", 1, root_.path());
-  EXPECT_EQ(table.index_of(gid("192.0.2.1"), RoceVersion::Any), 2);
-  EXPECT_EQ(table.index_of(gid("192.0.2.1"), RoceVersion::V2), 3);
-  EXPECT_EQ(table.index_of(gid("2001:db8::1"), RoceVersion::V1), 5);
-  EXPECT_EQ(table.index_of(gid("192.0.2.9"), RoceVersion::Any), std::nullopt);
+TEST_F(Sysfs, AnAddressIsAGidATypeAndANetdev) {
+  EXPECT_EQ(index_of(FakeSysfs::kOnBond, Any), 2);
+  EXPECT_EQ(index_of(FakeSysfs::kOnBond, V2), 3);
+  EXPECT_EQ(index_of(FakeSysfs::kLinkLocal, V2), 1);
+  EXPECT_EQ(index_of(FakeSysfs::kLinkLocal, V1, FakeSysfs::kVlan), 4);
+  EXPECT_EQ(index_of(FakeSysfs::kLinkLocal, V2, FakeSysfs::kVlan), 5);
+  EXPECT_EQ(index_of(FakeSysfs::kLinkLocal, V2, 99), -1);
+  EXPECT_EQ(index_of(FakeSysfs::kOnVlan, V2, 99), 7) << "an address follows its VLAN when that is made anew";
+  EXPECT_EQ(index_of("192.0.2.9", Any), -1);
+  EXPECT_EQ(described().gids.at(6).netdev_mtu, 1500U);
 }
 
 TEST_F(Sysfs, DoesNotTrustAnIndexThatHasBeenReused) {
-  set_gid(1, "::ffff:192.0.2.1");
-  GidTable table("hca", 1, root_.path());
-  set_gid(1, "::ffff:192.0.2.7");
-  set_gid(4, "::ffff:192.0.2.1");
-  EXPECT_EQ(table.index_of(gid("192.0.2.1"), RoceVersion::Any), 4);
-  EXPECT_EQ(table.gid_at(1), gid("192.0.2.7"));
+  sysfs_.set_pair(2, "192.0.2.7", "bond0");
+  sysfs_.set_gid(11, FakeSysfs::kOnBond, 2, "bond0");
+  const auto arrival = table_.at(11).value().value();
+  EXPECT_EQ(std::tuple(arrival.gid, arrival.roce, arrival.netdev),
+            std::tuple(gid("192.0.2.1"), V2, FakeSysfs::kBond));
+  EXPECT_EQ(index_of(FakeSysfs::kOnBond, V1), 11);
+}
+
+TEST_F(Sysfs, NoticesThatALinkLocalEntryIsNowAnotherVlans) {
+  sysfs_.write("class/net/bond0.200/ifindex", "12\n");
+  sysfs_.set_pair(4, FakeSysfs::kLinkLocal, "bond0.200");
+  EXPECT_EQ(table_.at(5).value().value().netdev, 12U);
+  EXPECT_EQ(index_of(FakeSysfs::kLinkLocal, V2, FakeSysfs::kVlan), -1);
+}
+
+TEST_F(Sysfs, ATableIsFullWithNoRoomForBothVersions) {
+  sysfs_.set_pair(8, "192.0.2.130", "bond0");
+  ASSERT_TRUE(table_.reread());
+  EXPECT_FALSE(described().gid_table_is_full());
+  sysfs_.set_gid(10, "192.0.2.131", 1, "bond0");
+  ASSERT_TRUE(table_.reread());
+  EXPECT_TRUE(described().gid_table_is_full());
+}
+
+TEST_F(Sysfs, EveryReadThatFailsIsAnError) {
+  for (const char* attribute :
+       {"../../node_guid", "state", "link_layer", "gid_attrs/types/3", "gid_attrs/ndevs/3", "gids/3",
+        "../../../../net/bond0/mtu", "../../../../net/bond0/ifindex"}) {
+    const FakeSysfs broken;
+    const std::filesystem::path file = broken.path_of(attribute);
+    std::filesystem::remove(file);
+    std::filesystem::create_directory(file);
+    EXPECT_HOLDS(problem_of(read_port_with_gids("hca", 1, broken.path())),
+                 file.filename().string() + ": Is a directory");
+  }
+}
+
+TEST_F(Sysfs, KeepsItsTableWhileThereAreNoDescriptors) {
+  rlimit before{};
+  ASSERT_EQ(::getrlimit(RLIMIT_NOFILE, &before), 0);
+  const rlimit none{0, before.rlim_max};
+  const std::string root = sysfs_.path();
+  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &none), 0);
+  const auto read = table_.reread();
+  const int index = index_of(FakeSysfs::kOnVlan, V2);
+  ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &before), 0);
+  EXPECT_HOLDS(problem_of(read), "raise the limit on open files");
+  EXPECT_EQ(index, 7);
+  EXPECT_EQ(described().gids.size(), 8U);
+}
+
+TEST_F(Sysfs, RoceDefaultsComeFromConfigfsWhereItHasThem) {
+  EXPECT_FALSE(read_roce_defaults("hca", 1, sysfs_.path()).value());
+  sysfs_.write("kernel/config/rdma_cm/hca/ports/1/default_roce_mode", "IB/RoCE v1\n");
+  EXPECT_HOLDS(problem_of(read_roce_defaults("hca", 1, sysfs_.path())), "default_roce_tos");
+  sysfs_.write("kernel/config/rdma_cm/hca/ports/1/default_roce_tos", "106\n");
+  const RoceDefaults defaults = read_roce_defaults("hca", 1, sysfs_.path()).value().value();
+  EXPECT_EQ(std::pair(+defaults.tos, defaults.version), std::pair(106, V1));
+}
+
+TEST_F(Sysfs, OnlyPortsWithMadsAreServed) {
+  sysfs_.write("class/infiniband/siw0/ports/1/state", "4: ACTIVE\n");
+  EXPECT_EQ(list_mad_ports(sysfs_.path()).value().size(), 2U) << "without ib_umad there is no telling";
+  add_umad(0, "hca", 1);
+  EXPECT_EQ(list_mad_ports(sysfs_.path()).value(), (std::set<std::pair<std::string, unsigned>>{{"hca", 1}}));
+  EXPECT_HOLDS(problem_of(read_port_info("hca", 257, sysfs_.path())), "one byte for a port's number");
+}
+
+TEST_F(Sysfs, AnUnopenedPortNamesTheLimitOfLibibumad) {
+  add_umad(63, "hca", 1);
+  add_umad(64, "hca", 2);
+  add_umad(1, "rocep129s0f0v127long", 1);
+  const auto told = [&](const char* device, unsigned port) {
+    return explain_unopened_umad(device, port, EINVAL, sysfs_.path()).message;
+  };
+  EXPECT_HOLDS(told("hca", 1), "check /dev/infiniband/umad63");
+  EXPECT_HOLDS(told("hca", 2), "knows only the first 64");
+  EXPECT_HOLDS(told("rocep129s0f0v127long", 1), "19 characters at most");
+  EXPECT_HOLDS(told("siw0", 1), "iWARP");
+}
+
+TEST(KernelRelease, DecidesThePacketLifetime) {
+  for (const char* older : {"5.14.0-427.el9.x86_64", "6.1.0-31-amd64"})
+    EXPECT_EQ(roce_packet_lifetime(older), 18);
+  for (const char* newer : {"6.12.122+deb12-amd64", "7.0.1"}) EXPECT_EQ(roce_packet_lifetime(newer), 16);
+}
+
+TEST(UmadAddress, CarriesTheConnectionsClass) {
+  const Path path{
+      .service_level = 3, .global = true, .traffic_class = 104, .hop_limit = 33, .flow_label = 0xabcde};
+  const ib_mad_addr_t address = umad_address_for({.path = path}, LinkLayer::Ethernet);
+  EXPECT_EQ(std::tuple(address.sl, address.traffic_class, address.hop_limit, be32toh(address.flow_label)),
+            std::tuple(3, 104, 33, 0xabcdeU));
+  Envelope inbound;
+  read_umad_address(address, inbound);
+  EXPECT_EQ(inbound.path, path);
 }
 
 TEST(UmadAddress, RoceAlwaysHasAGrh) {

@@ -99,7 +99,7 @@ class BlockingPort : public Port, public Transmitter {
  public:
   int receive_fd() const override { return -1; }
   Reception receive(Envelope& /*envelope*/) override { return Reception::Nothing; }
-  PortInfo query(bool /*reread_gids*/) override { return {}; }
+  Result<PortInfo> query(bool /*reread_gids*/) override { return {}; }
   size_t max_transmitters() const override { return 512; }
   std::unique_ptr<Transmitter> open_transmitter() override {
     return --transmitters_left >= 0 ? std::make_unique<Forwarder>(*this) : nullptr;

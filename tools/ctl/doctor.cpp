@@ -121,20 +121,25 @@ Result<> examine_daemon(const Daemon& daemon, const Options& options, ServedPort
   Options by_port;
   by_port.port = options.port;
   Owners owners;
+  ServedPorts own;
   const auto on_port = [&](const Record& port) {
     examine_port(port, findings);
-    if (simulated) return;
-    ServedPort& entry = served[port.text("port")];
-    if (!entry.open) entry = {port.text("state") != "closed", daemon.name};
+    own[port.text("port")] = {.open = port.text("state") != "closed", .daemon = daemon.name, .row = port};
   };
   const auto on_client = [&](Record client) {
     owners.annotate(daemon, client, std::nullopt);
-    examine_client(client, served, findings);
+    examine_client(client, own, findings);
   };
   const auto on_counters = [&](const Record& counters) { examine_counters(counters, findings); };
-  return daemon.each_row(make_filtered_request("ports", by_port), on_port)
-      .and_then([&] { return daemon.each_row(make_filtered_request("clients", by_port), on_client); })
-      .and_then([&] { return daemon.each_row(make_request("stats"), on_counters); });
+  auto done =
+      daemon.each_row(make_filtered_request("ports", by_port), on_port)
+          .and_then([&] { return daemon.each_row(make_filtered_request("clients", by_port), on_client); })
+          .and_then([&] { return daemon.each_row(make_request("stats"), on_counters); });
+  for (const auto& [name, port] : own) {
+    examine_network(port, findings);
+    if (!simulated && !served[name].open) served[name] = port;
+  }
+  return done;
 }
 
 Findings examine(const Options& options) {

@@ -8,7 +8,8 @@
 
 #include "src/base/text.hpp"
 #include "src/control/request.hpp"
-#include "src/fabric/sysfs.hpp"
+#include "src/fabric/address_placement.hpp"
+#include "src/fabric/gid_table.hpp"
 #include "tools/ctl/doctor.hpp"
 #include "tools/ctl/processes.hpp"
 
@@ -54,12 +55,10 @@ class PortExam {
   // `wanted`: a daemon serves this port or tries to, or none has said which ports it wants.
   PortExam(PortInfo info, const ServedPort* served, bool wanted, Findings& findings)
       : info_(std::move(info)),
-        directory_(fmt::format("{}/{}/ports/{}", kSysfsDevices, info_.device, info_.number)),
+        directory_(port_directory(info_.device, info_.number)),
         served_(served),
         fault_(wanted ? Level::Problem : Level::Note),
-        findings_(findings) {
-    info_.gids = GidTable(info_.device, info_.number).entries();
-  }
+        findings_(findings) {}
 
   void link() {
     if (info_.active) return add(Level::Ok, "port_state", info_.name() + " is active");
@@ -96,12 +95,16 @@ class PortExam {
     }
   }
 
+  // ib_cm shows counters for the ports that it has attached to; before Linux 5.14, in a class of its own.
+  bool is_held_by_ib_cm() const {
+    return exists(directory_ + "/cm_tx_msgs") || exists("/sys/class/infiniband_cm/" + info_.device);
+  }
+
   void cm_class() {
     const std::string subject = "the CM class of " + info_.name();
     if (is_open())
       return add(Level::Ok, "cm_class", fmt::format("daemon {} holds {}", served_->daemon, subject));
-    // ib_cm shows counters for the ports that it has attached to; before Linux 5.14, in a class of its own.
-    if (exists(directory_ + "/cm_tx_msgs") || exists("/sys/class/infiniband_cm/" + info_.device)) {
+    if (is_held_by_ib_cm()) {
       std::vector<std::string> modules;
       add_with_users("ib_cm", modules);
       return add(
@@ -139,9 +142,12 @@ class PortExam {
       return add(fault_, "guest_gid", text + "; only the subnet manager can give the port another GUID",
                  "ibv_devinfo -v -d " + shell_word(info_.device));
     }
+    if (info_.gid_table_is_full())
+      return add(fault_, "guest_gid", text + "; the port's GID table is full, so remove an address",
+                 "ip -brief address");
     add(fault_, "guest_gid", text + "; --manage-addresses adds such addresses by itself",
-        fmt::format("ip address add {}/{} dev {}{}", gid.to_ip_string(), gid.is_ipv4() ? 32 : 128, netdev(),
-                    gid.is_ipv4() ? "" : " nodad"));
+        fmt::format("ip address add {}/{} dev {}{}", gid.to_ip_string(), gid.is_ipv4() ? 32 : 128,
+                    netdev_for(gid), gid.is_ipv4() ? "" : " nodad"));
   }
 
  private:
@@ -150,6 +156,12 @@ class PortExam {
   }
 
   bool is_open() const { return served_ && served_->open; }
+
+  std::string netdev_for(const Gid& gid) const {
+    const auto netdevs = Netdevs::read();
+    const Netdev* base = netdevs && !info_.gids.empty() ? netdevs->find(info_.gids.front().netdev) : nullptr;
+    return base ? shell_word(*AddressPlacement(*netdevs, *base, {}, {}).place({gid}).front()) : netdev();
+  }
 
   // A port whose netdev is down may have no GID that names it.
   std::string netdev() const {
@@ -165,11 +177,9 @@ class PortExam {
   }
 
   std::string umad_node() const {
-    for (const auto& path : entries_of(kUmadClass)) {
-      const std::string name = path.filename();
-      if (name.starts_with("umad") && attribute(path / "ibdev") == info_.device &&
-          attribute(path / "port") == std::to_string(info_.number))
-        return "/dev/infiniband/" + name;
+    for (const UmadNode& node : list_umad_nodes().value_or(std::vector<UmadNode>{})) {
+      if (node.device == info_.device && node.port == info_.number)
+        return fmt::format("/dev/infiniband/umad{}", node.number);
     }
     return {};
   }
@@ -191,25 +201,33 @@ void examine_host(const Options& options, const ServedPorts& served, Findings& f
   }
 
   const Filter filter{options.port};
-  bool found = false;
-  for (const std::string& device : list_rdma_devices()) {
-    for (const unsigned number : list_rdma_ports(device)) {
-      const PortInfo info = read_port_info(device, number);
-      if (!filter.admits_port(info)) continue;
-      found = true;
-      const auto entry = served.find(info.name());
-      const ServedPort* port = entry == served.end() ? nullptr : &entry->second;
-      PortExam exam(info, port, port || served.empty(), findings);
-      exam.link();
-      exam.access();
-      exam.cm_class();
-      if (options.gid) {
-        exam.gid(*options.gid, "");
-      } else if (port) {
-        for (const auto& [gid, whose] : port->guest_gids) exam.gid(gid, whose);
-      }
+  bool found = false, lost_to_ib_cm = false;
+  const auto ports = list_mad_ports();
+  if (!ports) return findings.push_back({Level::Problem, "devices", ports.error().message, "rdma link show"});
+  for (const auto& [device, number] : *ports) {
+    const PortInfo named{.device = device, .number = static_cast<uint8_t>(number)};
+    if (!filter.admits_port(named)) continue;
+    found = true;
+    const auto info = read_port_with_gids(device, number);
+    if (!info) {
+      findings.push_back({Level::Problem, "devices", info.error().message, "rdma link show"});
+      continue;
+    }
+    const auto entry = served.find(info->name());
+    const ServedPort* port = entry == served.end() ? nullptr : &entry->second;
+    const bool wanted = port || served.empty();
+    PortExam exam(*info, port, wanted, findings);
+    exam.link();
+    exam.access();
+    exam.cm_class();
+    lost_to_ib_cm = lost_to_ib_cm || (wanted && exam.is_held_by_ib_cm());
+    if (options.gid) {
+      exam.gid(*options.gid, "");
+    } else if (port) {
+      for (const auto& [gid, whose] : port->guest_gids) exam.gid(gid, whose);
     }
   }
+  if (lost_to_ib_cm) examine_boot(findings);
   if (found) return;
   if (!options.port.empty())
     return findings.push_back(

@@ -26,6 +26,7 @@ constexpr NamedField kFields[] = {
     {"qpn", Kind::Req, req::qpn},
     {"psn", Kind::Req, req::psn},
     {"mtu", Kind::Req, req::mtu},
+    {"traffic_class", Kind::Req, req::traffic_class},
     {"transport", Kind::Req, req::transport},
     {"timeout", Kind::Req, req::remote_cm_timeout},
     {"local_timeout", Kind::Req, req::local_cm_timeout},

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "proto/mad.hpp"
@@ -19,19 +20,54 @@ struct PortName {
   static void members(auto& io, auto& self) { io(self.device, self.number); }
 };
 
+// The operator's choice of netdev for the guests' addresses in a prefix.
+struct NamedNetdev {
+  GidPrefix prefix;
+  std::string netdev;
+};
+
 enum class LinkLayer : uint8_t { Ethernet, InfiniBand };
+
+// Linux takes a packet's priority from two bits of its TOS.
+constexpr uint8_t kTosPriorities = 4;
+constexpr size_t priority_bits_of(uint8_t tos) { return tos >> 3 & (kTosPriorities - 1); }
 
 struct GidEntry {
   Gid gid;
   uint8_t index = 0;
   RoceVersion roce = RoceVersion::Any;
   std::string netdev{};
-  uint32_t netdev_mtu = 0;  // 0 if unknown
+  uint32_t netdev_mtu = 0;    // 0 if unknown
+  uint32_t netdev_index = 0;  // likewise
+  bool foreign = false;       // the netdev is in another network namespace, as a container's macvlan is
+  std::array<uint8_t, kTosPriorities> service_levels{};
+  uint64_t bond_mac = 0;  // 0 unless the netdev is a bond
 
+  // A RoCE port's first entries, one for each version, follow from its MAC and need no address.
+  bool is_default() const { return index < 2 && gid.is_link_local(); }
+  uint8_t service_level(uint8_t tos) const { return service_levels[priority_bits_of(tos)]; }
   bool operator==(const GidEntry&) const = default;
 };
 
-// What is known of a port. A simulated one has no GID table: every GID counts as present.
+// The netdev as far as it is part of the address, which only a link-local one's is.
+inline uint32_t scope_of(const Gid& gid, uint32_t netdev) { return gid.is_link_local() ? netdev : 0; }
+
+// The entry through which `gid` is used: on that netdev and of that version where there is a choice, or else
+// the first. A link-local GID on another netdev is another address, and is not taken.
+inline const GidEntry* best_entry(const std::vector<GidEntry>& entries, const Gid& gid, RoceVersion roce,
+                                  uint32_t netdev) {
+  const auto rank = [&](const GidEntry& entry) {
+    return std::tuple(!entry.foreign, netdev != 0 && entry.netdev_index == netdev, entry.roce == roce);
+  };
+  const GidEntry* best = nullptr;
+  for (const GidEntry& entry : entries) {
+    if (entry.gid != gid || (scope_of(gid, netdev) != 0 && entry.netdev_index != netdev)) continue;
+    if (!best || rank(entry) > rank(*best)) best = &entry;
+  }
+  return best;
+}
+
+// What is known of a port. On a simulated one every GID counts as present, even if it has a GID table.
 struct PortInfo {
   std::string device{};
   uint8_t number = 1;
@@ -42,21 +78,34 @@ struct PortInfo {
   bool active = false;     // the link is up
   uint64_t node_guid = 0;
   uint16_t lid = 0;
+  uint8_t lmc = 0;  // how many of a LID's low bits choose among the port's paths
   std::vector<GidEntry> gids{};
+  size_t gid_slots = 0;  // how many entries MADs can be sent from
+
+  // What Linux's RDMA CM would give a RoCE connection that chooses nothing.
+  uint8_t default_tos = 0;
+  RoceVersion default_roce = RoceVersion::V2;
+  uint8_t packet_lifetime = 18;
+  bool can_flush = false;
+
+  uint8_t path_bits_of(uint16_t own_lid) const { return own_lid & ((1U << lmc) - 1); }
+  // An address takes a slot for each RoCE version.
+  bool gid_table_is_full() const {
+    const auto has = [this](RoceVersion roce) { return std::ranges::count(gids, roce, &GidEntry::roce) > 0; };
+    return gid_slots > 0 && gids.size() + (has(RoceVersion::V1) && has(RoceVersion::V2) ? 2 : 1) > gid_slots;
+  }
 
   bool lists(const Gid& gid) const {
     return std::any_of(gids.begin(), gids.end(), [&](const GidEntry& entry) { return entry.gid == gid; });
   }
-  // The entry that a GID is used through: of that RoCE version if there is one, or else the newest.
-  const GidEntry* entry_for(const Gid& gid, RoceVersion roce) const {
-    const GidEntry* best = nullptr;
-    for (const GidEntry& entry : gids) {
-      if (entry.gid != gid) continue;
-      if (entry.roce == roce) return &entry;
-      if (!best || entry.roce > best->roce) best = &entry;
-    }
-    return best;
+  const GidEntry* entry_for(const Gid& gid, RoceVersion roce, uint32_t netdev = 0) const {
+    return best_entry(gids, gid, roce, netdev);
   }
+  bool has_for_host(const Gid& gid, uint32_t netdev = 0) const {
+    const GidEntry* entry = entry_for(gid, RoceVersion::Any, netdev);
+    return entry && !entry->foreign;
+  }
+  bool has_for_container(const Gid& gid) const { return lists(gid) && !has_for_host(gid); }
   // An empty name, or number 0, fits any.
   bool is_open_as(std::string_view name, unsigned port) const {
     return open && (name.empty() || name == device) && (port == 0 || port == number);

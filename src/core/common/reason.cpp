@@ -42,6 +42,7 @@ constexpr std::array<ReasonText, kReasonCount> kReasons{{
     {"user_forbidden", "the policy does not admit this user; add a rule for it"},
     {"client_limit", "too many clients or open files; raise the limit, the quota or LimitNOFILE"},
     {"out_of_memory", "the daemon is near its limit on memory; close connections or raise MemoryMax="},
+    {"foreign_address", "the address is in another network namespace; give the container the host's network"},
 }};
 
 }  // namespace

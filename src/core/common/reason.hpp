@@ -39,8 +39,9 @@ enum class Reason : uint8_t {
   UserForbidden,
   ClientLimit,
   OutOfMemory,
+  ForeignAddress,
 };
-constexpr size_t kReasonCount = static_cast<size_t>(Reason::OutOfMemory) + 1;
+constexpr size_t kReasonCount = static_cast<size_t>(Reason::ForeignAddress) + 1;
 
 std::string_view name_of(Reason reason);  // "gid_not_owned"
 std::string_view explain(Reason reason);  // the cause and the remedy

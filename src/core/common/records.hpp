@@ -26,12 +26,13 @@ enum class Table : uint8_t {
   Raw,
   Connection,
   CallLog,
+  Absence,
 };
 // Leases need their clients, and routes their leases.
 inline constexpr std::array kRestoreOrder{Table::Daemon,   Table::Port,    Table::Guest, Table::Numbers,
                                           Table::Context,  Table::Id,      Table::Event, Table::Binding,
                                           Table::Listener, Table::Channel, Table::Raw,   Table::Connection,
-                                          Table::CallLog,  Table::Lease,   Table::Route};
+                                          Table::CallLog,  Table::Absence, Table::Lease, Table::Route};
 
 struct SavedRecord {
   Table table;

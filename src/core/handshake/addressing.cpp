@@ -6,7 +6,7 @@ namespace madmux::cm {
 namespace {
 
 // The values that Linux's RDMA CM gives a RoCE path.
-constexpr uint8_t kPacketLifetime = 18, kHopLimit = 64;
+constexpr uint8_t kHopLimit = 64;  // where the caller has not looked up its route's
 constexpr uint16_t kDefaultPkey = 0xffff;
 constexpr uint8_t kMtu256 = 1, kMtu1024 = 3, kMtu4096 = 5;
 
@@ -18,56 +18,106 @@ uint8_t path_mtu(uint32_t netdev_mtu) {
   return mtu;
 }
 
-// One of the host's addresses on `port` that can talk to `peer`. `netdev` may be empty, for any.
-std::optional<Gid> other_host_address(const Router& router, PortId port, const Gid& peer,
-                                      std::string_view netdev) {
+struct Source {
+  Gid gid;
+  uint32_t netdev = 0;
+};
+
+bool names_source(const Resolution& result) {
+  return !result.local.is_wildcard() && !result.local.is_loopback();
+}
+
+// One of the host's addresses on `port` that can talk to `peer`. `netdev` may be 0, for any.
+std::optional<Source> other_host_address(const Router& router, PortId port, const Gid& peer,
+                                         uint32_t netdev) {
   for (const GidEntry& entry : router.port(port).gids) {
     if (entry.gid.is_ipv4() == peer.is_ipv4() && entry.gid.is_link_local() == peer.is_link_local() &&
-        (netdev.empty() || entry.netdev == netdev) && host_can_use(router, port, entry.gid)) {
-      return entry.gid;
+        (netdev == 0 || entry.netdev_index == netdev) &&
+        host_can_use(router, port, entry.gid, entry.netdev_index)) {
+      return Source{entry.gid, entry.netdev_index};
     }
   }
   return std::nullopt;
 }
 
-// The source GID for `result` on one port, if that port leads to the destination.
-std::optional<Gid> source_on(const Router& router, PortId id, const library::ResolveBody& wish,
-                             const Resolution& result, const Address& routed) {
-  const PortInfo& port = router.port(id);
-  const Gid& peer = result.remote.gid;
-  if (!result.local.is_wildcard() && !result.local.is_loopback()) {
-    return host_can_use(router, id, result.local.gid) ? std::optional(result.local.gid) : std::nullopt;
-  }
-  // A simulation must not depend on the routes of the machine that it runs on.
-  if (port.simulated) {
-    if (result.remote.is_loopback()) return peer;
-    return peer.is_ipv4() ? Address::kLoopbackIpv4 : Address::kLoopbackIpv6;
-  }
-  if (result.remote.is_loopback()) return other_host_address(router, id, peer, {});
-  if (host_can_use(router, id, routed.gid)) return routed.gid;
-  // Guests' addresses are on the host's netdev too, so the routing table may well choose one.
-  if (const GidEntry* entry = port.entry_for(routed.gid, RoceVersion::Any)) {
-    return other_host_address(router, id, peer, entry->netdev);
-  }
-  return wish.device[0] != 0 ? other_host_address(router, id, peer, {}) : std::nullopt;
+// A simulation must not depend on the routes of the machine that it runs on.
+Source simulated_source(const Router& router, PortId id, const Address& remote) {
+  if (remote.is_loopback()) return {remote.gid};
+  const GidEntry* neighbour = router.port(id).entry_for(remote.gid, RoceVersion::Any, remote.scope);
+  const uint32_t netdev = neighbour ? neighbour->netdev_index : scope_of(remote.gid, remote.scope);
+  return other_host_address(router, id, remote.gid, netdev)
+      .value_or(Source{remote.gid.is_ipv4() ? Address::kLoopbackIpv4 : Address::kLoopbackIpv6});
 }
 
-void fill_roce_path(const Router& router, const Gid& source, Resolution& result) {
+// The source for `result` on one port, if that port leads to the destination.
+std::optional<Source> source_on(const Router& router, PortId id, const library::ResolveBody& wish,
+                                const Resolution& result, const Address& routed) {
+  const PortInfo& port = router.port(id);
+  const Gid& peer = result.remote.gid;
+  const uint32_t scope = scope_of(peer, result.remote.scope);
+  if (names_source(result)) {
+    const Source bound{result.local.gid,
+                       scope_of(result.local.gid, result.local.scope != 0 ? result.local.scope : scope)};
+    return host_can_use(router, id, bound.gid, bound.netdev) ? std::optional(bound) : std::nullopt;
+  }
+  if (port.simulated) return simulated_source(router, id, result.remote);
+  if (result.remote.is_loopback()) return other_host_address(router, id, peer, 0);
+
+  const uint32_t netdev = wish.route.netdev != 0 ? wish.route.netdev : scope;
+  const GidEntry* entry = port.entry_for(routed.gid, RoceVersion::Any, netdev);
+  if (entry && entry->foreign) return std::nullopt;
+  if (entry && (netdev == 0 || entry->netdev_index == netdev)) {
+    if (host_can_use(router, id, routed.gid)) return Source{routed.gid, entry->netdev_index};
+    // Guests' addresses are on the host's netdevs too, so the routing table may well choose one.
+    if (const auto beside = other_host_address(router, id, peer, entry->netdev_index)) return beside;
+    // A guest's own netdev may have no address of the host, but the way to it stays within the port.
+    if (routed.gid == peer && !peer.is_link_local()) return other_host_address(router, id, peer, 0);
+    return std::nullopt;
+  }
+  return wish.device[0] != 0 ? other_host_address(router, id, peer, scope) : std::nullopt;
+}
+
+// QEMU moves a guest's data through the first entry with its GID, whatever was agreed. Any for others.
+RoceVersion version_of_guest(const Router& router, PortId port, const Gid& gid) {
+  const GidEntry* first = router.port(port).entry_for(gid, RoceVersion::Any);
+  return first && router.owner_of(port, gid) != kNoClient ? first->roce : RoceVersion::Any;
+}
+
+void choose_entry(const Router& router, const Source& source, const Gid& destination, bool has_gateway,
+                  Resolution& result) {
   const PortInfo& port = router.port(result.port);
-  const Gid destination = result.remote.is_loopback() ? source : result.remote.gid;
-  const GidEntry* entry = port.entry_for(source, RoceVersion::V2);
+  RoceVersion wanted = version_of_guest(router, result.port, destination);
+  if (wanted == RoceVersion::Any) wanted = has_gateway ? RoceVersion::V2 : port.default_roce;
+  const GidEntry* entry = port.entry_for(source.gid, wanted, source.netdev);
+  result.roce = entry ? entry->roce : RoceVersion::Any;
+  result.netdev = entry ? entry->netdev_index : 0;
+}
+
+void fill_roce_path(const Router& router, const Source& source, const library::RouteFacts& route,
+                    Resolution& result) {
+  const PortInfo& port = router.port(result.port);
+  const Gid destination = result.remote.is_loopback() ? source.gid : result.remote.gid;
   madmux_path& path = result.path;
-  std::ranges::copy(source.bytes, path.sgid.raw);
+  std::ranges::copy(source.gid.bytes, path.sgid.raw);
   std::ranges::copy(destination.bytes, path.dgid.raw);
+  choose_entry(router, source, destination, route.has_gateway != 0 && !port.simulated, result);
+  const GidEntry* entry = result.entry_on(port);
   path.pkey = kDefaultPkey;
-  path.packet_lifetime = kPacketLifetime;
+  path.packet_lifetime = port.packet_lifetime;
   path.mtu = path_mtu(entry ? entry->netdev_mtu : 0);
   // pvrdma gives every QP this MTU, whatever was agreed.
   if (router.owner_of(result.port, destination) != kNoClient) path.mtu = std::min(path.mtu, kMtu1024);
-  result.roce = entry ? entry->roce : RoceVersion::Any;
-  path.hop_limit = result.roce == RoceVersion::V1 ? 1 : kHopLimit;
-  if (result.local.is_wildcard()) result.local.gid = result.remote.is_loopback() ? result.remote.gid : source;
-  if (source.is_link_local()) result.local.scope = result.remote.scope;
+  path.hop_limit = route.hop_limit != 0 && !port.simulated ? route.hop_limit : kHopLimit;
+  if (result.local.is_wildcard())
+    result.local.gid = result.remote.is_loopback() ? result.remote.gid : source.gid;
+  if (source.gid.is_link_local() && result.local.scope == 0) result.local.scope = result.remote.scope;
+}
+
+// A route that was looked up without the ID's source may be another than its rules lead to.
+bool has_route(const library::ResolveBody& wish, const Resolution& result, const Address& routed) {
+  if (result.remote.is_loopback()) return true;
+  if (!names_source(result) || !wish.route.known) return routed.is_set();
+  return wish.route.from_source && routed.gid == result.local.gid;
 }
 
 Status follow_given_path(const Router& router, const library::ResolveBody& wish, const Address& routed,
@@ -83,11 +133,12 @@ Status follow_given_path(const Router& router, const library::ResolveBody& wish,
       continue;
     if (port.link_layer == LinkLayer::InfiniBand && wish.path.dlid == 0) return MADMUX_E_NEED_PATH;
     // A listener believes this address. On InfiniBand it is no GID, and cannot be checked.
-    const bool names_source = !result.local.is_wildcard() && !result.local.is_loopback();
-    if (port.link_layer == LinkLayer::Ethernet && names_source && result.local.gid != source) break;
+    if (port.link_layer == LinkLayer::Ethernet && names_source(result) && result.local.gid != source) break;
     result.port = id;
     result.path = wish.path;
-    if (const GidEntry* entry = port.entry_for(source, RoceVersion::V2)) result.roce = entry->roce;
+    const uint32_t scope = result.local.scope != 0 ? result.local.scope : result.remote.scope;
+    const uint32_t netdev = port.link_layer == LinkLayer::Ethernet ? scope_of(source, scope) : 0;
+    choose_entry(router, {source, netdev}, destination, wish.route.has_gateway != 0, result);
     const bool source_fits = source.is_ipv4() == result.remote.gid.is_ipv4();
     const bool over_ipoib = port.link_layer == LinkLayer::InfiniBand && routed.is_set();
     if (result.local.is_wildcard() && (over_ipoib || source_fits))
@@ -99,17 +150,34 @@ Status follow_given_path(const Router& router, const library::ResolveBody& wish,
 
 }  // namespace
 
-bool host_can_use(const Router& router, PortId port, const Gid& gid) {
+bool host_can_use(const Router& router, PortId port, const Gid& gid, uint32_t netdev) {
   const PortInfo& info = router.port(port);
-  return info.open && !gid.is_zero() && !gid.is_multicast() && (info.simulated || info.lists(gid)) &&
-         router.owner_of(port, gid) == kNoClient;
+  if (info.link_layer == LinkLayer::InfiniBand) netdev = 0;
+  return info.open && !gid.is_zero() && !gid.is_multicast() &&
+         (info.simulated || info.has_for_host(gid, netdev)) && router.owner_of(port, gid) == kNoClient;
 }
 
-PortId port_with_host_address(const Router& router, const Gid& gid) {
+PortId port_with_host_address(const Router& router, const Gid& gid, uint32_t netdev) {
   for (const auto& [id, port] : router.ports()) {
-    if (host_can_use(router, id, gid)) return id;
+    if (host_can_use(router, id, gid, netdev)) return id;
   }
   return kNoPort;
+}
+
+void find_arrival_entry(const Router& router, const Envelope& request, Resolution& arrival) {
+  const PortInfo& port = router.port(arrival.port);
+  arrival.roce = request.path.roce;
+  arrival.netdev = request.path.netdev;
+  if (arrival.roce == RoceVersion::Any) arrival.roce = version_of_guest(router, arrival.port, request.source);
+  if (arrival.roce == RoceVersion::Any) arrival.roce = port.default_roce;
+  if (const GidEntry* sender = port.entry_for(request.source, arrival.roce); sender && arrival.netdev == 0)
+    arrival.netdev = sender->netdev_index;
+  const GidEntry* entry = arrival.entry_on(port);
+  // A client on another of the host's netdevs still reaches a link-local address, as its data will.
+  if (!entry && request.path.netdev == 0) entry = port.entry_for(request.destination, arrival.roce);
+  if (!entry) return;
+  arrival.roce = entry->roce;
+  arrival.netdev = entry->netdev_index;
 }
 
 Status resolve_path(const Router& router, const library::ResolveBody& wish, const Address& bound,
@@ -131,15 +199,16 @@ Status resolve_path(const Router& router, const library::ResolveBody& wish, cons
   if (wish.has_path) return follow_given_path(router, wish, routed, result);
 
   Status failure = MADMUX_E_NO_DEVICE;
-  std::optional<Gid> chosen;
+  std::optional<Source> chosen;
   for (const auto& [id, port] : router.ports()) {
     if (!port.is_open_as(library::device_name(wish.device), wish.port_num)) continue;
     if (port.link_layer == LinkLayer::InfiniBand) {
       failure = MADMUX_E_NEED_PATH;
       continue;
     }
-    if (!port.simulated && !routed.is_set() && !result.remote.is_loopback()) return MADMUX_E_NO_ROUTE;
     const auto candidate = source_on(router, id, wish, result, routed);
+    if (!port.simulated && (candidate || !names_source(result)) && !has_route(wish, result, routed))
+      return MADMUX_E_NO_ROUTE;
     if (!candidate && !result.local.is_wildcard() && failure == MADMUX_E_NO_DEVICE)
       failure = MADMUX_E_NO_ADDRESS;
     if (candidate && (!chosen || router.owner_of(id, result.remote.gid) != kNoClient)) {
@@ -148,7 +217,7 @@ Status resolve_path(const Router& router, const library::ResolveBody& wish, cons
     }
   }
   if (!chosen) return failure;
-  fill_roce_path(router, *chosen, result);
+  fill_roce_path(router, *chosen, wish.route, result);
   return 0;
 }
 

@@ -8,8 +8,13 @@
 namespace madmux::cm {
 
 // Whether the port is open, and has `gid` for the host rather than for a guest.
-bool host_can_use(const Router& router, PortId port, const Gid& gid);
-PortId port_with_host_address(const Router& router, const Gid& gid);  // kNoPort if none has it
+bool host_can_use(const Router& router, PortId port, const Gid& gid, uint32_t netdev = 0);
+PortId port_with_host_address(const Router& router, const Gid& gid,
+                              uint32_t netdev);  // kNoPort if none has it
+
+// The version and the netdev of the entry at which a request came, which for one from a client only the table
+// can tell.
+void find_arrival_entry(const Router& router, const Envelope& request, Resolution& arrival);
 
 // `bound` is the ID's local address so far.
 Status resolve_path(const Router& router, const library::ResolveBody& wish, const Address& bound,

@@ -59,7 +59,9 @@ const Connection* MadHandshake::in_state(const Endpoint& end, std::initializer_l
   return connection && std::ranges::count(states, connection->state) > 0 ? connection : nullptr;
 }
 
-PortId MadHandshake::port_with_address(const Gid& gid) const { return port_with_host_address(router_, gid); }
+PortId MadHandshake::port_with_address(const Gid& gid, uint32_t netdev) const {
+  return port_with_host_address(router_, gid, netdev);
+}
 
 Status MadHandshake::resolve(const library::ResolveBody& wish, const Address& bound,
                              Resolution& found) const {

@@ -27,7 +27,7 @@ class MadHandshake : public Handshake {
   bool link(const Ids& ids) { return connections_.link(ids); }
   void catch_up();
 
-  PortId port_with_address(const Gid& gid) const override;
+  PortId port_with_address(const Gid& gid, uint32_t netdev) const override;
   Status resolve(const library::ResolveBody& wish, const Address& bound, Resolution& found) const override;
   Status prepare(const Endpoint& end, const madmux_conn_params& params) override;
   void connect(const Endpoint& end) override;

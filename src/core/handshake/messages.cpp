@@ -71,7 +71,7 @@ Mad make_sidr_reply(const Connection& connection, const madmux_conn_params& para
   mad.set(sidr_rep::service_id, connection.end->service_id);
   mad.set(sidr_rep::qkey, params.qkey != 0 ? params.qkey : kRdmaCmQkey);
   mad.set(sidr_rep::vendor_id_low, params.ece_vendor_id);
-  mad.set(sidr_rep::vendor_id_high, params.ece_vendor_id >> 16);
+  mad.set(sidr_rep::vendor_id_high, params.ece_vendor_id >> 8);
   return mad;
 }
 
@@ -79,8 +79,7 @@ Mad make_rep(const Connection& connection, const madmux_conn_params& params, con
   const bool xrc = connection.end->qp_type == MADMUX_QP_XRC_RECV;
   Mad mad = make_message(Kind::Rep, connection.request.get(header::tid), connection.comm_id,
                          connection.peer_comm_id);
-  mad.set(rep::qpn, params.qp_num);
-  mad.set(rep::xrc_qpn, xrc ? params.qp_num : 0);
+  mad.set(xrc ? rep::xrc_qpn : rep::qpn, params.qp_num);
   mad.set(rep::psn, stamp.psn);
   mad.set(rep::responder_resources, params.responder_resources);
   mad.set(rep::initiator_depth, xrc ? 0 : params.initiator_depth);
@@ -191,7 +190,7 @@ PeerMessage read_peer_message(const Connection& connection, const Mad& mad) {
     params.srq = mad.get8(rep::srq);
   } else if (kind == Kind::SidrRep) {
     params.qkey = mad.get32(sidr_rep::qkey);
-    params.ece_vendor_id = mad.get32(sidr_rep::vendor_id_high) << 16 | mad.get32(sidr_rep::vendor_id_low);
+    params.ece_vendor_id = mad.get32(sidr_rep::vendor_id_high) << 8 | mad.get32(sidr_rep::vendor_id_low);
   }
   if (const bool sidr = kind == Kind::SidrRep; sidr || kind == Kind::Rej) {
     message.info_length =
@@ -213,28 +212,34 @@ uint8_t passive_qp_type(const Mad& request) {
   }
 }
 
-madmux_path passive_path(const Envelope& request, bool ethernet) {
+madmux_path passive_path(const Envelope& request, const PortInfo& port) {
   constexpr uint8_t kUsualHopLimit = 64;
+  const bool ethernet = port.link_layer == LinkLayer::Ethernet;
   const Mad& mad = request.mad;
   madmux_path path{};
   std::ranges::copy(request.destination.bytes, path.sgid.raw);
   std::ranges::copy(request.source.bytes, path.dgid.raw);
   path.dlid = request.path.lid;
   path.pkey_index = request.path.pkey_index;
+  path.slid = ethernet ? 0 : port.lid | request.path.path_bits;
+  // As in Linux, the way back has the hop limit of this host's route, and a GRH if the request had one.
+  path.hop_limit = ethernet ? request.path.hop_limit : request.path.global ? UINT8_MAX : 0;
   if (kind_of(mad) == Kind::SidrReq) {
     path.pkey = mad.get16(sidr_req::pkey);
     path.sl = request.path.service_level;
-    path.hop_limit = ethernet || request.path.global ? kUsualHopLimit : 0;
+    path.traffic_class = request.path.traffic_class;
+    if (ethernet && path.hop_limit == 0) path.hop_limit = kUsualHopLimit;
     return path;
   }
-  path.slid = ethernet ? 0 : mad.get16(req::remote_lid);
+  if (const uint16_t named = mad.get16(req::remote_lid); !ethernet && named != kPermissiveLid)
+    path.slid = named;
   path.flow_label = mad.get32(req::flow_label);
   path.pkey = mad.get16(req::pkey);
   path.sl = mad.get8(req::service_level);
   path.mtu = mad.get8(req::mtu);
   path.rate = mad.get8(req::rate);
   path.packet_lifetime = static_cast<uint8_t>(std::max(1, +mad.get8(req::ack_timeout)) - 1);
-  path.hop_limit = mad.get8(req::hop_limit);
+  if (ethernet && path.hop_limit == 0) path.hop_limit = mad.get8(req::hop_limit);
   path.traffic_class = mad.get8(req::traffic_class);
   return path;
 }

@@ -25,6 +25,6 @@ size_t room_for_private_data(const Endpoint& endpoint, Kind kind);
 // What the peer said in a request, a reply or a REJ, from this end's view.
 PeerMessage read_peer_message(const Connection& connection, const Mad& mad);
 uint8_t passive_qp_type(const Mad& request);  // 0 for a transport that has no QP type
-madmux_path passive_path(const Envelope& request, bool ethernet);
+madmux_path passive_path(const Envelope& request, const PortInfo& port);
 
 }  // namespace madmux::cm

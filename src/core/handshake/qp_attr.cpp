@@ -8,6 +8,9 @@
 namespace madmux::cm {
 namespace {
 
+// IBV_ACCESS_FLUSH_GLOBAL and IBV_ACCESS_FLUSH_PERSISTENT, which rdma-core 44 does not have yet.
+constexpr uint32_t kFlushAccess = 1 << 8 | 1 << 9;
+
 struct ReadDepths {
   uint8_t served, outstanding;
 };
@@ -33,6 +36,7 @@ void fill_init(const Connection& connection, const PortInfo& port, madmux_qp_att
     attr.qp_access_flags =
         IBV_ACCESS_REMOTE_WRITE |
         (read_depths(connection).served ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC : 0);
+    if (read_depths(connection).served && port.can_flush) attr.qp_access_flags |= kFlushAccess;
   }
 }
 
@@ -71,6 +75,9 @@ Status fill_qp_attr(const Connection& connection, const PortInfo& port, uint32_t
   const Endpoint& end = *connection.end;
   if (qp_state != MADMUX_QPS_INIT && !end.is_sidr() && !end.passive && !connection.has_reply())
     return MADMUX_E_STATE;
+  // While its address is away, the entry's index would be a guess.
+  if (qp_state == MADMUX_QPS_RTR && !end.is_sidr() && !port.simulated && !end.entry_on(port))
+    return MADMUX_E_NO_ADDRESS;
   attr.mask = IBV_QP_STATE;
   attr.qp_state = static_cast<uint8_t>(qp_state);
   if (qp_state == MADMUX_QPS_INIT) {

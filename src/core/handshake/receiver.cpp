@@ -25,13 +25,19 @@ std::optional<Arrival> Receiver::read_arrival(PortId port, const Envelope& reque
   const Address local = ip ? address_of(ip->destination, static_cast<uint16_t>(service_id))
                            : address_of(request.destination, 0);
   const Address remote = ip ? address_of(ip->source, ip->source_port) : address_of(request.source, 0);
-  // Under RoCE v2 the GIDs are the addresses, so a header that differs lies to get at a narrowed listener.
+  // Under RoCE the GIDs are the addresses, so a header that differs lies to get at a narrowed listener.
   const bool from_host = !info.simulated && host_can_use(router_, port, request.source);
-  const bool checkable = ethernet && request.path.roce != RoceVersion::V1 && !from_host;
+  const bool checkable = ethernet && !from_host;
   if (checkable && (local.gid != request.destination || remote.gid != request.source)) return std::nullopt;
-  return Arrival{{local, remote, service_id, port, passive_path(request, ethernet), request.path.roce},
-                 passive_qp_type(request.mad),
-                 ip.has_value()};
+  if (info.has_for_container(request.destination)) {
+    router_.count_refusal(Reason::ForeignAddress);
+    return std::nullopt;
+  }
+  Arrival arrival{{local, remote, service_id, port, passive_path(request, info)},
+                  passive_qp_type(request.mad),
+                  ip.has_value()};
+  find_arrival_entry(router_, request, arrival);
+  return arrival;
 }
 
 Admission Receiver::admit(PortId port, const Envelope& request) const {

@@ -22,12 +22,17 @@ Duration retry_interval(const Connection& connection) {
 // What the router refuses it has counted, and the retry timer treats it like any loss.
 Refusal Sender::send(const Connection& connection, const Mad& mad) {
   const Endpoint& end = *connection.end;
-  const bool infiniband = router_.port(end.port).link_layer == LinkLayer::InfiniBand;
+  const PortInfo& port = router_.port(end.port);
   const Path way{.lid = end.path.dlid,
                  .pkey_index = end.path.pkey_index,
                  .service_level = end.path.sl,
+                 .path_bits = port.path_bits_of(end.path.slid),
                  .roce = end.roce,
-                 .global = infiniband && end.path.hop_limit > 1};
+                 .global = port.link_layer == LinkLayer::InfiniBand && end.path.hop_limit > 0,
+                 .traffic_class = end.path.traffic_class,
+                 .hop_limit = end.path.hop_limit,
+                 .flow_label = end.path.flow_label,
+                 .netdev = end.netdev};
   return router_.send_for(end.charge.account(), end.port, {end.source_gid(), end.destination_gid(), way, mad},
                           now_);
 }

@@ -23,6 +23,7 @@ bool clash_by_wildcard(const Claim& a, const Claim& b) {
 
 bool overlap(const Claim& a, const Claim& b) {
   return (a.covers(b.local) || b.covers(a.local)) &&
+         (a.netdev == 0 || b.netdev == 0 || a.netdev == b.netdev) &&
          (a.remote.is_zero() || b.remote.is_zero() || a.remote == b.remote);
 }
 
@@ -42,35 +43,40 @@ Status Bindings::add(const Endpoint& end, const Binding& binding) {
 }
 
 bool Bindings::is_unused(uint64_t service_id) const {
-  const auto first = index_.lower_bound({service_id, {}, {}, 0});
+  const auto first = index_.lower_bound({service_id, {}, {}, 0, 0});
   return first == index_.end() || std::get<0>(*first) != service_id;
 }
 
 Status Bindings::check(Id id, const Options& options, const Binding& binding, bool listening) const {
   const Claim ours{binding, options};
-  for (auto entry = index_.lower_bound({ours.service_id, {}, {}, 0});
+  for (auto entry = index_.lower_bound({ours.service_id, {}, {}, 0, 0});
        entry != index_.end() && std::get<0>(*entry) == ours.service_id; ++entry) {
-    const Endpoint& holder = ids_.at(std::get<3>(*entry));
+    const Endpoint& holder = ids_.at(std::get<4>(*entry));
     const Claim other{*of(holder), holder.options};
     const bool shared = options.reuse_address && other.options.reuse_address && !listening &&
                         holder.state != State::Listening && other.user == ours.user;
     if (holder.id == id || shared) continue;
     if (options.exclusive && clash_by_wildcard(ours, other)) return MADMUX_E_WILDCARD;
-    const bool alike = other.local == ours.local && other.remote == ours.remote;
+    const bool alike =
+        other.local == ours.local && other.remote == ours.remote && other.netdev == ours.netdev;
     const bool may_narrow = other.user == ours.user && !options.exclusive && !other.options.exclusive;
     if (overlap(ours, other) && (alike || !may_narrow)) return MADMUX_E_IN_USE;
   }
   return 0;
 }
 
-const Endpoint* Bindings::find_listener(uint64_t service_id, const Gid& local, const Gid& remote) const {
+const Endpoint* Bindings::find_listener(uint64_t service_id, const Gid& local, uint32_t netdev,
+                                        const Gid& remote) const {
+  const std::array<std::pair<Gid, uint32_t>, 4> locals{
+      {{local, scope_of(local, netdev)}, {local, 0}, {Address::kAnyIpv4, 0}, {}}};
   for (const Gid& remote_key : {remote, Gid{}}) {
-    for (const Gid& local_key : {local, Address::kAnyIpv4, Gid{}}) {
+    for (const auto& [local_key, scope] : locals) {
       // A listener shares its key with nobody.
-      const auto entry = index_.lower_bound({service_id, remote_key, local_key, 0});
-      if (entry == index_.end() || *entry != Key{service_id, remote_key, local_key, std::get<3>(*entry)})
+      const auto entry = index_.lower_bound({service_id, remote_key, local_key, scope, 0});
+      if (entry == index_.end() ||
+          *entry != Key{service_id, remote_key, local_key, scope, std::get<4>(*entry)})
         continue;
-      const Endpoint& found = ids_.at(std::get<3>(*entry));
+      const Endpoint& found = ids_.at(std::get<4>(*entry));
       if (found.state == State::Listening && Claim{*of(found), found.options}.covers(local)) return &found;
     }
   }

@@ -12,8 +12,11 @@ struct Binding {
   Gid remote{};  // zero for any
   Gid local{};   // zero for any, and 0.0.0.0 for any IPv4
   uid_t user = 0;
+  uint32_t netdev = 0;  // of a link-local `local`; 0 for any
 
-  static void members(auto& io, auto& self) { io(self.service_id, self.remote, self.local, self.user); }
+  static void members(auto& io, auto& self) {
+    io(self.service_id, self.remote, self.local, self.user, self.netdev);
+  }
 };
 
 // Who holds which service ID, for which addresses. A binding lasts until its ID is closed.
@@ -27,13 +30,14 @@ class Bindings {
   // An error if another ID stands in the way of this one having `binding`, with these options.
   Status check(Id id, const Options& options, const Binding& binding, bool listening) const;
   // The most specific listener for a request between these addresses, or null.
-  const Endpoint* find_listener(uint64_t service_id, const Gid& local, const Gid& remote) const;
+  const Endpoint* find_listener(uint64_t service_id, const Gid& local, uint32_t netdev,
+                                const Gid& remote) const;
   bool link();
 
  private:
-  using Key = std::tuple<uint64_t, Gid, Gid, Id>;  // service, remote, local
+  using Key = std::tuple<uint64_t, Gid, Gid, uint32_t, Id>;  // service, remote, local, netdev
   static Key key_of(Id id, const Binding& binding) {
-    return {binding.service_id, binding.remote, binding.local, id};
+    return {binding.service_id, binding.remote, binding.local, binding.netdev, id};
   }
 
   SavedMap<Binding> bindings_;

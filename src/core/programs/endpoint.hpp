@@ -61,7 +61,9 @@ struct Resolution {
   PortId port = kNoPort;
   madmux_path path{};
   RoceVersion roce = RoceVersion::Any;
+  uint32_t netdev = 0;  // of the source's GID table entry; 0 for any
 
+  const GidEntry* entry_on(const PortInfo& info) const { return info.entry_for(source_gid(), roce, netdev); }
   Gid source_gid() const { return Gid::from_bytes(path.sgid.raw); }
   Gid destination_gid() const { return Gid::from_bytes(path.dgid.raw); }
 };
@@ -71,10 +73,13 @@ struct Options {
   uint64_t user_data = 0;
   uint8_t tos = 0, ack_timeout = kFromPath, cm_timeout = 20, cm_retries = 15;
   bool reuse_address = false, af_only = false, exclusive = false, timewait_event = false, manual_drep = false;
+  bool keep_address = false;
+  bool has_tos = false;  // or else the port's default counts
 
   static void members(auto& io, auto& self) {
     io(self.user_data, self.tos, self.ack_timeout, self.cm_timeout, self.cm_retries);
     io(self.reuse_address, self.af_only, self.exclusive, self.timewait_event, self.manual_drep);
+    if (io.version() >= 2) io(self.keep_address, self.has_tos);
   }
 };
 
@@ -84,7 +89,8 @@ inline Options initial_options(uint32_t switches, uint64_t user_data) {
   return {.user_data = user_data,
           .exclusive = is_on(MADMUX_OPT_EXCLUSIVE),
           .timewait_event = is_on(MADMUX_OPT_TIMEWAIT_EVENT),
-          .manual_drep = is_on(MADMUX_OPT_MANUAL_DREP)};
+          .manual_drep = is_on(MADMUX_OPT_MANUAL_DREP),
+          .keep_address = is_on(MADMUX_OPT_KEEP_ADDRESS)};
 }
 
 // What every ID has. Bindings, Listeners, Sessions and the handshake keep the rest, under the same ID.
@@ -98,9 +104,10 @@ struct Endpoint : Resolution {
   uint8_t qp_type = 0;
   Options options{};
   bool passive = false;
-  bool half_open = false;  // a request that has never been established, and is charged to its peer
-  bool finished = false;   // its final event has been queued
-  Id parent = 0;           // a channel's session, or the listener of a request whose event is unread
+  bool half_open = false;        // a request that has never been established, and is charged to its peer
+  bool finished = false;         // its final event has been queued
+  bool has_source_port = false;  // from SourcePorts, and not by a binding
+  Id parent = 0;                 // a channel's session, or the listener of a request whose event is unread
   Charge charge{};
 
   bool is_sidr() const { return qp_type == MADMUX_QP_UD; }
@@ -111,6 +118,7 @@ struct Endpoint : Resolution {
     io(self.owner, self.creator.pid, self.creator.start_ticks, self.kind, self.state, self.port_space);
     io(self.qp_type, self.passive, self.half_open, self.finished, self.parent);
     io(self.local, self.remote, self.service_id, self.port, self.path, self.roce);
+    io(self.netdev, self.has_source_port);
     Options::members(io, self.options);
   }
 };

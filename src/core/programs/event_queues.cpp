@@ -131,7 +131,8 @@ void EventQueues::return_taken(ClientId context) {
 bool EventQueues::link() {
   const bool sound = events_.link_all([this](uint64_t number, const Event& event) {
     const Endpoint* end = ids_.find(event.id);
-    if (!end || !numbers_.has_given(number) || event.type == 0 || event.type >= MADMUX_EVENT_MAD)
+    if (!end || !numbers_.has_given(number) || event.type == 0 || event.is_transient() ||
+        event.type > MADMUX_EVENT_ADDRESS_CHANGED)
       return false;
     const Context& owner = contexts_.at(end->owner);
     if (owner.taken_event != number) enqueue(end->owner, number);

@@ -30,8 +30,9 @@ class Handshake {
  public:
   virtual ~Handshake() = default;
 
-  virtual PortId port_with_address(const Gid& gid) const = 0;  // kNoPort if the host has it on none
-  // `bound` is the ID's local address so far. The local port number and the service ID are left alone.
+  // kNoPort if the host has it on none. `netdev` may be 0, for any.
+  virtual PortId port_with_address(const Gid& gid, uint32_t netdev) const = 0;
+  // `bound` is the ID's local address so far. What follows from the ID's options and ports is left alone.
   virtual Status resolve(const library::ResolveBody& wish, const Address& bound, Resolution& found) const = 0;
 
   // Connecting takes two steps, so that a session can check all of its channels before it starts any.

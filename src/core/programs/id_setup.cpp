@@ -8,7 +8,7 @@ namespace madmux::cm {
 namespace {
 
 constexpr uint16_t kFirstUnprivilegedPort = 1024;
-constexpr uint16_t kFirstFreePort = 32768, kFreePorts = 28232;  // Linux's ephemeral range
+constexpr uint32_t kFlowLabelMask = 0xfffff;
 
 uint8_t default_qp_type(uint16_t port_space) {
   return port_space == MADMUX_PS_UDP || port_space == MADMUX_PS_IPOIB ? MADMUX_QP_UD : MADMUX_QP_RC;
@@ -22,6 +22,16 @@ uint64_t service_of(const Endpoint& end, uint16_t port, uint64_t plain_service_i
 // As in Linux, a timeout that is chosen before the REQ also reaches the peer, as the path's lifetime.
 void apply_ack_timeout(madmux_path& path, uint8_t timeout) {
   if (timeout != Options::kFromPath && timeout != 0) path.packet_lifetime = timeout - 1;
+}
+
+void apply_tos(Resolution& way, const PortInfo& port, uint8_t tos) {
+  way.path.traffic_class = tos;
+  const GidEntry* entry = way.entry_on(port);
+  if (entry && port.link_layer == LinkLayer::Ethernet) way.path.sl = entry->service_level(tos);
+}
+
+uint32_t flow_label_of(const madmux_address& address) {
+  return address.sa.sa_family == AF_INET6 ? ntohl(address.in6.sin6_flowinfo) & kFlowLabelMask : 0;
 }
 
 template <typename T>
@@ -73,9 +83,10 @@ Status IdSetup::change_option(Endpoint& end, uint32_t option, uint64_t value) co
     case MADMUX_OPT_EXCLUSIVE:
       return state == State::Idle ? set_within(options.exclusive, value, 0, 1) : MADMUX_E_STATE;
     case MADMUX_OPT_TOS:
-      if (value <= UINT8_MAX && state == State::Resolved)
-        end.path.traffic_class = static_cast<uint8_t>(value);
-      return set_within(options.tos, value, 0, UINT8_MAX);
+      if (const Status status = set_within(options.tos, value, 0, UINT8_MAX)) return status;
+      options.has_tos = true;
+      if (state == State::Resolved) apply_tos(end, ports_.at(end.port), options.tos);
+      return 0;
     case MADMUX_OPT_ACK_TIMEOUT:
       if (value <= 31 && state == State::Resolved) apply_ack_timeout(end.path, static_cast<uint8_t>(value));
       return set_within(options.ack_timeout, value, 0, 31);
@@ -83,26 +94,33 @@ Status IdSetup::change_option(Endpoint& end, uint32_t option, uint64_t value) co
     case MADMUX_OPT_CM_RETRIES: return unsent ? set_within(options.cm_retries, value, 0, 15) : MADMUX_E_STATE;
     case MADMUX_OPT_TIMEWAIT_EVENT: return set_within(options.timewait_event, value, 0, 1);
     case MADMUX_OPT_MANUAL_DREP: return set_within(options.manual_drep, value, 0, 1);
+    case MADMUX_OPT_KEEP_ADDRESS: return set_within(options.keep_address, value, 0, 1);
     default: return MADMUX_E_INVALID;
   }
 }
 
 // Fills in `local.port` if that is 0.
 Status IdSetup::claim_service(const Endpoint& end, Address& local, const Gid& remote, uint64_t service_id) {
-  if (end.port_space != MADMUX_PS_SERVICE && local.port == 0) {
-    const uint64_t start = numbers_.hash(end.id, UINT64_MAX) % kFreePorts;
-    for (uint16_t tried = 0; local.port == 0; ++tried) {
-      if (tried == kFreePorts) return MADMUX_E_IN_USE;
-      const auto port = static_cast<uint16_t>(kFirstFreePort + (start + tried) % kFreePorts);
-      if (bindings_.is_unused(service_of(end, port, 0))) local.port = port;
-    }
-  }
+  const bool picks = end.port_space != MADMUX_PS_SERVICE && local.port == 0;
+  if (picks) local.port = source_ports_.pick(end);
+  if (picks && local.port == 0) return MADMUX_E_IN_USE;
   service_id = service_of(end, local.port, service_id);
   const uid_t user = contexts_.at(end.owner).credentials.uid;
   // By the service ID, so that naming one directly is no way around the rule.
   if (port_space_of(service_id) && (service_id & 0xffff) < kFirstUnprivilegedPort && user != 0)
     return contexts_.refuse(end.owner, Reason::UserForbidden, MADMUX_E_DENIED);
-  return bindings_.add(end, {service_id, remote, local.gid, user});
+  if (const Status conflict = picks ? 0 : source_ports_.check(end, local.gid, service_id)) return conflict;
+  // A simulated port may know no netdevs, and then its requests come from none.
+  const bool has_netdevs =
+      std::ranges::any_of(ports_, [&](const auto& port) { return port.second.lists(local.gid); });
+  return bindings_.add(
+      end, {service_id, remote, local.gid, user, has_netdevs ? scope_of(local.gid, local.scope) : 0});
+}
+
+Status IdSetup::refuse_address(const Endpoint& end, const Gid& gid, Status otherwise) {
+  const bool foreign =
+      std::ranges::any_of(ports_, [&](const auto& port) { return port.second.has_for_container(gid); });
+  return foreign ? contexts_.refuse(end.owner, Reason::ForeignAddress, MADMUX_E_NAMESPACE) : otherwise;
 }
 
 Status IdSetup::bind(const Endpoint& end, const library::BindBody& wish) {
@@ -114,13 +132,15 @@ Status IdSetup::bind(const Endpoint& end, const library::BindBody& wish) {
   if (remote->is_set() && !local->gid.is_zero() && remote->gid.is_ipv4() != local->gid.is_ipv4())
     return MADMUX_E_FAMILY;
   const bool needs_port = !local->is_wildcard() && !local->is_loopback();
-  const PortId port = needs_port ? handshake_.port_with_address(local->gid) : kNoPort;
-  if (needs_port && port == kNoPort) return MADMUX_E_NO_ADDRESS;
+  const PortId port = needs_port ? handshake_.port_with_address(local->gid, local->scope) : kNoPort;
+  if (needs_port && port == kNoPort) return refuse_address(end, local->gid, MADMUX_E_NO_ADDRESS);
   if (const Status status = claim_service(end, *local, remote->gid, wish.service_id)) return status;
 
   Resolution bound{*local, *remote, bindings_.of(end)->service_id, port};
   if (needs_port) std::ranges::copy(local->gid.bytes, bound.path.sgid.raw);
   if (needs_port) bound.path.pkey = UINT16_MAX;
+  bound.path.flow_label = flow_label_of(wish.local);
+  bound.netdev = bindings_.of(end)->netdev;
   ids_.update(end, [&](Resolution& changed) { changed = bound; });
   ids_.set_state(end, State::Bound);
   return 0;
@@ -131,36 +151,49 @@ Status IdSetup::bind_if_idle(const Endpoint& end) {
   return bind(end, {to_socket_address(address_of(Address::kAnyIpv4, 0)), to_socket_address({}), 0});
 }
 
+// As Linux's RDMA CM does it.
+void IdSetup::complete_path(const Endpoint& end, const library::ResolveBody& wish, Resolution& found) const {
+  const PortInfo& port = ports_.at(found.port);
+  apply_tos(found, port, end.options.has_tos ? end.options.tos : port.default_tos);
+  apply_ack_timeout(found.path, end.options.ack_timeout);
+  // RoCE v2 derives the UDP source port from the label, which spreads connections over the network's paths.
+  if (!port.gids.empty() && std::ranges::count(port.gids, RoceVersion::V2, &GidEntry::roce) == 0) return;
+  uint32_t& label = found.path.flow_label;
+  label = end.path.flow_label != 0 ? end.path.flow_label : flow_label_of(wish.source);
+  if (label != 0) return;
+  const bool has_ports = end.port_space != MADMUX_PS_SERVICE;
+  label =
+      (has_ports ? found.local.port * 31U + found.remote.port : numbers_.hash(end.id) >> 44) & kFlowLabelMask;
+}
+
 Status IdSetup::resolve(const Endpoint& end, const library::ResolveBody& wish) {
   const bool gets_path = handshake_.state(end) == State::Resolved && wish.has_path &&
                          ids_.children_of(end).empty() && !end.is_channel();
   if (end.state > State::Bound && !gets_path) return MADMUX_E_STATE;
   Resolution found;
-  if (const Status status = handshake_.resolve(wish, end.local, found)) return status;
+  if (const Status status = handshake_.resolve(wish, end.local, found)) {
+    const Address routed = from_socket_address(wish.routed_source).value_or(Address{});
+    return refuse_address(end, found.local.is_wildcard() ? routed.gid : found.local.gid, status);
+  }
+  bool has_source_port = end.has_source_port;
   if (bindings_.of(end) || gets_path) {
     found.local.port = end.local.port;
   } else if (end.port_space != MADMUX_PS_SERVICE) {
-    // The peer only reports a source port, so one that nobody asked for need not be held: that would end
-    // at 28,232 connections on the whole host.
-    if (found.local.port == 0) {
-      found.local.port =
-          static_cast<uint16_t>(kFirstFreePort + numbers_.hash(end.id, UINT64_MAX) % kFreePorts);
-    } else if (const Status status = claim_service(end, found.local, {}, 0)) {
-      return status;
-    }
+    has_source_port = found.local.port == 0;
+    if (has_source_port) found.local.port = source_ports_.pick(end);
+    if (found.local.port == 0) return MADMUX_E_IN_USE;
+    if (const Status status = has_source_port ? 0 : claim_service(end, found.local, {}, 0)) return status;
   }
-  if (!wish.has_path) {
-    found.path.traffic_class = end.options.tos;
-    apply_ack_timeout(found.path, end.options.ack_timeout);
-    // RoCE v2 derives the UDP source port from it, which spreads connections over the network's paths.
-    if (found.roce != RoceVersion::V1) found.path.flow_label = numbers_.hash(end.id) >> 44;
-  }
+  if (!wish.has_path) complete_path(end, wish, found);
   found.service_id = service_of(end, found.remote.port, wish.service_id);
+  source_ports_.set_held(end, false);
   ids_.update(end, [&](Endpoint& changed) {
     static_cast<Resolution&>(changed) = found;
+    changed.has_source_port = has_source_port;
     if (changed.qp_type == 0) changed.qp_type = default_qp_type(end.port_space);
     changed.state = State::Resolved;
   });
+  source_ports_.set_held(end, true);
   return 0;
 }
 

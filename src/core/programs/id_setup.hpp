@@ -1,16 +1,22 @@
 #pragma once
 
-#include "src/core/programs/bindings.hpp"
 #include "src/core/programs/handshake.hpp"
+#include "src/core/programs/source_ports.hpp"
 
 namespace madmux::cm {
 
 // Takes an ID from its making to the point where it can listen or connect. Every argument may be hostile.
 class IdSetup {
  public:
-  IdSetup(Contexts& contexts, Ids& ids, Bindings& bindings, const Handshake& handshake,
-          const Numbers& numbers)
-      : contexts_(contexts), ids_(ids), bindings_(bindings), handshake_(handshake), numbers_(numbers) {}
+  IdSetup(const PortTable& ports, Contexts& contexts, Ids& ids, Bindings& bindings, SourcePorts& source_ports,
+          const Handshake& handshake, const Numbers& numbers)
+      : ports_(ports),
+        contexts_(contexts),
+        ids_(ids),
+        bindings_(bindings),
+        source_ports_(source_ports),
+        handshake_(handshake),
+        numbers_(numbers) {}
 
   // `created` comes in as 0, or as a number that was set aside for the owner.
   Status create(ClientId owner, uint16_t port_space, uint32_t qp_type, const Options& options, Id& created);
@@ -22,10 +28,14 @@ class IdSetup {
  private:
   Status change_option(Endpoint& end, uint32_t option, uint64_t value) const;
   Status claim_service(const Endpoint& end, Address& local, const Gid& remote, uint64_t service_id);
+  Status refuse_address(const Endpoint& end, const Gid& gid, Status otherwise);
+  void complete_path(const Endpoint& end, const library::ResolveBody& wish, Resolution& found) const;
 
+  const PortTable& ports_;
   Contexts& contexts_;
   Ids& ids_;
   Bindings& bindings_;
+  SourcePorts& source_ports_;
   const Handshake& handshake_;
   const Numbers& numbers_;
 };

@@ -37,7 +37,8 @@ void Ids::index(const Endpoint& end, bool present) {
   if (end.parent != 0) set_membership(by_parent_, end.parent, end.id, present);
   // Raw endpoints, like guests, stay registered while their device is away.
   if (end.port != kNoPort && end.kind != IdKind::Raw && !end.finished)
-    set_membership(by_address_, {end.port, end.source_gid()}, end.id, present);
+    set_membership(by_address_, {end.port, end.source_gid(), scope_of(end.source_gid(), end.netdev)}, end.id,
+                   present);
 }
 
 Charge Ids::charge_for(const Endpoint& end) const {

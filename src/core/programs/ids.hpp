@@ -15,7 +15,13 @@ class Ids {
     std::function<void(const Endpoint&)> closed{}, erased{};
     std::function<void(const Endpoint&, ClientId from)> moved{};
   };
-  using PortAddress = std::pair<PortId, Gid>;
+  struct PortAddress {
+    PortId port = 0;
+    Gid gid{};
+    uint32_t netdev = 0;  // of a link-local one
+
+    auto operator<=>(const PortAddress&) const = default;
+  };
 
   Ids(SavedTables& tables, Contexts& contexts, Numbers& numbers, const Limits& limits)
       : ids_(tables, Table::Id), contexts_(contexts), numbers_(numbers), limits_(limits) {}
@@ -47,6 +53,10 @@ class Ids {
   const std::set<Id>& children_of(const Endpoint& end) const { return members_of(by_parent_, end.id); }
   // The unfinished IDs that need each local address.
   const std::map<PortAddress, std::set<Id>>& by_address() const { return by_address_; }
+  bool needs_address(PortId port, const Gid& gid) const {
+    const auto first = by_address_.lower_bound({port, gid});
+    return first != by_address_.end() && first->first.port == port && first->first.gid == gid;
+  }
   bool link(const PortTable& ports);
 
  private:

@@ -31,7 +31,7 @@ Status Listeners::listen(const Endpoint& end, uint32_t backlog) {
 
 const Endpoint* Listeners::find(const Arrival& arrival) const {
   const Endpoint* listener =
-      bindings_.find_listener(arrival.service_id, arrival.local.gid, arrival.remote.gid);
+      bindings_.find_listener(arrival.service_id, arrival.local.gid, arrival.netdev, arrival.remote.gid);
   const bool fits = listener && contexts_.find(listener->owner) &&
                     takes_qp_type(*listener, arrival.qp_type) &&
                     (listener->port_space == MADMUX_PS_SERVICE || arrival.has_ip_addresses);
@@ -57,6 +57,7 @@ const Endpoint* Listeners::open_request(const Arrival& arrival) {
   request.port_space = listener.port_space;
   request.qp_type = arrival.qp_type;
   request.options = listener.options;
+  request.options.ack_timeout = Options::kFromPath;  // as in Linux, the peer has chosen it
   request.parent = listener.id;
   return ids_.add(listener.owner, std::move(request));
 }

@@ -13,11 +13,13 @@ Programs::Programs(SavedTables& tables, const PortTable& ports, const Limits& li
       ids(tables, contexts, numbers, limits),
       events(tables, contexts, ids, numbers, outputs),
       bindings(tables, ids),
+      source_ports(ids, bindings, numbers),
       listeners(tables, contexts, ids, bindings),
       sessions(tables, contexts, ids, events, handshake, numbers),
       connections(ids, events, listeners, sessions, handshake),
-      setup(contexts, ids, bindings, handshake, numbers),
-      hand_offs(contexts, ids, sessions, handshake) {}
+      setup(ports, contexts, ids, bindings, source_ports, handshake, numbers),
+      hand_offs(contexts, ids, sessions, handshake),
+      addresses(tables, ports, ids, events, connections, numbers) {}
 
 const Endpoint* Programs::find(ClientId context, Id id) const {
   const Endpoint* end = ids.find(id);
@@ -68,7 +70,6 @@ void Programs::return_event(ClientId context) {
 }
 
 void Programs::work() {
-  if (std::exchange(ports_changed_, false)) end_stranded();
   for (size_t step = 0; step < kStepsPerTurn && contexts.next_closing() != kNoClient; ++step) {
     const ClientId context = contexts.next_closing();
     const std::set<Id>& left = ids.owned_by(context);
@@ -77,26 +78,11 @@ void Programs::work() {
   }
 }
 
-void Programs::end_stranded() {
-  // A session comes before its channels, so that it reports this cause and not their ending.
-  std::set<Id> stranded;
-  for (const auto& [address, users] : ids.by_address()) {
-    const PortInfo& port = ports_.at(address.first);
-    if (!port.open || (!port.simulated && !port.lists(address.second)))
-      stranded.insert(users.begin(), users.end());
-  }
-  for (const Id id : stranded) {
-    const Endpoint* end = ids.find(id);
-    if (!end || end->finished) continue;
-    const uint8_t type = port_of(*end)->open ? MADMUX_EVENT_ADDRESS_GONE : MADMUX_EVENT_DEVICE_GONE;
-    connections.fail(*end, {type});
-  }
-}
-
 bool Programs::link() {
-  ports_changed_ = true;
+  addresses.ports_changed();
   const auto is_context = [this](ClientId id) { return contexts.all().contains(id); };
-  return calls.link(is_context) && bindings.link() && listeners.link() && sessions.link() && events.link();
+  return calls.link(is_context) && bindings.link() && source_ports.link() && listeners.link() &&
+         sessions.link() && events.link();
 }
 
 }  // namespace madmux::cm

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "src/core/programs/address_watch.hpp"
 #include "src/core/programs/call_logs.hpp"
-#include "src/core/programs/connections.hpp"
 #include "src/core/programs/hand_offs.hpp"
 #include "src/core/programs/id_setup.hpp"
 
@@ -11,7 +11,6 @@ namespace madmux::cm {
 class Programs {
   const PortTable& ports_;
   Handshake& handshake_;
-  bool ports_changed_ = false;
 
  public:
   Programs(SavedTables& tables, const PortTable& ports, const Limits& limits, Accounts& accounts,
@@ -26,8 +25,7 @@ class Programs {
   Status view_taken_event(ClientId context, madmux_event& taken) const;
   void return_event(ClientId context);  // the program never saw the one that it took last
 
-  void ports_changed() { ports_changed_ = true; }
-  bool has_work() const { return ports_changed_ || contexts.next_closing() != kNoClient; }
+  bool has_work() const { return contexts.next_closing() != kNoClient; }
   void work();  // a bounded amount
   // After a restart, once the IDs are linked and the handshake knows them. False if the state is
   // contradictory.
@@ -38,17 +36,18 @@ class Programs {
   Ids ids;
   EventQueues events;
   Bindings bindings;
+  SourcePorts source_ports;
   Listeners listeners;
   Sessions sessions;
   Connections connections;
   IdSetup setup;
   HandOffs hand_offs;
+  AddressWatch addresses;
 
  private:
   const PortInfo* port_of(const Endpoint& end) const {
     return end.port == kNoPort ? nullptr : &ports_.at(end.port);
   }
-  void end_stranded();
 };
 
 }  // namespace madmux::cm

@@ -4,7 +4,7 @@ namespace madmux::cm {
 namespace {
 
 uint8_t gid_index_of(const Endpoint& endpoint, const PortInfo& port) {
-  const GidEntry* entry = port.entry_for(endpoint.source_gid(), endpoint.roce);
+  const GidEntry* entry = endpoint.entry_on(port);
   return entry ? entry->index : 0;
 }
 
@@ -52,8 +52,9 @@ madmux_ah_attr view_address_handle(const Endpoint& endpoint, const PortInfo& por
   attr.hop_limit = path.hop_limit;
   attr.traffic_class = path.traffic_class;
   attr.sl = path.sl;
+  attr.src_path_bits = port.path_bits_of(path.slid);
   attr.static_rate = path.rate;
-  attr.is_global = port.link_layer == LinkLayer::Ethernet || path.hop_limit > 1;
+  attr.is_global = port.link_layer == LinkLayer::Ethernet || path.hop_limit > 0;
   attr.port_num = port.number;
   return attr;
 }

@@ -105,6 +105,7 @@ void Router::arrive_request(Transit& transit) {
   route.lease = lease_for(owner, transit.port, envelope.destination);
   route.peer_gid = envelope.source;
   route.path = envelope.path;
+  if (transit.kind == Kind::Req) take_class_from_req(route.path, envelope.mad);
   route.local = transit.origin != Origin::Fabric;
   bind_peer_id(route, envelope.mad.get32(header::local_id));
   const RouteId id = open_route(route, clients_.at(owner).hold.account());

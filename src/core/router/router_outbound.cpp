@@ -74,7 +74,8 @@ Refusal Router::check_claims(const Transit& transit) const {
 // QEMU does not say where a MAD goes, so the request itself must.
 Refusal Router::address_request(Transit& transit) const {
   Envelope& envelope = transit.envelope;
-  const bool infiniband = port(transit.port).link_layer == LinkLayer::InfiniBand;
+  const PortInfo& info = port(transit.port);
+  const bool infiniband = info.link_layer == LinkLayer::InfiniBand;
   if (transit.kind == Kind::Req) {
     const Gid named = envelope.mad.get(req::remote_gid);
     if (!envelope.destination.is_zero() && envelope.destination != named) return Reason::AddressMismatch;
@@ -82,13 +83,23 @@ Refusal Router::address_request(Transit& transit) const {
     envelope.destination = named;
     if (infiniband && envelope.path.lid == 0) {
       envelope.path.lid = envelope.mad.get16(req::remote_lid);
-      envelope.path.service_level = envelope.mad.get8(req::service_level);
-      envelope.path.global = envelope.mad.get(req::hop_limit) > 1;
+      envelope.path.path_bits = info.path_bits_of(envelope.mad.get16(req::local_lid));
+      envelope.path.global = envelope.mad.get(req::hop_limit) > 0;
     }
+    const uint8_t given_level = envelope.path.service_level;
+    take_class_from_req(envelope.path, envelope.mad);
+    if (given_level != 0) envelope.path.service_level = given_level;
+    envelope.path.hop_limit = envelope.mad.get8(req::hop_limit);
   } else if (const auto ip = read_ip_header(envelope.mad); ip && envelope.destination.is_zero()) {
     envelope.destination = ip->destination;
   }
   if (!infiniband) envelope.path.lid = 0;
+  // A guest's SIDR_REQ does not say which class its CM would have sent it in.
+  if (!infiniband && transit.kind == Kind::SidrReq && transit.sender != kHostClient) {
+    const GidEntry* entry = info.entry_for(envelope.source, RoceVersion::Any);
+    envelope.path.traffic_class = info.default_tos;
+    envelope.path.service_level = entry ? entry->service_level(info.default_tos) : 0;
+  }
   if (envelope.destination.is_zero() || envelope.destination.is_multicast()) return Reason::NoDestination;
   constexpr uint16_t kFirstMulticastLid = 0xc000;
   const bool has_lid = envelope.path.lid != 0 && envelope.path.lid < kFirstMulticastLid;

@@ -56,7 +56,8 @@ Step apply_rep(Route& route, const Mad& mad, bool from_client, Instant now) {
   }
   if (awaits_rtu(route)) count_retry(route, false, now);
   if (!awaits_reply_to_req(route)) return Step::Continues;
-  (from_client ? route.client_qpn : route.peer_qpn) = mad.get32(rep::qpn);
+  (from_client ? route.client_qpn : route.peer_qpn) =
+      mad.get32(mad.get(rep::qpn) != 0 ? rep::qpn : rep::xrc_qpn);
   (from_client ? route.client_guid : route.peer_guid) = mad.get(rep::ca_guid);
   begin_waiting(route, from_client ? RouteState::RepSent : RouteState::RepReceived, false, now);
   return Step::Continues;

@@ -5,6 +5,7 @@ set -u
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin HOME=/root
 # shellcheck source=/dev/null
 source /run/lab/settings
+[[ $LAB_ROLE != guest_* ]] || LAB_KERNEL=$LAB_GUEST_KERNEL
 
 prepare_root() {
   local version

@@ -1,13 +1,22 @@
 # shellcheck shell=bash
 # What the lab boots: Debian's kernel, unpacked into the cache and never installed, and a small initrd.
 
-LAB_KERNEL=${XDG_CACHE_HOME:-$HOME/.cache}/madmux/kernel-1
+LAB_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/madmux
 BOOT_MODULES=(virtio_pci 9pnet_virtio 9p overlay)
+
+# choose_kernel 6.1|6.12: sets LAB_KERNEL, the folder that the functions below work on.
+choose_kernel() {
+  case $1 in
+    6.1) LAB_KERNEL=$LAB_CACHE/kernel-1 kernel_package=linux-image-amd64 ;;
+    6.12) LAB_KERNEL=$LAB_CACHE/kernel-6.12 kernel_package=linux-image-6.12-amd64 ;;
+    *) echo "The lab has no Linux '$1'. Set LAB_LINUX to 6.1 or 6.12." >&2 && return 2 ;;
+  esac
+}
 
 # once FILE FUNCTION: runs FUNCTION in a scratch folder unless FILE exists. Other runs wait for it.
 once() {
   [[ -e $1 ]] && return
-  mkdir -p "${LAB_KERNEL%/*}"
+  mkdir -p "$LAB_CACHE"
   (
     flock 9
     [[ -e $1 ]] && exit
@@ -34,18 +43,21 @@ retrying_with_fresh_lists() {
 }
 
 download_kernel() {
-  apt-get -qq download "$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2 }')"
+  apt-get -qq download "$(apt-cache depends "$kernel_package" | awk '/Depends: linux-image/ { print $2 }')"
 }
 
 unpack_kernel() {
-  local offset
+  local offset size image
   echo "Fetching Debian's kernel into $LAB_KERNEL" >&2
   retrying_with_fresh_lists download_kernel
   dpkg -x linux-image-*.deb root
   depmod -b root "$(ls root/lib/modules)"
   # Decompressing here saves seconds on every emulated boot, and far more in a guest.
-  offset=$(LC_ALL=C grep -aboP -m 1 '\xfd7zXZ\x00' root/boot/vmlinuz-* | awk -F: 'NR == 1 { print $1 }')
-  xz -dc --single-stream <(tail -c "+$((offset + 1))" root/boot/vmlinuz-*) >root/vmlinux
+  # x86's boot header says where the compressed kernel is. Its last 4 bytes are the size of what comes out.
+  image=$(echo root/boot/vmlinuz-*)
+  read -r offset size < <(od -An -tu4 -j $((0x248)) -N 8 "$image")
+  offset=$((offset + 512 * (1 + $(od -An -tu1 -j $((0x1f1)) -N 1 "$image"))))
+  dd if="$image" iflag=skip_bytes,count_bytes skip="$offset" count=$((size - 4)) bs=1M status=none | zstd -dq >root/vmlinux
   mv root "$LAB_KERNEL"
 }
 
@@ -100,7 +112,8 @@ make_initrd() {
   cp "$LAB_REPO/tests/lab/lib/init.sh" "$tree/init"
   chmod +x "$tree/init"
   while read -r module; do
-    cp "$module" "$tree/modules/$((number++)).ko"
+    xz -dcf "$module" >"$tree/modules/$number.ko"
+    number=$((number + 1))
   done < <(module_files "${BOOT_MODULES[@]}")
   (cd "$tree" && find . | cpio --quiet -o -H newc -R 0:0) >"$1"
   rm -rf "$tree"

@@ -8,11 +8,11 @@ vm_arguments() {
   # Emulation is slow: leave out hardening, self-tests and watchdogs.
   kernel_options+=" mitigations=off nokaslr cryptomgr.notests nowatchdog no_timer_check init_on_alloc=0"
   kernel_options+=" rcupdate.rcu_cpu_stall_suppress=1 tsc=reliable"
-  local clock=()
+  local clock=() kernel=$LAB_KERNEL initrd=initrd
   if [[ $2 == guest_* ]]; then
     # Emulated twice over, a timer tick can take as long as the time to the next, and the guest never boots.
     # So its clock, a 1 GHz TSC, counts its instructions while it is busy.
-    clock=(-icount shift=3)
+    clock=(-icount shift=3) kernel=$LAB_GUEST_KERNEL initrd=guest-initrd
     kernel_options+=" tsc_early_khz=1000000 rodata=off"
   else
     # On a busy machine a kernel can misjudge its TSC, and its clock then runs several times too fast. QEMU
@@ -22,7 +22,7 @@ vm_arguments() {
   # shellcheck disable=SC2034,SC2054
   vm_result=(-accel tcg "${clock[@]}" -nodefaults -display none -no-reboot
     -chardev "file,id=console,path=$4/$2.log,append=on" -serial chardev:console
-    -kernel "$LAB_KERNEL/vmlinux" -initrd "$4/initrd" -append "$kernel_options"
+    -kernel "$kernel/vmlinux" -initrd "$4/$initrd" -append "$kernel_options"
     -virtfs "local,path=$3,mount_tag=root,security_model=none,readonly=on,multidevs=remap"
     -virtfs "local,path=$4,mount_tag=run,security_model=none")
 }

@@ -74,7 +74,11 @@ void Host::set_port(bool open, const std::vector<Gid>& addresses) {
   port.gids.clear();
   for (const Gid& gid : addresses)
     port.gids.push_back({gid, static_cast<uint8_t>(port.gids.size()), RoceVersion::V2, "eth0", 1500});
-  parts_->core->set_port(0, port);
+  set_port(port);
+}
+
+void Host::set_port(const PortInfo& port) {
+  parts_->core->set_port(0, parts_->port = port);
   parts_->settle();
 }
 

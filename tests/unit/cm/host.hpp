@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "proto/library.hpp"
-#include "proto/mad.hpp"
+#include "src/core/common/ports.hpp"
 
 namespace madmux::cm_test {
 
@@ -36,6 +36,7 @@ class Host {
 
   // Port 1 of rxe0, with these RoCE v2 addresses on eth0, whose MTU is 1500.
   void set_port(bool open, const std::vector<Gid>& addresses);
+  void set_port(const PortInfo& port);
   void set_quota(uint32_t uid, size_t connections);
 
   library::Key open_context(uint32_t uid, library::ContextRole role);

@@ -24,7 +24,8 @@ constexpr std::array kEvents{"",
                              "session_response",
                              "session_up",
                              "session_failed",
-                             "mad"};
+                             "mad",
+                             "address_changed"};
 constexpr std::array kErrors{"",
                              "E_INVALID",
                              "E_NO_DAEMON",
@@ -51,7 +52,8 @@ constexpr std::array kErrors{"",
                              "E_FAMILY",
                              "E_REFUSED",
                              "E_ALREADY",
-                             "E_WILDCARD"};
+                             "E_WILDCARD",
+                             "E_NAMESPACE"};
 
 std::string joined(const std::string& left, const std::string& right, const char* between = " ") {
   return left.empty() || right.empty() ? left + right : left + between + right;

@@ -1,0 +1,91 @@
+#pragma once
+
+// One rtnetlink request and its reply. libnl is not used: it would be loaded into every process that a
+// program starts, and it can only fetch the whole neighbour table.
+
+#include <linux/rtnetlink.h>
+#include <madmux/madmux.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <span>
+
+#include "src/base/unique_fd.hpp"
+
+namespace madmux::client {
+
+using Bytes = std::span<const uint8_t>;
+
+template <typename Value>
+Bytes bytes_of(const Value& value) {
+  return {reinterpret_cast<const uint8_t*>(&value), sizeof value};
+}
+
+// Zero if there are too few bytes.
+template <typename Value>
+Value value_of(Bytes bytes) {
+  Value value{};
+  if (bytes.size() >= sizeof value) memcpy(&value, bytes.data(), sizeof value);
+  return value;
+}
+
+inline Bytes ip_of(const madmux_address& address) {
+  return address.sa.sa_family == AF_INET ? bytes_of(address.in.sin_addr) : bytes_of(address.in6.sin6_addr);
+}
+
+inline Bytes find_attribute(Bytes attributes, uint16_t wanted) {
+  for (Bytes rest = attributes;;) {
+    const auto found = value_of<rtattr>(rest);
+    if (found.rta_len < sizeof found || RTA_ALIGN(found.rta_len) > rest.size()) return {};
+    if (found.rta_type == wanted) return rest.first(found.rta_len).subspan(sizeof found);
+    rest = rest.subspan(RTA_ALIGN(found.rta_len));
+  }
+}
+
+struct Rtnetlink {
+  UniqueFd socket{::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE)};
+};
+
+template <typename Header>
+class Question {
+ public:
+  Question(uint16_t type, const Header& header) {
+    append(bytes_of(nlmsghdr{0, type, NLM_F_REQUEST, 1, 0}));
+    append(bytes_of(header));
+  }
+
+  // A few addresses and numbers, whose sizes are multiples of 4.
+  void add(uint16_t attribute, Bytes value) {
+    append(bytes_of(rtattr{static_cast<uint16_t>(RTA_LENGTH(value.size())), attribute}));
+    append(value);
+  }
+
+  // 0 or the kernel's errno. If netlink itself is out of reach, EOPNOTSUPP.
+  int ask(const Rtnetlink& netlink) {
+    memcpy(message_.data(), &size_, sizeof size_);
+    if (send(netlink.socket.get(), message_.data(), size_, 0) < 0) return EOPNOTSUPP;
+    const ssize_t size = recv(netlink.socket.get(), message_.data(), message_.size(), MSG_DONTWAIT);
+    if (size < static_cast<ssize_t>(NLMSG_SPACE(sizeof(Header)))) return EOPNOTSUPP;
+    size_ = static_cast<uint32_t>(size);
+    return value_of<nlmsghdr>(message_).nlmsg_type == NLMSG_ERROR ? -value_of<int>(body()) : 0;
+  }
+
+  Header header() const { return value_of<Header>(body()); }
+  Bytes attribute(uint16_t wanted) const {
+    return find_attribute(body().subspan(NLMSG_ALIGN(sizeof(Header))), wanted);
+  }
+
+ private:
+  void append(Bytes bytes) {
+    std::ranges::copy(bytes, &message_[size_]);
+    size_ += bytes.size();
+  }
+  Bytes body() const { return Bytes(message_).first(size_).subspan(sizeof(nlmsghdr)); }
+
+  std::array<uint8_t, 1024> message_{};
+  uint32_t size_ = 0;
+};
+
+}  // namespace madmux::client

@@ -1,0 +1,22 @@
+#pragma once
+
+// The names under which systemd keeps clients' sockets. It passes them all in one environment variable, which
+// exec() refuses above 128 KiB, so they are short.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace madmux {
+
+// Of all names together, with a separator each. The rest is for the sockets of socket units.
+constexpr size_t kStoredNameBytesMax = size_t{124} * 1024;
+
+// "+" and the ID in base 62.
+std::string client_fd_name(uint64_t client);
+// The client of a name as madmux 0.1.0 made them: "client-" and the ID in decimal.
+std::optional<uint64_t> client_of_long_fd_name(std::string_view name);
+bool is_client_fd_name(std::string_view name);  // in either form
+
+}  // namespace madmux

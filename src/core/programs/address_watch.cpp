@@ -1,0 +1,89 @@
+#include "src/core/programs/address_watch.hpp"
+
+namespace madmux::cm {
+
+AddressWatch::AddressWatch(SavedTables& tables, const PortTable& ports, Ids& ids, EventQueues& events,
+                           Connections& connections, Numbers& numbers)
+    : absences_(tables, Table::Absence),
+      ports_(ports),
+      ids_(ids),
+      events_(events),
+      connections_(connections),
+      numbers_(numbers) {
+  const auto is_of_no_id = [this](const auto& entry) {
+    return !ids_.by_address().contains(entry.second.address);
+  };
+  ids.add_follower({.erased = [this, is_of_no_id](const Endpoint&) {
+    if (std::ranges::any_of(absences_.all(), is_of_no_id)) ports_changed();
+  }});
+}
+
+bool AddressWatch::is_absent(const Ids::PortAddress& address) const {
+  const PortInfo& port = ports_.at(address.port);
+  return port.open && !port.simulated && !port.has_for_host(address.gid, address.netdev);
+}
+
+// In the order of their making, so that a session reports the cause, and not the ending of its channels.
+std::set<Id> AddressWatch::find_stranded(Instant now) {
+  std::map<Ids::PortAddress, Instant> deadlines;
+  for (const auto& [key, absence] : std::map(absences_.all())) {
+    if (ids_.by_address().contains(absence.address) && is_absent(absence.address)) {
+      deadlines[absence.address] = std::min(absence.deadline, now + kLongAbsence);
+    } else {
+      absences_.erase(key);
+    }
+  }
+  std::set<Id> stranded;
+  deadline_ = Instant::max();
+  for (const auto& [address, users] : ids_.by_address()) {
+    if (!ports_.at(address.port).open) stranded.insert(users.begin(), users.end());
+    if (!is_absent(address)) continue;
+    const auto [entry, is_new] = deadlines.try_emplace(address, now + kLongAbsence);
+    if (is_new) absences_.put(numbers_.next(), {address, entry->second});
+    if (entry->second > now) {
+      deadline_ = std::min(deadline_, entry->second);
+    } else {
+      std::ranges::copy_if(users, std::inserter(stranded, stranded.end()),
+                           [this](Id id) { return !ids_.at(id).options.keep_address; });
+    }
+  }
+  return stranded;
+}
+
+void AddressWatch::report_failovers() {
+  const auto before = bond_macs_;
+  std::erase_if(bond_macs_, [this](const auto& entry) { return !ids_.by_address().contains(entry.first); });
+  for (const auto& [id, port] : ports_) {
+    for (const GidEntry& entry : port.gids) {
+      if (entry.bond_mac != 0)
+        bond_macs_[{id, entry.gid, scope_of(entry.gid, entry.netdev_index)}] = entry.bond_mac;
+    }
+  }
+  const auto is_unread_change = [this](uint64_t event) {
+    return events_.at(event).type == MADMUX_EVENT_ADDRESS_CHANGED;
+  };
+  for (const auto& [address, mac] : before) {
+    const auto users = ids_.by_address().find(address);
+    if (users == ids_.by_address().end() || bond_macs_.at(address) == mac) continue;
+    for (const Id id : users->second) {
+      const Endpoint& end = ids_.at(id);
+      if (end.options.keep_address && !end.is_unread_request() &&
+          std::ranges::none_of(events_.waiting_for(end), is_unread_change))
+        events_.post(end, {MADMUX_EVENT_ADDRESS_CHANGED});
+    }
+  }
+}
+
+void AddressWatch::review(Instant now) {
+  if (now < deadline_) return;
+  for (const Id id : find_stranded(now)) {
+    const Endpoint* end = ids_.find(id);
+    if (!end || end->finished) continue;
+    const uint8_t type = ports_.at(end->port).open ? MADMUX_EVENT_ADDRESS_GONE : MADMUX_EVENT_DEVICE_GONE;
+    connections_.fail(*end, {type});
+    deadline_ = now;  // to forget the absence
+  }
+  report_failovers();
+}
+
+}  // namespace madmux::cm

@@ -1,0 +1,68 @@
+#include "src/core/programs/source_ports.hpp"
+
+#include "proto/cm.hpp"
+
+namespace madmux::cm {
+namespace {
+
+uint64_t service_at(const Endpoint& end, size_t port) {
+  return ip_service_id(static_cast<PortSpace>(end.port_space), static_cast<uint16_t>(port));
+}
+
+}  // namespace
+
+SourcePorts::SourcePorts(Ids& ids, const Bindings& bindings, const Numbers& numbers)
+    : ids_(ids), bindings_(bindings), numbers_(numbers) {
+  ids.add_follower({.closed = [this](const Endpoint& end) { set_held(end, false); }});
+}
+
+uint16_t SourcePorts::pick(const Endpoint& end) {
+  const std::string_view held(held_[end.port_space].data(), kCount);
+  const size_t start = numbers_.hash(end.id, UINT64_MAX) % kCount;
+  const auto is_unbound = [&](size_t at) { return bindings_.is_unused(service_at(end, kFirst + at)); };
+  for (const auto& [from, to] : {std::pair<size_t, size_t>(start, kCount), {0, start}}) {
+    for (size_t at = held.find('\0', from); at < to; at = held.find('\0', at + 1)) {
+      if (is_unbound(at)) return static_cast<uint16_t>(kFirst + at);
+    }
+  }
+  for (size_t tried = 0; tried < kCount; ++tried) {
+    if (const size_t at = (start + tried) % kCount; is_unbound(at)) return static_cast<uint16_t>(kFirst + at);
+  }
+  return 0;
+}
+
+SourcePorts::Holders::const_iterator SourcePorts::first_holder(uint64_t service_id) const {
+  const auto first = holders_.lower_bound({service_id, {}});
+  return first != holders_.end() && first->first.first == service_id ? first : holders_.end();
+}
+
+void SourcePorts::set_held(const Endpoint& end, bool held) {
+  if (!end.has_source_port) return;
+  const std::pair key(service_at(end, end.local.port), end.local.gid);
+  if (held) ++holders_[key];
+  if (!held && --holders_.at(key) == 0) holders_.erase(key);
+  held_[end.port_space].at(end.local.port - kFirst) = first_holder(key.first) != holders_.end() ? 1 : 0;
+}
+
+Status SourcePorts::check(const Endpoint& end, const Gid& local, uint64_t service_id) const {
+  if (!Address{local}.is_wildcard()) return holders_.contains({service_id, local}) ? MADMUX_E_IN_USE : 0;
+  for (auto next = first_holder(service_id); next != holders_.end() && next->first.first == service_id;
+       ++next) {
+    const bool keeps_to_family = local.is_ipv4() || end.options.af_only;
+    if (!keeps_to_family || next->first.second.is_ipv4() == local.is_ipv4())
+      return end.options.exclusive ? MADMUX_E_WILDCARD : MADMUX_E_IN_USE;
+  }
+  return 0;
+}
+
+bool SourcePorts::link() {
+  for (const auto& [id, end] : ids_.all()) {
+    if (!end.has_source_port || end.state == State::Closed) continue;
+    if (end.local.port < kFirst || end.local.port >= kFirst + kCount || end.state < State::Resolved)
+      return false;
+    set_held(end, true);
+  }
+  return true;
+}
+
+}  // namespace madmux::cm

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "src/core/programs/bindings.hpp"
+
+namespace madmux::cm {
+
+// The ports that IDs get without naming one. Those of unbound IDs are held here, until the ID is closed.
+class SourcePorts {
+ public:
+  SourcePorts(Ids& ids, const Bindings& bindings, const Numbers& numbers);
+
+  // One that no other ID has. Once there is none, one that only unbound IDs have: a peer does no more than
+  // report it, so the host need not stop at 28,232 connections. 0 if every one is bound.
+  uint16_t pick(const Endpoint& end);
+  void set_held(const Endpoint& end, bool held);  // its local address and port
+  // An error if an unbound ID stands in the way of this one binding `local` and `service_id`.
+  Status check(const Endpoint& end, const Gid& local, uint64_t service_id) const;
+  bool link();
+
+ private:
+  static constexpr uint16_t kFirst = 32768, kCount = 28232;    // Linux's ephemeral range
+  using Holders = std::map<std::pair<uint64_t, Gid>, size_t>;  // by service ID and address
+
+  Holders::const_iterator first_holder(uint64_t service_id) const;
+
+  const Ids& ids_;
+  const Bindings& bindings_;
+  const Numbers& numbers_;
+  Holders holders_;
+  std::map<uint16_t, std::array<char, kCount>> held_;  // by port space, to search quickly
+};
+
+}  // namespace madmux::cm

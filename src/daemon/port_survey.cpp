@@ -1,0 +1,52 @@
+#include "src/daemon/port_survey.hpp"
+
+#include "src/fabric/gid_table.hpp"
+#include "src/fabric/wire_port.hpp"
+
+namespace madmux {
+
+Result<PortInfo> PortSurvey::describe(const PortName& name, Port* port, bool reread_gids) {
+  auto info = settings_.simulate ? describe_simulated(name) : port->query(reread_gids);
+  if (!info || info->link_layer != LinkLayer::Ethernet) return info;
+  return add_netdevs(name, *info).and_then([&] { return add_defaults(name, *info); }).map([&] {
+    return *info;
+  });
+}
+
+Result<PortInfo> PortSurvey::describe_simulated(const PortName& name) const {
+  PortInfo info = simulated_port_info(name.device, name.number, !settings_.wire_prefix.empty());
+  if (settings_.simulated_sysfs.empty()) return info;
+  GidTable table(info.device, info.number, info.link_layer, settings_.simulated_sysfs);
+  if (const auto read = table.reread(); !read) return tl::unexpected(read.error());
+  table.describe(info);
+  if (info.gid_slots > 0) return info;
+  return fail("{}/gids is missing or empty; make it, or remove \"simulated_sysfs\"",
+              port_directory(info.device, info.number, settings_.simulated_sysfs));
+}
+
+Result<> PortSurvey::add_netdevs(const PortName& name, PortInfo& info) {
+  if (info.simulated) return {};
+  if (!netdevs_ || tables_[name] != info.gids) {
+    auto fresh = Netdevs::read();
+    if (!fresh) return tl::unexpected(fresh.error());
+    netdevs_ = std::move(*fresh);
+    tables_[name] = info.gids;
+  }
+  netdevs_->describe(info.gids);
+  return {};
+}
+
+Result<> PortSurvey::add_defaults(const PortName& name, PortInfo& info) const {
+  const RoceRule rule = settings_.roce_rule_for({name.device, info.number});
+  RoceDefaults defaults{rule.default_tos, rule.default_version == 1 ? RoceVersion::V1 : RoceVersion::V2};
+  if (const std::string sysfs = info.simulated ? settings_.simulated_sysfs : kSysfs; !sysfs.empty()) {
+    const auto kernels = read_roce_defaults(info.device, info.number, sysfs);
+    if (!kernels) return tl::unexpected(kernels.error());
+    defaults = kernels->value_or(defaults);
+  }
+  info.default_tos = defaults.tos;
+  info.default_roce = defaults.version;
+  return {};
+}
+
+}  // namespace madmux

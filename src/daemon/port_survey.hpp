@@ -1,0 +1,29 @@
+#pragma once
+
+#include "src/config/settings.hpp"
+#include "src/fabric/netdevs.hpp"
+#include "src/fabric/port.hpp"
+
+namespace madmux {
+
+// Puts together what is known of a port: from the port itself, the netdevs above it, rdma_cm's configfs and
+// the settings.
+class PortSurvey {
+ public:
+  explicit PortSurvey(const Settings& settings) : settings_(settings) {}
+
+  void netdevs_changed() { netdevs_.reset(); }
+  // `port` is unused in a simulation.
+  Result<PortInfo> describe(const PortName& name, Port* port, bool reread_gids);
+
+ private:
+  Result<PortInfo> describe_simulated(const PortName& name) const;
+  Result<> add_netdevs(const PortName& name, PortInfo& info);
+  Result<> add_defaults(const PortName& name, PortInfo& info) const;
+
+  const Settings& settings_;
+  std::optional<Netdevs> netdevs_;
+  std::map<PortName, std::vector<GidEntry>> tables_;  // as they were when netdevs_ was read
+};
+
+}  // namespace madmux

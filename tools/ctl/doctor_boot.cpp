@@ -1,0 +1,71 @@
+// Why ib_cm was there before the daemon.
+
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <memory>
+
+#include "src/fabric/kernel_release.hpp"
+#include "tools/ctl/doctor.hpp"
+
+namespace madmux::ctl {
+namespace {
+
+constexpr const char* kDataDir = MADMUX_DATA_DIR;
+
+struct Contents {
+  bool listed = false, has_ib_cm = false, keeps_it_off = false, by_dracut = false;
+};
+
+// An image is several archives, each compressed in its own way, so the tool that made it has to list it.
+Contents list_initramfs(const std::string& image) {
+  const std::string command =
+      fmt::format("{{ lsinitramfs {0} || lsinitrd {0}; }} 2>/dev/null", shell_word(image));
+  // NOLINTNEXTLINE(cert-env33-c): the one word in it that varies is quoted.
+  const std::unique_ptr<FILE, int (*)(FILE*)> listing(::popen(command.c_str(), "re"), ::pclose);
+  Contents contents;
+  for (std::array<char, 4096> buffer{}; listing && std::fgets(buffer.data(), buffer.size(), listing.get());) {
+    const auto has = [line = std::string_view(buffer.data())](const char* part) {
+      return line.find(part) != line.npos;
+    };
+    contents.listed = contents.listed || has("lib/");
+    contents.has_ib_cm = contents.has_ib_cm || has("/ib_cm.ko");
+    contents.keeps_it_off = contents.keeps_it_off || has("modprobe.d/madmux-no-ib-cm.conf");
+    contents.by_dracut = contents.by_dracut || has("lib/dracut");
+  }
+  return contents;
+}
+
+}  // namespace
+
+void examine_boot(Findings& findings) {
+  const std::string release = running_kernel_release();
+  for (const std::string& image : {"/boot/initrd.img-" + release, "/boot/initramfs-" + release + ".img"}) {
+    if (::access(image.c_str(), F_OK) != 0) continue;
+    const Contents contents = list_initramfs(image);
+    if (!contents.listed) {
+      return findings.push_back({Level::Note, "initramfs",
+                                 fmt::format("ib_cm may load from {}, which this user cannot list", image),
+                                 "sudo madmuxctl doctor"});
+    }
+    if (!contents.has_ib_cm || contents.keeps_it_off) continue;
+    return findings.push_back(
+        {Level::Warning, "initramfs",
+         fmt::format(
+             "{} has ib_cm, which can load there, before madmuxd, at every boot. Unless the root file "
+             "system needs RDMA, keep it off:",
+             image),
+         contents.by_dracut
+             ? fmt::format("cp {}/dracut.conf /etc/dracut.conf.d/madmux.conf && dracut --force", kDataDir)
+             : fmt::format(
+                   "cp {}/initramfs-tools-hook /etc/initramfs-tools/hooks/madmux && update-initramfs -u",
+                   kDataDir)});
+  }
+  findings.push_back(
+      {Level::Note, "ib_cm_order",
+       "ib_cm did not come from the initramfs, so the daemon started later, or the device appeared "
+       "later, as a bond's does. If no device needs the kernel's CM, keep it off for good:",
+       fmt::format("cp {}/no-ib-cm.conf /etc/modprobe.d/madmux-no-ib-cm.conf", kDataDir)});
+}
+
+}  // namespace madmux::ctl
