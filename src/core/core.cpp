@@ -164,12 +164,12 @@ void Core::save(Table table, uint32_t id, const Value& value) {
 
 void Core::lease_changed(uint32_t id, const Lease& lease) {
   save(Table::Lease, id, lease);
-  if (!lease.of_host()) outputs_.guest_gids_changed();
+  if (!lease.of_host()) outputs_.guest_lease_changed(id);
 }
 
 void Core::lease_removed(uint32_t id, const Lease& lease) {
   records_.erase(Table::Lease, id);
-  if (!lease.of_host()) outputs_.guest_gids_changed();
+  if (!lease.of_host()) outputs_.guest_lease_changed(id);
 }
 
 void Core::route_changed(RouteId id, const Route& route) { save(Table::Route, id, route); }
@@ -201,6 +201,7 @@ bool Core::restore(const SavedRecord& record, uint32_t version, Instant now) {
   if (table == Table::Lease) {
     auto lease = decode_lease(in);
     if (lease && !same_boot_) lease->registered = false;
+    if (lease && !lease->of_host()) outputs_.guest_lease_changed(id);
     return link_clients(now) && lease && id == record.key && lease->client < daemon_.at(0).next_client &&
            router_.restore_lease(id, *lease);
   }

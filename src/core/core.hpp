@@ -16,7 +16,7 @@ class CoreOutputs : public cm::ContextEvents {
   virtual Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) = 0;
   virtual void observe(const Observation& observation) = 0;
   virtual Refusal register_gid(ClientId raw_client, PortId port, const Credentials& who, const Gid& gid) = 0;
-  virtual void guest_gids_changed() = 0;
+  virtual void guest_lease_changed(uint32_t lease) = 0;
 };
 
 struct GuestRecord {

@@ -18,7 +18,7 @@ class QuietOutputs : public CoreOutputs {
                        const Gid& gid) override {
     return core->router().register_gid(client, gid);
   }
-  void guest_gids_changed() override {}
+  void guest_lease_changed(uint32_t /*lease*/) override {}
   void events_waiting(ClientId /*context*/) override {}
   void context_closed(ClientId /*context*/) override {}
   void refused(Reason /*reason*/, const cm::Context& /*context*/) override {}

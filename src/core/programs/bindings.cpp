@@ -27,42 +27,115 @@ bool overlap(const Claim& a, const Claim& b) {
          (a.remote.is_zero() || b.remote.is_zero() || a.remote == b.remote);
 }
 
+Status conflict(const Claim& ours, bool listening, const Claim& other, bool other_listens) {
+  const bool same_user = other.user == ours.user;
+  if (ours.options.reuse_address && other.options.reuse_address && !listening && !other_listens && same_user)
+    return 0;
+  if (ours.options.exclusive && clash_by_wildcard(ours, other)) return MADMUX_E_WILDCARD;
+  const bool alike = other.local == ours.local && other.remote == ours.remote && other.netdev == ours.netdev;
+  const bool may_narrow = same_user && !ours.options.exclusive && !other.options.exclusive;
+  return overlap(ours, other) && (alike || !may_narrow) ? MADMUX_E_IN_USE : 0;
+}
+
+// All that conflict() asks of an ID.
+uint8_t traits_of(const Endpoint& end) {
+  const Options& options = end.options;
+  return options.af_only | options.exclusive << 1 | options.reuse_address << 2 |
+         (end.state == State::Listening) << 3;
+}
+
+Gid family_of(const Gid& gid) { return gid.is_ipv4() ? Address::kAnyIpv4 : Gid{}; }
+
 }  // namespace
 
 Bindings::Bindings(SavedTables& tables, Ids& ids) : bindings_(tables, Table::Binding), ids_(ids) {
-  ids.add_follower({.closed = [this](const Endpoint& end) {
-    if (const Binding* binding = of(end)) index_.erase(key_of(end.id, *binding));
+  const auto closed = [this](const Endpoint& end) {
+    if (const Binding* binding = of(end)) index(end.id, *binding, false);
     bindings_.erase(end.id);
-  }});
+  };
+  const auto changed = [this](const Endpoint& end) {
+    const Binding* binding = of(end);
+    if (!binding || binding->traits == traits_of(end)) return;
+    index(end.id, *binding, false);
+    bindings_.edit(end.id).traits = traits_of(end);
+    index(end.id, *binding, true);
+  };
+  ids.add_follower({.closed = closed, .changed = changed});
+}
+
+void Bindings::index(Id id, const Binding& binding, bool present) {
+  shares_.count(binding.user, binding.service_id, present ? 1 : -1);
+  for (const bool any_remote : {false, true}) {
+    for (const bool any_local : {false, true}) {
+      if ((any_remote && binding.remote.is_zero()) || (any_local && Address{binding.local}.is_wildcard()))
+        continue;
+      const Key key{binding.service_id,
+                    any_remote,
+                    any_local,
+                    any_remote ? Gid{} : binding.remote,
+                    any_local ? family_of(binding.local) : binding.local,
+                    any_local ? 0 : binding.netdev,
+                    binding.traits,
+                    binding.user,
+                    id};
+      if (present) index_.insert(key);
+      if (!present) index_.erase(key);
+    }
+  }
+}
+
+// Of each group the first, the second in case the first is the asker, and the last in case its user differs.
+std::vector<Id> Bindings::samples_at(const Key& addresses) const {
+  Key past = addresses;
+  past.netdev = UINT32_MAX;
+  past.traits = UINT8_MAX;
+  std::vector<Id> samples;
+  for (auto first = index_.lower_bound(addresses); first != index_.end() && *first < past;) {
+    Key group = *first;
+    group.user = static_cast<uid_t>(-1);
+    group.id = UINT64_MAX;
+    const auto next = index_.upper_bound(group);
+    samples.push_back(first->id);
+    if (++first != next) samples.insert(samples.end(), {first->id, std::prev(next)->id});
+    first = next;
+  }
+  return samples;
 }
 
 Status Bindings::add(const Endpoint& end, const Binding& binding) {
   if (const Status conflict = check(end.id, end.options, binding, false)) return conflict;
-  index_.insert(key_of(end.id, bindings_.put(end.id, binding)));
+  Binding& added = bindings_.put(end.id, binding);
+  added.traits = traits_of(end);
+  index(end.id, added, true);
   return 0;
 }
 
 bool Bindings::is_unused(uint64_t service_id) const {
-  const auto first = index_.lower_bound({service_id, {}, {}, 0, 0});
-  return first == index_.end() || std::get<0>(*first) != service_id;
+  const auto first = index_.lower_bound({service_id});
+  return first == index_.end() || first->service_id != service_id;
 }
 
 Status Bindings::check(Id id, const Options& options, const Binding& binding, bool listening) const {
-  const Claim ours{binding, options};
-  for (auto entry = index_.lower_bound({ours.service_id, {}, {}, 0, 0});
-       entry != index_.end() && std::get<0>(*entry) == ours.service_id; ++entry) {
-    const Endpoint& holder = ids_.at(std::get<4>(*entry));
-    const Claim other{*of(holder), holder.options};
-    const bool shared = options.reuse_address && other.options.reuse_address && !listening &&
-                        holder.state != State::Listening && other.user == ours.user;
-    if (holder.id == id || shared) continue;
-    if (options.exclusive && clash_by_wildcard(ours, other)) return MADMUX_E_WILDCARD;
-    const bool alike =
-        other.local == ours.local && other.remote == ours.remote && other.netdev == ours.netdev;
-    const bool may_narrow = other.user == ours.user && !options.exclusive && !other.options.exclusive;
-    if (overlap(ours, other) && (alike || !may_narrow)) return MADMUX_E_IN_USE;
+  if (is_unused(binding.service_id)) return 0;
+  const std::array<std::pair<bool, Gid>, 3> remotes{{{false, binding.remote}, {false, {}}, {true, {}}}};
+  const std::array<std::pair<bool, Gid>, 5> locals{{{false, binding.local},
+                                                    {false, {}},
+                                                    {false, Address::kAnyIpv4},
+                                                    {true, {}},
+                                                    {true, Address::kAnyIpv4}}};
+  Status worst = 0;
+  for (const auto& [any_remote, remote] : remotes) {
+    for (const auto& [any_local, local] : locals) {
+      for (const Id other : samples_at({binding.service_id, any_remote, any_local, remote, local})) {
+        const Endpoint& holder = ids_.at(other);
+        if (other == id || worst == MADMUX_E_WILDCARD) continue;
+        const Status found = conflict({binding, options}, listening, {*of(holder), holder.options},
+                                      holder.state == State::Listening);
+        if (found != 0) worst = found;
+      }
+    }
   }
-  return 0;
+  return worst;
 }
 
 const Endpoint* Bindings::find_listener(uint64_t service_id, const Gid& local, uint32_t netdev,
@@ -71,12 +144,12 @@ const Endpoint* Bindings::find_listener(uint64_t service_id, const Gid& local, u
       {{local, scope_of(local, netdev)}, {local, 0}, {Address::kAnyIpv4, 0}, {}}};
   for (const Gid& remote_key : {remote, Gid{}}) {
     for (const auto& [local_key, scope] : locals) {
-      // A listener shares its key with nobody.
-      const auto entry = index_.lower_bound({service_id, remote_key, local_key, scope, 0});
+      // A listener shares its addresses with nobody.
+      const auto entry = index_.lower_bound({service_id, false, false, remote_key, local_key, scope});
       if (entry == index_.end() ||
-          *entry != Key{service_id, remote_key, local_key, scope, std::get<4>(*entry)})
+          Key{service_id, false, false, remote_key, local_key, scope, UINT8_MAX} < *entry)
         continue;
-      const Endpoint& found = ids_.at(std::get<4>(*entry));
+      const Endpoint& found = ids_.at(entry->id);
       if (found.state == State::Listening && Claim{*of(found), found.options}.covers(local)) return &found;
     }
   }
@@ -89,9 +162,12 @@ bool Bindings::link() {
     return of(entry.second) || (state != State::Bound && state != State::Listening);
   };
   return std::ranges::all_of(ids_.all(), has_its_binding) &&
-         bindings_.link_all([this](Id id, const Binding& binding) {
-           index_.insert(key_of(id, binding));
-           return ids_.find(id) && ids_.at(id).state != State::Closed && ids_.at(id).state != State::Idle;
+         bindings_.link_all([this](Id id, Binding& binding) {
+           const Endpoint* end = ids_.find(id);
+           if (!end || end->state == State::Closed || end->state == State::Idle) return false;
+           binding.traits = traits_of(*end);
+           index(id, binding, true);
+           return true;
          });
 }
 

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <tuple>
-
 #include "src/core/programs/ids.hpp"
+#include "src/core/programs/port_shares.hpp"
 
 namespace madmux::cm {
 
@@ -13,6 +12,7 @@ struct Binding {
   Gid local{};   // zero for any, and 0.0.0.0 for any IPv4
   uid_t user = 0;
   uint32_t netdev = 0;  // of a link-local `local`; 0 for any
+  uint8_t traits = 0;   // under which it is indexed
 
   static void members(auto& io, auto& self) {
     io(self.service_id, self.remote, self.local, self.user, self.netdev);
@@ -27,6 +27,10 @@ class Bindings {
   Status add(const Endpoint& end, const Binding& binding);
   const Binding* of(const Endpoint& end) const { return bindings_.find(end.id); }
   bool is_unused(uint64_t service_id) const;
+  const PortShares& shares() const { return shares_; }
+  bool exceeds_share(uid_t user, uint64_t service_id) const {
+    return is_unused(service_id) && !shares_.has_room(user, service_id);
+  }
   // An error if another ID stands in the way of this one having `binding`, with these options.
   Status check(Id id, const Options& options, const Binding& binding, bool listening) const;
   // The most specific listener for a request between these addresses, or null.
@@ -35,14 +39,27 @@ class Bindings {
   bool link();
 
  private:
-  using Key = std::tuple<uint64_t, Gid, Gid, uint32_t, Id>;  // service, remote, local, netdev
-  static Key key_of(Id id, const Binding& binding) {
-    return {binding.service_id, binding.remote, binding.local, binding.netdev, id};
-  }
+  // A binding is listed under its addresses, and again under "any peer" and "any address of its family".
+  // Those that differ only in user and ID stand in another's way alike, so a check looks at a few of each
+  // such group.
+  struct Key {
+    uint64_t service_id = 0;
+    bool any_remote = false, any_local = false;
+    Gid remote{}, local{};
+    uint32_t netdev = 0;
+    uint8_t traits = 0;
+    uid_t user = 0;
+    Id id = 0;
+
+    auto operator<=>(const Key&) const = default;
+  };
+  void index(Id id, const Binding& binding, bool present);
+  std::vector<Id> samples_at(const Key& addresses) const;
 
   SavedMap<Binding> bindings_;
   const Ids& ids_;
   std::set<Key> index_;
+  PortShares shares_;
 };
 
 }  // namespace madmux::cm

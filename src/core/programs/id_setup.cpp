@@ -109,6 +109,7 @@ Status IdSetup::claim_service(const Endpoint& end, Address& local, const Gid& re
   // By the service ID, so that naming one directly is no way around the rule.
   if (port_space_of(service_id) && (service_id & 0xffff) < kFirstUnprivilegedPort && user != 0)
     return contexts_.refuse(end.owner, Reason::UserForbidden, MADMUX_E_DENIED);
+  if (bindings_.exceeds_share(user, service_id)) return contexts_.refuse(end.owner, Reason::PortLimit);
   if (const Status conflict = picks ? 0 : source_ports_.check(end, local.gid, service_id)) return conflict;
   // A simulated port may know no netdevs, and then its requests come from none.
   const bool has_netdevs =

@@ -12,7 +12,7 @@ class Ids {
  public:
   // Whoever keeps more about an ID follows it through these. The last to be added is called first.
   struct Follower {
-    std::function<void(const Endpoint&)> closed{}, erased{};
+    std::function<void(const Endpoint&)> closed{}, erased{}, changed{};
     std::function<void(const Endpoint&, ClientId from)> moved{};
   };
   struct PortAddress {
@@ -35,6 +35,9 @@ class Ids {
     index(end, false);
     change(ids_.edit(end.id));
     index(end, true);
+    for (const Follower& follower : followers_) {
+      if (follower.changed) follower.changed(end);
+    }
   }
   void set_state(const Endpoint& end, State state) { ids_.edit(end.id).state = state; }
   // Once a request is established, its owner pays for it. The first gives an error and a refusal if it

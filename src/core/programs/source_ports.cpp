@@ -17,18 +17,16 @@ SourcePorts::SourcePorts(Ids& ids, const Bindings& bindings, const Numbers& numb
 }
 
 uint16_t SourcePorts::pick(const Endpoint& end) {
-  const std::string_view held(held_[end.port_space].data(), kCount);
-  const size_t start = numbers_.hash(end.id, UINT64_MAX) % kCount;
-  const auto is_unbound = [&](size_t at) { return bindings_.is_unused(service_at(end, kFirst + at)); };
-  for (const auto& [from, to] : {std::pair<size_t, size_t>(start, kCount), {0, start}}) {
-    for (size_t at = held.find('\0', from); at < to; at = held.find('\0', at + 1)) {
-      if (is_unbound(at)) return static_cast<uint16_t>(kFirst + at);
+  const std::string_view held(held_[end.port_space].data(), kFreePorts);
+  const size_t start = numbers_.hash(end.id, UINT64_MAX) % kFreePorts;
+  const auto next_unbound = [&](size_t at) { return bindings_.shares().next_unbound(end.port_space, at); };
+  for (const size_t from : {start, size_t{0}}) {
+    for (size_t at = next_unbound(from); at < kFreePorts; at = next_unbound(held.find('\0', at))) {
+      if (held[at] == 0) return static_cast<uint16_t>(kFirstFreePort + at);
     }
   }
-  for (size_t tried = 0; tried < kCount; ++tried) {
-    if (const size_t at = (start + tried) % kCount; is_unbound(at)) return static_cast<uint16_t>(kFirst + at);
-  }
-  return 0;
+  const size_t shared = next_unbound(start) < kFreePorts ? next_unbound(start) : next_unbound(0);
+  return shared < kFreePorts ? static_cast<uint16_t>(kFirstFreePort + shared) : 0;
 }
 
 SourcePorts::Holders::const_iterator SourcePorts::first_holder(uint64_t service_id) const {
@@ -41,7 +39,8 @@ void SourcePorts::set_held(const Endpoint& end, bool held) {
   const std::pair key(service_at(end, end.local.port), end.local.gid);
   if (held) ++holders_[key];
   if (!held && --holders_.at(key) == 0) holders_.erase(key);
-  held_[end.port_space].at(end.local.port - kFirst) = first_holder(key.first) != holders_.end() ? 1 : 0;
+  held_[end.port_space].at(end.local.port - kFirstFreePort) =
+      first_holder(key.first) != holders_.end() ? 1 : 0;
 }
 
 Status SourcePorts::check(const Endpoint& end, const Gid& local, uint64_t service_id) const {
@@ -58,7 +57,8 @@ Status SourcePorts::check(const Endpoint& end, const Gid& local, uint64_t servic
 bool SourcePorts::link() {
   for (const auto& [id, end] : ids_.all()) {
     if (!end.has_source_port || end.state == State::Closed) continue;
-    if (end.local.port < kFirst || end.local.port >= kFirst + kCount || end.state < State::Resolved)
+    if (end.local.port < kFirstFreePort || end.local.port >= kFirstFreePort + kFreePorts ||
+        end.state < State::Resolved)
       return false;
     set_held(end, true);
   }

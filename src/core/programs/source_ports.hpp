@@ -18,7 +18,6 @@ class SourcePorts {
   bool link();
 
  private:
-  static constexpr uint16_t kFirst = 32768, kCount = 28232;    // Linux's ephemeral range
   using Holders = std::map<std::pair<uint64_t, Gid>, size_t>;  // by service ID and address
 
   Holders::const_iterator first_holder(uint64_t service_id) const;
@@ -27,7 +26,7 @@ class SourcePorts {
   const Bindings& bindings_;
   const Numbers& numbers_;
   Holders holders_;
-  std::map<uint16_t, std::array<char, kCount>> held_;  // by port space, to search quickly
+  std::map<uint16_t, std::array<char, kFreePorts>> held_;  // by port space, to search quickly
 };
 
 }  // namespace madmux::cm

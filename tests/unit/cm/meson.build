@@ -1,6 +1,6 @@
 test('cm',
   executable('cm-tests',
-    'fairness_test.cpp', 'host.cpp', 'networks_test.cpp',
+    'bindings_test.cpp', 'fairness_test.cpp', 'host.cpp', 'networks_test.cpp',
     'ownership_test.cpp', 'scene.cpp', 'sessions_test.cpp', 'states_test.cpp', 'traffic_test.cpp',
     dependencies: [gtest_dep, core_dep, state_dep]),
   protocol: 'gtest', timeout: 300)
