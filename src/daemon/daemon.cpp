@@ -161,7 +161,7 @@ Result<> Daemon::follow_addresses() {
     settle_soon();
   });
   gid_rereads_due_ = kTicksToRereadGids;
-  guest_gids_ = worker_->guest_gids();
+  note_gid_changes(worker_->take_gid_changes());
   reconcile_addresses();
   return {};
 }
@@ -197,15 +197,27 @@ void Daemon::settle() {
   if (gid_rereads_due_ > 0) ports_->check(true);
   if (!std::exchange(guest_gids_stale_, false)) return reconcile_addresses();
   worker_->mailbox().post([this] {
-    mailbox_.post([this, gids = worker_->guest_gids()] {
-      guest_gids_ = gids;
+    mailbox_.post([this, changes = worker_->take_gid_changes()] {
+      note_gid_changes(changes);
       reconcile_addresses();
     });
   });
 }
 
+void Daemon::note_gid_changes(const GuestGidChanges& changes) {
+  for (const auto& [lease, gid] : changes) {
+    if (gid) guest_gids_.insert_or_assign(lease, *gid);
+    if (!gid) guest_gids_.erase(lease);
+  }
+}
+
 void Daemon::reconcile_addresses() {
-  addresses_unsettled_ = address_keeper_->reconcile(guest_gids_, ports_->roce_ports(), monotonic_now());
+  AddressKeeper::GuestGids gids;
+  for (const auto& [id, gid] : guest_gids_) {
+    ClientId& holder = gids[gid.port][gid.lease.gid];
+    if (gid.lease.registered || holder == kNoClient) holder = gid.lease.client;
+  }
+  addresses_unsettled_ = address_keeper_->reconcile(gids, ports_->roce_ports(), monotonic_now());
   worker_->mailbox().post(
       [this, owned = address_keeper_->host_owned()] { worker_->set_host_addresses(owned); });
 }

@@ -30,6 +30,7 @@ class Daemon : private WorkerEvents {
   void feed_watchdog();
   void settle_soon();
   void settle();
+  void note_gid_changes(const GuestGidChanges& changes);
   void reconcile_addresses();
   void reload();
 
@@ -47,7 +48,7 @@ class Daemon : private WorkerEvents {
   std::unique_ptr<HostAddresses> host_addresses_;
   std::unique_ptr<AddressKeeper> address_keeper_;
   std::unique_ptr<FdWatch> address_changes_;
-  GuestGids guest_gids_;
+  std::map<uint32_t, GuestGid> guest_gids_;  // by lease
   bool guest_gids_stale_ = false;
   bool addresses_unsettled_ = false;
   int gid_rereads_due_ = 0;

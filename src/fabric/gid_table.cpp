@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "proto/cm.hpp"
+
 namespace madmux {
 namespace {
 
@@ -102,6 +104,17 @@ GidTable::Found GidTable::at(uint8_t index) const {
   return read_entry(index).map([](const std::optional<GidEntry>& entry) {
     return entry ? std::optional(slot_of(*entry)) : std::nullopt;
   });
+}
+
+GidTable::Found GidTable::at(uint8_t index, const Mad& arrived) const {
+  if (const auto kind = kind_of(arrived); kind != Kind::SidrReq) {
+    const std::lock_guard lock(mutex_);
+    const auto known = std::ranges::find(entries_, index, &GidEntry::index);
+    if (known != entries_.end() && !known->gid.is_link_local() &&
+        (kind != Kind::Req || arrived.get(req::remote_gid) == known->gid))
+      return slot_of(*known);
+  }
+  return at(index);
 }
 
 GidTable::Found GidTable::find_remembered(const Gid& gid, RoceVersion roce, uint32_t netdev) const {

@@ -33,6 +33,9 @@ class GidTable {
   Found find(const Gid& gid, RoceVersion roce, uint32_t netdev);
   // The entry at which a MAD arrived.
   Found at(uint8_t index) const;
+  // The same without reading sysfs, where a stale entry can do no harm: a REQ names its GID, and the router
+  // holds an answer against its route.
+  Found at(uint8_t index, const Mad& arrived) const;
 
  private:
   Result<Gid> read_gid(uint8_t index) const;  // zero for an empty slot

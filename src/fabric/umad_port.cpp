@@ -114,7 +114,7 @@ class UmadPort : public Port {
     const ib_mad_addr_t& address = buffer.header()->addr;
     read_umad_address(address, envelope);
     if (!address.grh_present) return Reception::Mad;
-    const auto slot = gids_.at(address.gid_index).value_or(std::nullopt);
+    const auto slot = gids_.at(address.gid_index, envelope.mad).value_or(std::nullopt);
     if (!slot) return Reception::NoAddress;
     envelope.destination = slot->gid;
     envelope.path.roce = slot->roce;

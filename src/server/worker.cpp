@@ -132,21 +132,20 @@ void Worker::observe(const Observation& observation) {
   });
 }
 
-void Worker::guest_gids_changed() {
-  if (!std::exchange(gid_change_reported_, true)) events_.guest_gids_changed();
+void Worker::guest_lease_changed(uint32_t lease) {
+  if (changed_leases_.empty()) events_.guest_gids_changed();
+  changed_leases_.insert(lease);
 }
 
-GuestGids Worker::guest_gids() {
-  gid_change_reported_ = false;
-  GuestGids gids;
-  const RouteTable& routes = core_.router().routes();
-  for (uint32_t id = 0; id < routes.end_lease_id(); ++id) {
-    const Lease* lease = routes.find_lease(id);
-    if (!lease || lease->of_host()) continue;
-    ClientId& holder = gids[core_.port_names().at(lease->port)][lease->gid];
-    if (lease->registered || holder == kNoClient) holder = lease->client;
+GuestGidChanges Worker::take_gid_changes() {
+  GuestGidChanges changes;
+  for (const uint32_t id : std::exchange(changed_leases_, {})) {
+    const Lease* lease = core_.router().routes().find_lease(id);
+    changes[id] = lease && !lease->of_host()
+                      ? std::optional(GuestGid{core_.port_names().at(lease->port), *lease})
+                      : std::nullopt;
   }
-  return gids;
+  return changes;
 }
 
 }  // namespace madmux

@@ -12,15 +12,20 @@
 
 namespace madmux {
 
-// With those that were given up but still have connections to close, and whose each is.
-using GuestGids = std::map<PortName, std::map<Gid, ClientId>>;
+// A GID that a guest owns, or that its last MADs still have to leave from.
+struct GuestGid {
+  PortName port;
+  Lease lease;
+};
+using GuestGidChanges =
+    std::map<uint32_t, std::optional<GuestGid>>;  // by lease; nothing for one that has ended
 
 // What the worker leaves to the main thread. Called on the worker thread.
 class WorkerEvents {
  public:
   virtual ~WorkerEvents() = default;
   virtual void port_lost(const PortName& name, DetachedPort port) = 0;
-  virtual void guest_gids_changed() = 0;  // not again until Worker::guest_gids() has been called
+  virtual void guest_gids_changed() = 0;  // not again until Worker::take_gid_changes() has been called
   virtual void close_slowly(std::shared_ptr<void> file) = 0;
   virtual void peak_has_passed() = 0;
 };
@@ -54,8 +59,7 @@ class Worker : private CoreOutputs {
 
   void apply(Settings settings);
   void set_host_addresses(std::set<Gid> addresses) { gatekeeper_.set_host_addresses(std::move(addresses)); }
-  // By port, the GIDs that guests own or that their last MADs still have to leave from.
-  GuestGids guest_gids();
+  GuestGidChanges take_gid_changes();
 
   // For the main thread's parts, each of which gets one.
   Mailbox& mailbox() { return mailbox_; }
@@ -73,7 +77,7 @@ class Worker : private CoreOutputs {
     return gatekeeper_.register_gid(client, port, who, gid);
   }
   void observe(const Observation& observation) override;
-  void guest_gids_changed() override;
+  void guest_lease_changed(uint32_t lease) override;
   void events_waiting(ClientId context) override { programs_.notify(context); }
   void context_closed(ClientId context) override { programs_.forget(context); }
   void refused(Reason reason, const cm::Context& context) override { programs_.log_refusal(reason, context); }
@@ -102,7 +106,7 @@ class Worker : private CoreOutputs {
   Timer alarm_;
   Instant alarm_at_ = Instant::max();
   BeforeWait end_of_turn_;
-  bool gid_change_reported_ = false;
+  std::set<uint32_t> changed_leases_;
   std::thread thread_;
 };
 
