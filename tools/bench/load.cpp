@@ -30,12 +30,26 @@ class Poller {
   std::array<epoll_event, 128> events_{};
 };
 
+struct Rates {
+  Contender contender;
+  std::vector<double> rates{}, cpu_us_per_mad{};
+};
+
+void print_rates(const std::vector<Rates>& all) {
+  fmt::print("\n{:<50} {:>10} {:>7} {:>11}\n", "64 busy guests", "MADs/s", "ratio", "CPU us/MAD");
+  for (const Rates& one : all) {
+    const double rate = quantile(one.rates, 0.5);
+    fmt::print("  {:<48} {:>10.0f} {:>7.2f} {:>11.1f}\n", name_of(one.contender), rate,
+               rate / quantile(all.front().rates, 0.5), quantile(one.cpu_us_per_mad, 0.5));
+  }
+}
+
 // Each guest keeps one round trip going.
-struct BusyHost {
+struct BusyHost : Rates {
   static constexpr uint32_t kGuests = 64;
 
   BusyHost(const Plan& plan, Contender who)
-      : contender(who), subject(who, plan.programs), guests(add_guests(subject, 1, kGuests)) {
+      : Rates{who}, subject(who, plan.programs), guests(add_guests(subject, 1, kGuests)) {
     for (uint32_t i = 0; i < kGuests; ++i) poller.add(guests[i].socket(), i);
     poller.add(subject.wire(), kGuests);
   }
@@ -65,12 +79,26 @@ struct BusyHost {
     cpu_us_per_mad.push_back(microseconds(subject.cpu_time() - cpu_before) / mads);
   }
 
-  Contender contender;
   Subject subject;
   std::vector<Guest> guests;
   Poller poller;
-  std::vector<double> rates, cpu_us_per_mad;
 };
+
+// A port has one agent, so each turn has a process of its own. A kernel's CM at peer 0 refuses the requests.
+void measure_throughput_of_device(const Plan& plan) {
+  std::vector<Rates> all{{Contender::Madmuxd}};
+  if (!plan.programs.peer.empty()) all.insert(all.begin(), {Contender::PeerMasked});
+  for (unsigned round = 0; round < plan.rounds; ++round) {
+    for (Rates& one : all) {
+      BusyHost host(plan, one.contender);
+      for (const auto length : {200ms, 2000ms})
+        host.take_turn(Clock::duration(length) / plan.divisor);  // one to warm up
+      one.rates.push_back(host.rates.back());
+      one.cpu_us_per_mad.push_back(host.cpu_us_per_mad.back());
+    }
+  }
+  print_rates(all);
+}
 
 // Writes and reads as QEMU does: one request at a time, and whichever frame follows is its reply.
 class BurstGuest {
@@ -124,6 +152,7 @@ class BurstGuest {
 }  // namespace
 
 void measure_throughput(const Plan& plan) {
+  if (!plan.programs.device.empty()) return measure_throughput_of_device(plan);
   std::list<BusyHost> hosts;
   hosts.emplace_back(plan, Contender::Floor);
   hosts.emplace_back(plan, Contender::Madmuxd);
@@ -134,12 +163,7 @@ void measure_throughput(const Plan& plan) {
   for (unsigned round = 0; round < plan.rounds; ++round) {
     for (BusyHost& host : hosts) host.take_turn(Clock::duration(200ms) / plan.divisor);
   }
-  fmt::print("\n{:<50} {:>10} {:>7} {:>11}\n", "64 busy guests", "MADs/s", "ratio", "CPU us/MAD");
-  for (const BusyHost& host : hosts) {
-    const double rate = quantile(host.rates, 0.5);
-    fmt::print("  {:<48} {:>10.0f} {:>7.2f} {:>11.1f}\n", name_of(host.contender), rate,
-               rate / quantile(hosts.front().rates, 0.5), quantile(host.cpu_us_per_mad, 0.5));
-  }
+  print_rates({hosts.begin(), hosts.end()});
 }
 
 void measure_burst(const Plan& plan) {

@@ -20,21 +20,20 @@ std::string find_companion(const char* in_build_tree, const char* installed) {
 
 int run(int argc, char** argv) {
   const std::vector<std::pair<std::string, void (*)(const Plan&)>> measures{
-      {"ping-pong", measure_ping_pong},
-      {"crowds", measure_crowds},
-      {"neighbours", measure_bad_neighbours},
-      {"throughput", measure_throughput},
-      {"burst", measure_burst},
-      {"restart", measure_restart},
-      {"peak", measure_peak}};
+      {"ping-pong", measure_ping_pong},   {"crowds", measure_crowds}, {"neighbours", measure_bad_neighbours},
+      {"throughput", measure_throughput}, {"burst", measure_burst},   {"restart", measure_restart},
+      {"growth", measure_growth},         {"peak", measure_peak}};
   Plan plan{{find_companion("../../src/daemon/madmuxd", "madmuxd"), "",
-             find_companion("umad-stand-in.so", STAND_IN_PATH)}};
+             find_companion("umad-stand-in.so", MODULE_DIR "/umad-stand-in.so"),
+             find_companion("quiet-syslog.so", MODULE_DIR "/quiet-syslog.so")}};
   std::vector<std::string> chosen;
   CLI::App app("Measures madmuxd on a simulated wire, in turns with a bare relay and with rdmacm-mux.");
   app.add_option("measures", chosen, "What to measure (default: all)")->check(CLI::IsMember(measures));
   app.add_option("--daemon", plan.programs.madmuxd, "The madmuxd to measure");
   app.add_option("--peer", plan.programs.peer, "An rdmacm-mux binary to measure as well")
       ->check(CLI::ExistingFile);
+  app.add_option("--device", plan.programs.device,
+                 "Measure only throughput, through libibumad on this device");
   app.add_option("--rounds", plan.rounds, "Turns for each contender")
       ->check(CLI::Range(1, 1000))
       ->capture_default_str();
@@ -45,6 +44,8 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : madmux::kExitUsage;
   }
   if (!plan.programs.peer.empty()) plan.programs.peer = std::filesystem::absolute(plan.programs.peer);
+
+  if (!plan.programs.device.empty()) chosen = {"throughput"};
 
   rlimit files{};
   ::getrlimit(RLIMIT_NOFILE, &files);

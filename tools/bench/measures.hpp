@@ -19,6 +19,7 @@ void measure_bad_neighbours(const Plan& plan);
 void measure_throughput(const Plan& plan);
 void measure_burst(const Plan& plan);
 void measure_restart(const Plan& plan);
+void measure_growth(const Plan& plan);
 void measure_peak(const Plan& plan);
 
 template <typename T>

@@ -1,15 +1,17 @@
 stand_in_dir = get_option('libdir') / 'madmux'
-shared_module('umad-stand-in', 'umad_stand_in.c',
-  name_prefix: '',
-  dependencies: umad_dep.partial_dependency(compile_args: true, includes: true),
-  override_options: ['b_sanitize=none'],
-  install: true,
-  install_dir: stand_in_dir)
+foreach module : ['umad-stand-in', 'quiet-syslog']
+  shared_module(module, module.underscorify() + '.c',
+    name_prefix: '',
+    dependencies: umad_dep.partial_dependency(compile_args: true, includes: true),
+    override_options: ['b_sanitize=none'],
+    install: true,
+    install_dir: stand_in_dir)
+endforeach
 
 madmux_bench_exe = executable('madmux-bench',
-  'latency.cpp', 'load.cpp', 'main.cpp', 'memory.cpp', 'players.cpp', 'relay.cpp', 'subject.cpp',
-  cpp_args: '-DSTAND_IN_PATH="@0@"'.format(get_option('prefix') / stand_in_dir / 'umad-stand-in.so'),
-  dependencies: [base_dep, proto_dep, cli11_dep],
+  'growth.cpp', 'latency.cpp', 'load.cpp', 'main.cpp', 'memory.cpp', 'players.cpp', 'relay.cpp', 'subject.cpp',
+  cpp_args: '-DMODULE_DIR="@0@"'.format(get_option('prefix') / stand_in_dir),
+  dependencies: [base_dep, proto_dep, cli11_dep, madmux_dep],
   install: true)
 
 # It judges no speed, but fails if a MAD is lost, doubled or wrong.

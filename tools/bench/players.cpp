@@ -1,5 +1,6 @@
 #include "tools/bench/players.hpp"
 
+#include <madmux/madmux.h>
 #include <sys/socket.h>
 
 #include <stdexcept>
@@ -36,9 +37,25 @@ Gid guest_gid(unsigned number) { return numbered_gid(1, number); }
 Gid peer_gid(unsigned number) { return numbered_gid(2, number); }
 
 Guest::Guest(const Subject& subject, unsigned number)
-    : number_(number), gid_(guest_gid(number)), socket_(subject.connect()) {
-  write_all(socket(), QemuFrame{.guest_gid = gid_}.encode());
+    : number_(number),
+      gid_(guest_gid(number)),
+      gid_index_(subject.gid_index(gid_)),
+      socket_(subject.connect()) {
+  ask(FrameOp::Register, gid_);
+}
+
+void Guest::ask(FrameOp op, const Gid& gid) const {
+  write_all(socket(), QemuFrame{.op = op, .guest_gid = gid}.encode());
   read_reply();
+}
+
+// rdmacm-mux sends a MAD to the address in its frame. QEMU puts the guest's own there, which reaches no other
+// host.
+QemuFrameBytes Guest::frame_for(const Mad& mad) const {
+  constexpr size_t kGidIndex = 69;
+  QemuFrameBytes bytes = QemuFrame::carrying(gid_, gid_index_ ? peer_gid(0) : gid_, mad).encode();
+  bytes[kGidIndex] = gid_index_.value_or(0);
+  return bytes;
 }
 
 Mad Guest::make_req(uint32_t id, const Gid& destination) const {
@@ -83,6 +100,10 @@ std::vector<Guest> add_guests(const Subject& subject, unsigned first, unsigned c
   guests.reserve(count);
   for (unsigned number = first; number < first + count; ++number) guests.emplace_back(subject, number);
   return guests;
+}
+
+void check_call(int result) {
+  if (result < 0) throw std::runtime_error(std::string("libmadmux: ") + madmux_strerror(result));
 }
 
 Envelope read_wire(const Subject& subject) {

@@ -21,8 +21,9 @@ class Guest {
 
   void reconnect(const Subject& subject) { socket_ = subject.connect(); }
   Mad make_req(uint32_t id, const Gid& destination) const;
-  QemuFrameBytes frame_for(const Mad& mad) const { return QemuFrame::carrying(gid_, gid_, mad).encode(); }
-  void write(const Mad& mad) const;  // and does not wait for the reply
+  QemuFrameBytes frame_for(const Mad& mad) const;
+  void ask(FrameOp op, const Gid& gid) const;  // to register or unregister it
+  void write(const Mad& mad) const;            // and does not wait for the reply
   QemuFrame read() const;
   void read_reply() const;
   Mad read_mad() const;  // skips replies
@@ -32,10 +33,13 @@ class Guest {
  private:
   unsigned number_;
   Gid gid_;
+  std::optional<uint8_t> gid_index_;
   UniqueFd socket_;
 };
 
 std::vector<Guest> add_guests(const Subject& subject, unsigned first, unsigned count);
+
+void check_call(int result);  // of libmadmux
 
 Envelope read_wire(const Subject& subject);
 std::optional<Envelope> try_read_wire(const Subject& subject);

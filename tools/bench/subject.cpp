@@ -49,14 +49,16 @@ Subject::~Subject() {
 }
 
 std::vector<std::string> Subject::command() const {
+  const bool real = !programs_.device.empty();
   const std::string wire = directory_ + "/wire";
-  std::vector<std::string> words{programs_.madmuxd, "--wire", wire, "--runtime-dir", directory_};
+  std::vector<std::string> words{programs_.madmuxd, "--runtime-dir", directory_};
+  if (!real) words.insert(words.end(), {"--wire", wire});
   if (contender_ != Contender::Madmuxd) {
-    words = {"env", "LD_PRELOAD=" + programs_.stand_in, "MADMUX_BENCH_WIRE=" + wire};
-    if (contender_ == Contender::PeerMasked) words.emplace_back("MADMUX_BENCH_MASK_DEBUG=1");
-    words.push_back(programs_.peer);
+    const std::string preload = (real ? "" : programs_.stand_in + " ") +
+                                (contender_ == Contender::PeerMasked ? programs_.quiet_syslog : "");
+    words = {"env", "LD_PRELOAD=" + preload, "MADMUX_BENCH_WIRE=" + wire, programs_.peer};
   }
-  words.insert(words.end(), {"-d", "sim0", "-s", directory_ + "/guests"});
+  words.insert(words.end(), {"-d", real ? programs_.device : "sim0", "-s", directory_ + "/guests"});
   return words;
 }
 
@@ -72,19 +74,40 @@ void Subject::start() {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     ::dup2(::open(log.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0600), STDERR_FILENO);
     ::close_range(STDERR_FILENO + 1, ~0U, 0);
-    if (contender_ == Contender::Floor) run_relay(directory_ + "/guests-sim0-1", directory_ + "/wire-sim0-1");
+    if (contender_ == Contender::Floor) run_relay(guest_socket(), directory_ + "/wire-sim0-1");
     ::execvp(arguments[0], arguments.data());
     ::_exit(127);
   }
-  // Each contender makes its guests' socket before it opens the port.
-  pollfd calling{wire_listener_.get(), POLLIN, 0};
-  for (int tenth = 0; ::poll(&calling, 1, 100) == 0; ++tenth) {
+  for (int tenth = 0; !has_started(); ++tenth) {
     if (tenth < 10 * kTimeoutSeconds && ::waitpid(pid_, nullptr, WNOHANG) == 0) continue;
     throw std::runtime_error(fmt::format("{} did not start; check its path. {}", name_of(contender_),
                                          read_small_file(log).value_or("")));
   }
+  if (!programs_.device.empty()) return;
   wire_.reset(::accept4(wire_listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
   limit_waits(wire_.get());
+}
+
+// Each contender makes its guests' socket before it opens the port.
+bool Subject::has_started() const {
+  pollfd calling{wire_listener_.get(), POLLIN, 0};
+  return ::poll(&calling, 1, 100) > 0 ||
+         (!programs_.device.empty() && connect_unix(guest_socket(), SOCK_STREAM));
+}
+
+std::string Subject::guest_socket() const {
+  return fmt::format("{}/guests-{}-1", directory_, programs_.device.empty() ? "sim0" : programs_.device);
+}
+
+std::optional<uint8_t> Subject::gid_index(const Gid& gid) const {
+  if (programs_.device.empty()) return std::nullopt;
+  for (unsigned index = 0; index <= UINT8_MAX; ++index) {
+    const auto text =
+        read_small_file(fmt::format("/sys/class/infiniband/{}/ports/1/gids/{}", programs_.device, index));
+    if (Gid::parse(text.value_or("")) == gid) return index;
+  }
+  throw std::runtime_error(
+      fmt::format("{} lacks {}; add that address to its netdev", programs_.device, gid.to_string()));
 }
 
 void Subject::stop() {
@@ -98,7 +121,7 @@ void Subject::kill_and_restart() {
 }
 
 UniqueFd Subject::connect() const {
-  UniqueFd socket = connect_unix(directory_ + "/guests-sim0-1", SOCK_STREAM);
+  UniqueFd socket = connect_unix(guest_socket(), SOCK_STREAM);
   if (!socket)
     throw std::runtime_error(
         fmt::format("cannot connect to {}: {}; check 'ulimit -Hn'", name_of(contender_), errno_text()));

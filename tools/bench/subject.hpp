@@ -3,15 +3,18 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "proto/gid.hpp"
 #include "src/base/unique_fd.hpp"
 
 namespace madmux::bench {
 
 struct Programs {
-  std::string madmuxd, peer, stand_in;
+  std::string madmuxd, peer, stand_in, quiet_syslog;
+  std::string device{};  // whose first port takes the place of the wire
 };
 
 enum class Contender { Floor, Madmuxd, PeerAsShipped, PeerMasked };
@@ -28,6 +31,8 @@ class Subject {
 
   UniqueFd connect() const;
   void kill_and_restart();
+  std::optional<uint8_t> gid_index(const Gid& gid) const;  // in the table of a real port
+  const std::string& runtime_dir() const { return directory_; }
   int wire() const { return wire_.get(); }
   std::chrono::nanoseconds cpu_time() const;
   size_t resident_bytes() const;
@@ -36,6 +41,8 @@ class Subject {
 
  private:
   void start();
+  bool has_started() const;
+  std::string guest_socket() const;
   void stop();
   size_t proc_bytes(const char* file, std::string_view label) const;
   std::vector<std::string> command() const;
@@ -47,7 +54,8 @@ class Subject {
   pid_t pid_ = 0;
 };
 
-// The floor: reads and writes what any multiplexer must, and keeps no table but the guests' last byte.
+// The floor: makes the fewest system calls that a multiplexer can, and keeps no table but the guests' last
+// byte.
 [[noreturn]] void run_relay(const std::string& guest_path, const std::string& wire_path);
 
 }  // namespace madmux::bench

@@ -8,14 +8,9 @@
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/un.h>
-#include <syslog.h>
 #include <unistd.h>
 
 enum { GID_SIZE = 16, MAD_SIZE = 256, REQ_REMOTE_GID = 96 };
-
-__attribute__((constructor)) static void mask_debug_logging(void) {
-  if (getenv("MADMUX_BENCH_MASK_DEBUG")) setlogmask(LOG_UPTO(LOG_INFO));
-}
 
 int umad_open_port(const char* ca_name, int portnum) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
