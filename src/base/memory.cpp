@@ -118,7 +118,7 @@ bool MemoryWatch::has_address_space(size_t bytes) const {
   return fits(pages, address_limit_) && fits(data_pages, data_limit_);
 }
 
-bool MemoryWatch::is_short(Clock::time_point now, size_t file_bytes) {
+bool MemoryWatch::is_short(Clock::time_point now, size_t heap_bytes, size_t file_bytes) {
   if (now < next_look_) return short_ || reserve_is_spent;
   if (now >= next_search_) {
     next_search_ = now + 1s;
@@ -126,7 +126,7 @@ bool MemoryWatch::is_short(Clock::time_point now, size_t file_bytes) {
     address_limit_ = limit_of(RLIMIT_AS);
     data_limit_ = limit_of(RLIMIT_DATA);
   }
-  const size_t spare = short_ ? kRecoveryBytes : 0;
+  const size_t spare = heap_bytes + (short_ ? kRecoveryBytes : 0);
   short_ = !(group_.has_room(spare + file_bytes) &&
              has_address_space(spare + (reserve ? 0 : kReserveBytes)) && refill_reserve());
   next_look_ = now + (short_ ? 250ms : 10ms);

@@ -32,8 +32,8 @@ class MemoryWatch {
  public:
   using Clock = std::chrono::steady_clock;
 
-  // Cheap enough for every turn. `file_bytes` is what files on tmpfs may soon need as well.
-  bool is_short(Clock::time_point now, size_t file_bytes);
+  // Cheap enough for every turn. The heap, and files on tmpfs, may soon need that much more.
+  bool is_short(Clock::time_point now, size_t heap_bytes, size_t file_bytes);
   bool has_room_for_files() const;  // they may use most of the margin
 
  private:

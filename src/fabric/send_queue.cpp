@@ -157,6 +157,7 @@ SendQueue::Rank SendQueue::rank_of(const Gid& peer, Instant now) const {
 }
 
 void SendQueue::remember(const Gid& peer, Rank rank, Instant now) {
+  if (threads_ == 1) return;
   const auto entry =
       reputations_
           .insert_or_assign(peer, Reputation{rank, now + (rank == kFailing ? kFailingFor : kAnsweringFor)})

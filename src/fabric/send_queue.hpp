@@ -2,6 +2,7 @@
 
 #include <list>
 #include <map>
+#include <memory_resource>
 #include <unordered_map>
 #include <vector>
 
@@ -77,7 +78,9 @@ class SendQueue {
 
   size_t threads_;
   std::map<Gid, Peer> peers_;  // those with MADs
-  std::map<Gid, Reputation> reputations_;
+  // They outlast a peak. Scattered over the heap, each would keep a page of it from being given back.
+  std::pmr::unsynchronized_pool_resource reputation_memory_;
+  std::pmr::map<Gid, Reputation> reputations_{&reputation_memory_};
   std::array<Tier, kRankCount> tiers_;
   std::unordered_map<ClientId, size_t> queued_by_;
   size_t size_ = 0;

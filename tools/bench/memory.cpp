@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <thread>
-#include <unordered_set>
 
 #include "tools/bench/measures.hpp"
 
@@ -24,14 +23,15 @@ double restart_ms(Subject& subject, std::vector<Guest>& guests, uint32_t id) {
   return microseconds(Clock::now() - start) / 1e3;
 }
 
-// The guests die, and the peer answers their farewells.
-void leave(const Subject& subject, std::vector<Guest>& guests, size_t connections) {
-  guests.clear();
-  std::unordered_set<uint32_t> ended;
-  while (ended.size() < connections) {
-    const Envelope farewell = read_wire(subject);
-    ended.insert(farewell.mad.get32(header::local_id));
-    if (kind_of(farewell.mad) == Kind::Dreq) answer_on_wire(subject, farewell, make_drep_for(farewell.mad));
+// Each guest ends its own, which a REJ does without an answer.
+void end_connections(const Subject& subject, const Guest& guest, uint32_t last) {
+  constexpr uint32_t kBatch = 64;  // within the sockets' buffers
+  for (uint32_t first = 1; first <= last; first += kBatch) {
+    const uint32_t batch = std::min(kBatch, last + 1 - first);
+    for (uint32_t id = first; id < first + batch; ++id)
+      guest.write(make_timeout_rej(0, id, guest.make_req(id, {}).get(req::ca_guid)));
+    for (uint32_t i = 0; i < batch; ++i) guest.read_reply();
+    for (uint32_t i = 0; i < batch; ++i) read_wire(subject);
   }
 }
 
@@ -70,7 +70,8 @@ void measure_peak(const Plan& plan) {
   print(fmt::format("at most, in a restart of {:.0f} ms ({:.0f} of CPU)", time_ms,
                     microseconds(subject.cpu_time()) / 1e3),
         subject.peak_bytes(), running);
-  leave(subject, guests, size_t{kGuests} * each);
+  std::fflush(stdout);
+  for (const Guest& guest : guests) end_connections(subject, guest, each);
   std::this_thread::sleep_for(Clock::duration(std::chrono::seconds(3)) / plan.divisor);
   print("after they have ended", subject.resident_bytes(), running);
 }

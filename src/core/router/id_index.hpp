@@ -12,6 +12,11 @@ class IdIndex {
  public:
   void insert(uint64_t hash, uint32_t id);
   void erase(uint64_t hash, uint32_t id);
+  // In a large index each operation waits for memory. This lets several wait at once.
+  void prefetch(uint64_t hash) const {
+    const Shard& shard = shards_[shard_of(hash)];
+    __builtin_prefetch(shard.slots.data() + shard.home(static_cast<uint32_t>(hash)));
+  }
 
   template <typename Matches>
   uint32_t find(uint64_t hash, Matches matches) const {

@@ -45,6 +45,12 @@ RouteId RouteTable::add(const Route& route, Charge charge, RouteId id) {
   return id;
 }
 
+void RouteTable::prefetch(const Route& route) const {
+  for (const Index index : {kWire, kClient, kAlias, kRequester}) {
+    if (const auto key = key_of(index, route)) indexes_[index].prefetch(hash_of(index, *key, route));
+  }
+}
+
 void RouteTable::update(RouteId id, const Route& route) {
   reindex(id, &entries_[id].route, &route);
   entries_[id].route = route;
@@ -120,6 +126,7 @@ void RouteTable::retime(RouteId id, bool wanted) {
     const size_t place = timer;
     swap_timers(place, timers_.size() - 1);
     timers_.pop_back();
+    if (timers_.size() + 1024 < timers_.capacity() / 4) timers_.shrink_to_fit();
     timer = kNone;
     if (place < timers_.size()) settle_timer(place);
   }

@@ -31,6 +31,7 @@ class RouteTable {
   RouteId add(const Route& route, Charge charge, RouteId id = kNone);
   void recharge(RouteId id, Charge charge) { entries_[id].charge = std::move(charge); }
   Account& account_of(RouteId id) const { return entries_[id].charge.account(); }
+  void prefetch(const Route& route) const;      // before add()
   void update(RouteId id, const Route& route);  // the lease stays the same
   void remove(RouteId id);
   const Route& operator[](RouteId id) const { return entries_[id].route; }

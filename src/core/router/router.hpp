@@ -6,6 +6,7 @@
 #include "src/core/common/accounts.hpp"
 #include "src/core/common/ports.hpp"
 #include "src/core/common/token_bucket.hpp"
+#include "src/core/router/hash_counts.hpp"
 #include "src/core/router/outputs.hpp"
 #include "src/core/router/past_aliases.hpp"
 #include "src/core/router/route_table.hpp"
@@ -165,8 +166,8 @@ class Router {
   PortTable ports_;
   std::unordered_map<ClientId, Client> clients_;
   std::unordered_map<uint64_t, GuidClaim, KeyedHash> guid_claims_;
-  std::unordered_map<uint64_t, int> fabric_peers_;  // routes, by the hash of a client and its peer's CA GUID
-  std::set<QpUse> untold_;                          // orphans whose peers have had no notice yet
+  HashCounts fabric_peers_;  // routes, by the hash of a client and its peer's CA GUID
+  std::set<QpUse> untold_;   // orphans whose peers have had no notice yet
   PastAliases past_aliases_;
   Counters counters_;
   KeyedHash hash_;

@@ -114,8 +114,7 @@ RouteId Router::add_route(const Route& route, Account& account, RouteId id) {
 
 void Router::count_fabric_peer(const Route& route, int change) {
   if (route.local || route.peer_guid == 0) return;
-  const uint64_t key = hash_(routes_.lease(route.lease).client, route.peer_guid);
-  if ((fabric_peers_[key] += change) == 0) fabric_peers_.erase(key);
+  fabric_peers_.add(hash_(routes_.lease(route.lease).client, route.peer_guid), change);
 }
 
 void Router::claim_guid(ClientId client, uint64_t guid) {
@@ -303,6 +302,8 @@ bool Router::restore_lease(uint32_t id, const Lease& lease) {
 bool Router::restore_route(RouteId id, const Route& route) {
   const Lease* lease = routes_.find_lease(route.lease);
   if (id > kLargestSavedId || routes_.find(id) || !lease) return false;
+  routes_.prefetch(route);
+  fabric_peers_.prefetch(hash_(lease->client, route.peer_guid));
   if (route.has_client_id && routes_.by_wire_id(lease->port, route.is_sidr(), route.wire_id) != kNone)
     return false;
   Route restored = route;
