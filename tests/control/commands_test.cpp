@@ -82,6 +82,30 @@ TEST_F(Operator, APortThatNoDaemonHasIsNotTakenForAQuietOne) {
       holds(ctl({"ports", "--daemon", "sim0-1", "--port", "sim1"}).err, "no daemon named sim0-1 has"));
 }
 
+TEST_F(Operator, IsToldWhileTheStateIsNotSaved) {
+  const auto saved = [&] { return cell(text({"status"}), "SAVED", 1); };
+  EXPECT_EQ(saved(), "yes");
+  const std::string obstacle = daemon.runtime_file("state.new");
+  std::filesystem::create_directory(obstacle);
+  std::filesystem::remove(daemon.runtime_file("state"));
+  daemon.await_log("cannot save state");
+
+  EXPECT_EQ(saved(), "NO");
+  EXPECT_EQ(json(".[] | [.state_saved, .state_failures > 0, .state_problem != null]", {"status"}),
+            "[false,true,true]");
+  const Outcome doctor = ctl({"doctor"});
+  EXPECT_EQ(doctor.status, 1);
+  EXPECT_TRUE(holds(doctor.out, "does not save its state"));
+  const std::string metrics = text({"metrics"});
+  EXPECT_TRUE(holds(metrics, "madmux_state_saved{daemon=\"sim0-1\"} 0"));
+  expect_valid_metrics(metrics);
+
+  std::filesystem::remove(obstacle);
+  daemon.await_log("being saved again");
+  EXPECT_EQ(saved(), "yes");
+  EXPECT_EQ(ctl({"doctor"}).status, 0);
+}
+
 TEST_F(Operator, StatsAndMetricsCountByKindAndReason) {
   GuestLink guest = daemon.guest(gid("192.0.2.10")), rival = daemon.guest();
   connect_out(guest, 1);
