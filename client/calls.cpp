@@ -1,41 +1,44 @@
-// The functions that are one request and its reply.
+// The C functions that act on a context.
 
-#include "client/combined.hpp"
-#include "client/context.hpp"
+#include "client/calls.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "client/route.hpp"
+#include "client/ticket.hpp"
 
-using namespace madmux::library;
+using namespace madmux::client;
+using namespace madmux::library2;
 
 namespace {
 
-int call(madmux_context* context, const Request& request) {
-  Reply reply;
-  return context ? context->call(request, reply) : MADMUX_E_INVALID;
-}
-
-int call_for_id(madmux_context* context, const Request& request, madmux_id* id) {
-  Reply reply;
-  const int error = context && id ? context->call(request, reply) : MADMUX_E_INVALID;
-  if (error == 0) *id = reply.id;
-  return error;
+template <typename Body>
+int call(madmux_context* context, const Body& body, Answer& answer) {
+  return guarded(context, [&] { return context->call(Call::of(body), answer); });
 }
 
 template <typename Body>
-int call_for_body(madmux_context* context, const Request& request, Body* body) {
-  static_assert(sizeof(Body) <= sizeof(Reply::Body));
-  Reply reply;
-  const int error = context && body ? context->call(request, reply) : MADMUX_E_INVALID;
-  if (error == 0) std::memcpy(body, reply.body.bytes.data(), sizeof(Body));
-  return error;
+int call(madmux_context* context, const Body& body) {
+  Answer answer;
+  return call(context, body, answer);
 }
 
 template <typename Body>
-int call_with(madmux_context* context, Op op, madmux_id id, const Body* body) {
-  static_assert(sizeof(Body) <= sizeof(Request::Body));
-  if (!body) return MADMUX_E_INVALID;
-  Request request{.op = op, .id = id};
-  std::memcpy(request.body.bytes.data(), body, sizeof(Body));
-  return call(context, request);
+int call_for_id(madmux_context* context, const Body& body, madmux_id* id) {
+  Answer answer;
+  const int result = id ? call(context, body, answer) : MADMUX_E_INVALID;
+  if (result == 0) *id = answer.new_id;
+  return result;
+}
+
+template <typename Body, typename Attached, typename Value>
+int call_for(madmux_context* context, const Body& body, Value Attached::*member, Value* value) {
+  Answer answer;
+  if (const int result = value ? call(context, body, answer) : MADMUX_E_INVALID) return result;
+  if (!answer.attached<Attached>()) return MADMUX_E_PROTOCOL;
+  *value = answer.attached<Attached>()->*member;
+  return 0;
 }
 
 socklen_t size_of(const sockaddr& address) {
@@ -56,6 +59,34 @@ bool copy_device(const char* from, char (&to)[MADMUX_NAME_MAX]) {
   return true;
 }
 
+int prepare_resolve(const madmux_resolve_params* params, madmux::library::ResolveBody& wish) {
+  if (!params || !params->destination || !copy_device(params->device, wish.device)) return MADMUX_E_INVALID;
+  if (!copy_address(params->destination, wish.destination) || !copy_address(params->source, wish.source))
+    return MADMUX_E_FAMILY;
+  wish.service_id = params->service_id;
+  wish.port_num = params->port_num;
+  wish.has_path = params->path != nullptr;
+  if (params->path) wish.path = *params->path;
+  return 0;
+}
+
+// The kernel drops a descriptor that the process has no room for.
+int claim_hand_off(const Answer& answer, int& fd) {
+  fd = answer.descriptor ? answer.descriptor->release() : -1;
+  if (fd >= 0) return 0;
+  errno = EMFILE;
+  return MADMUX_E_SYSTEM;
+}
+
+// A result has no additional reject information, so it travels in that field.
+void pack_result(WaitingEvent& taken) {
+  static_assert(sizeof(madmux_result) <= sizeof taken.event.info);
+  madmux_result result{taken.answer.new_id, static_cast<int>(taken.call.op), taken.answer.error, -1, {}};
+  if (taken.call.op == Op::Export && result.error == 0)
+    result.error = claim_hand_off(taken.answer, result.fd);
+  std::memcpy(taken.event.info, &result, sizeof result);
+}
+
 }  // namespace
 
 int madmux_fd(const madmux_context* context) {
@@ -64,152 +95,163 @@ int madmux_fd(const madmux_context* context) {
 }
 
 int madmux_get_event(madmux_context* context, madmux_event* event, int timeout_ms) {
-  return context && event ? context->get_event(*event, timeout_ms) : MADMUX_E_INVALID;
+  if (!event) return MADMUX_E_INVALID;
+  return guarded(context, [&] {
+    WaitingEvent taken;
+    if (const int error = context->get_event(taken, timeout_ms)) return error;
+    if (taken.is_result()) pack_result(taken);
+    *event = taken.event;
+    return 0;
+  });
+}
+
+madmux_result madmux_result_of(const madmux_event* event) {
+  madmux_result result{0, 0, MADMUX_E_INVALID, -1, {}};
+  if (event && event->type == MADMUX_EVENT_RESULT) std::memcpy(&result, event->info, sizeof result);
+  return result;
 }
 
 int madmux_get_port(madmux_context* context, unsigned index, madmux_port* port) {
-  return call_for_body(context, {.op = Op::GetPort, .small = index}, port);
+  return call_for(context, GetPort{index}, &Port::port, port);
 }
 
 int madmux_get_gid(madmux_context* context, unsigned port_index, unsigned index, madmux_gid_entry* entry) {
-  return call_for_body(context, {.op = Op::GetGid, .small = port_index, .large = index}, entry);
+  return call_for(context, GetGid{port_index, index}, &PortGid::entry, entry);
 }
 
 int madmux_create(madmux_context* context, madmux_port_space space, madmux_qp_type qp_type,
                   uint64_t user_data, madmux_id* id) {
-  const auto low = static_cast<uint32_t>(space), high = static_cast<uint32_t>(qp_type);
-  if ((low | high) > UINT16_MAX) return MADMUX_E_INVALID;
-  return call_for_id(context, {.op = Op::Create, .small = low | high << 16, .large = user_data}, id);
-}
-
-int madmux::client::create_with(madmux_context* context, madmux_port_space space, madmux_qp_type qp_type,
-                                uint32_t switches, madmux_id* id) {
-  Request request{.op = Op::Create, .small = space | static_cast<uint32_t>(qp_type) << 16};
-  request.body.switches = switches;
-  return call_for_id(context, request, id);
+  if (!id || !can_create(space, qp_type)) return MADMUX_E_INVALID;
+  const Create create{.port_space = static_cast<uint16_t>(space),
+                      .qp_type = static_cast<uint16_t>(qp_type),
+                      .user_data = user_data};
+  return guarded(context, [&] { return context->create(create, *id); });
 }
 
 int madmux_destroy(madmux_context* context, madmux_id id) {
-  return call(context, {.op = Op::Destroy, .id = id});
-}
-
-int madmux::client::ignore_request(madmux_context* context, madmux_id id) {
-  return call(context, {.op = Op::Ignore, .id = id});
+  return guarded(context, [&] { return context->destroy(id); });
 }
 
 int madmux_set_option(madmux_context* context, madmux_id id, madmux_option option, uint64_t value) {
-  return call(context,
-              {.op = Op::SetOption, .small = static_cast<uint32_t>(option), .id = id, .large = value});
+  return call(context, SetOption{id, static_cast<uint32_t>(option), value});
 }
 
 int madmux_bind(madmux_context* context, madmux_id id, const madmux_bind_params* params) {
   if (!params) return MADMUX_E_INVALID;
-  Request request{.op = Op::Bind, .id = id};
-  BindBody& body = request.body.bind;
-  if (!copy_address(params->local, body.local) || !copy_address(params->remote, body.remote))
+  Bind bind{id};
+  if (!copy_address(params->local, bind.wish.local) || !copy_address(params->remote, bind.wish.remote))
     return MADMUX_E_FAMILY;
-  body.service_id = params->service_id;
-  return call(context, request);
+  bind.wish.service_id = params->service_id;
+  return call(context, bind);
 }
 
 int madmux_listen(madmux_context* context, madmux_id id, unsigned backlog) {
-  return call(context, {.op = Op::Listen, .small = backlog, .id = id});
+  return call(context, Listen{id, backlog});
 }
 
 int madmux_resolve(madmux_context* context, madmux_id id, const madmux_resolve_params* params) {
-  madmux_info unused;
-  return madmux::client::resolve_and_query(context, id, params, &unused);
-}
-
-int madmux::client::resolve_and_query(madmux_context* context, madmux_id id,
-                                      const madmux_resolve_params* params, madmux_info* info) {
-  Request request{.op = Op::Resolve, .id = id};
-  ResolveBody& body = request.body.resolve;
-  if (!params || !params->destination || !copy_device(params->device, body.device)) return MADMUX_E_INVALID;
-  if (!copy_address(params->destination, body.destination) || !copy_address(params->source, body.source))
-    return MADMUX_E_FAMILY;
-  if (const int error = look_up_route(body)) return error;
-  body.service_id = params->service_id;
-  body.port_num = params->port_num;
-  body.has_path = params->path != nullptr;
-  if (params->path) body.path = *params->path;
-  const int error = call_for_body(context, request, info);
-  // Only the daemon knows whether the ID is bound, and the route depends on that.
-  if (error != MADMUX_E_NO_ROUTE || madmux_query(context, id, info) != 0 ||
-      !takes_other_route(body, info->local))
-    return error;
-  body.source = info->local;
-  if (const int failure = look_up_route(body)) return failure;
-  return call_for_body(context, request, info);
+  Resolve resolve{id};
+  if (const int error = prepare_resolve(params, resolve.wish)) return error;
+  if (!context) return MADMUX_E_INVALID;
+  if (context->is_inherited()) return MADMUX_E_FORKED;
+  // Routing rules may depend on the source.
+  if (const madmux_address bound = context->bound_address(id); is_specific(bound))
+    resolve.wish.source = bound;
+  const int error = look_up_route(resolve.wish);
+  return error ? error : call(context, resolve);
 }
 
 int madmux_connect(madmux_context* context, madmux_id id, const madmux_conn_params* params) {
-  return call_with(context, Op::Connect, id, params);
+  return params ? call(context, Connect{id, *params}) : MADMUX_E_INVALID;
 }
 
 int madmux_accept(madmux_context* context, madmux_id id, const madmux_conn_params* params) {
-  return call_with(context, Op::Accept, id, params);
+  return params ? call(context, Accept{id, *params}) : MADMUX_E_INVALID;
 }
 
 int madmux_reject(madmux_context* context, madmux_id id, const madmux_reject_params* params) {
-  const madmux_reject_params plain{};
-  return call_with(context, Op::Reject, id, params ? params : &plain);
+  return call(context, Reject{id, params ? *params : madmux_reject_params{}});
 }
 
-int madmux_establish(madmux_context* context, madmux_id id) {
-  return call(context, {.op = Op::Establish, .id = id});
-}
-
-int madmux::client::establish_quietly(madmux_context* context, madmux_id id) {
-  return call(context, {.op = Op::Establish, .small = 1, .id = id});
-}
-
-int madmux_disconnect(madmux_context* context, madmux_id id) {
-  return call(context, {.op = Op::Disconnect, .id = id});
-}
+int madmux_establish(madmux_context* context, madmux_id id) { return call(context, Establish{id}); }
+int madmux_disconnect(madmux_context* context, madmux_id id) { return call(context, Disconnect{id}); }
 
 int madmux_query(madmux_context* context, madmux_id id, madmux_info* info) {
-  return call_for_body(context, {.op = Op::Query, .id = id}, info);
+  return call_for(context, Query{id}, &Details::info, info);
 }
 
 int madmux_get_qp_attr(madmux_context* context, madmux_id id, madmux_qp_state state, madmux_qp_attr* attr) {
-  return call_for_body(context, {.op = Op::QpAttr, .small = static_cast<uint32_t>(state), .id = id}, attr);
+  const auto index = static_cast<uint32_t>(state) - MADMUX_QPS_INIT;
+  madmux::library::QpAttrs attrs{};
+  if (!attr || index >= attrs.size()) return MADMUX_E_INVALID;
+  if (const int result = call_for(context, Query{id}, &Details::qp_attrs, &attrs)) return result;
+  if (attrs[index].mask == 0) return MADMUX_E_STATE;
+  *attr = attrs[index];
+  return 0;
 }
 
-int madmux::client::get_all_qp_attrs(madmux_context* context, madmux_id id, QpAttrs* attrs) {
-  return call_for_body(context, {.op = Op::QpAttr, .small = MADMUX_QPS_INIT, .id = id, .large = 1}, attrs);
+int madmux_export(madmux_context* context, madmux_id id, int* fd) {
+  if (!context || !fd) return MADMUX_E_INVALID;
+  if (context->is_inherited()) return MADMUX_E_FORKED;
+  // If the descriptor could not be received, the ID would end with it.
+  if (!PrivateFd().open([&] { return ::fcntl(context->fd(), F_DUPFD_CLOEXEC, 0); })) return MADMUX_E_SYSTEM;
+  Answer answer;
+  const int result = call(context, Export{id}, answer);
+  return result != 0 ? result : claim_hand_off(answer, *fd);
+}
+
+int madmux_import(madmux_context* context, int fd, madmux_id* id) {
+  if (!context || !id) return MADMUX_E_INVALID;
+  if (context->is_inherited()) return MADMUX_E_FORKED;
+  madmux::library::Welcome ticket{};
+  if (const int error = read_ticket(fd, ticket)) return error;
+  if (context->is_other_daemon(ticket.socket_path)) return MADMUX_E_WRONG_DAEMON;
+  return guarded(context, [&] {
+    Answer answer;
+    Call import = Call::of(Import{ticket.key});
+    // The caller may close its copy at once, and the last one's closing would end the ID.
+    import.kept_open = std::make_shared<PrivateFd>();
+    if (!context->is_blocking() && !import.kept_open->open([fd] { return ::fcntl(fd, F_DUPFD_CLOEXEC, 0); }))
+      return int{MADMUX_E_SYSTEM};
+    const int result = context->call(std::move(import), answer);
+    if (result == 0) *id = answer.new_id;
+    return result;
+  });
 }
 
 int madmux_session_connect(madmux_context* context, madmux_id session, const madmux_conn_params* params,
                            unsigned count, madmux_id* channels) {
   if (!params || !channels || count == 0 || count > MADMUX_MAX_CHANNELS) return MADMUX_E_INVALID;
-  // The daemon sends nothing until it has the last.
-  for (unsigned index = 0; index < count; ++index) {
-    Request request{.op = Op::AddChannel, .small = index, .id = session, .large = count};
-    request.body.conn = params[index];
-    if (const int error = call_for_id(context, request, &channels[index])) return error;
-  }
-  return 0;
+  return guarded(context, [&] {
+    std::vector<Call> calls;
+    calls.reserve(count);
+    for (unsigned index = 0; index < count; ++index)
+      calls.push_back(Call::of(AddChannel{session, index, count, params[index]}));
+    std::vector<Answer> answers;
+    if (const int result = context->call_all(std::move(calls), answers)) return result;
+    std::ranges::transform(answers, channels, &Answer::new_id);
+    return 0;
+  });
 }
 
 int madmux_session_channel(madmux_context* context, madmux_id session, unsigned index, madmux_id* channel) {
-  return call_for_id(context, {.op = Op::GetChannel, .small = index, .id = session}, channel);
+  return call_for_id(context, GetChannel{session, index}, channel);
 }
 
 int madmux_raw_create(madmux_context* context, const char* device, unsigned port_num, uint64_t user_data,
                       madmux_id* id) {
-  Request request{.op = Op::RawCreate, .small = port_num, .large = user_data};
-  return copy_device(device, request.body.device) ? call_for_id(context, request, id) : MADMUX_E_INVALID;
+  RawCreate create{user_data, port_num};
+  return copy_device(device, create.device) ? call_for_id(context, create, id) : MADMUX_E_INVALID;
 }
 
 int madmux_raw_register(madmux_context* context, madmux_id id, const madmux_gid* gid) {
-  return call_with(context, Op::RawRegister, id, gid);
+  return gid ? call(context, RawRegister{id, *gid}) : MADMUX_E_INVALID;
 }
 
 int madmux_raw_unregister(madmux_context* context, madmux_id id, const madmux_gid* gid) {
-  return call_with(context, Op::RawUnregister, id, gid);
+  return gid ? call(context, RawUnregister{id, *gid}) : MADMUX_E_INVALID;
 }
 
 int madmux_raw_send(madmux_context* context, madmux_id id, const madmux_datagram* datagram) {
-  return call_with(context, Op::RawSend, id, datagram);
+  return datagram ? call(context, RawSend{id, *datagram}) : MADMUX_E_INVALID;
 }

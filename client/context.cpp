@@ -1,213 +1,298 @@
 #include "client/context.hpp"
 
 #include <poll.h>
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/timerfd.h>
-#include <unistd.h>
 
 #include <cerrno>
 
+#include "client/no_cancellation.hpp"
 #include "client/pending_close.hpp"
 
 using namespace madmux::client;
-using madmux::library::ContextRole;
-using madmux::library::Op;
+using namespace madmux::library2;
+using namespace std::chrono_literals;
 
 namespace {
 
 constexpr int kDefaultTimeoutMs = 30'000;
-constexpr long kRedialNs = 100'000'000;
-
-// Setting it also makes it unreadable.
-void set_timer(int timer, long nanoseconds) {
-  const itimerspec once{.it_interval = {}, .it_value = {0, nanoseconds}};
-  ::timerfd_settime(timer, 0, &once, nullptr);
-}
+constexpr auto kRedialInterval = 10ms;
 
 }  // namespace
 
-madmux_context::madmux_context(const madmux_options* options)
-    : timeout_(options && options->timeout_ms > 0 ? options->timeout_ms : kDefaultTimeoutMs) {}
+// Holds the lock, and at its end tells the other threads and the descriptor what has changed.
+class madmux_context::Turn : NoCancellation {
+ public:
+  explicit Turn(madmux_context& context) : held(context.mutex_), context_(context) {}
+  Turn(const Turn&) = delete;
+  ~Turn() {
+    const int cause = errno;
+    context_.publish();
+    errno = cause;
+  }
 
-// Waits until the daemon has hung up, so that the caller's ports are free once it returns.
+  std::unique_lock<std::mutex> held;
+
+ private:
+  madmux_context& context_;
+};
+
+madmux_context::madmux_context(const madmux_options& options, const Link::Target& target)
+    : timeout_(options.timeout_ms > 0 ? options.timeout_ms : kDefaultTimeoutMs),
+      blocking_(!(options.flags & MADMUX_NONBLOCK)),
+      client_(readiness_, target, !blocking_) {}
+
 madmux_context::~madmux_context() {
-  if (is_inherited() || link_ == Link::Closed || link_ == Link::Lost) return;
-  Reply reply;
-  if (link_ == Link::Up && send_request(socket_.get(), {.op = Op::Close}) == 0) {
-    const Deadline deadline = call_deadline();
-    while (receive_reply(socket_.get(), reply, deadline) == 0) continue;
-    return;
+  if (!is_inherited() && client_.link().was_opened() && !client_.link().has_failed()) {
+    try {
+      close();
+    } catch (const std::bad_alloc&) {  // closing the socket does the same, unless the daemon is away
+    }
   }
-  drop_socket();
-  send_close(path_, welcome_.key);
 }
 
-bool madmux_context::watch(int fd) {
-  epoll_event readable{.events = EPOLLIN, .data = {}};
-  return ::epoll_ctl(poller_.get(), EPOLL_CTL_ADD, fd, &readable) == 0;
+// Waits for the daemon's answer, so that the caller's ports are free once it returns.
+void madmux_context::close() {
+  Turn turn(*this);
+  Link& link = client_.link();
+  link.stop_redialling();
+  bool is_closed = false;
+  if (link.is_up()) {
+    client_.submit(Call::of(Close{}),
+                   [&](const Call&, const Answer& answer) { is_closed = answer.error == 0; });
+    link.flush();
+    link.advance();
+    if (blocking_) wait(turn, call_deadline(), [&] { return is_closed || link.has_failed(); });
+  }
+  // A daemon that is only slow will see the socket close.
+  if (!is_closed && !link.is_up()) send_close(link.path(), link.welcome().key, blocking_);
+  link.fail(MADMUX_E_LOST);
 }
 
-// A reply must not wake a thread that waits for events.
-void madmux_context::show_socket(bool shown) {
-  const int cause = errno;
-  epoll_event wanted{.events = shown ? uint32_t{EPOLLIN} : 0, .data = {}};
-  ::epoll_ctl(poller_.get(), EPOLL_CTL_MOD, socket_.get(), &wanted);
-  errno = cause;
+bool madmux_context::can_be_freed() {
+  if (!is_inherited()) return true;
+  const std::unique_lock held(mutex_, std::try_to_lock);
+  return held && followers_ == 0;
 }
 
-int madmux_context::open(const SocketPath& path, bool await_restart) {
-  path_ = path;
-  send_pending_closes();
-  if (!poller_.open([] { return ::epoll_create1(EPOLL_CLOEXEC); }) ||
-      !event_flag_.open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }) ||
-      !redial_timer_.open([] { return ::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); }) ||
-      !watch(event_flag_.get()) || !watch(redial_timer_.get())) {
+int madmux_context::open() {
+  send_pending_closes(blocking_);
+  if (!readiness_.open()) return MADMUX_E_SYSTEM;
+  if (blocking_ && !poller_wakeup_.open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }))
     return MADMUX_E_SYSTEM;
+  Turn turn(*this);
+  Link& link = client_.link();
+  link.advance();
+  if (!blocking_ && !link.has_failed()) return MADMUX_PENDING;
+  wait(turn, call_deadline(), [&] { return link.was_opened() || link.has_failed(); });
+  return link.was_opened() ? 0 : link.obstacle();
+}
+
+void madmux_context::publish() {
+  const Link& link = client_.link();
+  readiness_.show_events(client_.inbox().has_event() || link.has_failed());
+  if (published_progress_ == link.progress()) return;
+  published_progress_ = link.progress();
+  progress_.notify_all();
+  if (is_polled_) ::eventfd_write(poller_wakeup_.get(), 1);
+}
+
+bool madmux_context::wait(Turn& turn, Deadline deadline, const std::function<bool()>& is_done) {
+  while (!is_done()) {
+    if (Clock::now() >= deadline) return false;
+    publish();
+    if (is_polled_) {
+      ++followers_;
+      progress_.wait_until(turn.held, deadline);
+      --followers_;
+    } else {
+      poll_socket(turn, deadline);
+      client_.link().advance(1);
+    }
   }
-  if (const int error =
-          introduce(path, ContextRole::Program, await_restart, call_deadline(), socket_, welcome_))
-    return error;
-  link_ = Link::Up;
-  return watch(socket_.get()) ? 0 : MADMUX_E_SYSTEM;
+  return true;
 }
 
-void madmux_context::drop_socket() {
-  if (socket_) ::epoll_ctl(poller_.get(), EPOLL_CTL_DEL, socket_.get(), nullptr);
-  socket_.reset();
-}
-
-void madmux_context::go_away() {
-  drop_socket();
-  if (link_ == Link::Up) away_since_ = Clock::now();
-  link_ = Link::Away;
-  daemon_has_events_ = false;
-  set_timer(redial_timer_.get(), kRedialNs);
-}
-
-// Tries at least once. A hello that has no answer by the deadline stays open for the next try.
-int madmux_context::come_back(Deadline deadline) {
-  for (;; pause_before_retry()) {
-    if (link_ == Link::Up || link_ == Link::Lost) return link_ == Link::Up ? 0 : MADMUX_E_LOST;
-    int result = 0;
-    if (link_ == Link::Away) {
-      Request hello{.op = Op::Hello, .small = static_cast<uint32_t>(ContextRole::Returning)};
-      hello.body.key = welcome_.key;
-      result = dial(path_, socket_);
-      if (result == 0) result = watch(socket_.get()) ? send_request(socket_.get(), hello) : MADMUX_E_SYSTEM;
-      link_ = Link::Greeting;
-    }
-    Reply reply;
-    if (result == 0) result = receive_reply(socket_.get(), reply, deadline);
-    if (result == 0) {
-      set_timer(redial_timer_.get(), 0);
-      link_ = reply.error == 0 ? Link::Up : Link::Lost;
-      daemon_has_events_ = reply.has_events != 0;
-      if (link_ == Link::Up) return 0;
-      drop_socket();
-      return MADMUX_E_LOST;
-    }
-    if (result == kTimedOut) {
-      set_timer(redial_timer_.get(), kRedialNs);
-      return MADMUX_E_NO_DAEMON;
-    }
-    go_away();
-    // A starting daemon's socket has its final mode only after a moment.
-    if (result < 0 && result != MADMUX_E_NO_DAEMON && result != MADMUX_E_DENIED) return result;
-    if (Clock::now() >= deadline) return MADMUX_E_NO_DAEMON;
-  }
-}
-
-int madmux_context::exchange(const Request& request, Reply& reply, Deadline return_by) {
-  for (;;) {
-    if (const int error = come_back(return_by)) return error;
-    const Deadline deadline = call_deadline();
-    show_socket(false);
-    int result = send_request(socket_.get(), request);
-    // What has another number is a notification, or answers a call that was given up.
-    while (result == 0 && (result = receive_reply(socket_.get(), reply, deadline)) == 0) {
-      daemon_has_events_ = reply.has_events != 0;
-      if (reply.sequence == request.sequence) break;
-    }
-    show_socket(true);
-    if (result != kHungUp) return result == kTimedOut ? MADMUX_E_NO_DAEMON : result;
-    go_away();
-  }
-}
-
-// The daemon may have given out an event in a reply that nobody read. It goes back before any other call, so
-// that it moves or ends with its ID.
-int madmux_context::return_unseen_event(Deadline return_by) {
-  if (unanswered_take_ == 0) return 0;
-  Reply reply;
-  const int error =
-      exchange({.op = Op::ReturnEvent, .sequence = ++sequence_, .large = unanswered_take_}, reply, return_by);
-  if (error == 0) unanswered_take_ = 0;
-  return error;
-}
-
-int madmux_context::fetch_event(madmux_event& event, Deadline return_by) {
-  if (const int error = return_unseen_event(return_by)) return error;
-  unanswered_take_ = ++sequence_;
-  Reply reply;
-  if (const int error = exchange({.op = Op::TakeEvent, .sequence = sequence_}, reply, return_by))
-    return error;
-  unanswered_take_ = 0;
-  if (reply.error == 0) event = reply.body.event;
-  return reply.error;
-}
-
-void madmux_context::show_events() {
-  const bool wanted = link_ == Link::Lost || daemon_has_events_ || (unanswered_take_ && link_ == Link::Up);
-  if (wanted == flag_is_up_) return;
-  const int cause = errno;
+void madmux_context::poll_socket(Turn& turn, Deadline deadline) {
+  const Link& link = client_.link();
+  pollfd watched[] = {{link.socket(), static_cast<short>(link.awaits_room() ? POLLIN | POLLOUT : POLLIN), 0},
+                      {poller_wakeup_.get(), POLLIN, 0}};
+  if (link.socket() < 0) deadline = std::min(deadline, Clock::now() + kRedialInterval);
+  is_polled_ = true;
+  turn.held.unlock();
+  ::poll(watched, std::size(watched), milliseconds_until(deadline));
   eventfd_t count = 0;
-  wanted ? ::eventfd_write(event_flag_.get(), 1) : ::eventfd_read(event_flag_.get(), &count);
-  flag_is_up_ = wanted;
-  errno = cause;
+  if (watched[1].revents) ::eventfd_read(poller_wakeup_.get(), &count);
+  turn.held.lock();
+  is_polled_ = false;
+  progress_.notify_all();
 }
 
-int madmux_context::call(Request request, Reply& reply) {
+// A program that has events to read will soon be back, perhaps with more calls.
+void madmux_context::flush_if_due() {
+  if (client_.should_flush() && (blocking_ || !client_.inbox().has_event())) client_.link().flush();
+}
+
+int madmux_context::start(std::vector<Call> calls) {
+  const auto first_error = std::make_shared<int>(0);
+  for (Call& call : calls) {
+    const bool is_last = &call == &calls.back();
+    if (!is_last) call.make_quiet();
+    client_.submit(std::move(call), [this, first_error, is_last](const Call& done, Answer& answer) {
+      answer.error = *first_error = *first_error != 0 ? *first_error : answer.error;
+      if (is_last) client_.report(done, answer);
+    });
+  }
+  flush_if_due();
+  return MADMUX_PENDING;
+}
+
+int madmux_context::finish(Turn& turn, std::vector<Call> calls, std::vector<Answer>& answers) {
+  Link& link = client_.link();
+  const Deadline deadline = call_deadline();
+  if (!wait(turn, deadline, [&] { return client_.has_room(calls.size()); }) || link.has_failed())
+    return link.obstacle();
+  const auto arrived = std::make_shared<std::vector<Answer>>();  // which outlives a call that is given up
+  const uint64_t first = link.calls().last() + 1;
+  for (Call& call : calls)
+    client_.submit(std::move(call),
+                   [arrived](const Call&, const Answer& answer) { arrived->push_back(answer); });
+  link.flush();
+  if (!link.is_up()) link.advance();
+  if (!wait(turn, deadline, [&] { return arrived->size() == calls.size(); })) {
+    for (size_t i = 0; i < calls.size(); ++i) link.calls().cancel(first + i, MADMUX_E_NO_DAEMON);
+    return link.obstacle();
+  }
+  answers = std::move(*arrived);
+  const auto failed = std::ranges::find_if(answers, [](const Answer& answer) { return answer.error != 0; });
+  return failed == answers.end() ? 0 : failed->error;
+}
+
+int madmux_context::call_all(std::vector<Call> calls, std::vector<Answer>& answers) {
   if (is_inherited()) return MADMUX_E_FORKED;
-  const std::lock_guard held(mutex_);
-  const Deadline return_by = call_deadline();
-  int result = return_unseen_event(return_by);
-  request.sequence = ++sequence_;
-  if (result == 0) result = exchange(request, reply, return_by);
-  if (result == 0) result = reply.error;
-  show_events();
+  Turn turn(*this);
+  Link& link = client_.link();
+  const bool may_be_known = client_.recall(calls.front()).has_value();
+  if (may_be_known || !client_.has_room(calls.size())) {
+    link.advance();  // an event may have outdated it
+    flush_if_due();
+  }
+  if (auto known = may_be_known ? client_.recall(calls.front()) : std::nullopt) {
+    answers = {*std::move(known)};
+    return answers.front().error;
+  }
+  if (link.has_failed()) return link.obstacle();
+  if (blocking_) return finish(turn, std::move(calls), answers);
+  return client_.has_room(calls.size()) ? start(std::move(calls)) : MADMUX_E_AGAIN;
+}
+
+int madmux_context::call(Call call, Answer& answer) {
+  std::vector<Call> calls;
+  calls.push_back(std::move(call));
+  std::vector<Answer> answers;
+  const int result = call_all(std::move(calls), answers);
+  if (!answers.empty()) answer = std::move(answers.front());
   return result;
 }
 
-// Asks the daemon only if that has said that there is an event.
-int madmux_context::poll_event(madmux_event& event) {
-  const Deadline now = Clock::now();
-  if (link_ == Link::Up && !daemon_has_events_ && !unanswered_take_) {
-    Reply notification;
-    const int result = receive_reply(socket_.get(), notification, now);
-    if (result < 0) return result;
-    if (result == 0) daemon_has_events_ = notification.has_events != 0;
-    if (result == kHungUp) go_away();
+// Near a quota it asks, so that the error comes from this call.
+int madmux_context::create(const Create& create, madmux_id& id) {
+  if (is_inherited()) return MADMUX_E_FORKED;
+  {
+    const Turn turn(*this);
+    if (client_.link().has_failed()) return client_.link().obstacle();
+    const bool may_go_ahead = client_.has_room(1) && (!blocking_ || client_.is_sure_to_create());
+    if (const madmux_id made = may_go_ahead ? client_.create(create) : 0) {
+      id = made;
+      flush_if_due();
+      return 0;
+    }
+    if (!blocking_) return MADMUX_E_AGAIN;
   }
-  int result = come_back(now);
-  if (result == 0) result = daemon_has_events_ || unanswered_take_ ? fetch_event(event, now) : MADMUX_E_AGAIN;
-  const bool may_return = link_ != Link::Up && now < away_since_ + timeout_;
-  return result == MADMUX_E_NO_DAEMON && may_return ? MADMUX_E_AGAIN : result;
+  Answer answer;
+  const int error = call(Call::of(create), answer);
+  if (error == 0) id = answer.new_id;
+  return error;
 }
 
-int madmux_context::get_event(madmux_event& event, int timeout_ms) {
+int madmux_context::destroy(madmux_id id) {
+  Call destroy = Call::of(Destroy{id});
+  if (Answer answer; blocking_ || is_inherited()) return call(std::move(destroy), answer);
+  const Turn turn(*this);
+  if (client_.link().has_failed()) return client_.link().obstacle();
+  if (!client_.has_room(1)) return MADMUX_E_AGAIN;
+  destroy.make_quiet();
+  client_.submit(std::move(destroy), {});
+  flush_if_due();
+  return 0;
+}
+
+int madmux_context::why_no_event() const {
+  const Link& link = client_.link();
+  const bool may_come = link.is_up() || (!link.has_failed() && Clock::now() < link.away_since() + timeout_);
+  return may_come ? MADMUX_E_AGAIN : link.obstacle();
+}
+
+int madmux_context::get_event(WaitingEvent& taken, int timeout_ms) {
   if (is_inherited()) return MADMUX_E_FORKED;
   const Deadline deadline =
       timeout_ms < 0 ? Deadline::max() : Clock::now() + std::chrono::milliseconds(timeout_ms);
   for (;;) {
     {
-      const std::lock_guard held(mutex_);
-      const int result = poll_event(event);
-      show_events();
-      if (result != MADMUX_E_AGAIN || Clock::now() >= deadline) return result;
+      const Turn turn(*this);
+      // A request is read last, and only if it has not been withdrawn.
+      if (!client_.inbox().has_reply()) client_.link().advance();
+      auto event = client_.take_event();
+      if (event) taken = *std::move(event);
+      flush_if_due();
+      if (event) return 0;
+      if (const int why = why_no_event(); why != MADMUX_E_AGAIN || Clock::now() >= deadline) return why;
     }
-    pollfd readable{poller_.get(), POLLIN, 0};
+    pollfd readable{fd(), POLLIN, 0};
     if (::poll(&readable, 1, milliseconds_until(deadline)) < 0)
       return errno == EINTR ? MADMUX_E_INTERRUPTED : MADMUX_E_SYSTEM;
   }
+}
+
+void madmux_context::post(Call call, bool quiet) {
+  const std::lock_guard held(mutex_);
+  if (client_.link().has_failed()) return;
+  if (quiet) call.make_quiet();
+  client_.submit(std::move(call), [this, quiet](const Call& done, const Answer& answer) {
+    if (!quiet || answer.error != 0) client_.report(done, answer);
+  });
+}
+
+madmux_id madmux_context::post_create(const Create& create) {
+  const std::lock_guard held(mutex_);
+  return client_.link().has_failed() ? 0 : client_.create(create);
+}
+
+madmux_context::Backlog madmux_context::flush() {
+  const Turn turn(*this);
+  Link& link = client_.link();
+  if (client_.should_flush()) link.flush();
+  return {link.calls().size(), link.is_up() && client_.should_flush() ? link.calls().unsent() : 0};
+}
+
+std::optional<Answer> madmux_context::recall(const Call& call) {
+  const std::lock_guard held(mutex_);
+  return client_.recall(call);
+}
+
+int madmux_context::take_events(std::vector<WaitingEvent>& events) {
+  const Turn turn(*this);
+  client_.link().advance();
+  while (auto event = client_.take_event()) events.push_back(*std::move(event));
+  return why_no_event();
+}
+
+bool madmux_context::is_other_daemon(const char* socket_path) {
+  const std::lock_guard held(mutex_);
+  const Link& link = client_.link();
+  return link.was_opened() && std::strcmp(socket_path, link.welcome().socket_path) != 0;
+}
+
+madmux_address madmux_context::bound_address(madmux_id id) {
+  const std::lock_guard held(mutex_);
+  return client_.bound_address(id);
 }

@@ -1,54 +1,75 @@
 #pragma once
 
-#include "client/socket.hpp"
+#include <condition_variable>
 
-// The link to a daemon. It redials after a restart and repeats the call that was under way, which the daemon
-// knows by its sequence number.
+#include "client/client.hpp"
+
+// Lets threads share one Client, and wait for it. The lock is never held while a thread waits. Results are 0
+// or an enum madmux_error; a lack of memory throws std::bad_alloc.
 struct madmux_context {
  public:
-  using Request = madmux::library::Request;
-  using Reply = madmux::library::Reply;
-  using SocketPath = madmux::client::SocketPath;
-  using Deadline = madmux::client::Deadline;
+  using Answer = madmux::client::Answer;
+  using Call = madmux::client::Call;
+  using WaitingEvent = madmux::client::WaitingEvent;
 
-  explicit madmux_context(const madmux_options* options);
+  madmux_context(const madmux_options& options, const madmux::client::Link::Target& target);
   ~madmux_context();
 
-  int open(const SocketPath& path, bool await_restart);
-  int call(Request request, Reply& reply);
-  int get_event(madmux_event& event, int timeout_ms);
+  // These wait for the answer, or with MADMUX_NONBLOCK give MADMUX_PENDING.
+  int open();
+  int call(Call call, Answer& answer);
+  // They stand or fall together: the first error counts, and there is one result.
+  int call_all(std::vector<Call> calls, std::vector<Answer>& answers);
+
+  int create(const madmux::library2::Create& create, madmux_id& id);
+  int destroy(madmux_id id);
+  int get_event(WaitingEvent& taken, int timeout_ms);
+
+  // For the preload; none of these waits. A posted call is sent by the next flush() or call(). A quiet one
+  // has a MADMUX_EVENT_RESULT only if it fails.
+  void post(Call call, bool quiet);
+  madmux_id post_create(const madmux::library2::Create& create);  // 0 if create() is needed
+  struct Backlog {
+    size_t unanswered, unsent;  // the second is 0 while the daemon is away
+  };
+  Backlog flush();
+  std::optional<Answer> recall(const Call& call);
+  // Reads what has come, and takes it all. Gives what get_event() would give next.
+  int take_events(std::vector<WaitingEvent>& events);
 
   bool is_inherited() const { return generation_ != madmux::client::fork_generation(); }
-  int fd() const { return poller_.get(); }
-  const SocketPath& path() const { return path_; }
-  const madmux::library::Welcome& welcome() const { return welcome_; }
-  Deadline call_deadline() const { return madmux::client::Clock::now() + timeout_; }
+  bool can_be_freed();  // not in the child of a fork() that found another thread inside
+  bool is_blocking() const { return blocking_; }
+  int fd() const { return readiness_.fd(); }
+  madmux_address bound_address(madmux_id id);  // AF_UNSPEC for none
+  bool is_other_daemon(const char* socket_path);
 
  private:
-  enum class Link { Closed, Up, Away, Greeting, Lost };
+  using Deadline = madmux::client::Deadline;
+  class Turn;
 
-  bool watch(int fd);
-  void show_socket(bool shown);
-  void drop_socket();
-  void go_away();
-  int come_back(Deadline deadline);
-  int exchange(const Request& request, Reply& reply, Deadline return_by);
-  int return_unseen_event(Deadline return_by);
-  int fetch_event(madmux_event& event, Deadline return_by);
-  int poll_event(madmux_event& event);
-  void show_events();
+  Deadline call_deadline() const { return madmux::client::Clock::now() + timeout_; }
+  int start(std::vector<Call> calls);
+  int finish(Turn& turn, std::vector<Call> calls, std::vector<Answer>& answers);
+  bool wait(Turn& turn, Deadline deadline, const std::function<bool()>& is_done);
+  void poll_socket(Turn& turn, Deadline deadline);
+  void flush_if_due();
+  int why_no_event() const;
+  void publish();
+  void close();
 
   const unsigned generation_ = madmux::client::fork_generation();
   const std::chrono::milliseconds timeout_;
-  SocketPath path_{};
-  madmux::library::Welcome welcome_{};
+  const bool blocking_;
 
   std::mutex mutex_;
-  madmux::client::PrivateFd poller_;  // of the next three
-  madmux::client::PrivateFd socket_, event_flag_, redial_timer_;
-  Link link_ = Link::Closed;
-  Deadline away_since_{};
-  uint64_t sequence_ = 0;
-  bool daemon_has_events_ = false, flag_is_up_ = false;
-  uint64_t unanswered_take_ = 0;  // the sequence number of a TakeEvent that was given up
+  madmux::client::Readiness readiness_;
+  madmux::client::Client client_;
+
+  // Of the threads that wait for answers, one polls the socket, and the others wait for it.
+  bool is_polled_ = false;
+  unsigned followers_ = 0;
+  madmux::client::PrivateFd poller_wakeup_;
+  std::condition_variable progress_;
+  uint64_t published_progress_ = 0;
 };

@@ -15,6 +15,7 @@ struct Meaning {
 
 constexpr Meaning kMeanings[] = {
     {0, 0, "success"},
+    {MADMUX_PENDING, EINPROGRESS, "the call is under way; its result comes as MADMUX_EVENT_RESULT"},
     {MADMUX_E_INVALID, EINVAL, "an argument is invalid; see libmadmux(3)"},
     {MADMUX_E_NO_DAEMON, ENODEV,
      "madmuxd is not running or does not answer; start it, or check the runtime directory"},
@@ -27,7 +28,8 @@ constexpr Meaning kMeanings[] = {
      "root"},
     {MADMUX_E_LIMIT, ENOBUFS,
      "a limit of madmuxd is used up; free some IDs or contexts, or raise it in madmuxd.json"},
-    {MADMUX_E_AGAIN, EAGAIN, "no event came in time; ask again"},
+    {MADMUX_E_AGAIN, EAGAIN,
+     "no event came in time, or too many calls are under way; read events, and ask again"},
     {MADMUX_E_INTERRUPTED, EINTR, "a signal interrupted the wait; ask again"},
     {MADMUX_E_UNKNOWN_ID, ENOENT, "this context has no such ID; it may have been destroyed or exported"},
     {MADMUX_E_STATE, EINVAL, "the call does not fit the ID's state, which madmux_query() gives"},
@@ -83,6 +85,7 @@ int madmux_errno(int error) {
 }
 
 const char* madmux_event_name(int type) {
+  if (type == MADMUX_EVENT_RESULT) return "result";
   return kEventNames[type > 0 && type <= MADMUX_EVENT_ADDRESS_CHANGED ? type : 0];
 }
 

@@ -1,9 +1,14 @@
 #include "client/pending_close.hpp"
 
+#include <poll.h>
+
 #include <utility>
 
 namespace madmux::client {
 namespace {
+
+// A daemon that is slower than this still finds the message.
+constexpr int kWaitMs = 1000;
 
 struct PendingClose {
   SocketPath path;
@@ -17,27 +22,23 @@ constinit PendingCloses pending{};
 
 }  // namespace
 
-void send_close(const SocketPath& path, const library::Key& key) {
+void send_close(const SocketPath& path, const library::Key& key, bool may_wait) {
   PrivateFd socket;
-  library::Request hello{.op = library::Op::Hello,
-                         .small = static_cast<uint32_t>(library::ContextRole::Returning)};
-  hello.body.key = key;
-  if (dial(path, socket) == 0 && send_request(socket.get(), hello) == 0) {
-    send_request(socket.get(), {.op = library::Op::Close});
-    // A daemon that is slower than this still finds both messages.
-    const Deadline deadline = Clock::now() + std::chrono::seconds(1);
-    for (library::Reply reply; receive_reply(socket.get(), reply, deadline) == 0;) continue;
+  if (dial(path, socket) == 0 &&
+      send_datagram(socket.get(), library2::datagram_of(library2::Hello{.key = key, .closing = 1}))) {
+    pollfd hung_up{socket.get(), POLLIN, 0};
+    if (may_wait) ::poll(&hung_up, 1, kWaitMs);
     return;
   }
   const std::lock_guard held(process_lock());
   if (pending.count < pending.closes.size()) pending.closes[pending.count++] = {path, key};
 }
 
-void send_pending_closes() {
+void send_pending_closes(bool may_wait) {
   std::unique_lock held(process_lock());
   const PendingCloses due = std::exchange(pending, {});
   held.unlock();
-  for (size_t i = 0; i < due.count; ++i) send_close(due.closes[i].path, due.closes[i].key);
+  for (size_t i = 0; i < due.count; ++i) send_close(due.closes[i].path, due.closes[i].key, may_wait);
 }
 
 }  // namespace madmux::client

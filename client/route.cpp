@@ -16,14 +16,6 @@ socklen_t size_of(const Address& address) {
   return is_ipv4(address) ? sizeof address.in : sizeof address.in6;
 }
 
-// Neither unset, nor a wildcard, nor loopback.
-bool is_specific(const Address& address) {
-  if (address.sa.sa_family == AF_INET6)
-    return !IN6_IS_ADDR_UNSPECIFIED(&address.in6.sin6_addr) && !IN6_IS_ADDR_LOOPBACK(&address.in6.sin6_addr);
-  const uint32_t ip = ntohl(address.in.sin_addr.s_addr);
-  return is_ipv4(address) && ip != INADDR_ANY && ip >> IN_CLASSA_NSHIFT != IN_LOOPBACKNET;
-}
-
 uint32_t scope_of(const Address& address) {
   const bool link_local = address.sa.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address.in6.sin6_addr);
   return link_local ? address.in6.sin6_scope_id : 0;
@@ -128,6 +120,13 @@ Route ask_kernel(const Address& source, const Address& destination) {
 
 }  // namespace
 
+bool is_specific(const Address& address) {
+  if (address.sa.sa_family == AF_INET6)
+    return !IN6_IS_ADDR_UNSPECIFIED(&address.in6.sin6_addr) && !IN6_IS_ADDR_LOOPBACK(&address.in6.sin6_addr);
+  const uint32_t ip = ntohl(address.in.sin_addr.s_addr);
+  return is_ipv4(address) && ip != INADDR_ANY && ip >> IN_CLASSA_NSHIFT != IN_LOOPBACKNET;
+}
+
 // The latest route is kept for a moment, since connections to one peer come in bursts.
 Route find_route(const Address& source, const Address& destination) {
   thread_local struct {
@@ -140,11 +139,6 @@ Route find_route(const Address& source, const Address& destination) {
   if (now >= latest.expiry || latest.route.error != 0 || std::memcmp(&ends, &latest.ends, sizeof ends) != 0)
     latest = {ends, ask_kernel(source, destination), now + 10ms};
   return latest.route;
-}
-
-bool takes_other_route(const library::ResolveBody& body, const Address& local) {
-  const Address bound = plain(local), asked = plain(body.source);
-  return is_specific(bound) && std::memcmp(&bound.in6, &asked.in6, sizeof bound.in6) != 0;
 }
 
 int look_up_route(library::ResolveBody& body) {

@@ -16,12 +16,12 @@ struct Route {
   bool has_gateway = false;
 };
 
+// Neither unset, nor a wildcard, nor loopback.
+bool is_specific(const madmux_address& address);
 // As Linux's RDMA CM does it: a source other than a wildcard is given to the lookup, with its netdev, so that
 // routing rules apply.
 Route find_route(const madmux_address& source, const madmux_address& destination);
 // Fills in `routed_source` and `route`. No route is not an error, since the daemon may need none.
 int look_up_route(library::ResolveBody& body);
-// Whether an ID that is bound to `local` may have another route than `body` was given.
-bool takes_other_route(const library::ResolveBody& body, const madmux_address& local);
 
 }  // namespace madmux::client

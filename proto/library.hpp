@@ -76,7 +76,7 @@ struct BindBody {
 struct RouteFacts {
   uint32_t netdev;  // its index; 0 if the route stays on the host
   uint8_t hop_limit;
-  uint8_t known;  // the caller has looked, and will look again from the bound address if there is no route
+  uint8_t known;        // the caller has looked
   uint8_t from_source;  // the lookup was given `source`
   uint8_t has_gateway;
 };

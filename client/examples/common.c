@@ -7,7 +7,7 @@
 
 void check(int result, const char* what) {
   if (result == MADMUX_E_SYSTEM) err(1, "%s", what);
-  if (result != 0) errx(1, "%s: %s", what, madmux_strerror(result));
+  if (result < 0) errx(1, "%s: %s", what, madmux_strerror(result));
 }
 
 unsigned parse_number(const char* text, unsigned max) {
@@ -84,6 +84,21 @@ struct endpoint create_endpoint(madmux_context* context, madmux_id id, struct ib
   return endpoint;
 }
 
+static void destroy_cq(struct ibv_cq* cq) {
+  struct ibv_comp_channel* channel = cq->channel;
+  ibv_destroy_cq(cq);
+  ibv_destroy_comp_channel(channel);
+}
+
+void destroy_endpoint(const struct endpoint* endpoint) {
+  struct ibv_cq *sends = endpoint->qp->send_cq, *receives = endpoint->qp->recv_cq;
+  ibv_destroy_qp(endpoint->qp);
+  destroy_cq(sends);
+  destroy_cq(receives);
+  ibv_dereg_mr(endpoint->mr);
+  free(endpoint->memory);
+}
+
 struct madmux_conn_params conn_params(const struct endpoint* endpoint) {
   return (struct madmux_conn_params){.qp_num = endpoint->qp->qp_num, .retry_count = 7, .rnr_retry_count = 7};
 }
@@ -112,12 +127,16 @@ bool wait_for_completion(struct ibv_cq* cq, int other_fd, struct ibv_wc* complet
   }
 }
 
-void send_message(const struct endpoint* endpoint, const void* data, size_t length) {
+void post_send(const struct endpoint* endpoint, const void* data, size_t length) {
   memcpy(endpoint->memory->out, data, length);
   struct ibv_sge piece = {(uintptr_t)endpoint->memory->out, (uint32_t)length, endpoint->mr->lkey};
   struct ibv_send_wr request = {.sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND}, *refused;
-  struct ibv_wc completion;
   if ((errno = ibv_post_send(endpoint->qp, &request, &refused)) != 0) err(1, "post a send");
+}
+
+void send_message(const struct endpoint* endpoint, const void* data, size_t length) {
+  struct ibv_wc completion;
+  post_send(endpoint, data, length);
   wait_for_completion(endpoint->qp->send_cq, -1, &completion);
 }
 

@@ -25,11 +25,13 @@ madmux_id resolve(madmux_context* context, const char* host, const char* port);
 struct madmux_event expect_event(madmux_context* context, enum madmux_event_type type);
 /* A protection domain on the device that `id` is tied to. */
 struct ibv_pd* open_device(madmux_context* context, madmux_id id);
-/* A QP in INIT, with a receive posted. It lasts until the process ends. */
+/* A QP in INIT, with a receive posted. */
 struct endpoint create_endpoint(madmux_context* context, madmux_id id, struct ibv_pd* pd,
                                 enum ibv_qp_type type);
+void destroy_endpoint(const struct endpoint* endpoint);
 struct madmux_conn_params conn_params(const struct endpoint* endpoint);
 void post_receive(const struct endpoint* endpoint);
+void post_send(const struct endpoint* endpoint, const void* data, size_t length);
 
 /* Waits for a completion. False if `other_fd` (-1 for none) turns readable first. */
 bool wait_for_completion(struct ibv_cq* cq, int other_fd, struct ibv_wc* completion);

@@ -4,8 +4,8 @@ examples_dep = declare_dependency(
   dependencies: [madmux_dep, verbs_dep])
 
 example_sources = ['common.c', 'common.h']
-foreach example : ['echo-client', 'echo-server', 'session-client', 'srp-read']
-  executable(example, example + '.c', dependencies: examples_dep)
+foreach example : ['echo-client', 'echo-server', 'session-client', 'srp-read', 'uv-server']
+  executable(example, example + '.c', dependencies: [examples_dep, example == 'uv-server' ? uv_dep : []])
   example_sources += example + '.c'
 endforeach
 install_data(example_sources, install_dir: get_option('datadir') / 'doc/libmadmux-dev/examples')

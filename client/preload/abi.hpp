@@ -17,6 +17,7 @@ enum class EventType : uint32_t {
   kRouteResolved = 2,
   kConnectRequest = 4,
   kConnectResponse = 5,
+  kConnectError = 6,
   kUnreachable = 7,
   kRejected = 8,
   kEstablished = 9,

@@ -68,9 +68,8 @@ int Device::on_id(const EventChannel& channel, const Command& command, Action ac
   Entry* entry = nullptr;
   if (const int error = look_up(channel, body.id, entry)) return error;
   if (entry->id->is_removed()) return ENXIO;
-  const int error = action(*entry->id, body);
-  index(body.id);
-  return error;
+  const std::shared_ptr<Id> id = entry->id;
+  return action(*id, body);
 }
 
 int Device::dispatch(EventChannel& channel, const Command& command) {
@@ -87,8 +86,11 @@ int Device::dispatch(EventChannel& channel, const Command& command) {
       return on_id<rdma_ucm_connect>(channel, command, [](Id& id, auto& body) { return id.connect(body); });
     case RDMA_USER_CM_CMD_ACCEPT:
       return on_id<rdma_ucm_accept>(channel, command, [this](Id& id, auto& body) {
+        // First, since its events may come before the call returns.
+        uint64_t& uid = entries_.at(body.id).uid;
+        const uint64_t before = body.conn_param.valid ? std::exchange(uid, body.uid) : uid;
         const int error = id.accept(body);
-        if (!error && body.conn_param.valid) entries_.at(body.id).uid = body.uid;
+        if (error && is_current(body.id, id)) uid = before;
         return error;
       });
     case RDMA_USER_CM_CMD_REJECT:
@@ -123,18 +125,19 @@ int Device::dispatch_addressing(EventChannel& channel, const Command& command) {
       return on_id<rdma_ucm_listen>(channel, command,
                                     [](Id& id, auto& body) { return id.listen(body.backlog); });
     case RDMA_USER_CM_CMD_RESOLVE_IP:
-      return on_id<rdma_ucm_resolve_ip>(channel, command, [this](Id&, auto& body) {
+      return on_id<rdma_ucm_resolve_ip>(channel, command, [this](Id& id, auto& body) {
         const Address source = address_from(&body.src_addr), destination = address_from(&body.dst_addr);
         if ((source.sa.sa_family && !is_ip(source)) || !is_ip(destination)) return EINVAL;
-        return resolve(body.id, source, destination, body.timeout_ms);
+        return resolve(body.id, id, source, destination, body.timeout_ms);
       });
     case RDMA_USER_CM_CMD_RESOLVE_ADDR:
-      return on_id<rdma_ucm_resolve_addr>(channel, command, [this](Id&, auto& body) {
+      return on_id<rdma_ucm_resolve_addr>(channel, command, [this](Id& id, auto& body) {
         if (body.reserved || (body.src_size && !has_size(body.src_addr, body.src_size)) ||
             !has_size(body.dst_addr, body.dst_size)) {
           return EINVAL;
         }
-        return resolve(body.id, address_from(&body.src_addr), address_from(&body.dst_addr), body.timeout_ms);
+        return resolve(body.id, id, address_from(&body.src_addr), address_from(&body.dst_addr),
+                       body.timeout_ms);
       });
     case RDMA_USER_CM_CMD_RESOLVE_ROUTE:
       return on_id<rdma_ucm_resolve_route>(channel, command, [this](Id& id, auto& body) {
@@ -164,8 +167,10 @@ int Device::create_id(EventChannel& channel, const Command& command) {
   if (!qp_type) return EINVAL;
   if (create.ps == RDMA_PS_IPOIB) return EOPNOTSUPP;  // Its Q_Key comes from a multicast group.
   if (const int error = link()) return error;
-  auto id = std::make_unique<Id>(context_, static_cast<madmux_port_space>(create.ps), *qp_type);
-  return command.respond(create.response, rdma_ucm_create_id_resp{add(std::move(id), channel, create.uid)});
+  const Handle handle = next_handle();
+  add(handle, std::make_shared<Id>(daemon_, handle, static_cast<madmux_port_space>(create.ps), *qp_type),
+      channel, create.uid);
+  return command.respond(create.response, rdma_ucm_create_id_resp{handle});
 }
 
 int Device::destroy_id(EventChannel& channel, const Command& command) {
@@ -219,13 +224,12 @@ int Device::get_event(EventChannel& channel, const Command& command) {
   return error;
 }
 
-int Device::resolve(Handle handle, const Address& source, const Address& destination, uint32_t timeout_ms) {
+int Device::resolve(Handle handle, Id& id, const Address& source, const Address& destination,
+                    uint32_t timeout_ms) {
   const auto deadline = Clock::now() + std::chrono::milliseconds(timeout_ms);
-  if (const int error = entries_.at(handle).id->start_resolving(source, destination, deadline, neighbours_)) {
-    return error;
-  }
-  if (finish_resolving(handle)) return 0;
-  if (resolving_.empty()) wake();
+  if (const int error = id.start_resolving(source, destination, deadline, neighbours_)) return error;
+  if (!is_current(handle, id) || go_on_resolving(handle)) return 0;
+  if (resolving_.empty()) daemon_.wake();
   resolving_.insert(handle);
   return 0;
 }
@@ -241,7 +245,7 @@ int Device::set_option(Id& id, const rdma_ucm_set_option& option) {
     memcpy(&path, value + offset, sizeof path);
     if (path.flags != kPrimaryPath) continue;
     const int error = id.set_path(unpack_path(path));
-    if (!error) post(option.id, event_of(EventType::kRouteResolved));
+    if (!error && is_current(option.id, id)) post(option.id, event_of(EventType::kRouteResolved));
     return error;
   }
   return EINVAL;

@@ -2,7 +2,7 @@
 
 #include <poll.h>
 #include <pthread.h>
-#include <sys/eventfd.h>
+#include <sched.h>
 
 #include <csignal>
 
@@ -12,7 +12,6 @@
 namespace madmux::preload {
 namespace {
 
-constexpr int kEventsPerTurn = 64;
 constexpr int kNeighbourPollMs = 2;
 constexpr int kRetryMs = 100;
 
@@ -28,28 +27,27 @@ int start_thread(void* (*run)(void*), void* argument) {
   return error;
 }
 
+// The thread should not take the processor from a program that is about to give it more to do.
+void stop_preempting() {
+  const sched_param none{};
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &none);
+}
+
 }  // namespace
 
 int Device::link() {
-  if (!wakeup_) {
-    wakeup_.reset(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (!wakeup_) return errno;
-    if (const int error =
-            start_thread([](void* self) -> void* { static_cast<Device*>(self)->pump(); }, this)) {
-      wakeup_.reset();
+  if (!daemon_.open_wakeup()) return errno;
+  if (!has_thread_) {
+    if (const int error = start_thread([](void* self) -> void* { static_cast<Device*>(self)->pump(); }, this))
       return error;
-    }
+    has_thread_ = true;
   }
-  if (context_) return 0;
-  if (const int result = madmux_open(nullptr, &context_)) return to_errno(result);
-  wake();
-  return 0;
+  return to_errno(daemon_.link());
 }
 
 // To the program, a daemon that has forgotten it is a device that was removed. New IDs get a new link.
 void Device::unlink() {
-  madmux_close(std::exchange(context_, nullptr));
-  by_daemon_id_.clear();
+  daemon_.unlink();
   resolving_.clear();
   for (auto& [handle, entry] : entries_) {
     const bool knew = entry.id->is_removed();
@@ -58,63 +56,67 @@ void Device::unlink() {
   }
 }
 
-void Device::wake() { eventfd_write(wakeup_.get(), 1); }
-
 void Device::pump() {
   pthread_setname_np(pthread_self(), "madmux-events");
+  stop_preempting();
   std::unique_lock held(lock_);
   for (bool failed = false;;) {
-    pollfd watched[] = {{wakeup_.get(), POLLIN, 0},
-                        {context_ && !failed ? madmux_fd(context_) : -1, POLLIN, 0}};
+    pollfd watched[] = {{daemon_.wakeup_fd(), POLLIN, 0}, {failed ? -1 : daemon_.fd(), POLLIN, 0}};
     const int timeout_ms = !resolving_.empty() ? kNeighbourPollMs : failed ? kRetryMs : -1;
     held.unlock();
     poll(watched, std::size(watched), timeout_ms);
     held.lock();
-    eventfd_t count = 0;
-    if (watched[0].revents) eventfd_read(wakeup_.get(), &count);
+    daemon_.clear_wakeup();
     try {
-      failed = watched[1].revents && read_events() != 0;
-      std::erase_if(resolving_, [this](Handle handle) { return finish_resolving(handle); });
+      failed = false;
+      if (watched[1].revents) read_events();
+      std::erase_if(resolving_, [this](Handle handle) { return go_on_resolving(handle); });
+      daemon_.flush();
     } catch (const std::bad_alloc&) {
       failed = true;
     }
   }
 }
 
-int Device::read_events() {
-  for (int turn = 0; turn < kEventsPerTurn; ++turn) {
-    madmux_event event;
-    const int result = madmux_get_event(context_, &event, 0);
-    if (result == MADMUX_E_LOST) unlink();
-    if (result != 0) return result == MADMUX_E_AGAIN ? 0 : result;
-    if (event.type == MADMUX_EVENT_REQUEST) {
-      deliver_request(event);
-    } else {
-      deliver(event);
-    }
+void Device::read_events() {
+  std::vector<client::WaitingEvent> events;
+  const int outlook = daemon_.take_events(events);
+  if (outlook == MADMUX_E_LOST || outlook == MADMUX_E_VERSION || outlook == MADMUX_E_PROTOCOL)
+    return unlink();
+  for (const client::WaitingEvent& taken : events)
+    taken.event.type == MADMUX_EVENT_REQUEST ? deliver_request(taken) : deliver(taken);
+  if (outlook == MADMUX_E_AGAIN) return;
+  for (auto& [handle, entry] : entries_) {  // the daemon has stayed away for too long
+    if (const auto event = entry.id->give_up_resolving()) post(handle, *event);
   }
-  return 0;
 }
 
-void Device::deliver(const madmux_event& event) {
-  const auto found = by_daemon_id_.find(event.id);
-  if (found == by_daemon_id_.end()) return;
-  if (const auto told = entries_.at(found->second).id->translate(event)) post(found->second, *told);
+void Device::deliver(const client::WaitingEvent& taken) {
+  const auto found = daemon_.handles.find(taken.event.id);
+  if (found == daemon_.handles.end()) return;
+  const Handle handle = found->second;
+  Id& id = *entries_.at(handle).id;
+  const auto told =
+      taken.is_result() ? id.translate_result(taken.call.op, taken.answer) : id.translate(taken.event);
+  if (told) post(handle, *told);
 }
 
-void Device::deliver_request(const madmux_event& event) {
-  const auto found = by_daemon_id_.find(event.listener);
-  if (found == by_daemon_id_.end() ||
+void Device::deliver_request(const client::WaitingEvent& request) {
+  const madmux_event& event = request.event;
+  const auto* details = request.answer.attached<library2::Details>();
+  const auto found = daemon_.handles.find(event.listener);
+  if (!details || found == daemon_.handles.end() ||
       entries_.at(found->second).unread_requests >= entries_.at(found->second).id->backlog()) {
-    if (client::ignore_request(context_, event.id) != 0) madmux_destroy(context_, event.id);
+    daemon_.post(Daemon::Call::of(library2::Ignore{event.id}));
     return;
   }
-  const Handle owner = found->second;
+  const Handle owner = found->second, handle = next_handle();
   Entry& listener = entries_.at(owner);
-  auto id = std::make_unique<Id>(*listener.id, event);
+  auto id = std::make_shared<Id>(*listener.id, handle, event.id, details->info);
   rdma_ucm_event_resp told = id->translate(event).value();
   told.uid = listener.uid;
-  told.id = add(std::move(id), *listener.channel, 0);
+  told.id = handle;
+  add(handle, std::move(id), *listener.channel, 0);
   listener.channel->push({owner, told});
   ++listener.unread_requests;
 }
@@ -126,33 +128,35 @@ void Device::post(Handle handle, rdma_ucm_event_resp event) {
   if (entry.uid) entry.channel->push({handle, event});
 }
 
-bool Device::finish_resolving(Handle handle) {
+// True once it no longer waits for the next hop.
+bool Device::go_on_resolving(Handle handle) {
   Id& id = *entries_.at(handle).id;
-  if (id.is_removed()) return true;
-  const auto event = id.finish_resolving(neighbours_);
-  index(handle);
-  if (event) post(handle, *event);
-  return event.has_value();
+  if (const auto event = id.awaits_next_hop() ? id.go_on_resolving(neighbours_) : std::nullopt)
+    post(handle, *event);
+  return !id.awaits_next_hop();
 }
 
-Device::Handle Device::add(std::unique_ptr<Id> id, EventChannel& channel, uint64_t uid) {
-  const auto handle = static_cast<Handle>(free_handles_.empty() ? entries_.size() : *free_handles_.begin());
+Handle Device::next_handle() const {
+  return static_cast<Handle>(free_handles_.empty() ? entries_.size() : *free_handles_.begin());
+}
+
+void Device::add(Handle handle, std::shared_ptr<Id> id, EventChannel& channel, uint64_t uid) {
   entries_.emplace(handle, Entry{std::move(id), &channel, uid});
   free_handles_.erase(handle);
   channel.ids.insert(handle);
-  index(handle);
-  return handle;
 }
 
-void Device::index(Handle handle) {
-  if (const madmux_id id = entries_.at(handle).id->daemon_id()) by_daemon_id_.try_emplace(id, handle);
+// Another thread may have destroyed it while a command waited.
+bool Device::is_current(Handle handle, const Id& id) const {
+  const auto found = entries_.find(handle);
+  return found != entries_.end() && found->second.id.get() == &id;
 }
 
 void Device::remove(Handle handle) {
   free_handles_.insert(handle);
   const Entry& entry = entries_.at(handle);
+  entry.id->destroy();
   entry.channel->ids.erase(handle);
-  by_daemon_id_.erase(entry.id->daemon_id());
   resolving_.erase(handle);
   entries_.erase(handle);
 }
@@ -189,6 +193,7 @@ void Device::release(EventChannel* channel) {
     const std::lock_guard held(lock_);
     while (!channel->ids.empty()) remove(*channel->ids.begin());
     delete channel;
+    daemon_.end_command();
     return 0;
   });
 }
@@ -205,6 +210,7 @@ int Device::execute(EventChannel& channel, const void* data, size_t size, bool& 
   const std::lock_guard held(lock_);
   const int error = dispatch(channel, command);
   must_wait = error == EAGAIN && command.code == RDMA_USER_CM_CMD_GET_EVENT && channel.is_blocking();
+  daemon_.end_command();
   return error;
 }
 

@@ -6,7 +6,6 @@
 #include <memory>
 #include <mutex>
 #include <set>
-#include <unordered_map>
 
 #include "client/preload/command.hpp"
 #include "client/preload/event_channel.hpp"
@@ -28,11 +27,12 @@ class Device {
   std::shared_ptr<EventChannel> channel_of(int fd);
   // 0 or an errno. `must_wait` is set if the command has to block until there is an event.
   int execute(EventChannel& channel, const void* data, size_t size, bool& must_wait);
+  // Before the process ends: waits a moment for the calls that have returned to reach the daemon.
+  void settle() const { daemon_.settle(); }
 
  private:
-  using Handle = uint32_t;
   struct Entry {
-    std::unique_ptr<Id> id;
+    std::shared_ptr<Id> id;  // A command that waits for the daemon holds it too.
     EventChannel* channel;
     uint64_t uid;  // librdmacm's. A request has none, and so no events, until it is accepted.
     uint32_t events_reported = 0;
@@ -42,15 +42,15 @@ class Device {
   // device.cpp: the tables, the link and the thread.
   int link();
   void unlink();
-  void wake();
   [[noreturn]] void pump();
-  int read_events();
-  void deliver(const madmux_event& event);
-  void deliver_request(const madmux_event& event);
+  void read_events();
+  void deliver(const client::WaitingEvent& taken);
+  void deliver_request(const client::WaitingEvent& request);
   void post(Handle handle, rdma_ucm_event_resp event);
-  bool finish_resolving(Handle handle);
-  Handle add(std::unique_ptr<Id> id, EventChannel& channel, uint64_t uid);
-  void index(Handle handle);
+  bool go_on_resolving(Handle handle);
+  Handle next_handle() const;
+  void add(Handle handle, std::shared_ptr<Id> id, EventChannel& channel, uint64_t uid);
+  bool is_current(Handle handle, const Id& id) const;
   void remove(Handle handle);
   void release(EventChannel* channel);
 
@@ -64,19 +64,18 @@ class Device {
   int destroy_id(EventChannel& channel, const Command& command);
   int migrate_id(EventChannel& channel, const Command& command);
   int get_event(EventChannel& channel, const Command& command);
-  int resolve(Handle handle, const Address& source, const Address& destination, uint32_t timeout_ms);
+  int resolve(Handle handle, Id& id, const Address& source, const Address& destination, uint32_t timeout_ms);
   int set_option(Id& id, const rdma_ucm_set_option& option);
 
   const pid_t process_ = getpid();
-  std::mutex lock_;
+  std::mutex lock_;  // Never held while waiting for the daemon.
   // Changing channels_ takes both. A call finds its channel by this one, and so ahead of a later close().
   std::mutex channels_lock_;
-  madmux_context* context_ = nullptr;  // Only the thread closes it.
-  UniqueFd wakeup_;                    // Open once the thread runs.
+  Daemon daemon_{lock_};
+  bool has_thread_ = false;
   std::map<int, std::shared_ptr<EventChannel>> channels_;
   std::map<Handle, Entry> entries_;
   std::set<Handle> free_handles_;  // They are reused, since librdmacm's index holds only small ones.
-  std::unordered_map<madmux_id, Handle> by_daemon_id_;
   std::set<Handle> resolving_;
   Neighbours neighbours_;
 };

@@ -28,6 +28,10 @@ Device& own_or_new_device() {
   }
 }
 
+[[gnu::destructor]] void send_last_calls() {
+  if (const Device* device = own_device()) device->settle();
+}
+
 }  // namespace
 
 int open_device(int flags) {

@@ -1,27 +1,17 @@
 #pragma once
 
-#include <pthread.h>
-
 #include <cerrno>
 #include <new>
 
+#include "client/no_cancellation.hpp"
+
 namespace madmux::preload {
 
-// The kernel's commands cannot be cancelled halfway, and ours must not be.
-class NoCancellation {
- public:
-  NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
-  NoCancellation(const NoCancellation&) = delete;
-  ~NoCancellation() { pthread_setcancelstate(before_, nullptr); }
-
- private:
-  int before_ = 0;
-};
-
-// Runs an action that gives a negative errno on failure.
+// Runs an action that gives a negative errno on failure. Like a command of the kernel's, it cannot be
+// cancelled.
 template <typename Action>
 int guarded(Action action) {
-  const NoCancellation whole;
+  const client::NoCancellation whole;
   const int errno_before = errno;
   int result = -ENOMEM;
   try {

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "client/preload/id.hpp"
+#include "client/route.hpp"
 
 namespace madmux::preload {
 namespace {
@@ -40,41 +41,62 @@ void put_gid(__kernel_sockaddr_storage& to, const madmux_gid& gid, uint16_t pkey
 
 }  // namespace
 
-Id::~Id() {
-  if (daemon_id_) madmux_destroy(context_, daemon_id_);
+// Once the call returns, another process may take a port that it was bound to.
+void Id::destroy() {
+  if (daemon_id_ && has_bound_) daemon_.await_posted();
+  forget_in_daemon();
+  state_ = State::kRemoved;
+}
+
+void Id::forget_in_daemon() {
+  if (!daemon_id_) return;
+  daemon_.handles.erase(daemon_id_);
+  daemon_.post(Daemon::Call::of(library2::Destroy{std::exchange(daemon_id_, 0)}));
 }
 
 void Id::orphan() {
-  context_ = nullptr;
   daemon_id_ = 0;
   state_ = State::kRemoved;
 }
 
-int Id::create() {
-  if (daemon_id_) return 0;
+library2::Create Id::creation() const {
   constexpr uint32_t kAsInLinux = 1 << MADMUX_OPT_EXCLUSIVE | 1 << MADMUX_OPT_TIMEWAIT_EVENT |
                                   1 << MADMUX_OPT_MANUAL_DREP | 1 << MADMUX_OPT_KEEP_ADDRESS;
-  int result = client::create_with(context_, space_, qp_type_, kAsInLinux, &daemon_id_);
-  for (const auto& [option, value] : options_) {
-    if (result == 0) result = madmux_set_option(context_, daemon_id_, option, value);
-  }
-  if (result != 0 && daemon_id_) madmux_destroy(context_, std::exchange(daemon_id_, 0));
-  return to_errno(result);
+  return {.port_space = static_cast<uint16_t>(space_),
+          .qp_type = static_cast<uint16_t>(qp_type_),
+          .switches = kAsInLinux};
 }
 
-int Id::refresh() {
-  if (const int result = madmux_query(context_, daemon_id_, &info_)) return to_errno(result);
+void Id::created(madmux_id id) {
+  if (daemon_id_ || is_removed()) return daemon_.post(Daemon::Call::of(library2::Destroy{id}));
+  daemon_id_ = id;
+  daemon_.handles[id] = handle_;
+  for (const auto& [option, value] : options_)
+    daemon_.post(Daemon::Call::of(library2::SetOption{id, option, value}));
+}
+
+int Id::ask_for_details(Daemon::Call call, library2::Details& details) {
+  Daemon::Answer answer;
+  if (const int result = daemon_.ask(std::move(call), answer)) return result;
+  if (!answer.attached<library2::Details>()) return MADMUX_E_PROTOCOL;
+  details = *answer.attached<library2::Details>();
+  return 0;
+}
+
+int Id::ask_for_info(Daemon::Call call) {
+  library2::Details details;
+  if (const int result = ask_for_details(std::move(call), details)) return result;
+  info_ = details.info;
   local_ = info_.local;
   return 0;
 }
 
 int Id::set(madmux_option option, uint64_t value) {
-  if (const int result = daemon_id_ ? madmux_set_option(context_, daemon_id_, option, value) : 0) {
+  if (const int result = daemon_id_ ? ask(library2::SetOption{daemon_id_, option, value}) : 0)
     return to_errno(result);
-  }
   options_[option] = value;
-  fetched_attrs_ = {};
-  return state_ == State::kAddressResolved ? refresh() : 0;
+  if (state_ != State::kAddressResolved) return 0;
+  return to_errno(ask_for_info(Daemon::Call::of(library2::Query{daemon_id_})));
 }
 
 int Id::set_option(uint32_t name, const void* value, size_t size) {
@@ -98,17 +120,20 @@ int Id::set_option(uint32_t name, const void* value, size_t size) {
 
 int Id::take_port() {
   if (has_port_) return 0;
-  if (const int error = create()) return error;
-  const Address asked = local_, taken = is_any(asked) ? wildcard(asked.sa.sa_family, port_of(asked)) : asked;
-  madmux_bind_params params{};
-  params.local = &taken.sa;
-  const int result = madmux_bind(context_, daemon_id_, &params);
+  if (madmux_id id = 0; !daemon_id_) {
+    if (const int result = daemon_.create(creation(), id)) return to_errno(result);
+    created(id);
+  }
+  const Address asked = local_;
+  library2::Bind bind{daemon_id_};
+  bind.wish.local = is_any(asked) ? wildcard(asked.sa.sa_family, port_of(asked)) : asked;
+  const int result = ask_for_info(Daemon::Call::of(bind));
+  if (result != 0) forget_in_daemon();  // which may not have had room for it
   if (result == MADMUX_E_NO_ADDRESS && is_on_host(asked)) return ENODEV;
   if (result != 0) return to_errno(result);
-  has_port_ = true;
-  const int error = refresh();
+  has_port_ = has_bound_ = true;
   local_ = with_port(asked, port_of(local_));
-  return error;
+  return 0;
 }
 
 int Id::bind(const Address& address) {
@@ -137,7 +162,7 @@ int Id::listen(uint32_t backlog) {
   backlog_ = backlog == 0 ? kMaxBacklog : std::min(backlog, kMaxBacklog);
   if (const int error = state_ == State::kBound ? take_port() : bind(wildcard(AF_INET))) return error;
   // The Device reads each request at once, so the program's backlog is not for the daemon to keep.
-  const int result = madmux_listen(context_, daemon_id_, 0);
+  const int result = ask(library2::Listen{daemon_id_});
   if (result == 0) state_ = State::kListening;
   return to_errno(result);
 }
@@ -163,27 +188,40 @@ int Id::start_resolving(const Address& source, const Address& destination, Clock
     return error;
   }
   state_ = State::kResolving;
+  asked_daemon_ = false;
   deadline_ = deadline;
   return 0;
 }
 
-std::optional<rdma_ucm_event_resp> Id::finish_resolving(Neighbours& neighbours) {
+int Id::look_up_route(library::ResolveBody& wish) const {
+  wish.destination = remote_;
+  if (!is_any(local_)) wish.source = local_;
+  return to_errno(client::look_up_route(wish));
+}
+
+std::optional<rdma_ucm_event_resp> Id::go_on_resolving(Neighbours& neighbours) {
   int error = is_any(remote_) ? 0 : neighbours.find(local_, remote_);
-  if (error == ENODATA) {
-    if (Clock::now() < deadline_) return std::nullopt;
-    error = ETIMEDOUT;
+  if (!error && !daemon_id_) {
+    const madmux_id id = daemon_.post_create(creation());
+    id ? created(id) : void(error = ENODATA);
   }
-  if (!error) error = create();
-  if (!error) {
-    madmux_resolve_params params{};
-    params.destination = &remote_.sa;
-    if (!is_any(local_)) params.source = &local_.sa;
-    error = to_errno(client::resolve_and_query(context_, daemon_id_, &params, &info_));
-  }
-  if (!error) {
-    has_port_ = true;
-    local_ = info_.local;
-  }
+  if (error == ENODATA)
+    return Clock::now() < deadline_ ? std::nullopt : std::optional(end_resolving(ETIMEDOUT));
+  library2::Resolve resolve{daemon_id_};
+  if (!error) error = look_up_route(resolve.wish);
+  if (error) return end_resolving(error);
+  daemon_.post(Daemon::Call::of(resolve), true);
+  asked_daemon_ = true;
+  return std::nullopt;
+}
+
+std::optional<rdma_ucm_event_resp> Id::give_up_resolving() {
+  return state_ == State::kResolving ? std::optional(end_resolving(ENODEV)) : std::nullopt;
+}
+
+rdma_ucm_event_resp Id::end_resolving(int error) {
+  if (error && !has_port_) forget_in_daemon();  // which may not have had room for it
+  has_port_ = has_port_ || !error;
   state_ = error ? State::kBound : State::kAddressResolved;
   return event_of(error ? EventType::kAddrError : EventType::kAddrResolved, -error);
 }
@@ -196,11 +234,11 @@ int Id::resolve_route() {
 
 int Id::set_path(const madmux_path& path) {
   if (state_ != State::kAddressResolved) return EINVAL;
-  madmux_resolve_params params{};
-  params.destination = &remote_.sa;
-  params.path = &path;
-  if (const int result = client::resolve_and_query(context_, daemon_id_, &params, &info_))
-    return to_errno(result);
+  library2::Resolve resolve{daemon_id_};
+  resolve.wish.has_path = 1;
+  resolve.wish.path = path;
+  if (const int error = look_up_route(resolve.wish)) return error;
+  if (const int result = ask_for_info(Daemon::Call::of(resolve))) return to_errno(result);
   state_ = State::kRouteResolved;
   return 0;
 }

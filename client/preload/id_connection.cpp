@@ -16,43 +16,63 @@ constexpr uint8_t kConsumerDefined = 28, kVendorOptionNotSupported = 35;
 
 }  // namespace
 
-Id::Id(const Id& listener, const madmux_event& request)
-    : context_(listener.context_),
+Id::Id(const Id& listener, Handle handle, madmux_id request, const madmux_info& info)
+    : daemon_(listener.daemon_),
+      handle_(handle),
       space_(listener.space_),
       qp_type_(listener.qp_type_),
       state_(State::kConnect),
-      daemon_id_(request.id),
-      has_port_(true) {
-  refresh();
-  remote_ = info_.remote;
+      local_(info.local),
+      remote_(info.remote),
+      has_port_(true),
+      info_(info) {
+  created(request);
+}
+
+bool Id::is_known_to_be(madmux_state state) const {
+  const auto details = daemon_.recall(daemon_id_);
+  return details && details->info.state == state;
 }
 
 int Id::connect(const rdma_ucm_connect& command) {
   const auto params = from_abi(command.conn_param, command.ece);
-  if (!command.conn_param.valid || !params || state_ != State::kRouteResolved) return EINVAL;
-  const int result = madmux_connect(context_, daemon_id_, &*params);
-  if (result == 0) state_ = State::kConnect;
-  return to_errno(result);
+  const size_t room = is_datagram() ? MADMUX_SIDR_REQ_PRIVATE_DATA : MADMUX_REQ_PRIVATE_DATA;
+  if (!command.conn_param.valid || !params || params->private_data_len > room ||
+      state_ != State::kRouteResolved)
+    return EINVAL;
+  const library2::Connect connect{daemon_id_, *params};
+  if (is_known_to_be(MADMUX_STATE_RESOLVED)) {
+    daemon_.post(Daemon::Call::of(connect));
+  } else if (const int result = ask(connect)) {
+    return to_errno(result);
+  }
+  if (state_ == State::kRouteResolved) state_ = State::kConnect;
+  return 0;
 }
 
 // Without parameters it confirms a response. In Linux, any failure also refuses the peer.
 int Id::accept(const rdma_ucm_accept& command) {
   if (state_ != State::kConnect) return EINVAL;
-  fetched_attrs_ = {};
+  const auto params = from_abi(command.conn_param, command.ece);
+  const size_t room = is_datagram() ? MADMUX_SIDR_REP_PRIVATE_DATA : MADMUX_REP_PRIVATE_DATA;
+  const auto carry_out = [this](const auto& body, madmux_state fitting) {
+    if (!is_known_to_be(fitting)) return ask(body);
+    daemon_.post(Daemon::Call::of(body));
+    return 0;
+  };
   int result = MADMUX_E_INVALID;
   if (command.conn_param.valid || is_datagram()) {
-    const auto params = from_abi(command.conn_param, command.ece);
-    if (params) result = madmux_accept(context_, daemon_id_, &*params);
+    if (params && params->private_data_len <= room)
+      result = carry_out(library2::Accept{daemon_id_, *params}, MADMUX_STATE_REQUESTED);
   } else if (!info_.passive) {
     // At the connecting end, librdmacm makes its own event from the response.
-    result = client::establish_quietly(context_, daemon_id_);
+    result = carry_out(library2::Establish{.id = daemon_id_, .without_event = 1}, MADMUX_STATE_RESPONDED);
   }
-  if (result != 0) madmux_reject(context_, daemon_id_, nullptr);
+  if (result != 0) daemon_.post(Daemon::Call::of(library2::Reject{daemon_id_}));
   return result == MADMUX_E_ALREADY ? EINVAL : to_errno(result);
 }
 
 int Id::reject(const rdma_ucm_reject& command) {
-  fetched_attrs_ = {};
   madmux_reject_params params{};
   const bool known_reason = command.reason == 0 || command.reason == kConsumerDefined ||
                             command.reason == kVendorOptionNotSupported;
@@ -61,26 +81,26 @@ int Id::reject(const rdma_ucm_reject& command) {
   params.reason = is_datagram() ? 0 : command.reason;
   params.private_data_len = command.private_data_len;
   memcpy(params.private_data, command.private_data, command.private_data_len);
-  return to_errno(madmux_reject(context_, daemon_id_, &params));
+  return to_errno(ask(library2::Reject{daemon_id_, params}));
 }
 
 int Id::notify(uint32_t event) {
   if (!has_connection() || event != IBV_EVENT_COMM_EST || is_datagram()) return EINVAL;
   if (!info_.passive) {  // madmux_establish() would send the RTU.
-    madmux_info now{};
-    if (const int result = madmux_query(context_, daemon_id_, &now)) return to_errno(result);
-    return now.state == MADMUX_STATE_ESTABLISHED ? EISCONN : EINVAL;
+    library2::Details now;
+    if (const int result = ask_for_details(Daemon::Call::of(library2::Query{daemon_id_}), now))
+      return to_errno(result);
+    return now.info.state == MADMUX_STATE_ESTABLISHED ? EISCONN : EINVAL;
   }
-  const int result = madmux_establish(context_, daemon_id_);
+  const int result = ask(library2::Establish{daemon_id_});
   return result == MADMUX_E_ALREADY ? EISCONN : to_errno(result);
 }
 
 // Linux reports success even where there is nothing to disconnect yet.
 int Id::disconnect() {
-  fetched_attrs_ = {};
   if (!has_connection()) return state_ == State::kListening && has_device() ? 0 : EINVAL;
-  const int result = madmux_disconnect(context_, daemon_id_);
-  return result == MADMUX_E_STATE ? 0 : to_errno(result);
+  daemon_.post(Daemon::Call::of(library2::Disconnect{daemon_id_}));
+  return 0;
 }
 
 // With no connection to take them from, every state gets the attributes of INIT.
@@ -98,19 +118,32 @@ int Id::qp_attr(uint32_t state, ib_uverbs_qp_attr& attr) {
   if (state > IBV_QPS_ERR || !has_device() || (state_ == State::kListening && !is_datagram())) return EINVAL;
   if (!has_connection() || is_datagram()) return local_qp_attr(state, attr);
   if (state < IBV_QPS_INIT || state > IBV_QPS_RTS) return EINVAL;
-  // librdmacm asks for the three in a row. What is left of them goes at the next call or event.
-  madmux_qp_attr& fetched = fetched_attrs_.at(state - IBV_QPS_INIT);
-  if (state == IBV_QPS_INIT || fetched.mask == 0) {
-    fetched_attrs_ = {};
-    if (const int result = client::get_all_qp_attrs(context_, daemon_id_, &fetched_attrs_))
-      return to_errno(result);
-  }
-  attr = to_abi(std::exchange(fetched, {}));
+  std::optional<library2::Details> details = daemon_.recall(daemon_id_);
+  if (const int result =
+          details ? 0 : ask_for_details(Daemon::Call::of(library2::Query{daemon_id_}), details.emplace()))
+    return to_errno(result);
+  attr = to_abi(details->qp_attrs.at(state - IBV_QPS_INIT));
   return attr.qp_attr_mask == 0 ? EINVAL : 0;
 }
 
+// A posted call that does not fit the state has crossed an event, which says all that there is to say.
+std::optional<rdma_ucm_event_resp> Id::translate_result(library2::Op op, const Daemon::Answer& answer) {
+  if (op == library2::Op::Resolve && state_ == State::kResolving) {
+    const auto* details = answer.attached<library2::Details>();
+    if (!details) return end_resolving(answer.error ? to_errno(answer.error) : EPROTO);
+    info_ = details->info;
+    local_ = info_.local;
+    return end_resolving(0);
+  }
+  if ((op != library2::Op::Connect && op != library2::Op::Accept) || answer.error == MADMUX_E_STATE ||
+      answer.error == MADMUX_E_LOST) {
+    return std::nullopt;
+  }
+  if (op == library2::Op::Accept) daemon_.post(Daemon::Call::of(library2::Reject{daemon_id_}));
+  return event_of(EventType::kConnectError, -to_errno(answer.error));
+}
+
 std::optional<rdma_ucm_event_resp> Id::translate(const madmux_event& event) {
-  fetched_attrs_ = {};
   const int status = static_cast<int>(event.status);
   rdma_ucm_event_resp out{};
   switch (event.type) {

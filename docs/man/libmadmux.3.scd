@@ -23,7 +23,8 @@ caller must supply the path.
 Unless stated otherwise, a call returns 0 or one of the negative ERRORS. It
 waits for the daemon only, never for the fabric, and causes no event if it
 fails. The library starts no thread, prints nothing, never aborts and never
-raises SIGPIPE. Any thread may use a context until it is closed.
+raises SIGPIPE. Any thread may use a context until it is closed, and none waits
+for another's call. With MADMUX_NONBLOCK no call waits; see WITHOUT WAITING.
 
 Numbers are in host order, except inside a sockaddr, a GID or a MAD. Clear each
 structure before filling it. The header describes every field.
@@ -37,7 +38,7 @@ Below, _ctx_ is a *madmux_context \** and _id_ is a *madmux_id*. An ID is never
 	Links to a daemon, or fails at once if none runs. _options_ may be NULL.
 	Its _runtime_dir_, _instance_ and _device_ override the ENVIRONMENT. Its
 	_timeout_ms_ (default 30000) is how long a call waits for a daemon that is
-	stalled or restarting.
+	stalled or restarting. Its _flags_ are 0 or MADMUX_NONBLOCK.
 
 void *madmux_close*(_ctx_)
 	Ends every ID of the context, as the death of its process does, and frees
@@ -45,7 +46,7 @@ void *madmux_close*(_ctx_)
 
 int *madmux_fd*(_ctx_)
 	Returns a descriptor to poll, the same for the life of the context. It is
-	readable while an event waits, and now and then while the daemon is away.
+	readable while an event waits, and now and then without one.
 	Call *madmux_get_event* whenever it is: that is how a context comes back
 	after a daemon restart. Do not read or close it.
 
@@ -63,6 +64,8 @@ int *madmux_fd*(_ctx_)
 	MADMUX_PS_SERVICE for a plain 64-bit service ID, whose addresses are GIDs.
 	MADMUX_QP_DEFAULT means UD in the UDP and IPoIB spaces, and else RC. A UD
 	ID connects and accepts by SIDR. _user_data_ comes back in events.
+	It waits only near a quota. If others have used that up meanwhile, the ID's
+	next call gives MADMUX_E_LIMIT.
 
 *madmux_destroy*(_ctx_, _id_)
 	Frees an ID in any state, with its waiting events. The daemon tells the
@@ -159,9 +162,9 @@ int *madmux_to_ibv_qp_attr*(_from_, _to_), void *madmux_to_ibv_ah_attr*(_from_, 
 # EVENTS
 
 *madmux_get_event*(_ctx_, struct madmux_event \*_event_, int _timeout_ms_)
-	Takes the next event. A timeout of 0 does not wait for one, and -1 waits
-	without limit; fetching one that is there waits for the daemon like any
-	call. No event is lost, however late it is read, except that a raw
+	Takes the next event. A timeout of 0 never waits, not even for a stopped
+	daemon, and -1 waits without limit.
+	No event is lost, however late it is read, except that a raw
 	endpoint's MADs do not outlive the daemon. Each ID that ends gets
 	exactly one with _is_final_ set, and must then be destroyed.
 
@@ -213,6 +216,39 @@ The types are MADMUX_EVENT\_ followed by:
 
 *MAD*
 	_datagram_ came for a raw endpoint.
+
+*RESULT*
+	A call that returned MADMUX_PENDING has ended.
+
+# WITHOUT WAITING
+
+In a context opened with MADMUX_NONBLOCK, a call that needs the daemon's answer
+returns MADMUX_PENDING (1), and exactly one RESULT event follows, with the
+call's _id_ and that ID's _user_data_. The call has copied its arguments, and
+writes to none of them. Calls are carried out in order, so the next need not
+wait for a result. They outlast a restart of the daemon, and never time out.
+
+struct madmux_result *madmux_result_of*(const struct madmux_event \*_event_)
+	Gives the _call_ (MADMUX_CALL\_ and the function's name), and the _error_
+	that it would have returned. An import, a raw endpoint and a session's
+	channel come in _new_id_. An export comes in _fd_, which the caller closes.
+
+*madmux_open* and *madmux_adopt* set _ctx_ also when they are pending. They do
+not compare daemons: if several run, _instance_ must name one.
+
+*madmux_create* and *madmux_destroy* are never pending, and no event or result
+follows for a destroyed ID. After *madmux_session_connect*,
+*madmux_session_channel* gives the channels.
+
+*madmux_query* and *madmux_get_qp_attr* are not pending right after REQUEST,
+RESPONSE, or the result of *madmux_resolve* or *madmux_bind*. When they,
+*madmux_get_port*, *madmux_get_gid* or *madmux_session_channel* are, repeat the
+call after its result, before the next *madmux_get_event*.
+
+MADMUX_E_AGAIN says that 16384 calls are under way, or from *madmux_create*,
+that the opening is. While events are waiting, calls are gathered, and leave
+when the last event is taken. *madmux_close* may drop calls that have no result
+yet. The C++ owners are for contexts that wait.
 
 # HAND-OFF
 

@@ -11,6 +11,7 @@
  * Unless it says otherwise, a call returns 0 or a negative enum madmux_error, waits for the daemon only
  * (never for the fabric), and causes no event if it fails. The library starts no thread, prints nothing,
  * never aborts and never raises SIGPIPE. Any thread may use a context at any time, until madmux_close().
+ * With MADMUX_NONBLOCK no call waits at all: see "Without waiting".
  *
  * Numbers are in host order, except inside a sockaddr, a GID or a MAD. Set reserved fields to zero. */
 #ifndef MADMUX_MADMUX_H
@@ -34,7 +35,7 @@ enum madmux_error {
   MADMUX_E_AMBIGUOUS = -4,     /* several daemons are running, and none was chosen */
   MADMUX_E_DENIED = -5,        /* by the socket's mode or by policy, or a port below 1024 without root */
   MADMUX_E_LIMIT = -6,         /* a quota or limit of the daemon is used up */
-  MADMUX_E_AGAIN = -7,         /* no event came in time */
+  MADMUX_E_AGAIN = -7,         /* no event came in time; or, with MADMUX_NONBLOCK, read events first */
   MADMUX_E_INTERRUPTED = -8,   /* a signal handler ran during the wait for an event */
   MADMUX_E_UNKNOWN_ID = -9,    /* this context does not own that ID */
   MADMUX_E_STATE = -10,        /* the call does not fit the ID's state */
@@ -82,8 +83,11 @@ struct madmux_options {
   const char* instance;    /* the daemon whose socket is RUNTIME_DIR/INSTANCE.cm; default: $MADMUX_INSTANCE */
   const char* device;      /* the daemon that holds this device; default: $MADMUX_DEVICE */
   int timeout_ms; /* how long a call waits for a daemon that is stalled or restarting; default 30000 */
-  uint32_t reserved[7];
+  uint32_t flags; /* 0 or MADMUX_NONBLOCK */
+  uint32_t reserved[6];
 };
+
+#define MADMUX_NONBLOCK 1U
 
 /* `options` may be NULL. Fails at once if no daemon is running. */
 int madmux_open(const struct madmux_options* options, madmux_context** context);
@@ -383,7 +387,8 @@ enum madmux_event_type {
   MADMUX_EVENT_SESSION_UP,       /* every new channel is established */
   MADMUX_EVENT_SESSION_FAILED, /* `channel` failed for `cause`; `status`, `info` and `conn` are as for that */
   MADMUX_EVENT_MAD,            /* for a raw endpoint: see `datagram` */
-  MADMUX_EVENT_ADDRESS_CHANGED /* MADMUX_OPT_KEEP_ADDRESS: the ID's bond has another MAC; the ID goes on */
+  MADMUX_EVENT_ADDRESS_CHANGED, /* MADMUX_OPT_KEEP_ADDRESS: the ID's bond has another MAC; the ID goes on */
+  MADMUX_EVENT_RESULT = 64      /* a call that returned MADMUX_PENDING has ended: see madmux_result_of() */
 };
 
 /* A MAD with its addresses. `lid` and `sl` are the peer's, and matter on InfiniBand only. */
@@ -416,8 +421,8 @@ struct madmux_event {
 };
 
 /* Takes the oldest event, but new requests last. A request that ends before it is read is never shown.
- * `timeout_ms` is 0 not to wait for one, or -1 to wait without limit; fetching one that is there waits for
- * the daemon like any call. Events wait in the daemon, and none is lost however late it is read. While the
+ * `timeout_ms` is 0 never to wait, not even for the daemon, or -1 to wait without limit. The daemon keeps an
+ * event until it is taken, so none is lost however late it is read. While the
  * daemon is away this gives MADMUX_E_AGAIN, until madmux_options.timeout_ms has passed, and
  * MADMUX_E_NO_DAEMON from then until it is back. */
 int madmux_get_event(madmux_context* context, struct madmux_event* event, int timeout_ms);
@@ -425,6 +430,21 @@ int madmux_get_event(madmux_context* context, struct madmux_event* event, int ti
 const char* madmux_event_name(int type);
 
 /* ---- Without waiting ---- */
+
+/* In a context opened with MADMUX_NONBLOCK, a call that needs the daemon's answer returns MADMUX_PENDING, and
+ * exactly one MADMUX_EVENT_RESULT follows, with the call's `id` and that ID's `user_data`. The call has
+ * copied its arguments, and writes to none of them. Calls are carried out in the order in which they were
+ * made, so the next need not wait for a result; they also outlast a restart of the daemon.
+ *
+ * - madmux_open() and madmux_adopt() set `*context` also when they return MADMUX_PENDING.
+ * - madmux_create() and madmux_destroy() are never pending. No event or result follows for a destroyed ID.
+ * - madmux_query() and madmux_get_qp_attr() are not pending right after madmux_resolve()'s result,
+ *   MADMUX_EVENT_REQUEST or MADMUX_EVENT_RESPONSE. If they, madmux_get_port(), madmux_get_gid() or
+ *   madmux_session_channel() are, repeat the call when its result has come, before the next
+ *   madmux_get_event().
+ * - MADMUX_E_AGAIN says that too many calls are under way, or from madmux_create(), that madmux_open() is.
+ * - While events are waiting, calls are gathered, and leave when madmux_get_event() has given the last. */
+#define MADMUX_PENDING 1
 
 enum madmux_call {
   MADMUX_CALL_OPEN = 1,
@@ -449,6 +469,17 @@ enum madmux_call {
   MADMUX_CALL_RAW_UNREGISTER,
   MADMUX_CALL_RAW_SEND
 };
+
+struct madmux_result {
+  madmux_id new_id; /* IMPORT, SESSION_CHANNEL, RAW_CREATE */
+  int call;         /* enum madmux_call */
+  int error;        /* what the call would have returned, had it waited */
+  int fd;           /* EXPORT: the hand-off, which is the caller's to close. Otherwise -1 */
+  uint32_t reserved[3];
+};
+
+/* For any other event than MADMUX_EVENT_RESULT, `error` is MADMUX_E_INVALID. */
+struct madmux_result madmux_result_of(const struct madmux_event* event);
 
 /* ---- Hand-off ---- */
 

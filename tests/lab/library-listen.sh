@@ -13,6 +13,7 @@ host_a() {
   covers_every_device
   most_specific_wins
   resolves_datagram_services
+  serves_from_an_event_loop
   survives_a_crash
   reports_what_goes_away
   dismiss_peer
@@ -43,6 +44,20 @@ covers_every_device() {
     check "a client exchanges data with Linux at $address" round_trip echo-client "$address" 7000
   done
   check "a client hears Linux's refusal" fails_with 'rejected, status 8' echo-client "$B_IP" 7001
+}
+
+serves_from_an_event_loop() {
+  start loop uv-server 7002
+  must says loop listening
+  must at_peer start looped linux-echo connect "$A_IP" 7002
+  require "a server on libuv moves data" at_peer echoes looped
+  check "and serves a second client meanwhile" at_peer round_trip linux-echo connect "$A_IP" 7002
+  check "whose end it hears of" says loop disconnected
+  kill -STOP "$DAEMON_PID"
+  check "it goes on while the daemon is stopped" at_peer echoes looped
+  kill -CONT "$DAEMON_PID"
+  must at_peer finishes looped
+  must stop loop
 }
 
 most_specific_wins() {

@@ -168,9 +168,9 @@ int open_against(const Message& answer) {
 }
 
 TEST(Errors, ADaemonOfAnotherVersionIsToldFromNonsense) {
-  EXPECT_EQ(open_against(library::Preamble{.version = 2}), MADMUX_E_VERSION);
-  EXPECT_EQ(open_against(library::Reply{.preamble = {.version = 2}}), MADMUX_E_VERSION);
-  EXPECT_EQ(open_against(library::Preamble{}), MADMUX_E_PROTOCOL);
+  EXPECT_EQ(open_against(library::Preamble{.version = 3}), MADMUX_E_VERSION);
+  EXPECT_EQ(open_against(library::Reply{}), MADMUX_E_VERSION);
+  EXPECT_EQ(open_against(library::Preamble{.version = 2}), MADMUX_E_PROTOCOL);
   EXPECT_EQ(open_against("220 this is a mail server"), MADMUX_E_PROTOCOL);
 }
 
@@ -216,7 +216,7 @@ class BadBytes : public testing::Test {
 
 TEST_F(BadBytes, ALibraryOfAnotherVersionIsToldOurs) {
   const UniqueFd link = dial();
-  write_message(link, library::Preamble{.version = 2});
+  write_message(link, library::Preamble{.version = 3});
   EXPECT_EQ(read_message<library::Preamble>(link), library::Preamble{});
 }
 

@@ -344,12 +344,11 @@ TEST_F(Return, AStalledDaemonLosesNoEvent) {
   const End peer = caller(7);
   send(wire, peer, Kind::Req);
   ASSERT_TRUE(hasty.is_readable());
-  daemon.process().signal(SIGSTOP);
-  ASSERT_EQ(::waitpid(daemon.process().pid(), nullptr, WUNTRACED), daemon.process().pid());
-  madmux_event event{};
-  for (int tries = 0; tries < 2; ++tries) EXPECT_EQ(madmux_get_event(hasty, &event, 0), MADMUX_E_NO_DAEMON);
-  daemon.process().signal(SIGCONT);
-  EXPECT_EQ(hasty.expect(MADMUX_EVENT_REQUEST).conn.qp_num, peer.qpn);
+  {
+    const Stall stall(daemon);
+    EXPECT_EQ(hasty.expect(MADMUX_EVENT_REQUEST).conn.qp_num, peer.qpn);
+    EXPECT_TRUE(hasty.has_no_event());
+  }
   EXPECT_TRUE(is_quiet(hasty));
 }
 

@@ -80,11 +80,12 @@ TEST_F(Listener, APortIsTakenUntilItsOwnerGoes) {
 }
 
 TEST_F(Listener, AFullBacklogDropsTheReqAndItsRetryGetsIn) {
-  program.listen(kHost, nullptr, 2);
+  const madmux_id listener = program.listen(kHost, nullptr, 2);
   for (uint32_t id = 1; id <= 3; ++id) send(wire, caller(id), Kind::Req);
   expect_nothing_waiting(wire);
   for (uint32_t id = 1; id <= 2; ++id) EXPECT_EQ(program.expect(MADMUX_EVENT_REQUEST).conn.qp_num, id);
   EXPECT_TRUE(is_quiet(program));
+  program.query(listener);  // after which the daemon knows that they are taken
   End third = caller(3);
   accept_from(third);
 }
@@ -147,13 +148,14 @@ TEST_F(Listener, DestroyingItRefusesUnreadRequestsAndKeepsTheOthers) {
 }
 
 TEST_F(Listener, AReplyDoesNotQueueBehindNewRequests) {
-  program.listen();
+  const madmux_id listener = program.listen();
   End answering = callee(1000);
   const madmux_id id = program.connect_to(kPeer);
   expect(wire, answering, Kind::Req);
   for (uint32_t flood = 1; flood <= 200; ++flood) send(wire, caller(flood), Kind::Req);
   send(wire, answering, Kind::Rep);
   expect_nothing_waiting(wire);
+  program.query(listener);  // whose answer comes after the events
   program.expect(MADMUX_EVENT_RESPONSE, id);
 }
 

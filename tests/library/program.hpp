@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 #include <madmux/madmux.h>
 #include <poll.h>
+#include <sys/wait.h>
 
 #include <atomic>
 #include <cstring>
@@ -81,17 +82,34 @@ inline End caller(uint32_t id, const char* from = kPeer, const char* to = kHost)
 }
 inline End callee(uint32_t id, const char* at = kPeer) { return {.gid = gid(at), .id = id}; }
 
-inline int open_context(const std::string& runtime_dir, madmux_context** context, int timeout_ms = 0) {
+inline int open_context(const std::string& runtime_dir, madmux_context** context, int timeout_ms = 0,
+                        uint32_t flags = 0) {
   madmux_options options{};
   options.runtime_dir = runtime_dir.c_str();
   options.timeout_ms = timeout_ms;
+  options.flags = flags;
   return madmux_open(&options, context);
 }
 
+// Keeps the daemon stopped for as long as it lives.
+class Stall {
+ public:
+  explicit Stall(TestDaemon& daemon) : pid_(daemon.process().pid()) {
+    ::kill(pid_, SIGSTOP);
+    ::waitpid(pid_, nullptr, WUNTRACED);
+  }
+  Stall(const Stall&) = delete;
+  ~Stall() { ::kill(pid_, SIGCONT); }
+
+ private:
+  pid_t pid_;
+};
+
 class Program {
  public:
-  explicit Program(const TestDaemon& daemon, int timeout_ms = 0) {
-    must(open_context(daemon.runtime_dir(), &context_, timeout_ms));
+  explicit Program(const TestDaemon& daemon, int timeout_ms = 0, uint32_t flags = 0) {
+    const int result = open_context(daemon.runtime_dir(), &context_, timeout_ms, flags);
+    if (result != MADMUX_PENDING || flags == 0) must(result);
   }
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;

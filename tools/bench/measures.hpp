@@ -21,6 +21,7 @@ void measure_burst(const Plan& plan);
 void measure_restart(const Plan& plan);
 void measure_growth(const Plan& plan);
 void measure_peak(const Plan& plan);
+void measure_library(const Plan& plan);
 
 template <typename T>
 T quantile(std::vector<T> values, double fraction) {

@@ -9,7 +9,8 @@ foreach module : ['umad-stand-in', 'quiet-syslog']
 endforeach
 
 madmux_bench_exe = executable('madmux-bench',
-  'growth.cpp', 'latency.cpp', 'load.cpp', 'main.cpp', 'memory.cpp', 'players.cpp', 'relay.cpp', 'subject.cpp',
+  'growth.cpp', 'latency.cpp', 'library.cpp', 'load.cpp', 'main.cpp', 'memory.cpp', 'players.cpp',
+  'relay.cpp', 'subject.cpp',
   cpp_args: '-DMODULE_DIR="@0@"'.format(get_option('prefix') / stand_in_dir),
   dependencies: [base_dep, proto_dep, cli11_dep, madmux_dep],
   install: true)

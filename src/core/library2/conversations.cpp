@@ -71,8 +71,9 @@ void Conversations::answer(ClientId context, Conversation& conversation, const R
     if (!result.has_descriptor) result.error = MADMUX_E_TAKEN;
   } else if (outcome.status == 0) {
     result.new_id = outcome.made;
-    const cm::Endpoint* end = programs_.find(context, subject_of(call));
-    if (end && (op == Op::Bind || op == Op::Resolve)) details = details_of(*end, conversation);
+    const cm::Endpoint* end = programs_.find(context, op == Op::Import ? outcome.made : subject_of(call));
+    if (end && (op == Op::Bind || op == Op::Resolve || op == Op::Import))
+      details = details_of(*end, conversation);
   }
   conversation.out.add(details ? &*details : nullptr, &result);
   if (result.has_descriptor) conversation.out.attach(outcome.made);

@@ -1,0 +1,23 @@
+#pragma once
+
+// What the C functions share.
+
+#include <cerrno>
+#include <new>
+
+#include "client/context.hpp"
+
+namespace madmux::client {
+
+// No exception may cross the C interface.
+template <typename Action>
+int guarded(madmux_context* context, Action action) {
+  try {
+    return context ? action() : MADMUX_E_INVALID;
+  } catch (const std::bad_alloc&) {
+    errno = ENOMEM;
+    return MADMUX_E_SYSTEM;
+  }
+}
+
+}  // namespace madmux::client

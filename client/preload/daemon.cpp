@@ -1,0 +1,121 @@
+#include "client/preload/daemon.hpp"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <utility>
+
+namespace madmux::preload {
+namespace {
+
+using namespace std::chrono_literals;
+using client::Clock;
+
+constexpr auto kBurstGap = 10ms;
+constexpr size_t kUnansweredMax = 4096;
+constexpr int kSettlingMs = 1000;
+
+}  // namespace
+
+template <typename Action>
+int Daemon::unlocked(Action action) {
+  const auto lock_again = [](std::mutex* lock) { lock->lock(); };
+  std::shared_ptr<madmux_context> context = context_;
+  device_lock_.unlock();
+  const std::unique_ptr<std::mutex, decltype(lock_again)> guard(&device_lock_, lock_again);
+  return action(std::move(context));
+}
+
+int Daemon::link() {
+  if (context_) return 0;
+  madmux_context* opened = nullptr;
+  if (const int error = unlocked([&](auto) { return madmux_open(nullptr, &opened); })) return error;
+  if (context_) {  // another thread was faster
+    return unlocked([&](auto) {
+      madmux_close(opened);
+      return 0;
+    });
+  }
+  context_.reset(opened);
+  wake();
+  return 0;
+}
+
+void Daemon::unlink() {
+  context_.reset();
+  handles.clear();
+  has_unsent_ = is_congested_ = false;
+}
+
+int Daemon::ask(Call call, Answer& answer) {
+  posted_.reset();  // it goes along
+  return unlocked(
+      [&](auto context) { return context ? context->call(std::move(call), answer) : MADMUX_E_LOST; });
+}
+
+int Daemon::create(const library2::Create& create, madmux_id& id) {
+  id = post_create(create);
+  if (id != 0) return 0;
+  return unlocked([&](auto context) { return context ? context->create(create, id) : MADMUX_E_LOST; });
+}
+
+void Daemon::post(Call call, bool reported) {
+  if (!context_) return;
+  posted_ = call.op;
+  context_->post(std::move(call), !reported);
+}
+
+// A call that repeats the one before it is part of a burst, and is left to the thread. If that finds a
+// processor free, the call leaves at once; otherwise more gather until the caller pauses.
+void Daemon::end_command() {
+  const std::optional<library2::Op> posted = std::exchange(posted_, std::nullopt);
+  if (std::exchange(must_wait_, false) || (posted && is_congested_)) {
+    Answer unused;
+    ask(Call::of(library2::Skip{}), unused);
+    return;
+  }
+  if (!posted) return;
+  const auto now = Clock::now();
+  const bool in_burst = std::exchange(last_posted_, *posted) == *posted && now < burst_ends_;
+  burst_ends_ = now + kBurstGap;
+  if (!in_burst) return flush();
+  has_unsent_ = true;
+  wake();
+}
+
+void Daemon::flush() {
+  posted_.reset();
+  if (!context_) return;
+  const auto backlog = context_->flush();
+  has_unsent_ = backlog.unsent > 0;
+  is_congested_ = backlog.unanswered > kUnansweredMax;
+}
+
+void Daemon::settle() const {
+  for (int waited_ms = 0; has_unsent_ && waited_ms < kSettlingMs; ++waited_ms) ::poll(nullptr, 0, 1);
+}
+
+std::optional<library2::Details> Daemon::recall(madmux_id id) const {
+  const auto answer = context_ ? context_->recall(Call::of(library2::Query{id})) : std::nullopt;
+  return answer ? std::optional(*answer->attached<library2::Details>()) : std::nullopt;
+}
+
+bool Daemon::open_wakeup() {
+  if (!wakeup_) wakeup_.reset(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  return static_cast<bool>(wakeup_);
+}
+
+void Daemon::wake() {
+  if (!std::exchange(is_woken_, true)) ::eventfd_write(wakeup_.get(), 1);
+}
+
+void Daemon::clear_wakeup() {
+  eventfd_t count = 0;
+  if (std::exchange(is_woken_, false)) ::eventfd_read(wakeup_.get(), &count);
+}
+
+int Daemon::take_events(std::vector<client::WaitingEvent>& events) {
+  return context_ ? context_->take_events(events) : MADMUX_E_AGAIN;
+}
+
+}  // namespace madmux::preload

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+
+#include "client/context.hpp"
+#include "src/base/unique_fd.hpp"
+
+namespace madmux::preload {
+
+using Handle = uint32_t;  // of an ID, as librdmacm knows it
+
+// The process's one context, and when its calls are sent. Unless it says otherwise, a method is called with
+// the Device's lock, and gives 0 or an enum madmux_error.
+class Daemon {
+ public:
+  using Answer = client::Answer;
+  using Call = client::Call;
+
+  explicit Daemon(std::mutex& device_lock) : device_lock_(device_lock) {}
+
+  // These four let go of the lock while they wait, so any table may have changed afterwards.
+  int link();
+  int ask(Call call, Answer& answer);
+  int create(const library2::Create& create, madmux_id& id);
+  // Ends a command: sees to it that what it has posted is sent, and waits if that was asked for.
+  void end_command();
+
+  // Only a failure has a MADMUX_EVENT_RESULT, unless `reported`.
+  void post(Call call, bool reported = false);
+  madmux_id post_create(const library2::Create& create) {
+    return context_ ? context_->post_create(create) : 0;
+  }
+  void await_posted() { must_wait_ = true; }
+  // The ID's details, if they are known without asking.
+  std::optional<library2::Details> recall(madmux_id id) const;
+
+  // For the thread that fetches events.
+  bool open_wakeup();
+  int wakeup_fd() const { return wakeup_.get(); }
+  void wake();
+  void clear_wakeup();
+  int fd() const { return context_ ? context_->fd() : -1; }
+  int take_events(std::vector<client::WaitingEvent>& events);
+  void flush();
+  void unlink();
+
+  // Waits a moment for posted calls to be sent. It takes no lock, since a signal handler may call exit().
+  void settle() const;
+
+  std::unordered_map<madmux_id, Handle> handles;
+
+ private:
+  template <typename Action>
+  int unlocked(Action action);
+
+  std::mutex& device_lock_;
+  std::shared_ptr<madmux_context> context_;
+  UniqueFd wakeup_;
+  bool is_woken_ = false;
+
+  std::optional<library2::Op> posted_;  // by the command under way
+  library2::Op last_posted_{};
+  client::Deadline burst_ends_{};
+  bool must_wait_ = false, is_congested_ = false;
+  std::atomic<bool> has_unsent_ = false;
+};
+
+}  // namespace madmux::preload

@@ -1,0 +1,133 @@
+// libmadmux's own rate: whole connections, from madmux_create() to madmux_destroy(), with a peer on the wire.
+
+#include <fmt/core.h>
+#include <madmux/madmux.h>
+#include <poll.h>
+
+#include <cstring>
+#include <list>
+
+#include "tools/bench/measures.hpp"
+
+namespace madmux::bench {
+namespace {
+
+constexpr int kLongestWaitMs = 4000;
+
+void check(int result) {
+  if (result < 0) throw std::runtime_error(fmt::format("libmadmux: {}", madmux_strerror(result)));
+}
+
+// One thread plays the program and the peer.
+class Connector {
+ public:
+  Connector(const Plan& plan, bool blocking, unsigned at_once)
+      : name(fmt::format("{}, {} at a time", blocking ? "blocking" : "MADMUX_NONBLOCK", at_once)),
+        subject_(Contender::Madmuxd, plan.programs),
+        at_once_(at_once) {
+    madmux_options options{};
+    options.runtime_dir = subject_.runtime_dir().c_str();
+    options.flags = blocking ? 0 : MADMUX_NONBLOCK;
+    madmux_context* opened = nullptr;
+    // The daemon opens its port before the programs' socket.
+    int result = MADMUX_E_NO_DAEMON;
+    for (int waited_ms = 0; result == MADMUX_E_NO_DAEMON && waited_ms < kLongestWaitMs; ++waited_ms) {
+      ::poll(nullptr, 0, 1);
+      result = madmux_open(&options, &opened);
+    }
+    check(result);
+    context_.reset(opened);
+    madmux_event opening;
+    if (!blocking) check(madmux_get_event(opened, &opening, kLongestWaitMs));
+  }
+
+  void take_turn(unsigned count) {
+    const auto cpu_before = subject_.cpu_time();
+    const auto start = Clock::now();
+    for (unsigned started = 0, ended = 0; ended < count;) {
+      for (; started < count && started - ended < at_once_; ++started) connect();
+      pollfd watched[] = {{subject_.wire(), POLLIN, 0}, {madmux_fd(context_.get()), POLLIN, 0}};
+      if (::poll(watched, std::size(watched), kLongestWaitMs) <= 0)
+        throw std::runtime_error("a connection got stuck");
+      if (watched[0].revents) play_peer();
+      if (watched[1].revents) ended += read_events();
+    }
+    rates.push_back(count * 1e6 / microseconds(Clock::now() - start));
+    cpu_us.push_back(microseconds(subject_.cpu_time() - cpu_before) / count);
+  }
+
+  const std::string name;
+  std::vector<double> rates, cpu_us;
+
+ private:
+  void connect() {
+    madmux_address peer{.in6 = {AF_INET6, htons(7471), 0, {}, 0}};
+    std::memcpy(&peer.in6.sin6_addr, peer_gid(0).bytes.data(), sizeof peer.in6.sin6_addr);
+    madmux_resolve_params where{};
+    where.destination = &peer.sa;
+    madmux_conn_params params{};
+    params.qp_num = ++connections_ & 0xffffff;
+    madmux_id id = 0;
+    check(madmux_create(context_.get(), MADMUX_PS_TCP, MADMUX_QP_RC, 0, &id));
+    check(madmux_resolve(context_.get(), id, &where));
+    check(madmux_connect(context_.get(), id, &params));
+  }
+
+  void play_peer() {
+    while (const auto heard = try_read_wire(subject_)) {
+      if (kind_of(heard->mad) == Kind::Req)
+        answer_on_wire(subject_, *heard, make_rep_for(heard->mad, ++replies_, 1));
+      if (kind_of(heard->mad) == Kind::Dreq) answer_on_wire(subject_, *heard, make_drep_for(heard->mad));
+    }
+  }
+
+  // Gives the number of connections that have ended.
+  unsigned read_events() {
+    madmux_context* context = context_.get();
+    unsigned ended = 0;
+    for (madmux_event event; madmux_get_event(context, &event, 0) == 0;) {
+      if (event.type == MADMUX_EVENT_RESULT) {
+        check(madmux_result_of(&event).error);
+      } else if (event.type == MADMUX_EVENT_RESPONSE) {
+        madmux_qp_attr attr;
+        for (const auto state : {MADMUX_QPS_INIT, MADMUX_QPS_RTR, MADMUX_QPS_RTS})
+          check(madmux_get_qp_attr(context, event.id, state, &attr));
+        check(madmux_establish(context, event.id));
+      } else if (event.type == MADMUX_EVENT_ESTABLISHED) {
+        check(madmux_disconnect(context, event.id));
+      } else if (event.type == MADMUX_EVENT_DISCONNECTED) {
+        check(madmux_destroy(context, event.id));
+        ++ended;
+      } else {
+        throw std::runtime_error(fmt::format("a connection got the event {}", madmux_event_name(event.type)));
+      }
+    }
+    return ended;
+  }
+
+  Subject subject_;
+  const unsigned at_once_;
+  std::unique_ptr<madmux_context, void (*)(madmux_context*)> context_{nullptr, madmux_close};
+  uint32_t connections_ = 0, replies_ = 0;
+};
+
+}  // namespace
+
+void measure_library(const Plan& plan) {
+  std::list<Connector> connectors;
+  for (const unsigned at_once : {1, 64}) {
+    for (const bool blocking : {true, false}) connectors.emplace_back(plan, blocking, at_once);
+  }
+  for (unsigned round = 0; round < plan.rounds; ++round) {
+    for (Connector& connector : connectors) connector.take_turn(plan.scaled(1000));
+  }
+  fmt::print("\n{:<40} {:>14} {:>7} {:>16}\n", "libmadmux, whole connections", "connections/s", "ratio",
+             "daemon's CPU us");
+  for (const Connector& connector : connectors) {
+    const double rate = quantile(connector.rates, 0.5);
+    fmt::print("  {:<38} {:>14.0f} {:>7.2f} {:>16.1f}\n", connector.name, rate,
+               rate / quantile(connectors.front().rates, 0.5), quantile(connector.cpu_us, 0.5));
+  }
+}
+
+}  // namespace madmux::bench
