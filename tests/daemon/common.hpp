@@ -35,7 +35,7 @@ inline std::vector<uint8_t> joined(const std::vector<QemuFrameBytes>& frames) {
 }
 
 // With timeouts of hours, so that no route expires on a slow machine.
-inline Envelope patient_req(const End& end) {
+inline Envelope lasting_req(const End& end) {
   Envelope request = end.make(Kind::Req);
   request.mad.set(req::remote_cm_timeout, 31);
   return request;

@@ -22,7 +22,7 @@ class SickHost : public testing::Test {
   uint32_t fill(GuestLink& guest, uint32_t count) {
     uint32_t accepted = 0;
     for (uint32_t done = 0; done < count && accepted == done; done += kBatch) {
-      const Envelope request = patient_req(Connection(kAlice, 1, 1).guest);
+      const Envelope request = lasting_req(Connection(kAlice, 1, 1).guest);
       const uint32_t more = send_reqs(guest, request, std::exchange(next_id_, next_id_ + kBatch), kBatch);
       for (uint32_t i = 0; i < more; ++i) expect(wire, Kind::Req);
       accepted += more;

@@ -36,7 +36,7 @@ void Batcher::translate(const library::Request& request) {
 Reply Batcher::call(const library::Request& request) {
   if (request.op == Wish::TakeEvent) return take_event();
   if (request.op == Wish::SetOption && request.small != MADMUX_OPT_USER_DATA) {
-    add(SetOption{request.id, request.small, request.large}, RecordHeader::kQuiet);
+    add(SetOption{request.id, request.small, request.large}, library2::RecordHeader::kQuiet);
     return {};
   }
   const madmux_id named = request.op == Wish::Create ? next_id_ : 0;
@@ -57,7 +57,7 @@ Reply Batcher::take_event() {
     Reply reply;
     reply.body.event = inbox_.front().event;
     const bool is_request = reply.body.event.type == MADMUX_EVENT_REQUEST;
-    add(Take{inbox_.front().number}, is_request ? 0 : RecordHeader::kQuiet);
+    add(Take{inbox_.front().number}, is_request ? 0 : library2::RecordHeader::kQuiet);
     inbox_.pop_front();
     if (!is_request || exchange().error == 0) return reply;
     ++world_.tally["programs: requests withdrawn as they were taken"];
@@ -105,7 +105,7 @@ void Batcher::hear(const Bytes& datagram, Reply& reply) {
         type == Notice::Details && ahead.next().value().header.type == uint8_t(Notice::Result))
       reply.body.info = record->as<Details>().info;
     if (type != Notice::Result) continue;
-    const auto result = record->as<Result>();
+    const auto result = record->as<library2::Result>();
     require(result.sequence == first_ + unanswered_.size() - 1,
             "accounting: a quiet call of program {} failed with {}", key_.context, result.error);
     reply.error = result.error;

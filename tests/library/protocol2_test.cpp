@@ -26,7 +26,7 @@ class Speaker {
 
   // False once the daemon has hung up.
   bool read() {
-    if (!sim::wait_for_fd(socket_.get(), POLLIN, sim::Clock::now() + sim::kPatience))
+    if (!sim::wait_for_fd(socket_.get(), POLLIN, sim::Clock::now() + sim::kTimeout))
       throw std::runtime_error("no message and no hang-up");
     Bytes datagram(kDatagramBytesMax);
     datagram.resize(std::max<ssize_t>(0, ::recv(socket_.get(), datagram.data(), datagram.size(), 0)));
@@ -200,7 +200,7 @@ TEST_F(Protocol2, TheLastCallsOfAProgramThatLeavesAnswersUnreadStillCount) {
   ASSERT_TRUE(leaving->read());
   const Event request = leaving->events.at(0);
   leaving->write(datagram_of(Take{request.number}, 4));
-  ASSERT_TRUE(sim::wait_for_fd(leaving->fd(), POLLIN, sim::Clock::now() + sim::kPatience));
+  ASSERT_TRUE(sim::wait_for_fd(leaving->fd(), POLLIN, sim::Clock::now() + sim::kTimeout));
   {
     const Stall stall(daemon);
     leaving->write(datagram_of(GetPort{}, 5));

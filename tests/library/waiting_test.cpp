@@ -281,9 +281,9 @@ TEST_F(Nonblocking, ARefusedOpeningIsAResult) {
     ASSERT_EQ(madmux_open(&options, &context), MADMUX_PENDING);
   }
   madmux_event event{};
-  EXPECT_EQ(madmux_get_event(context, &event, kPatienceMs), 0);
+  EXPECT_EQ(madmux_get_event(context, &event, kTimeoutMs), 0);
   EXPECT_EQ(madmux_result_of(&event).error, MADMUX_E_NO_DEVICE);
-  EXPECT_EQ(madmux_get_event(context, &event, kPatienceMs), MADMUX_E_NO_DEVICE);
+  EXPECT_EQ(madmux_get_event(context, &event, kTimeoutMs), MADMUX_E_NO_DEVICE);
   madmux_close(context);
 }
 

@@ -31,7 +31,7 @@ class ProgramsSoak : public testing::Test {
     while (starts_more && started_ - ended_ < kAtOnce) connect();
     pollfd watched[] = {
         {madmux_fd(client_), POLLIN, 0}, {madmux_fd(server_), POLLIN, 0}, {madmux_fd(worker_), POLLIN, 0}};
-    if (::poll(watched, std::size(watched), kPatienceMs) <= 0)
+    if (::poll(watched, std::size(watched), kTimeoutMs) <= 0)
       throw std::runtime_error("nothing happens any more");
     for (Program* program : {&client_, &server_, &worker_}) {
       madmux_event event{};

@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <list>
+#include <memory>
 
 #include "tools/bench/measures.hpp"
 
