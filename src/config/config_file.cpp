@@ -67,6 +67,7 @@ std::string advice_on_key(const std::string& key, const Section& here) {
                  : fmt::format("it belongs {}", other->place);
   }
   if (&here == &kTop && (key == "device" || key == "devices")) return "did you mean \"ports\"?";
+  if (&here == &kRoce && key == "default_roce_tos") return "did you mean \"default_tos\"?";  // Linux's name
   if (meant) return fmt::format("did you mean \"{}\"?", *meant);
   for (const Section* other : all) {
     if (const auto there = likely_meant(key, other->keys))

@@ -265,8 +265,8 @@ void Simulation::check_only_unheard_routes_remain() const {
       const Route* route = routes.find(id);
       if (!route) continue;
       const auto* cm = dynamic_cast<const ModelCm*>(host->guest(routes.lease(route->lease).client));
-      require(cm && cm->left_unheard(route->client_id), "drain: a route of {} with ID {:#x} is left",
-              cm ? cm->name : "nobody", route->client_id);
+      require(cm && cm->left_unheard(route->client_id), "drain: a route of {} with ID {:#x} is left {}",
+              cm ? cm->name : "nobody", route->client_id, name_of(route->state));
       ++world_.tally["daemons: routes kept until their guest left"];
     }
   }

@@ -5,7 +5,6 @@
 
 #include <cstring>
 #include <list>
-#include <memory>
 
 #include "tools/bench/measures.hpp"
 
@@ -26,12 +25,7 @@ class Crowd {
 // On one port, each narrowed to a peer of its own.
 class Listeners : public Crowd {
  public:
-  Listeners(const Plan& plan, unsigned others) : Crowd(plan) {
-    madmux_options options{};
-    options.runtime_dir = subject.runtime_dir().c_str();
-    madmux_context* opened = nullptr;
-    check_call(madmux_open(&options, &opened));
-    context_.reset(opened);
+  Listeners(const Plan& plan, unsigned others) : Crowd(plan), context_(open_context(subject, 0)) {
     for (unsigned peer = 2; peer < others + 2; ++peer) listen(peer_gid(peer));
   }
   // The one for any peer has to be held against all the others.
@@ -52,7 +46,7 @@ class Listeners : public Crowd {
     return id;
   }
 
-  std::unique_ptr<madmux_context, void (*)(madmux_context*)> context_{nullptr, madmux_close};
+  Context context_;
 };
 
 class Gids : public Crowd {

@@ -14,31 +14,16 @@ namespace {
 
 constexpr int kLongestWaitMs = 4000;
 
-void check(int result) {
-  if (result < 0) throw std::runtime_error(fmt::format("libmadmux: {}", madmux_strerror(result)));
-}
-
 // One thread plays the program and the peer.
 class Connector {
  public:
   Connector(const Plan& plan, bool blocking, unsigned at_once)
       : name(fmt::format("{}, {} at a time", blocking ? "blocking" : "MADMUX_NONBLOCK", at_once)),
         subject_(Contender::Madmuxd, plan.programs),
-        at_once_(at_once) {
-    madmux_options options{};
-    options.runtime_dir = subject_.runtime_dir().c_str();
-    options.flags = blocking ? 0 : MADMUX_NONBLOCK;
-    madmux_context* opened = nullptr;
-    // The daemon opens its port before the programs' socket.
-    int result = MADMUX_E_NO_DAEMON;
-    for (int waited_ms = 0; result == MADMUX_E_NO_DAEMON && waited_ms < kLongestWaitMs; ++waited_ms) {
-      ::poll(nullptr, 0, 1);
-      result = madmux_open(&options, &opened);
-    }
-    check(result);
-    context_.reset(opened);
+        at_once_(at_once),
+        context_(open_context(subject_, blocking ? 0 : MADMUX_NONBLOCK)) {
     madmux_event opening;
-    if (!blocking) check(madmux_get_event(opened, &opening, kLongestWaitMs));
+    if (!blocking) check_call(madmux_get_event(context_.get(), &opening, kLongestWaitMs));
   }
 
   void take_turn(unsigned count) {
@@ -68,9 +53,9 @@ class Connector {
     madmux_conn_params params{};
     params.qp_num = ++connections_ & 0xffffff;
     madmux_id id = 0;
-    check(madmux_create(context_.get(), MADMUX_PS_TCP, MADMUX_QP_RC, 0, &id));
-    check(madmux_resolve(context_.get(), id, &where));
-    check(madmux_connect(context_.get(), id, &params));
+    check_call(madmux_create(context_.get(), MADMUX_PS_TCP, MADMUX_QP_RC, 0, &id));
+    check_call(madmux_resolve(context_.get(), id, &where));
+    check_call(madmux_connect(context_.get(), id, &params));
   }
 
   void play_peer() {
@@ -87,16 +72,16 @@ class Connector {
     unsigned ended = 0;
     for (madmux_event event; madmux_get_event(context, &event, 0) == 0;) {
       if (event.type == MADMUX_EVENT_RESULT) {
-        check(madmux_result_of(&event).error);
+        check_call(madmux_result_of(&event).error);
       } else if (event.type == MADMUX_EVENT_RESPONSE) {
         madmux_qp_attr attr;
         for (const auto state : {MADMUX_QPS_INIT, MADMUX_QPS_RTR, MADMUX_QPS_RTS})
-          check(madmux_get_qp_attr(context, event.id, state, &attr));
-        check(madmux_establish(context, event.id));
+          check_call(madmux_get_qp_attr(context, event.id, state, &attr));
+        check_call(madmux_establish(context, event.id));
       } else if (event.type == MADMUX_EVENT_ESTABLISHED) {
-        check(madmux_disconnect(context, event.id));
+        check_call(madmux_disconnect(context, event.id));
       } else if (event.type == MADMUX_EVENT_DISCONNECTED) {
-        check(madmux_destroy(context, event.id));
+        check_call(madmux_destroy(context, event.id));
         ++ended;
       } else {
         throw std::runtime_error(fmt::format("a connection got the event {}", madmux_event_name(event.type)));
@@ -107,7 +92,7 @@ class Connector {
 
   Subject subject_;
   const unsigned at_once_;
-  std::unique_ptr<madmux_context, void (*)(madmux_context*)> context_{nullptr, madmux_close};
+  Context context_;
   uint32_t connections_ = 0, replies_ = 0;
 };
 

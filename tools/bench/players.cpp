@@ -102,6 +102,16 @@ std::vector<Guest> add_guests(const Subject& subject, unsigned first, unsigned c
   return guests;
 }
 
+Context open_context(const Subject& subject, uint32_t flags) {
+  const Guest served(subject, 0);  // so the daemon is ready
+  madmux_options options{};
+  options.runtime_dir = subject.runtime_dir().c_str();
+  options.flags = flags;
+  madmux_context* opened = nullptr;
+  check_call(madmux_open(&options, &opened));
+  return {opened, madmux_close};
+}
+
 void check_call(int result) {
   if (result < 0) throw std::runtime_error(std::string("libmadmux: ") + madmux_strerror(result));
 }

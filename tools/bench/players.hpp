@@ -2,6 +2,9 @@
 
 // The benchmark's guests, and the far end of its wire.
 
+#include <madmux/madmux.h>
+
+#include <memory>
 #include <optional>
 
 #include "proto/cm.hpp"
@@ -39,6 +42,8 @@ class Guest {
 
 std::vector<Guest> add_guests(const Subject& subject, unsigned first, unsigned count);
 
+using Context = std::unique_ptr<madmux_context, void (*)(madmux_context*)>;
+Context open_context(const Subject& subject, uint32_t flags);
 void check_call(int result);  // of libmadmux
 
 Envelope read_wire(const Subject& subject);

@@ -22,6 +22,9 @@ enum class RouteState : uint8_t {
 };
 std::string_view name_of(RouteState state);  // "req_sent"
 
+// Which field of the REP has the QPN. State of format 1 does not say.
+enum class Transport : uint8_t { Unknown, Plain, Xrc };
+
 // One client's use of one GID on one port. It outlives the registration while its routes are wound down.
 struct Lease {
   ClientId client = kNoClient;
@@ -54,6 +57,7 @@ struct Route {
   uint32_t peer_qpn = 0;
 
   RouteState state = RouteState::ReqSent;
+  Transport transport = Transport::Unknown;
   uint8_t retries = 0;  // repeats seen or sent in the last state that had any
   uint8_t max_retries = 0;
   // Timeout exponents: the REQ's three, and that of an MRA in this state (0 for none).

@@ -103,6 +103,18 @@ TEST_P(Lifetime, ARejOfARepEnds) {
   expect_empty_tables();
 }
 
+TEST_P(Lifetime, TheRequestSaysWhichFieldOfTheRepHasTheQpn) {
+  request(requester, listener);
+  Mad reply = listener.message(Kind::Rep);
+  reply.set(rep::qpn, 0);
+  reply.set(rep::xrc_qpn, 0x40);
+  pass(listener, requester, reply);
+  pass(requester, listener, Kind::Rtu);
+  pass(requester, listener, Kind::Dreq);
+  wait(4min);
+  expect_empty_tables();
+}
+
 TEST_P(Lifetime, CrossingDreqsAreBothAnswered) {
   connect(requester, listener);
   pass(requester, listener, Kind::Dreq);
