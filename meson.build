@@ -31,6 +31,8 @@ if gtest_dep.found()
   if get_option('optimization') not in ['0', 'plain']
     gtest_dep = declare_dependency(dependencies: gtest_dep, compile_args: '-O0')
   endif
+  # Most of a test file's time goes into the headers that it shares with its neighbours.
+  one_unit = ['unity=on', 'unity_size=100']
   foreach suite : ['support', 'unit', 'daemon', 'sim', 'library', 'preload', 'control', 'config', 'faults', 'fuzz',
                    'soak', 'released', 'lab']
     subdir('tests' / suite)

@@ -8,6 +8,7 @@ endforeach
 test('released',
   executable('released-tests', 'conversation.cpp', 'old_state.cpp', 'released_test.cpp',
     cpp_args: '-DLIBRARY_PATH="@0@"'.format(fs.parent(madmux_lib.full_path()) / 'libmadmux.so.0'),
+    override_options: one_unit,
     dependencies: [test_support_dep, base_dep, dependency('dl')]),
   env: released_path, workdir: meson.current_source_dir(),
   depends: released_programs + madmux_lib, timeout: 300)

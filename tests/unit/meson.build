@@ -3,6 +3,7 @@ unit_tests = executable('unit-tests',
   'fd_store_test.cpp', 'netdevs_test.cpp', 'resources_test.cpp', 'sender_test.cpp', 'state_test.cpp',
   cpp_args: '-DDATA_DIR="@0@"'.format(meson.project_source_root() / 'tests/data'),
   link_args: '-Wl,--wrap=ioctl',  # see delivery_test.cpp
+  override_options: one_unit,
   dependencies: [gtest_dep, server_dep, test_support_dep])
 test('unit', unit_tests, protocol: 'gtest', timeout: 300, depends: madmuxd_exe)
 
