@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "src/base/event_loop.hpp"
+#include "src/base/unique_fd.hpp"
 #include "src/control/render.hpp"
 #include "src/control/tap.hpp"
 

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "tools/ctl/commands.hpp"
+#include "tools/ctl/record.hpp"
 
 namespace madmux::ctl {
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "proto/library2.hpp"
 #include "src/core/common/types.hpp"
 
