@@ -129,7 +129,9 @@ int madmux_create(madmux_context* context, madmux_port_space space, madmux_qp_ty
 }
 
 int madmux_destroy(madmux_context* context, madmux_id id) {
-  return guarded(context, [&] { return context->destroy(id); });
+  const int result = guarded(context, [&] { return context->destroy(id); });
+  if (result == 0) context->groups().leave_all(id);
+  return result;
 }
 
 int madmux_set_option(madmux_context* context, madmux_id id, madmux_option option, uint64_t value) {
@@ -190,6 +192,26 @@ int madmux_get_qp_attr(madmux_context* context, madmux_id id, madmux_qp_state st
   return 0;
 }
 
+int madmux_join(madmux_context* context, madmux_id id, const sockaddr* address, unsigned flags,
+                madmux_group* group) {
+  madmux_address joined{.in6 = {}};
+  if (!address || !group || flags & ~MADMUX_JOIN_SEND_ONLY) return MADMUX_E_INVALID;
+  if (!copy_address(address, joined)) return MADMUX_E_FAMILY;
+  Answer answer;
+  if (const int result = call(context, Query{id}, answer)) return result;
+  if (!answer.attached<Details>()) return MADMUX_E_PROTOCOL;
+  return guarded(context, [&] {
+    return context->groups().join(id, *answer.attached<Details>(), joined, flags != 0, *group);
+  });
+}
+
+int madmux_leave(madmux_context* context, madmux_id id, const sockaddr* address) {
+  madmux_address left{.in6 = {}};
+  if (!context || !address) return MADMUX_E_INVALID;
+  if (context->is_inherited()) return MADMUX_E_FORKED;
+  return copy_address(address, left) ? context->groups().leave(id, left) : MADMUX_E_FAMILY;
+}
+
 int madmux_export(madmux_context* context, madmux_id id, int* fd) {
   if (!context || !fd) return MADMUX_E_INVALID;
   if (context->is_inherited()) return MADMUX_E_FORKED;
@@ -197,6 +219,7 @@ int madmux_export(madmux_context* context, madmux_id id, int* fd) {
   if (!PrivateFd().open([&] { return ::fcntl(context->fd(), F_DUPFD_CLOEXEC, 0); })) return MADMUX_E_SYSTEM;
   Answer answer;
   const int result = call(context, Export{id}, answer);
+  if (result >= 0) context->groups().leave_all(id);
   return result != 0 ? result : claim_hand_off(answer, *fd);
 }
 

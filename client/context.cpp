@@ -1,5 +1,6 @@
 #include "client/context.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 
@@ -64,7 +65,7 @@ void madmux_context::close() {
     if (blocking_) wait(turn, call_deadline(), [&] { return is_closed || link.has_failed(); });
   }
   // A daemon that is only slow will see the socket close.
-  if (!is_closed && !link.is_up()) send_close(link.path(), link.welcome().key, blocking_);
+  if (!is_closed && !link.is_up()) send_close(link.daemon(), link.welcome().key, blocking_);
   link.fail(MADMUX_E_LOST);
 }
 
@@ -118,11 +119,13 @@ void madmux_context::poll_socket(Turn& turn, Deadline deadline) {
                       {poller_wakeup_.get(), POLLIN, 0}};
   if (link.socket() < 0) deadline = std::min(deadline, Clock::now() + kRedialInterval);
   is_polled_ = true;
+  std::unique_lock polling(polling_);
   turn.held.unlock();
   ::poll(watched, std::size(watched), milliseconds_until(deadline));
+  polling.unlock();
+  turn.held.lock();
   eventfd_t count = 0;
   if (watched[1].revents) ::eventfd_read(poller_wakeup_.get(), &count);
-  turn.held.lock();
   is_polled_ = false;
   progress_.notify_all();
 }
@@ -284,6 +287,21 @@ int madmux_context::take_events(std::vector<WaitingEvent>& events) {
   client_.link().advance();
   while (auto event = client_.take_event()) events.push_back(*std::move(event));
   return why_no_event();
+}
+
+void madmux_context::renumber(const std::function<void()>& action) {
+  const Turn turn(*this);
+  if (is_polled_) ::eventfd_write(poller_wakeup_.get(), 1);
+  const std::lock_guard out_of_poll(polling_);
+  client_.link().renumber(action);
+}
+
+Link::Target madmux_context::bequeath(PrivateFd& keep_alive) {
+  const Turn turn(*this);
+  Link& link = client_.link();
+  link.flush();
+  if (link.socket() >= 0) keep_alive.open([&] { return ::fcntl(link.socket(), F_DUPFD_CLOEXEC, 0); });
+  return {link.daemon(), {.sponsor = link.welcome().key, .is_heritable = 1}, true};
 }
 
 bool madmux_context::is_other_daemon(const char* socket_path) {

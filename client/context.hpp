@@ -3,6 +3,7 @@
 #include <condition_variable>
 
 #include "client/client.hpp"
+#include "client/groups.hpp"
 
 // Lets threads share one Client, and wait for it. The lock is never held while a thread waits. Results are 0
 // or an enum madmux_error; a lack of memory throws std::bad_alloc.
@@ -36,12 +37,17 @@ struct madmux_context {
   std::optional<Answer> recall(const Call& call);
   // Reads what has come, and takes it all. Gives what get_event() would give next.
   int take_events(std::vector<WaitingEvent>& events);
+  // Runs `action`, which may give the context's descriptors other numbers, while nobody uses them.
+  void renumber(const std::function<void()>& action);
+  // Before a fork(): how the child gets a context of its own. This one lasts while `keep_alive` is open.
+  madmux::client::Link::Target bequeath(madmux::client::PrivateFd& keep_alive);
 
   bool is_inherited() const { return generation_ != madmux::client::fork_generation(); }
   bool can_be_freed();  // not in the child of a fork() that found another thread inside
   bool is_blocking() const { return blocking_; }
   int fd() const { return readiness_.fd(); }
   madmux_address bound_address(madmux_id id);  // AF_UNSPEC for none
+  madmux::client::Groups& groups() { return groups_; }
   bool is_other_daemon(const char* socket_path);
 
  private:
@@ -62,12 +68,14 @@ struct madmux_context {
   const std::chrono::milliseconds timeout_;
   const bool blocking_;
 
+  madmux::client::Groups groups_;
   std::mutex mutex_;
   madmux::client::Readiness readiness_;
   madmux::client::Client client_;
 
   // Of the threads that wait for answers, one polls the socket, and the others wait for it.
   bool is_polled_ = false;
+  std::mutex polling_;  // held inside poll()
   unsigned followers_ = 0;
   madmux::client::PrivateFd poller_wakeup_;
   std::condition_variable progress_;

@@ -37,7 +37,7 @@ void Link::dial() {
   hello.key = welcome_.key;
   hello.events_after = calls_.size() > 0 ? calls_.last() : 0;  // among them are the events that were taken
   const Bytes greeting = datagram_of(hello);
-  int error = client::dial(target_.path, socket_);
+  int error = client::dial(daemon(), socket_);
   if (error == 0 && !readiness_.add_socket(socket_.get())) error = MADMUX_E_SYSTEM;
   obstacle_ = error < 0 ? error : MADMUX_E_NO_DAEMON;
   obstacle_errno_ = errno;
@@ -48,6 +48,12 @@ void Link::dial() {
   socket_.reset();
   // To a context that returns, even a refusal may pass: a new socket has its final mode only after a moment.
   if (!was_opened() && !(target_.await_restart && error == MADMUX_E_NO_DAEMON)) fail(error);
+}
+
+void Link::renumber(const std::function<void()>& action) {
+  if (socket_) readiness_.remove_socket(socket_.get());
+  action();
+  if (socket_ && readiness_.add_socket(socket_.get())) readiness_.await_room(socket_.get(), awaits_room_);
 }
 
 void Link::drop_socket() {

@@ -20,7 +20,7 @@ class Link {
   };
 
   struct Target {
-    SocketPath path{};
+    DaemonAddress daemon{};
     library2::Hello hello{};
     bool await_restart = false;  // a daemon that is not there at first is no error
   };
@@ -48,12 +48,16 @@ class Link {
   bool was_opened() const { return welcome_.key.context != 0; }
   int obstacle() const;  // why there is no answer; sets errno for MADMUX_E_SYSTEM
   Deadline away_since() const { return away_since_; }
-  const SocketPath& path() const { return target_.path; }
+  DaemonAddress daemon() const {
+    return was_opened() ? DaemonAddress{target_.daemon.path, welcome_.key_socket} : target_.daemon;
+  }
   const library2::Welcome& welcome() const { return welcome_; }
 
   // For a thread that waits: what to poll, and a count that rises whenever it should look again.
   int socket() const { return socket_.get(); }
   bool awaits_room() const { return awaits_room_; }
+  // `action` may give the socket another number.
+  void renumber(const std::function<void()>& action);
   uint64_t progress() const { return progress_; }
 
  private:

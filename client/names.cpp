@@ -18,14 +18,15 @@ constexpr Meaning kMeanings[] = {
     {MADMUX_PENDING, EINPROGRESS, "the call is under way; its result comes as MADMUX_EVENT_RESULT"},
     {MADMUX_E_INVALID, EINVAL, "an argument is invalid; see libmadmux(3)"},
     {MADMUX_E_NO_DAEMON, ENODEV,
-     "madmuxd is not running or does not answer; start it, or check the runtime directory"},
+     "madmuxd is not running, does not answer, or is out of this process's reach; start it, or check the "
+     "runtime directory"},
     {MADMUX_E_VERSION, EPROTONOSUPPORT,
      "madmuxd and libmadmux speak different versions; install both from one release"},
     {MADMUX_E_AMBIGUOUS, ENOTUNIQ,
      "several daemons are running; choose one with MADMUX_DEVICE or MADMUX_INSTANCE"},
     {MADMUX_E_DENIED, EACCES,
-     "permission denied; check the socket's group and the daemon's policy, and that a port below 1024 has "
-     "root"},
+     "permission denied; check the socket's group and the daemon's policy. A privileged port needs root or "
+     "CAP_NET_BIND_SERVICE when the context is opened, or a lower net.ipv4.ip_unprivileged_port_start"},
     {MADMUX_E_LIMIT, ENOBUFS,
      "a limit of madmuxd is used up; free some IDs or contexts, or raise it in madmuxd.json"},
     {MADMUX_E_AGAIN, EAGAIN,

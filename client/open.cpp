@@ -1,6 +1,8 @@
-// Finding the daemon, and opening a context on it.
+#include "client/open.hpp"
 
 #include <dirent.h>
+#include <glob.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -10,11 +12,9 @@
 #include "client/no_cancellation.hpp"
 #include "client/ticket.hpp"
 
-using namespace madmux::client;
-
+namespace madmux::client {
 namespace {
 
-using Context = std::unique_ptr<madmux_context>;
 constexpr std::string_view kSuffix = ".cm";
 
 bool is_given(const char* text) { return text && *text; }
@@ -28,7 +28,31 @@ bool join(const char* directory, const char* name, const char* suffix, SocketPat
          path.size();
 }
 
-// Here and below, MADMUX_PENDING counts as success.
+const char* runtime_dir(const madmux_options& options) {
+  const char* directory = given_or(options.runtime_dir, "MADMUX_RUNTIME_DIR");
+  return is_given(directory) ? directory : "/run/madmux";
+}
+
+// Sockets that dead daemons left do not count, nor those of daemons that will not serve this user.
+int search(const madmux_options& options, const char* directory, Link::Target target, Context& context) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(directory), ::closedir);
+  if (!listing && errno == EACCES) return MADMUX_E_DENIED;
+  if (!listing) return errno == ENOENT || errno == ENOTDIR ? MADMUX_E_NO_DAEMON : MADMUX_E_SYSTEM;
+  int outcome = MADMUX_E_NO_DAEMON;
+  while (const dirent* entry = ::readdir(listing.get())) {
+    if (!std::string_view(entry->d_name).ends_with(kSuffix) ||
+        !join(directory, entry->d_name, "", target.daemon.path))
+      continue;
+    const bool had_one = context != nullptr;
+    const int result = open_at(options, target, context);
+    if (result >= 0 && had_one) return MADMUX_E_AMBIGUOUS;
+    if (!had_one && result != MADMUX_E_NO_DAEMON) outcome = result;
+  }
+  return outcome;
+}
+
+}  // namespace
+
 int open_at(const madmux_options& options, const Link::Target& target, Context& context) {
   try {
     auto opened = std::make_unique<madmux_context>(options, target);
@@ -41,49 +65,57 @@ int open_at(const madmux_options& options, const Link::Target& target, Context& 
   }
 }
 
-// Sockets that dead daemons left do not count, nor those of daemons that will not serve this user.
-int search(const madmux_options& options, const char* directory, Link::Target target, Context& context) {
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(directory), ::closedir);
-  if (!listing && errno == EACCES) return MADMUX_E_DENIED;
-  if (!listing) return errno == ENOENT || errno == ENOTDIR ? MADMUX_E_NO_DAEMON : MADMUX_E_SYSTEM;
-  int outcome = MADMUX_E_NO_DAEMON;
-  while (const dirent* entry = ::readdir(listing.get())) {
-    if (!std::string_view(entry->d_name).ends_with(kSuffix) ||
-        !join(directory, entry->d_name, "", target.path))
-      continue;
-    const bool had_one = context != nullptr;
-    const int result = open_at(options, target, context);
-    if (result >= 0 && had_one) return MADMUX_E_AMBIGUOUS;
-    if (!had_one && result != MADMUX_E_NO_DAEMON) outcome = result;
-  }
-  return outcome;
-}
-
-}  // namespace
-
-int madmux_open(const madmux_options* options, madmux_context** context) {
-  if (!context) return MADMUX_E_INVALID;
-  *context = nullptr;
-  const madmux_options chosen = options ? *options : madmux_options{};
-  const char* directory = given_or(chosen.runtime_dir, "MADMUX_RUNTIME_DIR");
-  if (!is_given(directory)) directory = "/run/madmux";
-  const bool has_chosen = is_given(chosen.instance) || is_given(chosen.device);
-  const char* instance = has_chosen ? chosen.instance : ::secure_getenv("MADMUX_INSTANCE");
-  const char* device = has_chosen ? chosen.device : ::secure_getenv("MADMUX_DEVICE");
+int open_chosen(const madmux_options& options, Link::Target target, Context& context) {
+  const char* directory = runtime_dir(options);
+  const bool has_chosen = is_given(options.instance) || is_given(options.device);
+  const char* instance = has_chosen ? options.instance : ::secure_getenv("MADMUX_INSTANCE");
+  const char* device = has_chosen ? options.device : ::secure_getenv("MADMUX_DEVICE");
   // The context redials by this path, and the program may have changed its directory by then.
   const std::unique_ptr<char, void (*)(void*)> absolute(
       *directory == '/' ? nullptr : ::realpath(directory, nullptr), std::free);
   if (absolute) directory = absolute.get();
 
-  Link::Target target;
   if (device) std::string_view(device).copy(target.hello.device, sizeof target.hello.device);
-  if (is_given(instance) &&
-      (std::strchr(instance, '/') || !join(directory, instance, kSuffix.data(), target.path)))
+  if (!is_given(instance)) return search(options, directory, target, context);
+  if (std::strchr(instance, '/') || !join(directory, instance, kSuffix.data(), target.daemon.path))
     return MADMUX_E_INVALID;
+  return open_at(options, target, context);
+}
+
+int open_for(const library::Welcome& ticket, const madmux_options& options, Link::Target target,
+             Context& context) {
+  target.await_restart = true;
+  target.hello.sponsor = ticket.key;
+  target.daemon.key_socket = ticket.key_socket;
+  SocketPath& path = target.daemon.path;
+  std::memcpy(path.data(), ticket.socket_path, path.size());
+  // In a container, the daemon's directory may be mounted under another name.
+  const char* name = std::strrchr(ticket.socket_path, '/');
+  const char* directory = ::access(path.data(), F_OK) == 0
+                              ? options.runtime_dir
+                              : given_or(options.runtime_dir, "MADMUX_RUNTIME_DIR");
+  if (name && is_given(directory) && !join(directory, name + 1, "", path)) return MADMUX_E_INVALID;
+  return open_at(options, target, context);
+}
+
+bool daemon_has_left_socket() {
+  SocketPath pattern{};
+  glob_t found{};
+  const bool is_there =
+      join(runtime_dir({}), "*", kSuffix.data(), pattern) && ::glob(pattern.data(), 0, nullptr, &found) == 0;
+  ::globfree(&found);
+  return is_there;
+}
+
+}  // namespace madmux::client
+
+using namespace madmux::client;
+
+int madmux_open(const madmux_options* options, madmux_context** context) {
+  if (!context) return MADMUX_E_INVALID;
   Context opened;
-  const int result =
-      is_given(instance) ? open_at(chosen, target, opened) : search(chosen, directory, target, opened);
-  if (result >= 0) *context = opened.release();
+  const int result = open_chosen(options ? *options : madmux_options{}, {}, opened);
+  *context = result >= 0 ? opened.release() : nullptr;
   return result;
 }
 
@@ -94,19 +126,11 @@ void madmux_close(madmux_context* context) {
 
 int madmux_adopt(const madmux_options* options, int fd, madmux_context** context, madmux_id* id) {
   if (!context || !id) return MADMUX_E_INVALID;
-  *context = nullptr;
-  const madmux_options chosen = options ? *options : madmux_options{};
   madmux::library::Welcome ticket{};
-  if (const int error = read_ticket(fd, ticket)) return error;
-  Link::Target target{.await_restart = true};
-  std::memcpy(target.path.data(), ticket.socket_path, target.path.size());
-  // In a container, the daemon's directory may be mounted under another name.
-  const char* name = std::strrchr(ticket.socket_path, '/');
-  if (name && is_given(chosen.runtime_dir) && !join(chosen.runtime_dir, name + 1, "", target.path))
-    return MADMUX_E_INVALID;
   Context opened;
-  int result = open_at(chosen, target, opened);
+  int result = read_ticket(fd, ticket);
+  if (result == 0) result = open_for(ticket, options ? *options : madmux_options{}, {}, opened);
   if (result >= 0) result = madmux_import(opened.get(), fd, id);
-  if (result >= 0) *context = opened.release();
+  *context = result >= 0 ? opened.release() : nullptr;
   return result;
 }

@@ -8,7 +8,7 @@
 namespace madmux::client {
 
 // Closes the context over a new socket. If the daemon is down, the close stays pending.
-void send_close(const SocketPath& path, const library::Key& key, bool may_wait);
+void send_close(const DaemonAddress& daemon, const library::Key& key, bool may_wait);
 void send_pending_closes(bool may_wait);
 
 }  // namespace madmux::client

@@ -1,5 +1,8 @@
 #include "client/route.hpp"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <cerrno>
 #include <chrono>
 
@@ -70,7 +73,7 @@ void read_route(const Question<rtmsg>& answer, const Address& destination, Route
 
 // Connecting a UDP socket sends nothing, and shows the source and the default hop limit. 0 or an errno.
 int probe(Address destination, Route& route) {
-  const UniqueFd udp(::socket(destination.sa.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const UniqueFd udp(open_udp_socket(destination.sa.sa_family));
   if (!udp) return errno;
   constexpr uint16_t kDiscardPort = 9;
   destination.in.sin_port = htons(kDiscardPort);  // at the same place in both families
@@ -125,6 +128,15 @@ bool is_specific(const Address& address) {
     return !IN6_IS_ADDR_UNSPECIFIED(&address.in6.sin6_addr) && !IN6_IS_ADDR_LOOPBACK(&address.in6.sin6_addr);
   const uint32_t ip = ntohl(address.in.sin_addr.s_addr);
   return is_ipv4(address) && ip != INADDR_ANY && ip >> IN_CLASSA_NSHIFT != IN_LOOPBACKNET;
+}
+
+bool is_multicast(const Address& address) {
+  return address.sa.sa_family == AF_INET6 ? IN6_IS_ADDR_MULTICAST(&address.in6.sin6_addr)
+                                          : IN_MULTICAST(ntohl(address.in.sin_addr.s_addr));
+}
+
+int open_udp_socket(sa_family_t family) {
+  return static_cast<int>(::syscall(SYS_socket, family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 }
 
 // The latest route is kept for a moment, since connections to one peer come in bursts.

@@ -18,6 +18,9 @@ struct Route {
 
 // Neither unset, nor a wildcard, nor loopback.
 bool is_specific(const madmux_address& address);
+bool is_multicast(const madmux_address& address);
+// One of the kernel's, even where a library such as librspreload has replaced socket().
+int open_udp_socket(sa_family_t family);
 // As Linux's RDMA CM does it: a source other than a wildcard is given to the lookup, with its netdev, so that
 // routing rules apply.
 Route find_route(const madmux_address& source, const madmux_address& destination);

@@ -17,7 +17,12 @@ using SocketPath = std::array<char, sizeof(library2::Welcome::socket_path)>;
 
 int milliseconds_until(Deadline deadline);  // for poll()
 
-int dial(const SocketPath& path, PrivateFd& socket);
+struct DaemonAddress {
+  SocketPath path{};
+  library::KeySocket key_socket{};  // if the caller has a key to show there
+};
+
+int dial(const DaemonAddress& daemon, PrivateFd& socket);
 // Neither waits; they fail as send() and recv() do. `passed`, if given, gets a descriptor that came along.
 bool send_datagram(int socket, const library2::Bytes& datagram);
 ssize_t receive_datagram(int socket, std::span<uint8_t> buffer, PrivateFd* passed);

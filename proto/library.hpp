@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <string>
 #include <string_view>
 
 namespace madmux::library {
@@ -113,10 +114,22 @@ struct Request {
 };
 static_assert(sizeof(Request) == 336);
 
+// The daemon's second socket, for those that hold a key but can no longer reach the first: they have changed
+// their user or root directory. Its name is abstract, so anyone can take it while the daemon is away.
+struct KeySocket {
+  uint64_t name;  // 0 for none
+  uint64_t uid;   // of the daemon
+};
+
+inline std::string abstract_name(const KeySocket& socket) {
+  return '\0' + ("madmux-" + std::to_string(socket.name));
+}
+
 struct Welcome {
   Key key;
   ContextRole role;
   char socket_path[108];  // absolute
+  KeySocket key_socket;   // of a hand-off
 };
 
 // The reply to no request, which only says that events are waiting.

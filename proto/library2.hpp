@@ -69,10 +69,11 @@ enum class Op : uint8_t {
   Take,
   Skip,
   Close,
+  GiveBack,
 };
 
 constexpr bool is_call(Op op) {
-  return (op > Op::Hello && op <= Op::RawSend) || (op >= Op::Create && op <= Op::Close);
+  return (op > Op::Hello && op <= Op::RawSend) || (op >= Op::Create && op <= Op::GiveBack);
 }
 constexpr bool only_reads(Op op) {
   return op == Op::GetPort || op == Op::GetGid || op == Op::Query || op == Op::GetChannel || op == Op::Skip;
@@ -85,6 +86,8 @@ struct Hello {
   uint64_t events_after = 0;       // the call that has to be carried out before any event is sent
   uint64_t closing = 0;            // 1 to end the context instead
   char device[MADMUX_NAME_MAX]{};  // that the daemon must hold, if any
+  Key sponsor{};  // admits a new context at the key socket: a hand-off's, or a heritable context's
+  uint64_t is_heritable = 0;  // 1 to let the children of a fork() use the key
 };
 
 struct GetPort {
@@ -173,6 +176,13 @@ struct Establish {
 struct Import {
   static constexpr Op kType = Op::Import;
   Key hand_off{};
+  madmux_id inherited = 0;  // if not 0, `hand_off` is the heritable context that has this ID
+};
+
+// Makes a request an unread one of its listener again.
+struct GiveBack {
+  static constexpr Op kType = Op::GiveBack;
+  madmux_id id = 0, listener = 0;
 };
 
 // The last of the count starts them all.
@@ -234,6 +244,7 @@ struct Welcome {
   Key key{};
   int32_t error = 0;
   char socket_path[108]{};  // absolute
+  library::KeySocket key_socket{};
 };
 
 // Numbers that the client may give to its new IDs, in rising order.
@@ -270,6 +281,10 @@ struct Details {
   uint64_t as_of = 0;  // the last call that had been carried out
   library::QpAttrs qp_attrs{};
   madmux_info info{};
+  struct {  // the GID table entry from which a UD ID reaches multicast groups
+    uint32_t netdev;
+    uint16_t gid_index, roce_version;
+  } for_groups{};
 };
 
 struct Port {

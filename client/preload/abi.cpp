@@ -31,6 +31,7 @@ int to_errno(int result) {
     case MADMUX_E_STATE:
     case MADMUX_E_TOO_LONG:
     case MADMUX_E_FAMILY: return EINVAL;
+    case MADMUX_E_SYSTEM: return errno;
     case MADMUX_E_NEED_PATH: return EOPNOTSUPP;
     case MADMUX_E_NO_DAEMON:
     case MADMUX_E_LOST:

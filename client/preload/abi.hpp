@@ -23,6 +23,7 @@ enum class EventType : uint32_t {
   kEstablished = 9,
   kDisconnected = 10,
   kDeviceRemoval = 11,
+  kMulticastJoin = 12,
   kAddrChange = 14,
   kTimewaitExit = 15,
 };

@@ -1,9 +1,13 @@
 #include "client/preload/address.hpp"
 
 #include <infiniband/ib.h>
+#include <linux/capability.h>
+#include <sys/syscall.h>
 
 #include <cstring>
+#include <fstream>
 
+#include "client/route.hpp"
 #include "src/base/unique_fd.hpp"
 
 namespace madmux::preload {
@@ -42,19 +46,24 @@ bool is_any(const Address& address) {
   return ip == INADDR_ANY || ip >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
-bool is_multicast(const Address& address) {
-  return address.sa.sa_family == AF_INET6 ? IN6_IS_ADDR_MULTICAST(&address.in6.sin6_addr)
-                                          : IN_MULTICAST(ntohl(address.in.sin_addr.s_addr));
-}
-
 bool is_link_local(const Address& address) {
   return address.sa.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address.in6.sin6_addr);
 }
 
 bool is_on_host(const Address& address) {
   const Address any_port = with_port(address, 0);
-  const UniqueFd probe(socket(address.sa.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const UniqueFd probe(client::open_udp_socket(address.sa.sa_family));
   return probe && bind(probe.get(), &any_port.sa, address_size(address.sa.sa_family)) == 0;
+}
+
+bool may_bind(in_port_t port) {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3]{};
+  syscall(SYS_capget, &header, sets);
+  if (port == 0 || geteuid() == 0 || sets[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE)) return true;
+  unsigned lowest = 0;
+  if (!(std::ifstream("/proc/sys/net/ipv4/ip_unprivileged_port_start") >> lowest)) lowest = IPPORT_RESERVED;
+  return ntohs(port) >= lowest;
 }
 
 madmux_gid gid_of(const Address& address) {

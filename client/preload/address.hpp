@@ -15,10 +15,12 @@ Address wildcard(sa_family_t family, in_port_t port = 0);
 bool is_ip(const Address& address);
 // Linux's CM treats a loopback address as it does a wildcard.
 bool is_any(const Address& address);
-bool is_multicast(const Address& address);
 bool is_link_local(const Address& address);
 // Whether some interface of the host has it.
 bool is_on_host(const Address& address);
+
+// Whether Linux would let the calling thread bind that port, which is in network order.
+bool may_bind(in_port_t port);
 
 // In network order. Both families keep it in the same place.
 inline in_port_t port_of(const Address& address) { return address.in.sin_port; }

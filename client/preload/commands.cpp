@@ -1,19 +1,14 @@
-// The commands of <rdma/rdma_user_cm.h>: their checks, and which Id they go to.
+#include "client/preload/commands.hpp"
 
 #include <fcntl.h>
 #include <infiniband/ib.h>
 
 #include <cstddef>
 
-#include "client/preload/descriptors.hpp"
-#include "client/preload/device.hpp"
+#include "client/preload/hand_off.hpp"
 
 namespace madmux::preload {
 namespace {
-
-bool is_request(const QueuedEvent& event) {
-  return event.body.event == static_cast<uint32_t>(EventType::kConnectRequest);
-}
 
 std::optional<madmux_qp_type> qp_type_of(const rdma_ucm_create_id& create) {
   switch (create.ps) {
@@ -54,43 +49,47 @@ int query(const Id& id, const Command& command, const rdma_ucm_query& asked) {
 
 }  // namespace
 
-int Device::look_up(const EventChannel& channel, Handle handle, Entry*& entry) {
-  const auto found = entries_.find(handle);
-  if (found == entries_.end()) return ENOENT;
-  entry = &found->second;
-  return entry->channel == &channel ? 0 : EINVAL;
-}
-
 template <typename Body, typename Action>
-int Device::on_id(const EventChannel& channel, const Command& command, Action action) {
+int Commands::on_id(const EventChannel& channel, const Command& command, Action action) {
   const auto body = command.as<Body>();
   if (command.body.size() < offsetof(Body, id) + sizeof body.id) return EINVAL;
-  Entry* entry = nullptr;
-  if (const int error = look_up(channel, body.id, entry)) return error;
+  IdTable::Entry* entry = nullptr;
+  if (const int error = ids_.look_up(channel, body.id, entry)) return error;
   if (entry->id->is_removed()) return ENXIO;
   const std::shared_ptr<Id> id = entry->id;
   return action(*id, body);
 }
 
-int Device::dispatch(EventChannel& channel, const Command& command) {
+int Commands::dispatch(EventChannel& channel, const Command& command) {
   switch (command.code) {
     case RDMA_USER_CM_CMD_CREATE_ID: return create_id(channel, command);
     case RDMA_USER_CM_CMD_DESTROY_ID: return destroy_id(channel, command);
-    case RDMA_USER_CM_CMD_MIGRATE_ID: return migrate_id(channel, command);
     case RDMA_USER_CM_CMD_GET_EVENT: return get_event(channel, command);
     case RDMA_USER_CM_CMD_JOIN_IP_MCAST:
-    case RDMA_USER_CM_CMD_JOIN_MCAST: return EOPNOTSUPP;
-    case RDMA_USER_CM_CMD_LEAVE_MCAST: return ENOENT;
+      return on_id<rdma_ucm_join_ip_mcast>(channel, command, [&](Id& id, auto& body) {
+        rdma_ucm_join_mcast full{body.response,
+                                 body.uid,
+                                 body.id,
+                                 static_cast<uint16_t>(address_size(body.addr.sin6_family)),
+                                 RDMA_MC_JOIN_FLAG_FULLMEMBER,
+                                 {}};
+        memcpy(&full.addr, &body.addr, sizeof body.addr);
+        return join(body.id, id, command, full);
+      });
+    case RDMA_USER_CM_CMD_JOIN_MCAST:
+      return on_id<rdma_ucm_join_mcast>(channel, command,
+                                        [&](Id& id, auto& body) { return join(body.id, id, command, body); });
+    case RDMA_USER_CM_CMD_LEAVE_MCAST: return leave(channel, command);
     case RDMA_USER_CM_CMD_GET_OPTION: return ENOSYS;
     case RDMA_USER_CM_CMD_CONNECT:
       return on_id<rdma_ucm_connect>(channel, command, [](Id& id, auto& body) { return id.connect(body); });
     case RDMA_USER_CM_CMD_ACCEPT:
       return on_id<rdma_ucm_accept>(channel, command, [this](Id& id, auto& body) {
         // First, since its events may come before the call returns.
-        uint64_t& uid = entries_.at(body.id).uid;
+        uint64_t& uid = ids_.at(body.id).uid;
         const uint64_t before = body.conn_param.valid ? std::exchange(uid, body.uid) : uid;
         const int error = id.accept(body);
-        if (error && is_current(body.id, id)) uid = before;
+        if (error && ids_.is_current(body.id, id)) uid = before;
         return error;
       });
     case RDMA_USER_CM_CMD_REJECT:
@@ -110,7 +109,7 @@ int Device::dispatch(EventChannel& channel, const Command& command) {
   }
 }
 
-int Device::dispatch_addressing(EventChannel& channel, const Command& command) {
+int Commands::dispatch_addressing(EventChannel& channel, const Command& command) {
   switch (command.code) {
     case RDMA_USER_CM_CMD_BIND_IP:
       return on_id<rdma_ucm_bind_ip>(channel, command, [](Id& id, auto& body) {
@@ -128,7 +127,7 @@ int Device::dispatch_addressing(EventChannel& channel, const Command& command) {
       return on_id<rdma_ucm_resolve_ip>(channel, command, [this](Id& id, auto& body) {
         const Address source = address_from(&body.src_addr), destination = address_from(&body.dst_addr);
         if ((source.sa.sa_family && !is_ip(source)) || !is_ip(destination)) return EINVAL;
-        return resolve(body.id, id, source, destination, body.timeout_ms);
+        return ids_.resolve(body.id, id, source, destination, body.timeout_ms);
       });
     case RDMA_USER_CM_CMD_RESOLVE_ADDR:
       return on_id<rdma_ucm_resolve_addr>(channel, command, [this](Id& id, auto& body) {
@@ -136,13 +135,13 @@ int Device::dispatch_addressing(EventChannel& channel, const Command& command) {
             !has_size(body.dst_addr, body.dst_size)) {
           return EINVAL;
         }
-        return resolve(body.id, id, address_from(&body.src_addr), address_from(&body.dst_addr),
-                       body.timeout_ms);
+        return ids_.resolve(body.id, id, address_from(&body.src_addr), address_from(&body.dst_addr),
+                            body.timeout_ms);
       });
     case RDMA_USER_CM_CMD_RESOLVE_ROUTE:
       return on_id<rdma_ucm_resolve_route>(channel, command, [this](Id& id, auto& body) {
         const int error = body.timeout_ms ? id.resolve_route() : EINVAL;
-        if (!error) post(body.id, event_of(EventType::kRouteResolved));
+        if (!error) ids_.post(body.id, event_of(EventType::kRouteResolved));
         return error;
       });
     case RDMA_USER_CM_CMD_QUERY_ROUTE:
@@ -160,83 +159,79 @@ int Device::dispatch_addressing(EventChannel& channel, const Command& command) {
   }
 }
 
-int Device::create_id(EventChannel& channel, const Command& command) {
+int Commands::create_id(EventChannel& channel, const Command& command) {
   const auto create = command.as<rdma_ucm_create_id>();
   if (const int error = command.check_room(create.response, sizeof(rdma_ucm_create_id_resp))) return error;
   const auto qp_type = qp_type_of(create);
   if (!qp_type) return EINVAL;
   if (create.ps == RDMA_PS_IPOIB) return EOPNOTSUPP;  // Its Q_Key comes from a multicast group.
-  if (const int error = link()) return error;
-  const Handle handle = next_handle();
-  add(handle, std::make_shared<Id>(daemon_, handle, static_cast<madmux_port_space>(create.ps), *qp_type),
-      channel, create.uid);
+  const Handle handle = ids_.create(static_cast<madmux_port_space>(create.ps), *qp_type, channel, create.uid);
   return command.respond(create.response, rdma_ucm_create_id_resp{handle});
 }
 
-int Device::destroy_id(EventChannel& channel, const Command& command) {
+int Commands::destroy_id(EventChannel& channel, const Command& command) {
   const auto destroy = command.as<rdma_ucm_destroy_id>();
   if (const int error = command.check_room(destroy.response, sizeof(rdma_ucm_destroy_id_resp))) return error;
-  Entry* entry = nullptr;
-  if (const int error = look_up(channel, destroy.id, entry)) return error;
+  IdTable::Entry* entry = nullptr;
+  if (const int error = ids_.look_up(channel, destroy.id, entry)) return error;
   const rdma_ucm_destroy_id_resp response{entry->events_reported};
-  const std::vector<QueuedEvent> unread = channel.extract(destroy.id);
-  remove(destroy.id);
-  for (const QueuedEvent& event : unread) {
-    if (is_request(event) && channel.ids.contains(event.body.id)) remove(event.body.id);
-  }
+  ids_.destroy(destroy.id);
   return command.respond(destroy.response, response);
 }
 
-// A listener takes its unread requests along.
-int Device::migrate_id(EventChannel& channel, const Command& command) {
+// As in Linux, this is the one use that a child has for a channel that came through fork().
+int Commands::migrate_id(EventChannel& channel, const Command& command, EventChannel* old) {
   const auto migrate = command.as<rdma_ucm_migrate_id>();
   const int fd = static_cast<int>(migrate.fd);
-  const auto found = channels_.find(fd);
-  if (found == channels_.end() || !descriptors::is_marked(fd))
-    return fcntl(fd, F_GETFD) < 0 ? ENOENT : EINVAL;
-  EventChannel& old = *found->second;
-  Entry* entry = nullptr;
-  if (const int error = look_up(old, migrate.id, entry)) return error;
-  if (const int error = command.respond(migrate.response, rdma_ucm_migrate_resp{entry->events_reported})) {
+  if (!old) return fcntl(fd, F_GETFD) < 0 ? ENOENT : EINVAL;
+  IdTable::Entry* entry = nullptr;
+  if (const int error = ids_.look_up(*old, migrate.id, entry)) return error;
+  if (const int error = command.respond(migrate.response, rdma_ucm_migrate_resp{entry->events_reported}))
     return error;
-  }
-  const auto move = [&](Handle handle) {
-    if (channel.ids.insert(old.ids.extract(handle)).inserted) entries_.at(handle).channel = &channel;
-  };
-  move(migrate.id);
-  for (const QueuedEvent& event : old.extract(migrate.id)) {
-    if (is_request(event)) move(event.body.id);
-    channel.push(event);
-  }
+  if (const int error = old->parent ? inherit_id(daemon_, ids_, migrate.id, *old->parent) : 0) return error;
+  ids_.migrate(migrate.id, channel);
+  old->take_back_notifications(fd);
   return 0;
 }
 
-int Device::get_event(EventChannel& channel, const Command& command) {
+int Commands::get_event(EventChannel& channel, const Command& command) {
   constexpr size_t kLeast = offsetof(rdma_ucm_event_resp, reserved);
   const uint64_t response = command.as<rdma_ucm_get_event>().response;
   if (const int error = command.check_room(response, kLeast)) return error;
-  if (channel.empty()) return EAGAIN;
-  Entry& owner = entries_.at(channel.front().owner);
-  ++owner.events_reported;
-  if (is_request(channel.front())) --owner.unread_requests;
-  const int error = command.respond(response, channel.front().body, kLeast);
-  channel.pop();
-  return error;
+  return channel.empty() ? EAGAIN : command.respond(response, ids_.take_event(channel), kLeast);
 }
 
-int Device::resolve(Handle handle, Id& id, const Address& source, const Address& destination,
-                    uint32_t timeout_ms) {
-  const auto deadline = Clock::now() + std::chrono::milliseconds(timeout_ms);
-  if (const int error = id.start_resolving(source, destination, deadline, neighbours_)) return error;
-  if (!is_current(handle, id) || go_on_resolving(handle)) return 0;
-  if (resolving_.empty()) daemon_.wake();
-  resolving_.insert(handle);
-  return 0;
+int Commands::join(Handle handle, Id& id, const Command& command, const rdma_ucm_join_mcast& body) {
+  if (const int error = command.check_room(body.response, sizeof(rdma_ucm_create_id_resp))) return error;
+  if (!has_size(body.addr, body.addr_size) || body.join_flags >= RDMA_MC_JOIN_FLAG_RESERVED) return EINVAL;
+  auto membership =
+      std::make_unique<client::Membership>(true);  // heritable, so that daemon() stays in the group
+  const bool send_only = body.join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER;
+  if (const int error = id.join(*membership, address_from(&body.addr), send_only)) return error;
+  if (!ids_.is_current(handle, id)) return ENOENT;
+  return command.respond(body.response,
+                         rdma_ucm_create_id_resp{ids_.add_group(handle, body.uid, std::move(membership))});
 }
 
-int Device::set_option(Id& id, const rdma_ucm_set_option& option) {
+int Commands::leave(EventChannel& channel, const Command& command) {
+  const auto body = command.as<rdma_ucm_destroy_id>();
+  rdma_ucm_destroy_id_resp response{};
+  if (const int error = command.check_room(body.response, sizeof response)) return error;
+  if (const int error = ids_.leave_group(channel, body.id, response.events_reported)) return error;
+  return command.respond(body.response, response);
+}
+
+int Commands::transfer(const rdma_ucm_set_option& option) {
+  auto* value = reinterpret_cast<madmux_rdma_transfer*>(option.optval);
+  if (option.optname != MADMUX_RDMA_EXPORT && option.optname != MADMUX_RDMA_IMPORT) return ENOSYS;
+  if (option.optlen != sizeof *value) return EINVAL;
+  return (option.optname == MADMUX_RDMA_EXPORT ? export_id : import_id)(daemon_, ids_, option.id, *value);
+}
+
+int Commands::set_option(Id& id, const rdma_ucm_set_option& option) {
   const auto* value = reinterpret_cast<const uint8_t*>(option.optval);
   if (!value && option.optlen) return EFAULT;
+  if (option.level == MADMUX_RDMA_OPTION_LEVEL) return transfer(option);
   if (option.level == RDMA_OPTION_ID) return id.set_option(option.optname, value, option.optlen);
   if (option.level != RDMA_OPTION_IB || option.optname != RDMA_OPTION_IB_PATH) return ENOSYS;
   ib_path_rec_data path{};
@@ -245,7 +240,7 @@ int Device::set_option(Id& id, const rdma_ucm_set_option& option) {
     memcpy(&path, value + offset, sizeof path);
     if (path.flags != kPrimaryPath) continue;
     const int error = id.set_path(unpack_path(path));
-    if (!error && is_current(option.id, id)) post(option.id, event_of(EventType::kRouteResolved));
+    if (!error && ids_.is_current(option.id, id)) ids_.post(option.id, event_of(EventType::kRouteResolved));
     return error;
   }
   return EINVAL;

@@ -5,6 +5,8 @@
 
 #include <utility>
 
+#include "client/open.hpp"
+
 namespace madmux::preload {
 namespace {
 
@@ -26,19 +28,43 @@ int Daemon::unlocked(Action action) {
   return action(std::move(context));
 }
 
-int Daemon::link() {
-  if (context_) return 0;
-  madmux_context* opened = nullptr;
-  if (const int error = unlocked([&](auto) { return madmux_open(nullptr, &opened); })) return error;
-  if (context_) {  // another thread was faster
-    return unlocked([&](auto) {
-      madmux_close(opened);
-      return 0;
-    });
+int Daemon::link(const library::Welcome* ticket) {
+  if (!context_) {
+    client::Context opened;
+    const auto open = [&, by_parent = by_parent_](auto) {
+      const client::Link::Target heritable{.hello = {.is_heritable = 1}};
+      if (ticket) return client::open_for(*ticket, {}, heritable, opened);
+      const int error = client::open_chosen({}, heritable, opened);
+      const bool is_out_of_reach = error == MADMUX_E_DENIED || error == MADMUX_E_NO_DAEMON;
+      return is_out_of_reach && by_parent ? client::open_at({}, *by_parent, opened) : error;
+    };
+    if (const int error = unlocked(open)) return error;
+    if (!context_) {
+      context_ = std::move(opened);
+      had_low_ports_ = may_bind(htons(1));
+      wake();
+    } else {  // another thread was faster
+      unlocked([&](auto) {
+        opened.reset();
+        return 0;
+      });
+    }
   }
-  context_.reset(opened);
-  wake();
-  return 0;
+  return ticket && context_ && context_->is_other_daemon(ticket->socket_path) ? MADMUX_E_WRONG_DAEMON : 0;
+}
+
+// The parent may end at once, as in daemon(), so nothing stays unsent.
+library::Key Daemon::bequeath(client::PrivateFd& keep_alive) {
+  for_child_ = context_ ? context_->bequeath(keep_alive) : by_parent_;
+  return context_ ? for_child_->hello.sponsor : library::Key{};
+}
+
+void Daemon::leave_to_parent() {
+  std::construct_at(&context_);  // not freed, since a thread of the parent may have been inside
+  unlink();
+  by_parent_ = for_child_;
+  is_woken_ = must_wait_ = false;
+  posted_.reset();
 }
 
 void Daemon::unlink() {
@@ -101,12 +127,11 @@ std::optional<library2::Details> Daemon::recall(madmux_id id) const {
 }
 
 bool Daemon::open_wakeup() {
-  if (!wakeup_) wakeup_.reset(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  return static_cast<bool>(wakeup_);
+  return wakeup_ || wakeup_.open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
 }
 
 void Daemon::wake() {
-  if (!std::exchange(is_woken_, true)) ::eventfd_write(wakeup_.get(), 1);
+  if (wakeup_ && !std::exchange(is_woken_, true)) ::eventfd_write(wakeup_.get(), 1);
 }
 
 void Daemon::clear_wakeup() {

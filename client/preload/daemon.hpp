@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "client/context.hpp"
-#include "src/base/unique_fd.hpp"
+#include "client/preload/address.hpp"
 
 namespace madmux::preload {
 
@@ -21,7 +21,7 @@ class Daemon {
   explicit Daemon(std::mutex& device_lock) : device_lock_(device_lock) {}
 
   // These four let go of the lock while they wait, so any table may have changed afterwards.
-  int link();
+  int link(const library::Welcome* ticket = nullptr);  // with a ticket, to the daemon that gave it
   int ask(Call call, Answer& answer);
   int create(const library2::Create& create, madmux_id& id);
   // Ends a command: sees to it that what it has posted is sent, and waits if that was asked for.
@@ -46,6 +46,13 @@ class Daemon {
   void flush();
   void unlink();
 
+  // The daemon goes by the rights that the process had when it linked, and Linux by those that it has now.
+  bool has_given_up(in_port_t port) const { return had_low_ports_ && !may_bind(port); }
+  void renumber(const std::function<void()>& action) { context_ ? context_->renumber(action) : action(); }
+  // Before a fork(), and in its child. The first gives the context's key.
+  library::Key bequeath(client::PrivateFd& keep_alive);
+  void leave_to_parent();
+
   // Waits a moment for posted calls to be sent. It takes no lock, since a signal handler may call exit().
   void settle() const;
 
@@ -57,7 +64,9 @@ class Daemon {
 
   std::mutex& device_lock_;
   std::shared_ptr<madmux_context> context_;
-  UniqueFd wakeup_;
+  std::optional<client::Link::Target> by_parent_, for_child_;  // for a child that has lost the right to dial
+  bool had_low_ports_ = false;
+  client::PrivateFd wakeup_;
   bool is_woken_ = false;
 
   std::optional<library2::Op> posted_;  // by the command under way

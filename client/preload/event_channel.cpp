@@ -6,10 +6,14 @@
 #include <algorithm>
 #include <array>
 
+#include "src/base/unique_fd.hpp"
+
 namespace madmux::preload {
 namespace {
 
 constexpr size_t kSpareNotifications = 32;
+// In SO_RCVLOWAT, which this type of socket does not heed, and which nobody sets that high.
+constexpr uint32_t kMark = 0x6d * EventChannel::kSerials;
 
 // The real device never polls as writable. Nor does a socket whose small send buffer is in use.
 void make_unwritable(int fd) {
@@ -17,30 +21,30 @@ void make_unwritable(int fd) {
   const std::array<char, 1024> filler{};
   setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &smallest, sizeof smallest);
   send(fd, filler.data(), filler.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  shutdown(fd, SHUT_WR);  // On SOCK_SEQPACKET, Linux gives EPIPE and no signal.
 }
 
 }  // namespace
 
-std::unique_ptr<EventChannel> EventChannel::open(int flags) {
+uint32_t EventChannel::serial_at(int fd) {
+  const int cause = errno;
+  uint32_t value = 0;
+  socklen_t size = sizeof value;
+  getsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &value, &size);
+  errno = cause;
+  return value - kMark < kSerials ? value - kMark : 0;
+}
+
+int EventChannel::open(int flags) {
   int ends[2];
-  const int type = SOCK_STREAM | SOCK_CLOEXEC | (flags & O_NONBLOCK ? SOCK_NONBLOCK : 0);
-  if (socketpair(AF_UNIX, type, 0, ends) != 0) return nullptr;
-  UniqueFd programs(ends[0]), notifier(ends[1]);
+  const int type = SOCK_SEQPACKET | SOCK_CLOEXEC | (flags & O_NONBLOCK ? SOCK_NONBLOCK : 0);
+  if (!notifier_.open([&] { return socketpair(AF_UNIX, type, 0, ends) == 0 ? ends[1] : -1; })) return -1;
+  UniqueFd programs(ends[0]);
+  const uint32_t mark = kMark + serial_;
+  if (setsockopt(programs.get(), SOL_SOCKET, SO_RCVLOWAT, &mark, sizeof mark) != 0) return -1;
   if (!(flags & O_CLOEXEC)) fcntl(programs.get(), F_SETFD, 0);
   make_unwritable(programs.get());
-  auto channel = std::make_unique<EventChannel>(programs.get(), std::move(notifier));
-  programs.release();
-  return channel;
-}
-
-void EventChannel::forget_fd() {
-  is_blocking();
-  fd_ = -1;
-}
-
-bool EventChannel::is_blocking() {
-  if (fd_ >= 0) blocking_ = !(fcntl(fd_, F_GETFL) & O_NONBLOCK);
-  return blocking_;
+  return last_fd = programs.release();
 }
 
 // Every event notifies, not only the first, for the sake of edge-triggered epoll.
@@ -52,25 +56,25 @@ void EventChannel::push(const QueuedEvent& event) {
   if (static_cast<size_t>(wakeups) < events_.size()) sem_post(&arrivals_);
 }
 
-void EventChannel::pop() {
+QueuedEvent EventChannel::pop() {
+  const QueuedEvent oldest = events_.front();
   events_.pop_front();
-  take_back_notifications();
+  return oldest;
 }
 
-std::vector<QueuedEvent> EventChannel::extract(uint32_t owner) {
-  const auto owned = [owner](const QueuedEvent& event) { return event.owner == owner; };
+std::vector<QueuedEvent> EventChannel::extract(const std::function<bool(const QueuedEvent&)>& wanted) {
   std::vector<QueuedEvent> taken;
-  std::copy_if(events_.begin(), events_.end(), std::back_inserter(taken), owned);
-  std::erase_if(events_, owned);
-  take_back_notifications();
+  std::copy_if(events_.begin(), events_.end(), std::back_inserter(taken), wanted);
+  std::erase_if(events_, wanted);
   return taken;
 }
 
-void EventChannel::take_back_notifications() {
-  if (!empty() && notifications_ <= kSpareNotifications) return;
-  std::array<char, 512> sink;
+void EventChannel::take_back_notifications(int fd) {
+  if (notifications_ <= (empty() ? 0 : kSpareNotifications) || parent || !is_at(fd)) return;
+  std::array<mmsghdr, 2 * kSpareNotifications> nowhere{};
   for (const size_t keep = empty() ? 0 : 1; notifications_ > keep;) {
-    const ssize_t count = recv(fd_, sink.data(), std::min(notifications_ - keep, sink.size()), MSG_DONTWAIT);
+    const int count =
+        recvmmsg(fd, nowhere.data(), std::min(notifications_ - keep, nowhere.size()), MSG_DONTWAIT, nullptr);
     notifications_ = count > 0 ? notifications_ - count : 0;
   }
 }

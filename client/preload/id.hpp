@@ -25,6 +25,16 @@ class Id {
   // The daemon has forgotten it.
   void orphan();
 
+  // For a hand-off.
+  madmux_id in_daemon() const { return daemon_id_; }
+  bool is_idle() const { return state_ == State::kIdle && !daemon_id_; }
+  bool can_be_exported() const {
+    return state_ == State::kListening || (state_ == State::kConnect && info_.passive && !has_answered_);
+  }
+  madmux_id disown();  // it is no longer this process's to destroy
+  // With 0 it only stands in for the listener of a request.
+  void become_listener(madmux_id id, const madmux_info& info);
+
   int set_option(uint32_t name, const void* value, size_t size);
   int bind(const Address& address);
   int bind_to_nothing();
@@ -40,6 +50,7 @@ class Id {
   std::optional<rdma_ucm_event_resp> give_up_resolving();
   int resolve_route();
   int set_path(const madmux_path& path);
+  int join(client::Membership& membership, const Address& group, bool send_only);
 
   int connect(const rdma_ucm_connect& command);
   int accept(const rdma_ucm_accept& command);
@@ -97,13 +108,13 @@ class Id {
 
   Daemon& daemon_;
   const Handle handle_;
-  const madmux_port_space space_;
-  const madmux_qp_type qp_type_;
+  madmux_port_space space_;
+  madmux_qp_type qp_type_;
   State state_ = State::kIdle;
   madmux_id daemon_id_ = 0;  // 0 while the daemon does not know it
   std::map<madmux_option, uint64_t> options_;
   Address local_ = wildcard(AF_UNSPEC), remote_ = wildcard(AF_UNSPEC);
-  bool has_port_ = false, has_bound_ = false, asked_daemon_ = false;
+  bool has_port_ = false, has_bound_ = false, asked_daemon_ = false, has_answered_ = false;
   uint32_t backlog_ = 0;
   Clock::time_point deadline_;
   madmux_info info_{};

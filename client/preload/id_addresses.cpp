@@ -9,14 +9,13 @@
 #include <fstream>
 #include <utility>
 
+#include "client/preload/device_index.hpp"
 #include "client/preload/id.hpp"
 #include "client/route.hpp"
 
 namespace madmux::preload {
 namespace {
 
-// Makes librdmacm find the device by its GUID.
-constexpr uint32_t kNoDeviceIndex = UINT32_MAX;
 constexpr uint8_t kMaxAckTimeout = 31;
 constexpr uint32_t kMaxBacklog = 1024;  // Linux's default for net.rdma_ucm.max_backlog
 
@@ -57,6 +56,27 @@ void Id::forget_in_daemon() {
 void Id::orphan() {
   daemon_id_ = 0;
   state_ = State::kRemoved;
+}
+
+madmux_id Id::disown() {
+  const madmux_id id = daemon_id_;
+  daemon_.handles.erase(id);
+  orphan();
+  return id;
+}
+
+void Id::become_listener(madmux_id id, const madmux_info& info) {
+  space_ = static_cast<madmux_port_space>(info.port_space);
+  qp_type_ = static_cast<madmux_qp_type>(info.qp_type);
+  if (id == 0) return orphan();
+  info_ = info;
+  local_ = info.local;
+  remote_ = wildcard(local_.sa.sa_family);
+  has_port_ = has_bound_ = true;
+  backlog_ = kMaxBacklog;
+  state_ = State::kListening;
+  options_.clear();
+  created(id);
 }
 
 library2::Create Id::creation() const {
@@ -120,6 +140,8 @@ int Id::set_option(uint32_t name, const void* value, size_t size) {
 
 int Id::take_port() {
   if (has_port_) return 0;
+  if (const int result = daemon_.link()) return to_errno(result);
+  if (daemon_.has_given_up(port_of(local_))) return EACCES;
   if (madmux_id id = 0; !daemon_id_) {
     if (const int result = daemon_.create(creation(), id)) return to_errno(result);
     created(id);
@@ -171,7 +193,8 @@ int Id::start_resolving(const Address& source, const Address& destination, Clock
                         Neighbours& neighbours) {
   const sa_family_t family = destination.sa.sa_family;
   if (!is_ip(destination)) return EAFNOSUPPORT;
-  if (is_multicast(destination)) return EOPNOTSUPP;
+  if (client::is_multicast(destination) && !is_datagram()) return EOPNOTSUPP;
+  if (const int result = daemon_.link()) return to_errno(result);
   if (state_ != State::kIdle && state_ != State::kBound) return EINVAL;
   if (state_ == State::kIdle && source.sa.sa_family == AF_UNSPEC) {
     local_ = wildcard(family);  // The daemon picks the port as it resolves.
@@ -243,6 +266,15 @@ int Id::set_path(const madmux_path& path) {
   return 0;
 }
 
+int Id::join(client::Membership& membership, const Address& group, bool send_only) {
+  if (!has_device() || !is_datagram() || (state_ != State::kBound && state_ != State::kAddressResolved))
+    return EINVAL;
+  library2::Details details;
+  int result = ask_for_details(Daemon::Call::of(library2::Query{daemon_id_}), details);
+  if (result == 0) result = membership.join(details, group, send_only);
+  return to_errno(result);
+}
+
 madmux_gid Id::peer_gid() const {
   return is_roce() && state_ < State::kAddressResolved ? gid_of(remote_) : info_.path.dgid;
 }
@@ -257,7 +289,7 @@ rdma_ucm_query_route_resp Id::query_route() const {
   response.dst_addr = remote_.in6;
   if (!has_device()) return response;
   response.node_guid = htobe64(info_.port.node_guid);
-  response.ibdev_index = kNoDeviceIndex;
+  response.ibdev_index = device_index(info_.port.device);
   response.port_num = info_.port.port_num;
   response.num_paths = has_path();
   ib_user_path_rec& path = response.ib_route[0];
@@ -276,7 +308,7 @@ rdma_ucm_query_addr_resp Id::query_addresses() const {
   memcpy(&response.dst_addr, &remote_, sizeof remote_);
   if (!has_device()) return response;
   response.node_guid = htobe64(info_.port.node_guid);
-  response.ibdev_index = kNoDeviceIndex;
+  response.ibdev_index = device_index(info_.port.device);
   response.port_num = info_.port.port_num;
   response.pkey = is_roce() ? 0 : htobe16(info_.path.pkey);  // Linux takes it from an IPoIB address.
   return response;

@@ -53,6 +53,7 @@ int Id::connect(const rdma_ucm_connect& command) {
 // Without parameters it confirms a response. In Linux, any failure also refuses the peer.
 int Id::accept(const rdma_ucm_accept& command) {
   if (state_ != State::kConnect) return EINVAL;
+  has_answered_ = true;
   const auto params = from_abi(command.conn_param, command.ece);
   const size_t room = is_datagram() ? MADMUX_SIDR_REP_PRIVATE_DATA : MADMUX_REP_PRIVATE_DATA;
   const auto carry_out = [this](const auto& body, madmux_state fitting) {
@@ -78,6 +79,7 @@ int Id::reject(const rdma_ucm_reject& command) {
                             command.reason == kVendorOptionNotSupported;
   if (!known_reason || !has_connection() || command.private_data_len > sizeof params.private_data)
     return EINVAL;
+  has_answered_ = true;
   params.reason = is_datagram() ? 0 : command.reason;
   params.private_data_len = command.private_data_len;
   memcpy(params.private_data, command.private_data, command.private_data_len);

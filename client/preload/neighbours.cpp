@@ -49,7 +49,7 @@ int Neighbours::find(const Address& source, const Address& destination) {
 void Neighbours::solicit(const Address& source, const Address& destination) {
   const Address from = with_port(source, 0), to = with_port(destination, htons(kDiscardPort));
   const socklen_t size = address_size(to.sa.sa_family);
-  const UniqueFd probe(socket(to.sa.sa_family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const UniqueFd probe(client::open_udp_socket(to.sa.sa_family));
   // The datagram has to take the route that the connection will.
   const uint32_t netdev = client::find_route(source, destination).netdev;
   setsockopt(probe.get(), SOL_SOCKET, SO_BINDTOIFINDEX, &netdev, sizeof netdev);

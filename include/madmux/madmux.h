@@ -33,7 +33,7 @@ enum madmux_error {
   MADMUX_E_NO_DAEMON = -2,     /* no daemon is running, or it has not come back in time */
   MADMUX_E_VERSION = -3,       /* the daemon speaks another version of the socket protocol */
   MADMUX_E_AMBIGUOUS = -4,     /* several daemons are running, and none was chosen */
-  MADMUX_E_DENIED = -5,        /* by the socket's mode or by policy, or a port below 1024 without root */
+  MADMUX_E_DENIED = -5,        /* by the socket's mode or by policy, or a privileged port */
   MADMUX_E_LIMIT = -6,         /* a quota or limit of the daemon is used up */
   MADMUX_E_AGAIN = -7,         /* no event came in time; or, with MADMUX_NONBLOCK, read events first */
   MADMUX_E_INTERRUPTED = -8,   /* a signal handler ran during the wait for an event */
@@ -203,9 +203,10 @@ struct madmux_bind_params {
   uint64_t reserved[2];
 };
 
-/* Takes a port or service ID. A port below 1024 needs root. Binds of different users may not overlap. One
- * user's may, if they are narrowed differently; a request then goes to the most specific listener: remote and
- * local, then remote, then local, then one family's wildcard, then the wildcard. */
+/* Takes a port or service ID. A port below net.ipv4.ip_unprivileged_port_start needs a context that was
+ * opened as root or with CAP_NET_BIND_SERVICE. Binds of different users may not overlap. One user's may, if
+ * they are narrowed differently; a request then goes to the most specific listener: remote and local, then
+ * remote, then local, then one family's wildcard, then the wildcard. */
 int madmux_bind(madmux_context* context, madmux_id id, const struct madmux_bind_params* params);
 /* Binds to 0.0.0.0 and a free port if need be. `backlog` bounds the requests whose event is not yet read (0
  * means 1024, and the most is 16384); further ones are dropped, so that their senders retry. Calling it again
@@ -481,6 +482,27 @@ struct madmux_result {
 /* For any other event than MADMUX_EVENT_RESULT, `error` is MADMUX_E_INVALID. */
 struct madmux_result madmux_result_of(const struct madmux_event* event);
 
+/* ---- Multicast ---- */
+
+/* What a UD QP needs to send to a group. To receive, attach the QP to `ah_attr.dgid`. */
+struct madmux_group {
+  struct madmux_ah_attr ah_attr;
+  uint32_t qp_num, qkey;
+  uint32_t reserved[6];
+};
+
+#define MADMUX_JOIN_SEND_ONLY 1U
+
+/* Joins an IPv4 or IPv6 group on RoCE, for a UD ID that is resolved, or bound to an address. It is done when
+ * it returns, and has no event. Unless it is send-only, it takes a descriptor of the process, by which the
+ * host is a member until the ID leaves, or is destroyed or exported. It is pending whenever madmux_query()
+ * is.
+ */
+int madmux_join(madmux_context* context, madmux_id id, const struct sockaddr* address, unsigned flags,
+                struct madmux_group* group);
+/* MADMUX_E_NO_ADDRESS if the ID has not joined that group. */
+int madmux_leave(madmux_context* context, madmux_id id, const struct sockaddr* address);
+
 /* ---- Hand-off ---- */
 
 /* Turns an ID (a request, a connection, a listener with its unread requests, or a whole session) into a
@@ -494,7 +516,8 @@ int madmux_export(madmux_context* context, madmux_id id, int* fd);
 /* Makes `context` the owner. Only the first import succeeds; later ones get MADMUX_E_TAKEN. The caller still
  * closes `fd`. madmux_query() tells what has arrived. */
 int madmux_import(madmux_context* context, int fd, madmux_id* id);
-/* Opens a context on the daemon that `fd` came from, and imports into it. `options` may be NULL. */
+/* Opens a context on the daemon that `fd` came from, and imports into it. `options` may be NULL. It works
+ * even for a process that cannot open the daemon's socket; that context can then create no ID. */
 int madmux_adopt(const struct madmux_options* options, int fd, madmux_context** context, madmux_id* id);
 
 /* ---- Sessions ---- */

@@ -1,6 +1,7 @@
 #include "src/base/process.hpp"
 
 #include <fmt/core.h>
+#include <linux/capability.h>
 #include <pthread.h>
 #include <sys/socket.h>
 
@@ -41,7 +42,31 @@ std::optional<ProcessStatus> read_status(pid_t pid) {
   return status;
 }
 
+// The first number on that line of a /proc status file, or 0 if there is none.
+uint64_t status_field(const std::string& status, std::string_view name, int base) {
+  const size_t at = status.find(fmt::format("\n{}:", name));
+  return at == std::string::npos ? 0 : std::strtoull(&status[at + name.size() + 2], nullptr, base);
+}
+
+// Any user is all-powerful in a user namespace of their own, and a set-user-ID program's rights are not its
+// caller's.
+bool may_bind_low_ports(const Credentials& who) {
+  const std::string proc = proc_directory_of(who.process.pid);
+  const std::string status = read_small_file(proc + "/status").value_or("");
+  const std::string same_user = fmt::format("\nUid:\t{0}\t{0}\t{0}\t", who.uid);
+  return status.find(same_user) != std::string::npos &&
+         (status_field(status, "CapPrm", 16) >> CAP_NET_BIND_SERVICE & 1) != 0 &&
+         read_small_file(proc + "/uid_map") == read_small_file("/proc/self/uid_map") &&
+         is_running(who.process);
+}
+
 }  // namespace
+
+uint16_t lowest_port_for(const Credentials& who) {
+  if (may_bind_low_ports(who)) return 0;
+  const auto start = read_small_file("/proc/sys/net/ipv4/ip_unprivileged_port_start");
+  return start ? static_cast<uint16_t>(std::strtoul(start->c_str(), nullptr, 10)) : Credentials{}.lowest_port;
+}
 
 ProcessId identify_process(pid_t pid) {
   const auto status = read_status(pid);

@@ -83,6 +83,16 @@ Result<UniqueFd> listen_unix(const std::string& path, int type, mode_t mode, std
   return tl::unexpected(done.error());
 }
 
+UniqueFd listen_abstract(const std::string& name, int type) {
+  UniqueFd fd(::socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const sockaddr_un address = address_of(name);
+  const bool listens = fd &&
+                       ::bind(fd.get(), reinterpret_cast<const sockaddr*>(&address),
+                              offsetof(sockaddr_un, sun_path) + name.size()) == 0 &&
+                       ::listen(fd.get(), SOMAXCONN) == 0;
+  return listens ? std::move(fd) : UniqueFd{};
+}
+
 Result<> set_socket_access(const std::string& path, mode_t mode, std::optional<gid_t> group) {
   // Also without a group: earlier settings may have given the socket to one.
   const gid_t wanted = group.value_or(::getegid());

@@ -19,6 +19,8 @@ Result<> check_socket_is_free(const std::string& path, int type);
 
 // Non-blocking. Replaces a socket file that nobody listens on.
 Result<UniqueFd> listen_unix(const std::string& path, int type, mode_t mode, std::optional<gid_t> group);
+// Likewise, at a name that starts with a zero byte. On failure the result is empty and errno says why.
+UniqueFd listen_abstract(const std::string& name, int type);
 Result<> set_socket_access(const std::string& path, mode_t mode, std::optional<gid_t> group);
 
 // Whether `fd` listens at `path`, under any name of its directory, and is of `type`.

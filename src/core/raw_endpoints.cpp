@@ -43,6 +43,7 @@ RawEndpoints::RawEndpoints(SavedTables& tables, Router& router, cm::Contexts& co
 
 cm::Status RawEndpoints::create(ClientId context, std::string_view device, unsigned number,
                                 uint64_t user_data, cm::Id& created) {
+  if (const cm::Status denied = contexts_.check_may_create(context)) return denied;
   const auto port = std::ranges::find_if(
       router_.ports(), [&](const auto& entry) { return entry.second.is_open_as(device, number); });
   if (port == router_.ports().end()) return MADMUX_E_NO_DEVICE;

@@ -117,7 +117,12 @@ Result<> Daemon::listen_in_runtime_dir() {
   if (is_first || SocketFiles::is_missing(programs)) {
     auto listener = sockets_.listen(programs, SOCK_SEQPACKET, settings_.program_socket);
     if (!listener) return tl::unexpected(listener.error());
-    worker_->mailbox().post([this, fd = std::make_shared<UniqueFd>(std::move(*listener))] {
+    // Second, so that nobody takes the key socket only because the first is not there yet.
+    const library::KeySocket address = key_socket_of(settings_);
+    const auto for_keys =
+        std::make_shared<UniqueFd>(is_first ? sockets_.listen_for_keys(address) : UniqueFd{});
+    worker_->mailbox().post([=, this, fd = std::make_shared<UniqueFd>(std::move(*listener))] {
+      if (is_first) worker_->listen_for_keys(std::move(*for_keys), address);
       worker_->listen_for_programs(std::move(*fd));
     });
   }

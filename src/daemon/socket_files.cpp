@@ -1,9 +1,13 @@
 #include "src/daemon/socket_files.hpp"
 
+#include <sys/socket.h>
 #include <sys/stat.h>
+
+#include <filesystem>
 
 #include "src/base/log.hpp"
 #include "src/base/unix_socket.hpp"
+#include "src/core/common/keyed_hash.hpp"
 
 namespace madmux {
 namespace {
@@ -50,6 +54,29 @@ Result<UniqueFd> SocketFiles::listen(const std::string& path, int type, const So
   if (made) {
     files_[path] = file_at(path);
     fd_store_.keep(stored_name(path), made->get());
+  }
+  return made;
+}
+
+library::KeySocket key_socket_of(const Settings& settings) {
+  std::error_code unknown;
+  uint64_t name = file_at(settings.runtime_dir + "/.").first;
+  for (const char letter : std::filesystem::weakly_canonical(settings.runtime_file("cm"), unknown).string())
+    name = KeyedHash()(name, letter);
+  return {name, ::geteuid()};
+}
+
+UniqueFd SocketFiles::listen_for_keys(const library::KeySocket& address) {
+  const std::string name = library::abstract_name(address), stored = stored_name(name.substr(1));
+  if (UniqueFd kept = fd_store_.inherited(stored)) return kept;
+  UniqueFd made = listen_abstract(name, SOCK_SEQPACKET);
+  if (made) {
+    fd_store_.keep(stored, made.get());
+  } else {
+    log_warning(
+        "cannot listen on @{}: {}; programs that have changed their user or root directory cannot "
+        "return. End the process that `ss -xlp` shows there, and restart madmuxd",
+        name.substr(1), errno_text());
   }
   return made;
 }

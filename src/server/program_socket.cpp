@@ -37,9 +37,28 @@ void ProgramSocket::on_ready(int events) {
   reader();
 }
 
+bool ProgramSocket::hear_only(pid_t process, std::function<void()> on_stranger) {
+  speaker_ = process;
+  on_stranger_ = std::move(on_stranger);
+  const int on = 1;
+  char first = 0;
+  return ::setsockopt(fd_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) == 0 &&
+         ::recv(fd_.get(), &first, 1, MSG_PEEK | MSG_DONTWAIT) < 0;
+}
+
 std::optional<std::span<const uint8_t>> ProgramSocket::receive(std::span<uint8_t> buffer) {
-  const ssize_t size = ::recv(fd_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+  ucred sender{};
+  iovec piece{buffer.data(), buffer.size()};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof sender)];  // which leaves no room for descriptors
+  msghdr message{nullptr, 0, &piece, 1, control, on_stranger_ ? sizeof control : 0, 0};
+  const ssize_t size = ::recvmsg(fd_.get(), &message, MSG_DONTWAIT);
   if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET)) return std::nullopt;
+  if (size >= 0 && CMSG_FIRSTHDR(&message))
+    std::memcpy(&sender, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof sender);
+  if (size >= 0 && sender.pid != 0 && sender.pid != speaker_) {
+    on_stranger_();
+    return std::nullopt;
+  }
   return buffer.first(std::max<ssize_t>(size, 0));
 }
 

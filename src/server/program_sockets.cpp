@@ -34,6 +34,10 @@ std::optional<library2::Hello> as_hello(std::span<const uint8_t> message) {
   return record->as<library2::Hello>();
 }
 
+bool are_different(const ProcessId& one, const ProcessId& other) {
+  return one.is_known() && (other.is_known() ? one != other : one.pid != other.pid);
+}
+
 bool holds_device(const PortTable& ports, std::string_view device) {
   return device.empty() ||
          std::ranges::any_of(ports, [&](const auto& port) { return port.second.device == device; });
@@ -41,32 +45,29 @@ bool holds_device(const PortTable& ports, std::string_view device) {
 
 }  // namespace
 
-void ProgramSockets::listen(UniqueFd listener) {
-  acceptor_ = std::make_unique<Acceptor>(loop_, std::move(listener), [this](UniqueFd socket) {
-    socket ? accept(std::move(socket)) : gatekeeper_.refuse_for_lack_of_descriptors();
-  });
-}
-
 // Policy waits for the hello, because a returning program has its place already.
-void ProgramSockets::accept(UniqueFd socket) {
-  if (before_hello_.size() >= kBeforeHelloMax) {
-    before_hello_.erase(before_hello_.begin());
-    gatekeeper_.refuse_for_lack_of_descriptors();
-  }
-  const uint64_t number = accepted_++;
-  before_hello_[number] =
-      std::make_unique<ProgramSocket>(loop_, std::move(socket), [this, number] { greet(number); });
-  greet(number);
+std::unique_ptr<Lobby> ProgramSockets::make_lobby(UniqueFd listener, bool needs_key) {
+  return std::make_unique<Lobby>(
+      loop_, std::move(listener), needs_key ? kBeforeHelloMax / 4 : kBeforeHelloMax,
+      [this, needs_key](std::unique_ptr<ProgramSocket> socket, Message hello) {
+        greet(std::move(socket), hello, needs_key);
+      },
+      [this] { gatekeeper_.refuse_for_lack_of_descriptors(); });
 }
 
-void ProgramSockets::greet(uint64_t number) {
-  const auto message = before_hello_.at(number)->receive(buffer_);
-  if (!message) return;
-  std::unique_ptr<ProgramSocket> socket = std::move(before_hello_.extract(number).mapped());
-  if (message->empty()) return;
-  if (const auto hello = as_hello(*message)) return greet2(std::move(socket), *hello);
-  const auto hello = as_request(*message);
-  if (hello && hello->op == Op::Hello) return greet1(std::move(socket), *hello);
+void ProgramSockets::listen(UniqueFd listener) { lobby_ = make_lobby(std::move(listener), false); }
+
+void ProgramSockets::listen_for_keys(UniqueFd listener, const library::KeySocket& address) {
+  key_socket_ = address;
+  if (listener) key_lobby_ = make_lobby(std::move(listener), true);
+}
+
+void ProgramSockets::greet(std::unique_ptr<ProgramSocket> socket, Message message, bool needs_key) {
+  const auto who = credentials_of_peer(socket->fd());
+  if (!who) return;
+  if (const auto hello = as_hello(message)) return greet2(std::move(socket), *hello, *who, needs_key);
+  const auto hello = as_request(message);
+  if (hello && hello->op == Op::Hello && !needs_key) return greet1(std::move(socket), *hello, *who);
   socket->send(bytes_of({.error = MADMUX_E_VERSION}));  // its preamble is the same for every version
   refuse_message(socket->fd());
 }
@@ -78,13 +79,28 @@ cm::Status ProgramSockets::admit(const Credentials& who, std::optional<Gatekeepe
   return why == Reason::UserForbidden ? MADMUX_E_DENIED : MADMUX_E_LIMIT;
 }
 
-cm::Status ProgramSockets::open_context(ContextRole role, int socket, library::Key& key) {
-  const auto who = credentials_of_peer(socket);
-  if (!who || role > ContextRole::Returning) return MADMUX_E_INVALID;
-  if (role == ContextRole::Returning) return contexts().find(key, ContextRole::Program) ? 0 : MADMUX_E_LOST;
+// A context's rights are those of the process that opens it, at that moment, and serve that process alone:
+// its children have the key in their memory, and may have the socket.
+cm::Status ProgramSockets::open_context(ContextRole role, ProgramSocket& socket, Credentials who,
+                                        bool has_batches, library::Key& key) {
+  if (role > ContextRole::Returning) return MADMUX_E_INVALID;
+  if (role == ContextRole::Returning) {
+    const cm::Context* context = contexts().find(key, ContextRole::Program);
+    if (!context || are_different(context->credentials.process, who.process)) return MADMUX_E_LOST;
+    who = context->credentials;
+  } else if (role == ContextRole::Program && who.uid != 0) {
+    who.lowest_port = lowest_port_for(who);
+  }
+  if (has_batches || who.lowest_port == 0) {
+    const bool heard_none =
+        socket.hear_only(who.process.pid, [this, fd = socket.fd()] { refuse_message(fd); });
+    // Whoever sent it may have had fewer rights than the process has now.
+    if (!heard_none && role == ContextRole::Program) who.lowest_port = lowest_port_for({});
+  }
+  if (role == ContextRole::Returning) return 0;
   std::optional<Gatekeeper::Ticket> ticket;
-  if (const cm::Status status = admit(*who, ticket)) return status;
-  key = core_.open_context(role, *who, {random_word(), random_word()}, monotonic_now());
+  if (const cm::Status status = admit(who, ticket)) return status;
+  key = core_.open_context(role, std::move(who), {random_word(), random_word()}, monotonic_now());
   links_.emplace(key.context, Link{std::move(*ticket)});
   return 0;
 }
@@ -102,6 +118,7 @@ Reply ProgramSockets::welcome_for(const library::Key& key, ContextRole role) con
   library::Welcome& welcome = reply.body.welcome;
   welcome.key = key;
   welcome.role = role;
+  if (role == ContextRole::HandOff) welcome.key_socket = key_socket_;
   std::error_code unknown;
   std::filesystem::absolute(settings_.runtime_file("cm"), unknown)
       .string()
@@ -123,14 +140,16 @@ void ProgramSockets::refuse_message(int socket) {
   const Credentials who = credentials_of_peer(socket).value_or(Credentials{});
   log_.note(Reason::BadFrame, who.uid, [&] {
     return fmt::format(
-        "closed a program's socket (pid {}), which does not speak version 1 or 2 of the protocol",
+        "refused a message on the socket of pid {}: it is another process's, or not of version 1 or 2 of the "
+        "protocol",
         who.process.pid);
   });
 }
 
-void ProgramSockets::greet1(std::unique_ptr<ProgramSocket> socket, const Request& hello) {
+void ProgramSockets::greet1(std::unique_ptr<ProgramSocket> socket, const Request& hello, Credentials who) {
   library::Key key = hello.body.key;
-  if (const cm::Status status = open_context(static_cast<ContextRole>(hello.small), socket->fd(), key))
+  if (const cm::Status status =
+          open_context(static_cast<ContextRole>(hello.small), *socket, std::move(who), false, key))
     return socket->send(bytes_of({.error = status, .sequence = hello.sequence}));
   Reply reply = welcome_for(key, contexts().at(key.context).role);
   reply.sequence = hello.sequence;
@@ -159,16 +178,30 @@ void ProgramSockets::answer(ClientId context, const Reply& reply) {
   link.socket->send(bytes_of(reply));
 }
 
-void ProgramSockets::greet2(std::unique_ptr<ProgramSocket> socket, const library2::Hello& hello) {
+cm::Status ProgramSockets::check_sponsor(const library::Key& sponsor, Credentials& who) {
+  const cm::Context* parent = contexts().find_heritable(sponsor);
+  who.is_invited = !parent || parent->credentials.is_invited;
+  if (parent || contexts().find(sponsor, ContextRole::HandOff)) return 0;
+  core_.router().count_refusal(Reason::UserForbidden);
+  return MADMUX_E_DENIED;
+}
+
+void ProgramSockets::greet2(std::unique_ptr<ProgramSocket> socket, const library2::Hello& hello,
+                            Credentials who, bool needs_key) {
   const bool is_new = hello.key == library::Key{};
   library2::Welcome welcome{.key = hello.key};
-  welcome.error =
-      is_new && !holds_device(core_.router().ports(), library::device_name(hello.device))
-          ? MADMUX_E_NO_DEVICE
-          : open_context(is_new ? ContextRole::Program : ContextRole::Returning, socket->fd(), welcome.key);
+  who.is_heritable = hello.is_heritable != 0;
+  if (is_new && needs_key) welcome.error = check_sponsor(hello.sponsor, who);
+  if (welcome.error == 0 && is_new &&
+      !holds_device(core_.router().ports(), library::device_name(hello.device)))
+    welcome.error = MADMUX_E_NO_DEVICE;
+  if (welcome.error == 0)
+    welcome.error = open_context(is_new ? ContextRole::Program : ContextRole::Returning, *socket,
+                                 std::move(who), true, welcome.key);
   if (welcome.error != 0) return socket->send(library2::datagram_of(welcome));
   if (hello.closing) return void(kick(welcome.key.context));
   std::ranges::copy(welcome_for({}, {}).body.welcome.socket_path, welcome.socket_path);
+  welcome.key_socket = key_socket_;
   attach(welcome.key.context, std::move(socket), true);
   core_.welcome(welcome, hello.events_after, monotonic_now());
   send_batches(welcome.key.context);

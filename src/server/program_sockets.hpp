@@ -1,9 +1,8 @@
 #pragma once
 
-#include "src/base/acceptor.hpp"
 #include "src/core/core.hpp"
 #include "src/server/gatekeeper.hpp"
-#include "src/server/program_socket.hpp"
+#include "src/server/lobby.hpp"
 
 namespace madmux {
 
@@ -15,6 +14,7 @@ class ProgramSockets {
       : loop_(loop), core_(core), gatekeeper_(gatekeeper), log_(log), settings_(settings) {}
 
   void listen(UniqueFd listener);
+  void listen_for_keys(UniqueFd listener, const library::KeySocket& address);
   void await_restored(Instant now);     // the contexts that the core has from before a restart
   Instant advance(Instant read_until);  // returns when it must run again
   void send_events();                   // those of a whole turn of the loop together
@@ -37,20 +37,23 @@ class ProgramSockets {
   using Message = std::span<const uint8_t>;
 
   const cm::Contexts& contexts() const { return core_.programs().contexts; }
-  void accept(UniqueFd socket);
-  void greet(uint64_t number);
+  std::unique_ptr<Lobby> make_lobby(UniqueFd listener, bool needs_key);
+  void greet(std::unique_ptr<ProgramSocket> socket, Message message, bool needs_key);
   cm::Status admit(const Credentials& who, std::optional<Gatekeeper::Ticket>& ticket);
-  cm::Status open_context(library::ContextRole role, int socket, library::Key& key);
+  cm::Status open_context(library::ContextRole role, ProgramSocket& socket, Credentials who, bool has_batches,
+                          library::Key& key);
+  cm::Status check_sponsor(const library::Key& sponsor, Credentials& who);
   void attach(ClientId context, std::unique_ptr<ProgramSocket> socket, bool has_batches);
   library::Reply welcome_for(const library::Key& key, library::ContextRole role) const;
   void serve(ClientId context);
   void refuse_message(int socket);
 
-  void greet1(std::unique_ptr<ProgramSocket> socket, const library::Request& hello);
+  void greet1(std::unique_ptr<ProgramSocket> socket, const library::Request& hello, Credentials who);
   void serve1(ClientId context, Message message);
   void answer(ClientId context, const library::Reply& reply);
 
-  void greet2(std::unique_ptr<ProgramSocket> socket, const library2::Hello& hello);
+  void greet2(std::unique_ptr<ProgramSocket> socket, const library2::Hello& hello, Credentials who,
+              bool needs_key);
   void serve2(ClientId context, Message message);
   cm::Status admit_hand_off(const Credentials& who, library::Key& key);
   bool make_hand_off_socket(const library::Key& key);
@@ -63,9 +66,8 @@ class ProgramSockets {
   Gatekeeper& gatekeeper_;
   RefusalLog& log_;
   const Settings& settings_;
-  std::unique_ptr<Acceptor> acceptor_;
-  std::map<uint64_t, std::unique_ptr<ProgramSocket>> before_hello_;  // oldest first
-  uint64_t accepted_ = 0;
+  std::unique_ptr<Lobby> lobby_, key_lobby_;  // apart, since every user of the host can crowd the second
+  library::KeySocket key_socket_{};
   std::map<ClientId, Link> links_;
   ClientId calling_ = kNoClient;
   std::set<ClientId> with_events_;

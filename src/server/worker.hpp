@@ -54,6 +54,9 @@ class Worker : private CoreOutputs {
   Result<> do_without_state(const LoadError& error);
   void save_in(UniqueFd directory) { storage_.move_to(std::move(directory)); }
   void listen_for_programs(UniqueFd listener) { programs_.listen(std::move(listener)); }
+  void listen_for_keys(UniqueFd listener, const library::KeySocket& address) {
+    programs_.listen_for_keys(std::move(listener), address);
+  }
   void start();
   void stop();  // ends no connection
 

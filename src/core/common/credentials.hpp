@@ -23,6 +23,10 @@ struct Credentials {
   ProcessId process{};
   uid_t uid = 0;
   std::vector<gid_t> groups{};  // the primary one first
+  // The rest is for programs only.
+  uint16_t lowest_port = 1024;  // that it may bind, unless it is root
+  bool is_invited = false;      // only a hand-off has let it in, so it may create no ID
+  bool is_heritable = false;    // the children of its fork() may take its IDs
 };
 
 // The groups as a saved record has them, whose size is limited.

@@ -185,7 +185,6 @@ Status resolve_path(const Router& router, const library::ResolveBody& wish, cons
   const auto destination = from_socket_address(wish.destination), source = from_socket_address(wish.source);
   const Address routed = from_socket_address(wish.routed_source).value_or(Address{});
   if (!destination || !source || !destination->is_set()) return MADMUX_E_FAMILY;
-  if (destination->gid.is_multicast()) return MADMUX_E_INVALID;
   result.local = bound.is_wildcard() && source->is_set() ? *source : bound;
   result.remote = *destination;
   const bool ipv4 = destination->gid.is_ipv4();

@@ -80,6 +80,7 @@ Status MadHandshake::check_params(const Endpoint& end, const madmux_conn_params&
 }
 
 Status MadHandshake::prepare(const Endpoint& end, const madmux_conn_params& params) {
+  if (end.remote.gid.is_multicast()) return MADMUX_E_INVALID;
   if (const Status status = check_params(end, params, end.is_sidr() ? Kind::SidrReq : Kind::Req))
     return status;
   connections_.add(

@@ -111,6 +111,10 @@ Details Conversations::details_of(const cm::Endpoint& end, const Conversation& c
   for (uint32_t state = MADMUX_QPS_INIT; madmux_qp_attr & attr : details.qp_attrs) {
     if (programs_.qp_attr(end, state++, attr) != 0) attr = {};
   }
+  const PortInfo* port = end.is_sidr() && end.port != cm::kNoPort ? &ports_.at(end.port) : nullptr;
+  if (const GidEntry* entry =
+          port ? port->entry_for(end.source_gid(), port->default_roce, end.netdev) : nullptr)
+    details.for_groups = {entry->netdev_index, entry->index, static_cast<uint16_t>(entry->roce)};
   return details;
 }
 
@@ -144,7 +148,9 @@ std::vector<Batch> Conversations::collect(ClientId context) {
   }
   conversation.ids_told = log.spare_ids.end;
   if (conversation.last_received >= conversation.events_after) add_events(context, conversation);
-  return conversation.out.finish(programs_.ids.has_room(context, kRoomForSureCreates) ? kSureCreates : 0);
+  const bool is_sure = programs_.ids.has_room(context, kRoomForSureCreates) &&
+                       !programs_.contexts.at(context).credentials.is_invited;
+  return conversation.out.finish(is_sure ? kSureCreates : 0);
 }
 
 }  // namespace madmux::library2

@@ -24,7 +24,12 @@ cm::Status Operations::carry_out(ClientId caller, const Record& call, const Open
       const auto body = call.as<RawCreate>();
       return raw_.create(caller, library::device_name(body.device), body.port_num, body.user_data, made);
     }
-    case Op::Import: return programs_.hand_offs.take(caller, call.as<Import>().hand_off, made);
+    case Op::Import: {
+      const auto body = call.as<Import>();
+      if (body.inherited == 0) return programs_.hand_offs.take(caller, body.hand_off, made);
+      made = body.inherited;
+      return programs_.hand_offs.inherit(caller, body.hand_off, body.inherited);
+    }
     case Op::Take: return programs_.events.confirm(caller, call.as<Take>().event) ? 0 : MADMUX_E_UNKNOWN_ID;
     default: break;
   }
@@ -55,6 +60,7 @@ cm::Status Operations::carry_out_on(const cm::Endpoint& end, const Record& call,
     case Op::Reject: return connections.reject(end, call.as<Reject>().params);
     case Op::Establish: return connections.establish(end, call.as<Establish>().without_event == 0);
     case Op::Disconnect: return connections.disconnect(end);
+    case Op::GiveBack: return programs_.hand_offs.give_back(end, call.as<GiveBack>().listener);
     case Op::AddChannel: {
       const auto body = call.as<AddChannel>();
       return programs_.sessions.add_channel(end, body.index, body.count, body.params, made);

@@ -53,11 +53,14 @@ Bindings::Bindings(SavedTables& tables, Ids& ids) : bindings_(tables, Table::Bin
     if (const Binding* binding = of(end)) index(end.id, *binding, false);
     bindings_.erase(end.id);
   };
+  // A binding is its ID's owner's, whoever made it.
   const auto changed = [this](const Endpoint& end) {
     const Binding* binding = of(end);
-    if (!binding || binding->traits == traits_of(end)) return;
+    if (!binding || (binding->traits == traits_of(end) && binding->user == ids_.user_of(end))) return;
     index(end.id, *binding, false);
-    bindings_.edit(end.id).traits = traits_of(end);
+    Binding& edited = bindings_.edit(end.id);
+    edited.traits = traits_of(end);
+    edited.user = ids_.user_of(end);
     index(end.id, *binding, true);
   };
   ids.add_follower({.closed = closed, .changed = changed});
@@ -166,6 +169,7 @@ bool Bindings::link() {
            const Endpoint* end = ids_.find(id);
            if (!end || end->state == State::Closed || end->state == State::Idle) return false;
            binding.traits = traits_of(*end);
+           binding.user = ids_.user_of(*end);
            index(id, binding, true);
            return true;
          });

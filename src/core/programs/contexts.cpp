@@ -28,6 +28,11 @@ const Context* Contexts::find(const library::Key& key, library::ContextRole role
   return found && found->key == key && found->role == role ? found : nullptr;
 }
 
+const Context* Contexts::find_heritable(const library::Key& key) const {
+  const Context* found = find(key, library::ContextRole::Program);
+  return found && found->credentials.is_heritable ? found : nullptr;
+}
+
 void Contexts::remember_taken(ClientId id, uint64_t event, Id listener) {
   Context& context = contexts_.edit(id);
   context.taken_event = event;

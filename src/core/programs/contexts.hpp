@@ -25,6 +25,7 @@ struct Context {
     auto& who = self.credentials;
     io(self.key.token, self.role, who.process.pid, who.process.start_ticks, who.uid, self.since);
     io(self.closing, self.taken_event, self.taken_from, saved_groups(who));
+    io(who.lowest_port, who.is_invited, who.is_heritable);
   }
 };
 
@@ -52,11 +53,15 @@ class Contexts {
 
   const Context* find(ClientId id) const;
   const Context* find(const library::Key& key, library::ContextRole role) const;
+  const Context* find_heritable(const library::Key& key) const;
   const Context& at(ClientId id) const { return contexts_.at(id); }
   const std::map<ClientId, Context>& all() const { return contexts_.all(); }
 
   void remember_taken(ClientId id, uint64_t event, Id listener);
   Status refuse(ClientId id, Reason reason, Status status = MADMUX_E_LIMIT);
+  Status check_may_create(ClientId id) {
+    return at(id).credentials.is_invited ? refuse(id, Reason::UserForbidden, MADMUX_E_DENIED) : 0;
+  }
   bool link();
 
  private:

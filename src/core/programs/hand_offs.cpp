@@ -18,11 +18,44 @@ Status HandOffs::give(const Endpoint& end, const library::Key& key) {
 Status HandOffs::take(ClientId receiver, const library::Key& key, Id& taken) {
   const std::set<Id>& held = ids_.owned_by(key.context);
   if (!contexts_.find(key, library::ContextRole::HandOff) || held.empty()) return MADMUX_E_TAKEN;
-  if (const Refusal full = ids_.check_room_to_move(key.context, receiver))
-    return contexts_.refuse(receiver, *full);
-  taken = *held.begin();  // older than its children
-  ids_.move(ids_.at(taken), receiver);
+  const Id oldest = *held.begin();  // older than its children
+  if (const Status full = receive(receiver, ids_.at(oldest))) return full;
+  taken = oldest;
   contexts_.begin_closing(key.context);
+  return 0;
+}
+
+Status HandOffs::inherit(ClientId receiver, const library::Key& parent, Id id) {
+  const Endpoint* end = ids_.find(id);
+  if (!contexts_.find_heritable(parent) || !end || end->owner != parent.context || end->owner == receiver ||
+      end->parent != 0 || end->kind == IdKind::Raw) {
+    return MADMUX_E_TAKEN;
+  }
+  sessions_.discard_unstarted(*end);
+  return receive(receiver, *end);
+}
+
+Status HandOffs::receive(ClientId receiver, const Endpoint& end) {
+  const Binding* binding = bindings_.of(end);
+  const uid_t user = contexts_.at(receiver).credentials.uid;
+  Refusal full = ids_.check_room_to_move(end, receiver);
+  if (binding && binding->user != user && !bindings_.shares().has_room(user, binding->service_id))
+    full = Reason::PortLimit;
+  if (full) return contexts_.refuse(receiver, *full);
+  ids_.move(end, receiver);
+  return 0;
+}
+
+Status HandOffs::give_back(const Endpoint& request, Id listener) {
+  if (handshake_.state(request) != State::Requested || !listeners_.has_room(listener) ||
+      listener > request.id || ids_.at(listener).owner != request.owner ||
+      contexts_.at(request.owner).taken_event != 0) {
+    return MADMUX_E_STATE;
+  }
+  madmux_info info{};
+  handshake_.describe(request, info);
+  ids_.update(request, [&](Endpoint& unread) { unread.parent = listener; });
+  events_.post(request, {MADMUX_EVENT_REQUEST, 0, PeerMessage{info.peer, {}, 0}});
   return 0;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "src/core/programs/listeners.hpp"
 #include "src/core/programs/sessions.hpp"
 
 namespace madmux::cm {
@@ -8,15 +9,31 @@ namespace madmux::cm {
 // change of owner in one turn, so there is no instant with two owners or none.
 class HandOffs {
  public:
-  HandOffs(Contexts& contexts, Ids& ids, Sessions& sessions, Handshake& handshake)
-      : contexts_(contexts), ids_(ids), sessions_(sessions), handshake_(handshake) {}
+  HandOffs(Contexts& contexts, Ids& ids, EventQueues& events, const Bindings& bindings,
+           const Listeners& listeners, Sessions& sessions, Handshake& handshake)
+      : contexts_(contexts),
+        ids_(ids),
+        events_(events),
+        bindings_(bindings),
+        listeners_(listeners),
+        sessions_(sessions),
+        handshake_(handshake) {}
 
   Status give(const Endpoint& end, const library::Key& key);
   Status take(ClientId receiver, const library::Key& key, Id& taken);
+  // Straight from the context of the process that forked the receiver.
+  Status inherit(ClientId receiver, const library::Key& parent, Id id);
+  // Makes a request unread again, so that it travels with its listener.
+  Status give_back(const Endpoint& request, Id listener);
 
  private:
+  Status receive(ClientId receiver, const Endpoint& end);
+
   Contexts& contexts_;
   Ids& ids_;
+  EventQueues& events_;
+  const Bindings& bindings_;
+  const Listeners& listeners_;
   Sessions& sessions_;
   Handshake& handshake_;
 };

@@ -7,7 +7,6 @@
 namespace madmux::cm {
 namespace {
 
-constexpr uint16_t kFirstUnprivilegedPort = 1024;
 constexpr uint32_t kFlowLabelMask = 0xfffff;
 
 uint8_t default_qp_type(uint16_t port_space) {
@@ -46,6 +45,7 @@ Status set_within(T& option, uint64_t value, uint64_t lowest, uint64_t highest) 
 Status IdSetup::create(ClientId owner, uint16_t port_space, uint32_t qp_type, const Options& options,
                        Id& created) {
   if (!library2::can_create(port_space, qp_type)) return MADMUX_E_INVALID;
+  if (const Status denied = contexts_.check_may_create(owner)) return denied;
   Endpoint wanted;
   wanted.port_space = port_space;
   const bool may_stay_open = port_space == MADMUX_PS_SERVICE || port_space == MADMUX_PS_IB;
@@ -105,9 +105,10 @@ Status IdSetup::claim_service(const Endpoint& end, Address& local, const Gid& re
   if (picks) local.port = source_ports_.pick(end);
   if (picks && local.port == 0) return MADMUX_E_IN_USE;
   service_id = service_of(end, local.port, service_id);
-  const uid_t user = contexts_.at(end.owner).credentials.uid;
+  const Credentials& who = contexts_.at(end.owner).credentials;
+  const uid_t user = who.uid;
   // By the service ID, so that naming one directly is no way around the rule.
-  if (port_space_of(service_id) && (service_id & 0xffff) < kFirstUnprivilegedPort && user != 0)
+  if (!picks && port_space_of(service_id) && (service_id & 0xffff) < who.lowest_port && user != 0)
     return contexts_.refuse(end.owner, Reason::UserForbidden, MADMUX_E_DENIED);
   if (bindings_.exceeds_share(user, service_id)) return contexts_.refuse(end.owner, Reason::PortLimit);
   if (const Status conflict = picks ? 0 : source_ports_.check(end, local.gid, service_id)) return conflict;
@@ -171,6 +172,8 @@ Status IdSetup::resolve(const Endpoint& end, const library::ResolveBody& wish) {
   const bool gets_path = handshake_.state(end) == State::Resolved && wish.has_path &&
                          ids_.children_of(end).empty() && !end.is_channel();
   if (end.state > State::Bound && !gets_path) return MADMUX_E_STATE;
+  const bool to_group = from_socket_address(wish.destination).value_or(Address{}).gid.is_multicast();
+  if (to_group && !end.is_sidr()) return MADMUX_E_INVALID;
   Resolution found;
   if (const Status status = handshake_.resolve(wish, end.local, found)) {
     const Address routed = from_socket_address(wish.routed_source).value_or(Address{});

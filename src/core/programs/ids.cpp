@@ -102,10 +102,11 @@ void Ids::erase(const Endpoint& end) {
   ids_.erase(end.id);
 }
 
-Refusal Ids::check_room_to_move(ClientId from, ClientId to) const {
-  const std::set<Id>& moving = owned_by(from);
+Refusal Ids::check_room_to_move(const Endpoint& end, ClientId to) const {
+  std::set<Id> moving = children_of(end);
+  moving.insert(end.id);
   const size_t half_open = std::ranges::count_if(moving, [this](Id id) { return at(id).half_open; });
-  return contexts_.at(to).account().check_room_to_take(contexts_.at(from).account(),
+  return contexts_.at(to).account().check_room_to_take(contexts_.at(end.owner).account(),
                                                        moving.size() - half_open, half_open, limits_);
 }
 

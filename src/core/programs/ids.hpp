@@ -45,10 +45,11 @@ class Ids {
   Status check_room_to_settle(const Endpoint& end);
   void settle(const Endpoint& end);
   void close(const Endpoint& end);
-  void erase(const Endpoint& end);                               // with its children
-  void move(const Endpoint& end, ClientId to);                   // likewise
-  Refusal check_room_to_move(ClientId from, ClientId to) const;  // all that `from` owns
+  void erase(const Endpoint& end);              // with its children
+  void move(const Endpoint& end, ClientId to);  // likewise
+  Refusal check_room_to_move(const Endpoint& end, ClientId to) const;
 
+  uid_t user_of(const Endpoint& end) const { return contexts_.at(end.owner).credentials.uid; }
   const Endpoint* find(Id id) const { return ids_.find(id); }
   const Endpoint& at(Id id) const { return ids_.at(id); }
   const std::map<Id, Endpoint>& all() const { return ids_.all(); }

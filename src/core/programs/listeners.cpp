@@ -20,7 +20,11 @@ Listeners::Listeners(SavedTables& tables, const Contexts& contexts, Ids& ids, co
 
 Status Listeners::listen(const Endpoint& end, uint32_t backlog) {
   if (end.state != State::Bound && end.state != State::Listening) return MADMUX_E_STATE;
-  if (const Status conflict = bindings_.check(end.id, end.options, *bindings_.of(end), true)) return conflict;
+  // A listener that was handed to another user may overlap the giver's.
+  if (end.state == State::Bound) {
+    if (const Status conflict = bindings_.check(end.id, end.options, *bindings_.of(end), true))
+      return conflict;
+  }
   ids_.update(end, [](Endpoint& listener) {
     listener.kind = IdKind::Listener;
     listener.state = State::Listening;

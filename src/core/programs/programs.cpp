@@ -18,7 +18,7 @@ Programs::Programs(SavedTables& tables, const PortTable& ports, const Limits& li
       sessions(tables, contexts, ids, events, handshake, numbers),
       connections(ids, events, listeners, sessions, handshake),
       setup(ports, contexts, ids, bindings, source_ports, handshake, numbers),
-      hand_offs(contexts, ids, sessions, handshake),
+      hand_offs(contexts, ids, events, bindings, listeners, sessions, handshake),
       addresses(tables, ports, ids, events, connections, numbers) {}
 
 const Endpoint* Programs::find(ClientId context, Id id) const {

@@ -1,0 +1,85 @@
+#include "client/groups.hpp"
+
+#include <cerrno>
+
+#include "client/route.hpp"
+#include "client/rtnetlink.hpp"
+
+namespace madmux::client {
+namespace {
+
+constexpr uint32_t kMulticastQpn = 0xffffff, kGroupQkey = 0x01234567;
+constexpr uint8_t kRoutedHopLimit = 64;
+
+// As Linux maps it: only RoCE v2 can carry an IPv4 address as it is.
+madmux_gid group_gid(const madmux_address& group, bool is_v2) {
+  madmux_gid gid{};
+  if (group.sa.sa_family == AF_INET) {
+    gid.raw[10] = gid.raw[11] = 0xff;
+    if (!is_v2) std::ranges::copy(std::array<uint8_t, 2>{0xff, 0x0e}, gid.raw);
+  }
+  std::ranges::copy_backward(ip_of(group), std::end(gid.raw));
+  return gid;
+}
+
+}  // namespace
+
+int Membership::join(const library2::Details& details, const madmux_address& group, bool send_only) {
+  const madmux_info& info = details.info;
+  const bool is_ipv4 = group.sa.sa_family == AF_INET, is_v2 = details.for_groups.roce_version != 1;
+  if (!is_ipv4 && group.sa.sa_family != AF_INET6) return MADMUX_E_FAMILY;
+  if (!is_multicast(group)) return MADMUX_E_INVALID;
+  if (info.qp_type != MADMUX_QP_UD || info.port.port_num == 0 ||
+      (info.state != MADMUX_STATE_BOUND && info.state != MADMUX_STATE_RESOLVED)) {
+    return MADMUX_E_STATE;
+  }
+  if (info.port.link_layer != MADMUX_LINK_ETHERNET) return MADMUX_E_NEED_PATH;
+  if (!info.port.simulated && details.for_groups.netdev == 0) return MADMUX_E_NO_ADDRESS;
+
+  if (is_v2 && !send_only && !info.port.simulated) {
+    group_req request{.gr_interface = details.for_groups.netdev, .gr_group = {}};
+    std::memcpy(&request.gr_group, &group, sizeof group);
+    if (!socket_.open([&] { return open_udp_socket(group.sa.sa_family); }) ||
+        ::setsockopt(socket_.get(), is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6, MCAST_JOIN_GROUP, &request,
+                     sizeof request) != 0) {
+      return MADMUX_E_SYSTEM;
+    }
+  }
+  group_.qp_num = kMulticastQpn;
+  group_.qkey = kGroupQkey;
+  madmux_ah_attr& way = group_.ah_attr;
+  way.dgid = group_gid(group, is_v2);
+  way.sgid_index = static_cast<uint8_t>(details.for_groups.gid_index);
+  way.hop_limit = is_v2 ? kRoutedHopLimit : 1;
+  way.is_global = 1;
+  way.port_num = info.port.port_num;
+  return 0;
+}
+
+Groups::Key Groups::key_of(madmux_id id, const madmux_address& address) {
+  return {id, std::to_array(group_gid(address, true).raw)};
+}
+
+int Groups::join(madmux_id id, const library2::Details& details, const madmux_address& address,
+                 bool send_only, madmux_group& group) {
+  const std::lock_guard held(mutex_);
+  const auto [entry, is_new] = memberships_.try_emplace(key_of(id, address));
+  if (!is_new) return MADMUX_E_IN_USE;
+  const int error = entry->second.join(details, address, send_only);
+  if (error == 0) group = entry->second.group();
+  if (error != 0) memberships_.erase(entry);
+  return error;
+}
+
+int Groups::leave(madmux_id id, const madmux_address& address) {
+  const std::lock_guard held(mutex_);
+  return memberships_.erase(key_of(id, address)) > 0 ? 0 : MADMUX_E_NO_ADDRESS;
+}
+
+void Groups::leave_all(madmux_id id) {
+  const std::lock_guard held(mutex_);
+  for (auto next = memberships_.lower_bound({id, {}}); next != memberships_.end() && next->first.first == id;)
+    next = memberships_.erase(next);
+}
+
+}  // namespace madmux::client

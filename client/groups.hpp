@@ -1,0 +1,42 @@
+#pragma once
+
+// Multicast on RoCE needs no MAD and so no daemon: the group's address gives its GID, and the host joins by
+// IGMP or MLD for as long as a socket of the program is a member.
+
+#include <map>
+
+#include "client/private_fd.hpp"
+#include "proto/library2.hpp"
+
+namespace madmux::client {
+
+class Membership {
+ public:
+  explicit Membership(bool is_heritable = false) : socket_(is_heritable) {}
+
+  // `details` are those of the ID that joins. 0 or an enum madmux_error.
+  int join(const library2::Details& details, const madmux_address& group, bool send_only);
+  const madmux_group& group() const { return group_; }
+
+ private:
+  madmux_group group_{};
+  PrivateFd socket_;
+};
+
+// The memberships of one context's IDs. Any thread may use it.
+class Groups {
+ public:
+  int join(madmux_id id, const library2::Details& details, const madmux_address& address, bool send_only,
+           madmux_group& group);
+  int leave(madmux_id id, const madmux_address& address);
+  void leave_all(madmux_id id);
+
+ private:
+  using Key = std::pair<madmux_id, std::array<uint8_t, sizeof(in6_addr)>>;
+  static Key key_of(madmux_id id, const madmux_address& address);
+
+  std::mutex mutex_;
+  std::map<Key, Membership> memberships_;
+};
+
+}  // namespace madmux::client

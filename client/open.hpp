@@ -1,0 +1,20 @@
+#pragma once
+
+// Finding the daemon, and opening a context on it. MADMUX_PENDING counts as success.
+
+#include "client/context.hpp"
+
+namespace madmux::client {
+
+using Context = std::unique_ptr<madmux_context>;
+
+int open_at(const madmux_options& options, const Link::Target& target, Context& context);
+// On the daemon that the options or the environment choose.
+int open_chosen(const madmux_options& options, Link::Target target, Context& context);
+// On the daemon that the ticket came from.
+int open_for(const library::Welcome& ticket, const madmux_options& options, Link::Target target,
+             Context& context);
+// Whether a daemon has left its socket in the runtime directory, as one does that was killed.
+bool daemon_has_left_socket();
+
+}  // namespace madmux::client
