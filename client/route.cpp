@@ -24,7 +24,7 @@ uint32_t scope_of(const Address& address) {
   return link_local ? address.in6.sin6_scope_id : 0;
 }
 
-Address address_of(Bytes ip) {
+Address address_of(ByteView ip) {
   Address address{.in6 = {}};
   if (ip.size() == sizeof(in_addr)) address.in = {AF_INET, 0, value_of<in_addr>(ip), {}};
   if (ip.size() == sizeof(in6_addr)) address.in6 = {AF_INET6, 0, 0, value_of<in6_addr>(ip), 0};
@@ -64,8 +64,8 @@ void read_route(const Question<rtmsg>& answer, const Address& destination, Route
   if (answer.header().rtm_type != RTN_UNICAST) return;
   route.netdev = value_of<uint32_t>(answer.attribute(RTA_OIF));
   // RTA_VIA is a gateway of the other family.
-  const Bytes via = answer.attribute(RTA_VIA);
-  const Bytes gateway =
+  const ByteView via = answer.attribute(RTA_VIA);
+  const ByteView gateway =
       via.size() > sizeof(rtvia) ? via.subspan(sizeof(rtvia)) : answer.attribute(RTA_GATEWAY);
   route.has_gateway = !gateway.empty();
   route.next_hop = address_of(route.has_gateway ? gateway : ip_of(destination));

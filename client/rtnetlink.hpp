@@ -16,27 +16,27 @@
 
 namespace madmux::client {
 
-using Bytes = std::span<const uint8_t>;
+using ByteView = std::span<const uint8_t>;
 
 template <typename Value>
-Bytes bytes_of(const Value& value) {
+ByteView bytes_of(const Value& value) {
   return {reinterpret_cast<const uint8_t*>(&value), sizeof value};
 }
 
 // Zero if there are too few bytes.
 template <typename Value>
-Value value_of(Bytes bytes) {
+Value value_of(ByteView bytes) {
   Value value{};
   if (bytes.size() >= sizeof value) memcpy(&value, bytes.data(), sizeof value);
   return value;
 }
 
-inline Bytes ip_of(const madmux_address& address) {
+inline ByteView ip_of(const madmux_address& address) {
   return address.sa.sa_family == AF_INET ? bytes_of(address.in.sin_addr) : bytes_of(address.in6.sin6_addr);
 }
 
-inline Bytes find_attribute(Bytes attributes, uint16_t wanted) {
-  for (Bytes rest = attributes;;) {
+inline ByteView find_attribute(ByteView attributes, uint16_t wanted) {
+  for (ByteView rest = attributes;;) {
     const auto found = value_of<rtattr>(rest);
     if (found.rta_len < sizeof found || RTA_ALIGN(found.rta_len) > rest.size()) return {};
     if (found.rta_type == wanted) return rest.first(found.rta_len).subspan(sizeof found);
@@ -57,7 +57,7 @@ class Question {
   }
 
   // A few addresses and numbers, whose sizes are multiples of 4.
-  void add(uint16_t attribute, Bytes value) {
+  void add(uint16_t attribute, ByteView value) {
     append(bytes_of(rtattr{static_cast<uint16_t>(RTA_LENGTH(value.size())), attribute}));
     append(value);
   }
@@ -73,16 +73,16 @@ class Question {
   }
 
   Header header() const { return value_of<Header>(body()); }
-  Bytes attribute(uint16_t wanted) const {
+  ByteView attribute(uint16_t wanted) const {
     return find_attribute(body().subspan(NLMSG_ALIGN(sizeof(Header))), wanted);
   }
 
  private:
-  void append(Bytes bytes) {
+  void append(ByteView bytes) {
     std::ranges::copy(bytes, &message_[size_]);
     size_ += bytes.size();
   }
-  Bytes body() const { return Bytes(message_).first(size_).subspan(sizeof(nlmsghdr)); }
+  ByteView body() const { return ByteView(message_).first(size_).subspan(sizeof(nlmsghdr)); }
 
   std::array<uint8_t, 1024> message_{};
   uint32_t size_ = 0;

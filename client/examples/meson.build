@@ -8,4 +8,9 @@ foreach example : ['echo-client', 'echo-server', 'session-client', 'srp-read', '
   executable(example, example + '.c', dependencies: [examples_dep, example == 'uv-server' ? uv_dep : []])
   example_sources += example + '.c'
 endforeach
+rdmacm_dep = dependency('librdmacm', required: get_option('tests'))
+if rdmacm_dep.found()
+  executable('rdmacm-server', 'rdmacm-server.c', include_directories: root_inc, dependencies: [rdmacm_dep, verbs_dep])
+endif
+example_sources += 'rdmacm-server.c'
 install_data(example_sources, install_dir: get_option('datadir') / 'doc/libmadmux-dev/examples')

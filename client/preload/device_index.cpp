@@ -22,12 +22,12 @@ Indexes list_devices() {
   if (send(netlink.get(), &request, sizeof request, 0) < 0) return indexes;
   std::array<uint8_t, 8192> buffer{};
   for (ssize_t size = 0; (size = recv(netlink.get(), buffer.data(), buffer.size(), MSG_DONTWAIT)) > 0;) {
-    for (client::Bytes rest(buffer.data(), size); !rest.empty();) {
+    for (client::ByteView rest(buffer.data(), size); !rest.empty();) {
       const auto header = value_of<nlmsghdr>(rest);
       if (header.nlmsg_type != request.nlmsg_type || NLMSG_ALIGN(header.nlmsg_len) > rest.size())
         return indexes;
-      const client::Bytes attributes = rest.first(header.nlmsg_len).subspan(sizeof header);
-      const client::Bytes name = find_attribute(attributes, RDMA_NLDEV_ATTR_DEV_NAME);
+      const client::ByteView attributes = rest.first(header.nlmsg_len).subspan(sizeof header);
+      const client::ByteView name = find_attribute(attributes, RDMA_NLDEV_ATTR_DEV_NAME);
       indexes[{name.begin(), std::ranges::find(name, 0)}] =
           value_of<uint32_t>(find_attribute(attributes, RDMA_NLDEV_ATTR_DEV_INDEX));
       rest = rest.subspan(NLMSG_ALIGN(header.nlmsg_len));
@@ -40,12 +40,12 @@ Indexes list_devices() {
 
 // The list is kept for a moment only, since a device that is made anew gets another index.
 uint32_t device_index(const char* name) {
-  using Clock = std::chrono::steady_clock;
+  using std::chrono::steady_clock;
   static Indexes& indexes = *new Indexes;  // never freed: the program's threads may ask while it exits
-  static Clock::time_point expiry;
-  if (Clock::now() >= expiry) {
+  static steady_clock::time_point expiry;
+  if (steady_clock::now() >= expiry) {
     indexes = list_devices();
-    expiry = Clock::now() + std::chrono::milliseconds(100);
+    expiry = steady_clock::now() + std::chrono::milliseconds(100);
   }
   const auto found = indexes.find(name);
   return found == indexes.end() ? UINT32_MAX : found->second;

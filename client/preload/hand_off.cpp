@@ -65,7 +65,7 @@ int import_id(Daemon& daemon, IdTable& ids, Handle handle, madmux_rdma_transfer&
     ids.add_request(handle, request, info);
   }
   transfer.port_space = info.port_space;
-  transfer.qp_type = info.qp_type == MADMUX_QP_DEFAULT ? MADMUX_QP_RC : info.qp_type;
+  transfer.qp_type = info.qp_type == MADMUX_QP_DEFAULT ? uint8_t{MADMUX_QP_RC} : info.qp_type;
   transfer.local = info.local.in6;
   return 0;
 }

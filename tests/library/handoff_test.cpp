@@ -4,8 +4,6 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include <sys/wait.h>
-
 #include "tests/library/program.hpp"
 
 namespace madmux::test {

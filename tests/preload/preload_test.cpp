@@ -4,7 +4,9 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <gtest/gtest.h>
+#include <madmux/rdmacm_abi.h>
 #include <poll.h>
+#include <sys/wait.h>
 // After glibc's socket addresses.
 #include <rdma/rdma_user_cm.h>
 
@@ -19,8 +21,8 @@ namespace {
 
 constexpr char kDevice[] = "/dev/infiniband/rdma_cm";
 // enum rdma_cm_event_type
-constexpr uint32_t kAddrResolved = 0, kRouteResolved = 2, kRequest = 4, kResponse = 5, kEstablished = 9,
-                   kDisconnected = 10, kDeviceRemoval = 11;
+constexpr uint32_t kAddrResolved = 0, kRouteResolved = 2, kRequest = 4, kResponse = 5, kRejected = 8,
+                   kEstablished = 9, kDisconnected = 10, kDeviceRemoval = 11;
 
 uint64_t at(void* response) { return reinterpret_cast<uintptr_t>(response); }
 
@@ -109,6 +111,26 @@ class EventChannel {
 
   bool can_bind(uint16_t port) {
     return attempt(RDMA_USER_CM_CMD_BIND_IP, rdma_ucm_bind_ip{0, this_host(port), create()}) == 0;
+  }
+
+  // As <madmux/rdmacm.h> does.
+  int transfer(uint32_t id, int name, madmux_rdma_transfer& value) {
+    return attempt(RDMA_USER_CM_CMD_SET_OPTION,
+                   rdma_ucm_set_option{at(&value), id, MADMUX_RDMA_OPTION_LEVEL, static_cast<uint32_t>(name),
+                                       sizeof value});
+  }
+
+  UniqueFd give(uint32_t id) {
+    madmux_rdma_transfer value{};
+    require(transfer(id, MADMUX_RDMA_EXPORT, value) == 0, "export");
+    destroy(id);
+    return UniqueFd(value.fd);
+  }
+
+  int take(int handoff) {
+    madmux_rdma_transfer value{};
+    value.fd = handoff;
+    return transfer(create(), MADMUX_RDMA_IMPORT, value);
   }
 
   int fd() const { return fd_.get(); }
@@ -296,12 +318,78 @@ TEST_F(Preload, CancellingTheLastReaderEndsAClosedChannel) {
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 
+// In a program: unlike a Child, this keeps every descriptor.
+void in_a_fork(const std::function<void()>& body) {
+  const pid_t child = fork();
+  if (child == 0) {
+    body();
+    exit(0);
+  }
+  int status = -1;
+  require(waitpid(child, &status, 0) == child && status == 0, "the forked process");
+}
+
+TEST_F(Preload, ARequestIsImportedOnceAndThenAcceptedAsAnyOther) {
+  Child child = program([this] {
+    EventChannel server, client, worker;
+    server.listen(7000);
+    client.connect(7000, 1);
+    const UniqueFd handoff = server.give(server.expect(kRequest));
+    pause();
+    require(worker.take(handoff.get()) == 0, "import");
+    require(server.take(handoff.get()) == ESTALE, "a second import");
+    require(server.take(STDERR_FILENO) == EINVAL && server.take(999) == EBADF, "other descriptors");
+    worker.accept(worker.expect(kRequest), 2);
+    client.accept(client.expect(kResponse));
+    const uint32_t connection = worker.expect(kEstablished);
+    madmux_rdma_transfer value{};
+    require(worker.transfer(connection, MADMUX_RDMA_EXPORT, value) == EINVAL, "its QP cannot follow it");
+  });
+  child.await_output("paused");
+  daemon_.restart(SIGKILL);
+  resume();
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+TEST_F(Preload, AListenerTakesItsUnreadRequestsAlong) {
+  Child child = program([] {
+    EventChannel server, client, worker;
+    const uint32_t listener = server.listen(7000);
+    client.connect(7000, 1);
+    pollfd unread{server.fd(), POLLIN, 0};
+    require(poll(&unread, 1, 120'000) == 1, "a request comes");
+    require(worker.take(server.give(listener).get()) == 0, "import");
+    require(poll(&unread, 1, 0) == 0, "it has left");
+    worker.accept(worker.expect(kRequest), 2);
+    client.expect(kResponse);
+    client.connect(7000, 3);
+    worker.expect(kRequest);
+  });
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+TEST_F(Preload, AReceiverThatEndsCausesAReject) {
+#if defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "ThreadSanitizer allows no thread after such a fork";
+#endif
+  Child child = program([] {
+    EventChannel server, client;
+    server.listen(7000);
+    for (const uint32_t imports : {0, 1}) {
+      client.connect(7000, 1 + imports);
+      UniqueFd handoff = server.give(server.expect(kRequest));
+      in_a_fork([&] { require(!imports || EventChannel().take(handoff.get()) == 0, "import"); });
+      handoff.reset();
+      client.expect(kRejected);
+    }
+  });
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
 TEST_F(Preload, WhatIsNotServedSaysSo) {
   Child child = program([] {
     EventChannel channel;
-    uint32_t id = channel.create();
-    const rdma_ucm_join_ip_mcast join{at(&id), 1, this_host(0), id};
-    require(channel.attempt(RDMA_USER_CM_CMD_JOIN_IP_MCAST, join, sizeof id) == EOPNOTSUPP, "multicast");
+    uint32_t id = 0;
     const rdma_ucm_create_id ipoib{1, at(&id), RDMA_PS_IPOIB, 0, {}};
     require(channel.attempt(RDMA_USER_CM_CMD_CREATE_ID, ipoib, sizeof id) == EOPNOTSUPP, "IPoIB");
   });

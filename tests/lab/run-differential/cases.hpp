@@ -35,6 +35,9 @@ void meet();
 void run_alone();
 void run_descriptor();
 void run_raw();
+void run_multicast();
+void run_habits();
+void run_executed();  // what one of the habits executes
 void run_paired(bool server);
 void run_silent_peer();
 

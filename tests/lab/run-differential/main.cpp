@@ -1,7 +1,7 @@
 // Makes good and bad librdmacm calls, and prints their results and events. What it prints must not depend on
 // whether Linux's CM or madmux serves it.
 //
-//   lab-differential alone|silent|server|client OWN-IP OWN-IP6 PEER-IP PEER-IP6
+//   lab-differential alone|habits|silent|server|client OWN-IP OWN-IP6 PEER-IP PEER-IP6
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -52,13 +52,20 @@ int main(int argc, char** argv) {
     run_alone();
     run_descriptor();
     run_raw();
+    run_multicast();
+  } else if (part == "habits") {
+    run_habits();
+  } else if (part == "executed") {
+    run_executed();
+    return 0;
   } else if (part == "silent") {
     run_silent_peer();
   } else if (part == "server" || part == "client") {
     open_meeting(part == "server");
     run_paired(part == "server");
   } else {
-    fputs("usage: lab-differential alone|silent|server|client OWN-IP OWN-IP6 PEER-IP PEER-IP6\n", stderr);
+    fputs("usage: lab-differential alone|habits|silent|server|client OWN-IP OWN-IP6 PEER-IP PEER-IP6\n",
+          stderr);
     return 2;
   }
   say("done");

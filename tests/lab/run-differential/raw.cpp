@@ -36,10 +36,13 @@ void show_queries(int fd, uint32_t id) {
   rdma_ucm_query_addr_resp addresses{};
   for (const uint32_t option : {RDMA_USER_CM_QUERY_ADDR, RDMA_USER_CM_QUERY_GID}) {
     TRY(command(fd, RDMA_USER_CM_CMD_QUERY, rdma_ucm_query{at(&addresses), id, option}, sizeof addresses));
-    say("    sizes %d/%d families %d/%d port %d pkey %#x device %d", addresses.src_size, addresses.dst_size,
-        addresses.src_addr.ss_family, addresses.dst_addr.ss_family, addresses.port_num, addresses.pkey,
-        addresses.node_guid != 0);
+    say("    sizes %d/%d families %d/%d port %d pkey %#x device %d index %d", addresses.src_size,
+        addresses.dst_size, addresses.src_addr.ss_family, addresses.dst_addr.ss_family, addresses.port_num,
+        addresses.pkey, addresses.node_guid != 0, addresses.ibdev_index);
   }
+  rdma_ucm_query_route_resp route{};
+  TRY(command(fd, RDMA_USER_CM_CMD_QUERY_ROUTE, rdma_ucm_query{at(&route), id, 0}, sizeof route));
+  TRY(route.ibdev_index);
   sockaddr_ib source{}, destination{};
   memcpy(&source, &addresses.src_addr, sizeof source);
   memcpy(&destination, &addresses.dst_addr, sizeof destination);

@@ -18,6 +18,24 @@ single() {
   "${launcher[@]}" "${command[@]}" >"$LAB_OUT/$2.$1" 2>&1
 }
 
+asks_for_restart() { exited "$1" || (($(grep -c 'waiting for a restart' "$LAB_OUT/$2.habits") > $3)); }
+
+# habits NAME: whenever the program asks, the daemon is killed and started, if there is one.
+habits() {
+  local answers restarts=0
+  : >"$LAB_OUT/$1.habits"
+  exec {answers}> >(single habits "$1" host_b)
+  local program=$!
+  while wait_until asks_for_restart $program "$1" $((restarts++)) && ! exited $program; do
+    if ((${#launcher[@]})); then
+      stop_daemon KILL
+      start_daemon --socket-mode 0666
+    fi
+    echo >&$answers
+  done
+  exec {answers}>&-
+}
+
 # same BASELINE TRANSCRIPT
 same() { file_has "$LAB_OUT/$1" $'\ndone$' && diff -U 4 "$LAB_OUT/$1" "$LAB_OUT/$2" >&2; }
 
@@ -33,13 +51,15 @@ set_up() {
 host_a() {
   set_up
   single alone kernel host_b
+  must chmod 666 /dev/infiniband/{rdma_cm,uverbs0}
+  habits kernel
   paired kernel host_a host_b
-  switch_to_daemon
+  switch_to_daemon --socket-mode 0666
   single silent madmux host_b &
   local silent=$!
 
   single alone madmux host_b
-  check "calls with no peer, the event descriptor and raw commands" same kernel.alone madmux.alone
+  check "calls with no peer, the event descriptor, raw commands and multicast" same kernel.alone madmux.alone
   paired madmux-server host_a host_b
   check "the server, against the kernel's CM" same kernel.server madmux-server.server
   check "what the kernel's client sees of it" same kernel.client madmux-server.client
@@ -52,6 +72,8 @@ host_a() {
   check "the client, with both ends on one host" same kernel-local.client madmux-local.client
   succeeds $silent
   check "a peer that never answers" same kernel.silent madmux.silent
+  habits madmux
+  check "the habits of daemons" same kernel.habits madmux.habits
   check "the kernel's CM stayed unloaded" kernel_cm_is_absent
 }
 

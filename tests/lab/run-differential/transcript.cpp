@@ -114,8 +114,10 @@ EventChannel::EventChannel() : channel_(rdma_create_event_channel()) {
 }
 
 EventChannel::~EventChannel() {
+  const int cause = errno;
   while (!ids_.empty()) destroy(ids_.back());
   rdma_destroy_event_channel(channel_);
+  errno = cause;
 }
 
 rdma_cm_id* EventChannel::create(rdma_port_space space) {
