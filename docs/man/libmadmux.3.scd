@@ -82,7 +82,9 @@ int *madmux_fd*(_ctx_)
 *madmux_bind*(_ctx_, _id_, const struct madmux_bind_params \*_params_)
 	Takes a port or service ID. A wildcard _local_ covers every port of the
 	daemon, later ones too, and port 0 picks a free one. _remote_, if not NULL,
-	is the only peer that a listener takes. A port below 1024 needs root.
+	is the only peer that a listener takes. A port below
+	net.ipv4.ip_unprivileged_port_start needs a context that was opened as root
+	or with CAP_NET_BIND_SERVICE.
 	Binds of different users may not overlap. Among one user's, a request goes
 	to the most specific: remote and local, remote, local, one family's
 	wildcard, the wildcard.
@@ -266,7 +268,10 @@ yet. The C++ owners are for contexts that wait.
 	closes _fd_.
 
 *madmux_adopt*(const struct madmux_options \*_options_, int _fd_, madmux_context \*\*_ctx_, madmux_id \*_id_)
-	Opens a context on the daemon that _fd_ came from, and imports into it.
+	Opens a context on the daemon that _fd_ came from, and imports into it. If
+	the daemon's socket is not where the giver saw it, as in a container, it is
+	looked for in MADMUX_RUNTIME_DIR. A process that cannot open that socket at
+	all is admitted by _fd_ alone, and can then create no ID.
 
 # SESSIONS
 
@@ -287,6 +292,18 @@ yet. The C++ owners are for contexts that wait.
 *madmux_session_channel*(_ctx_, madmux_id _session_, unsigned _index_, madmux_id \*_channel_)
 	Lists the channels, oldest first. Count up from 0 until
 	MADMUX_E_UNKNOWN_ID.
+
+# MULTICAST
+
+*madmux_join*(_ctx_, _id_, const struct sockaddr \*_address_, unsigned _flags_, struct madmux_group \*_group_)
+	Joins an IPv4 or IPv6 group on RoCE, for a UD ID that is resolved or bound
+	to an address. There is no event. _group_ gets what a QP needs to send; to
+	receive, attach the QP to its _ah_attr.dgid_. Unless _flags_ is
+	MADMUX_JOIN_SEND_ONLY, the membership takes one descriptor of the process.
+	It is pending whenever *madmux_query* is.
+
+*madmux_leave*(_ctx_, _id_, const struct sockaddr \*_address_)
+	Leaves the group. So does destroying or exporting the ID.
 
 # RAW MODE
 
@@ -354,7 +371,7 @@ MADMUX_E\_ followed by:
 |  AMBIGUOUS
 :  Several daemons are running, and none was chosen
 |  DENIED
-:  By the socket's mode or by policy, or a port below 1024 without root
+:  By the socket's mode or by policy, or a privileged port, or a new ID in a context that only a hand-off admitted
 |  LIMIT
 :  A quota or limit of the daemon is used up
 |  AGAIN
@@ -415,7 +432,7 @@ With neither an instance nor a device, exactly one daemon must be running.
 
 # SEE ALSO
 
-*madmuxd*(8), *madmuxctl*(1), *madmux-run*(1), *ibv_modify_qp*(3), *rdma_cm*(7)
+*madmuxd*(8), *madmuxctl*(1), *madmux-run*(1), *madmux_rdma_export*(3), *ibv_modify_qp*(3), *rdma_cm*(7)
 
 The guide is docs/library.md in the source, and client/examples has complete
 programs.

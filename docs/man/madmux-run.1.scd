@@ -56,12 +56,13 @@ Any other status is the program's.
 
 # LIMITS
 
-Multicast, the IPoIB port space and address resolution on InfiniBand ports fail
+The IPoIB port space and address resolution on InfiniBand ports fail
 with EOPNOTSUPP, and AF_IB addresses with EINVAL. A device that the daemon does
 not hold gives ENODEV.
 
 The dynamic loader ignores the library for a program that is static, set-user-ID
-or has file capabilities. Such a program reaches for the kernel's CM.
+or has file capabilities. Such a program reaches for the kernel's CM, unless it is
+linked with *pkg-config --libs madmux-rdmacm*.
 
 Kernel users of the CM, such as NFS, NVMe-oF and ib_srp, need a device that the
 daemon does not hold.
@@ -74,4 +75,4 @@ madmux-run rping -c -a 192.0.2.2 -C 10 -V
 
 # SEE ALSO
 
-*madmuxd*(8), *madmuxctl*(1), *rdma_cm*(7)
+*madmuxd*(8), *madmuxctl*(1), *madmux_rdma_export*(3), *rdma_cm*(7)

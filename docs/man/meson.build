@@ -12,4 +12,5 @@ foreach source : pages.stdout().split()
     input: source, output: page, command: scdoc, feed: true, capture: true,
     install: true, install_dir: get_option('mandir') / 'man' + page.split('.')[-1])
 endforeach
+install_symlink('madmux_rdma_import.3', pointing_to: 'madmux_rdma_export.3', install_dir: get_option('mandir') / 'man3')
 install_symlink('rdmacm-mux.8', pointing_to: 'madmuxd.8', install_dir: get_option('mandir') / 'man8')

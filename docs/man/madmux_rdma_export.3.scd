@@ -1,0 +1,90 @@
+madmux_rdma_export(3) "madmux"
+
+# NAME
+
+madmux_rdma_export, madmux_rdma_import - hand a librdmacm request or listener to another process
+
+# SYNOPSIS
+
+```
+#include <madmux/rdmacm.h>
+
+int madmux_rdma_export(struct rdma_cm_id *id);
+int madmux_rdma_import(struct rdma_event_channel *channel, int fd,
+                       struct rdma_cm_id **listener, void *context);
+```
+
+Both are inline. Run the program under *madmux-run*(1), or link it with
+*pkg-config --libs madmux-rdmacm*, which also works for a set-user-ID program.
+
+# DESCRIPTION
+
+*madmux_rdma_export* turns _id_ into a close-on-exec descriptor, to pass on by
+*fork*(2), *execve*(2) or SCM_RIGHTS. _id_ is a request that has not been
+answered, or a listener, whose unread requests go along. The caller then
+acknowledges its events and destroys _id_ as usual, and the peer does not notice.
+
+*madmux_rdma_import* takes what _fd_ holds into _channel_, and sets _\*listener_
+to a new ID with that _context_. The caller still closes _fd_.
+
+- For a listener, _\*listener_ is that listener.
+- A request comes as RDMA_CM_EVENT_CONNECT_REQUEST, with its private data, and
+  with _\*listener_ as its _listen_id_. Create the QP and call *rdma_accept*(3).
+  _\*listener_ gets no other event; destroy it after that one.
+
+The descriptor is all the right that the receiver needs, whatever its user and
+root directory. If every copy is closed before an import, or the receiver ends
+before it accepts, the peer is rejected. A restart of *madmuxd*(8) changes
+nothing.
+
+A connection cannot be handed over, because its QP cannot.
+
+# RETURN VALUE
+
+*madmux_rdma_export* returns the descriptor, and *madmux_rdma_import* 0. On
+failure both return -1 and set errno.
+
+# ERRORS
+
+*EOPNOTSUPP*
+	The program runs on the kernel's CM, which has no hand-off.
+
+*EINVAL*
+	_id_ is neither an unanswered request nor a listener, or _fd_ holds neither.
+
+*EBADF*
+	_fd_ is not open.
+
+*ESTALE*
+	Another process has imported it, or the peer has given up.
+
+*ENOBUFS*
+	A quota of the receiver is used up.
+
+*EMFILE*
+	The process has no descriptor left. The ID stays as it was.
+
+*ENODEV*
+	The daemon has not answered for 30 seconds.
+
+# EXAMPLE
+
+```
+/* the listener, at RDMA_CM_EVENT_CONNECT_REQUEST */
+int fd = madmux_rdma_export(id);
+rdma_destroy_id(id);
+if (fork() == 0) {
+	setuid(user);
+	channel = rdma_create_event_channel();
+	madmux_rdma_import(channel, fd, &listener, NULL);
+	rdma_get_cm_event(channel, &event);
+	/* create the QP, and accept */
+}
+close(fd);
+```
+
+client/examples/rdmacm-server.c in the source is a complete server.
+
+# SEE ALSO
+
+*madmux-run*(1), *libmadmux*(3), *rdma_cm*(7)
