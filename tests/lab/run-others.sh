@@ -31,7 +31,7 @@ tcp_listens() { [[ -n $(ss -Htl sport "$PORT") ]]; }
 
 install_wrapper() {
   # shellcheck disable=SC2016
-  printf '#!/bin/sh\nLD_PRELOAD="$LD_PRELOAD %s" exec "$@"\n' /usr/lib/*/rsocket/librspreload.so >/usr/local/bin/with-rsockets
+  printf '#!/bin/sh\nLD_PRELOAD="%s $LD_PRELOAD" exec "$@"\n' /usr/lib/*/rsocket/librspreload.so >/usr/local/bin/with-rsockets
   chmod +x /usr/local/bin/with-rsockets
 }
 
