@@ -4,6 +4,7 @@
 #include <infiniband/ib.h>
 
 #include <cstddef>
+#include <utility>
 
 #include "client/preload/hand_off.hpp"
 

@@ -1,5 +1,7 @@
 #include "client/preload/device.hpp"
 
+#include <utility>
+
 #include "client/open.hpp"
 #include "client/preload/guarded.hpp"
 

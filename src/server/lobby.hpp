@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 
 #include "src/base/acceptor.hpp"
 #include "src/server/program_socket.hpp"

@@ -15,6 +15,7 @@
 #include <csignal>
 #include <cstdio>
 #include <thread>
+#include <utility>
 
 #include "transcript.hpp"
 
