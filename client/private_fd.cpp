@@ -114,8 +114,10 @@ bool PrivateFd::vacate(int fd) {
   if (!holder) return true;
   const int moved = ::fcntl(fd, F_DUPFD_CLOEXEC, 0);
   if (moved < 0) return false;
-  ::close(holder->unlist());
-  return holder->adopt(moved);
+  holder->unlist();
+  holder->adopt(moved);  // while the old number is still taken
+  ::close(fd);
+  return true;
 }
 
 }  // namespace madmux::client

@@ -158,7 +158,7 @@ TEST_F(Handoff, UnreadEventsAndACrossingDreqReachTheReceiverOnceAndInOrder) {
   send(wire, peer, Kind::Rtu);
   ASSERT_TRUE(program.is_readable());
   const UniqueFd handoff = program.give(id);
-  EXPECT_FALSE(program.is_readable(0));
+  EXPECT_TRUE(program.has_no_event());
   send(wire, peer, Kind::Dreq);
   expect(wire, peer, Kind::Drep);
   heir.take(handoff);

@@ -143,7 +143,7 @@ TEST_F(Listener, DestroyingItRefusesUnreadRequestsAndKeepsTheOthers) {
   ASSERT_TRUE(program.is_readable());
   must(madmux_destroy(program, listener));
   expect(wire, unread, Kind::Rej);
-  EXPECT_FALSE(program.is_readable(0));
+  EXPECT_TRUE(program.has_no_event());
   complete(program, kept, read);
 }
 

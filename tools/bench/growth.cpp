@@ -69,8 +69,8 @@ class Connections : public Crowd {
   }
   void add_and_remove() override {
     const Guest& guest = guests_.front();
-    establish(subject, guest, 1);
-    guest.write(make_dreq(1, 1, 1, 1));
+    const Mad reply = establish(subject, guest, 1);
+    guest.write(make_dreq(1, 1, reply.get32(header::local_id), reply.get32(rep::qpn)));
     guest.read_reply();
     const Envelope dreq = read_wire(subject);
     answer_on_wire(subject, dreq, make_drep_for(dreq.mad));

@@ -143,9 +143,10 @@ Mad make_rtu_for(const Mad& rep) {
                       rep.get32(header::local_id));
 }
 
-void establish(const Subject& subject, const Guest& guest, uint32_t count) {
+Mad establish(const Subject& subject, const Guest& guest, uint32_t count) {
   constexpr uint32_t kBatch = 64;  // within the sockets' buffers
   constexpr uint64_t kPeerGuid = 1U << 20;
+  Mad last;
   for (uint32_t done = 0; done < count; done += kBatch) {
     const uint32_t batch = std::min(kBatch, count - done);
     for (uint32_t i = 1; i <= batch; ++i) guest.write(guest.make_req(done + i, peer_gid(0)));
@@ -159,7 +160,9 @@ void establish(const Subject& subject, const Guest& guest, uint32_t count) {
     for (const Mad& rep : reps) guest.write(make_rtu_for(rep));
     for (uint32_t i = 0; i < batch; ++i) guest.read_reply();
     for (uint32_t i = 0; i < batch; ++i) read_wire(subject);
+    last = reps.back();
   }
+  return last;
 }
 
 }  // namespace madmux::bench

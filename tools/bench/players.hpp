@@ -53,6 +53,6 @@ Mad make_rep_for(const Mad& req, uint32_t id, uint64_t guid);
 Mad make_rtu_for(const Mad& rep);
 
 // Establishes connections 1 to `count` between the guest and the wire.
-void establish(const Subject& subject, const Guest& guest, uint32_t count);
+Mad establish(const Subject& subject, const Guest& guest, uint32_t count);  // gives the last REP
 
 }  // namespace madmux::bench

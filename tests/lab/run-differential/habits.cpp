@@ -26,6 +26,8 @@ constexpr char kDevice[] = "/dev/infiniband/rdma_cm";
 constexpr int kPort = 7330;
 constexpr uid_t kNobody = 65534;
 
+uint32_t qp_num = 0x700;  // another for each habit
+
 Address anywhere(int port = kPort) { return {"0.0.0.0", port}; }
 
 int try_to_bind(int port = kPort) {
@@ -42,9 +44,8 @@ bool port_comes_free() {
 
 // The listener gets a request, and its answer reaches the client.
 void is_served(EventChannel& server) {
-  static uint32_t qp_num = 0;
   EventChannel client;
-  rdma_conn_param asked = parameters((getpid() << 4) + ++qp_num, 5);
+  rdma_conn_param asked = parameters(qp_num, 5);
   TRY(rdma_connect(client.route_to({hosts.own, kPort}), &asked));
   TRY(rdma_reject(server.next(), "no", 2));
   client.next();
@@ -138,11 +139,12 @@ void daemonises() {
   const pid_t parent = getpid();
   if (daemon(1, 1) != 0) report("daemon", -1);
   while (getppid() == parent) std::this_thread::yield();
-  await_restart();
+  alarm(kTimeoutMs / 1000);
   TRY(try_to_bind());
   TRY(rdma_listen(listener, 1));
   EventChannel own;
   inherited.migrate(listener, own);
+  await_restart();
   is_served(own);
 }
 
@@ -205,7 +207,7 @@ void changes_its_root() {
   TRY(chroot("/lib/modules") || chdir("/"));
   await_restart();
   rdma_cm_id* id = client.create();
-  rdma_conn_param asked = parameters(0x71);
+  rdma_conn_param asked = parameters(qp_num);
   TRY(rdma_resolve_addr(id, nullptr, Address(hosts.own, kPort).get(), kTimeoutMs));
   TRY(rdma_resolve_route(client.next(), kTimeoutMs));
   TRY(rdma_connect(client.next(), &asked));
@@ -310,6 +312,7 @@ void run_habits() {
   setvbuf(stdin, nullptr, _IONBF, 0);
   for (const auto& [name, habit] : kHabits) {
     say("%s", name);
+    ++qp_num;
     if (fork() == 0) {
       alarm(kTimeoutMs / 1000);
       habit();
