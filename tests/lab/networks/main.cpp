@@ -79,6 +79,7 @@ std::string netdev_name(unsigned index) {
 
 // The source port is free, so a label that follows from the ports is shown as that.
 std::string flow_text(rdma_cm_id* id, uint32_t label) {
+  label &= 0xfffff;  // The kernel's paths sometimes have a bit set above it.
   const uint32_t one = ntohs(rdma_get_src_port(id)), other = ntohs(rdma_get_dst_port(id));
   if (label == ((one * 31 + other) & 0xfffff)) return "from this end's ports";
   return label == ((other * 31 + one) & 0xfffff) ? "from the peer's ports" : std::to_string(label);
