@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include "proto/cm.hpp"
 #include "src/fabric/gid_table.hpp"
 #include "src/fabric/kernel_release.hpp"
 #include "src/fabric/umad_port.hpp"
@@ -75,6 +76,17 @@ TEST_F(Sysfs, DoesNotTrustAnIndexThatHasBeenReused) {
   EXPECT_EQ(std::tuple(arrival.gid, arrival.roce, arrival.netdev),
             std::tuple(gid("192.0.2.1"), V2, FakeSysfs::kBond));
   EXPECT_EQ(index_of(FakeSysfs::kOnBond, V1), 11);
+}
+
+TEST_F(Sysfs, OnlyAnArrivalThatAStaleEntryCouldMisleadReadsTheTable) {
+  const Gid before = gid(FakeSysfs::kOnBond), now = gid("192.0.2.7");
+  sysfs_.set_pair(2, "192.0.2.7", "bond0");
+  const auto arrives_at = [&](const Mad& mad) { return table_.at(3, mad).value().value().gid; };
+  Mad request = make_message(Kind::Req, 1, 1);
+  request.set(req::remote_gid, now);
+  EXPECT_EQ(arrives_at(request), now);
+  EXPECT_EQ(arrives_at(make_message(Kind::SidrReq, 1, 1)), now);
+  EXPECT_EQ(arrives_at(make_message(Kind::Dreq, 1, 1, 1)), before);
 }
 
 TEST_F(Sysfs, NoticesThatALinkLocalEntryIsNowAnotherVlans) {
