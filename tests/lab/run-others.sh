@@ -9,15 +9,17 @@ source "$LAB_REPO/tests/lab/lib/programs.sh"
 LAB_LIMIT=2400 LAB_TIMEOUT=150 LAB_MEMORY=2048 LAB_IN_CI=no
 LAB_PACKAGES="python3-pyverbs fio ucx-utils libfabric-bin qperf"
 
-FIO="fio --name=lab --thread --port=$PORT --bs=4k --size=64k"
+FIO="fio --name=lab --thread --bs=4k --size=64k"
+FIO_RDMA="$FIO --ioengine=rdma --port=$PORT" FIO_SOCKETS="with-rsockets $FIO --ioengine=net --port=$PORT"
 UCX="env UCX_TLS=rc_verbs,ud_verbs UCX_SOCKADDR_TLS_PRIORITY=rdmacm UCX_MEM_EVENTS=n"
 FABRIC="fi_pingpong -p verbs -e msg -I 5 -S 64 -c"
 NEWER=$LAB_BUILD/rdma-core/bin
+COMPLAINT='[Ee]rror' # io_demo ends by saying that a cancelled receive has failed
 PROGRAMS=(
-  "fio|$FIO --ioengine=rdma --rw=read|$FIO --ioengine=rdma --rw=write --hostname=@ --verb=send|WRITE: bw="
-  "librspreload|with-rsockets $FIO --ioengine=net --listen --rw=read|with-rsockets $FIO --ioengine=net --hostname=@ --rw=write|WRITE: bw="
-  "ucx_perftest|$UCX ucx_perftest -p $PORT|$UCX ucx_perftest -p $PORT -t tag_lat -n 5 -w 1 @|Final:|tcp_listens"
-  "io_demo|endless $UCX io_demo -p $PORT|$UCX io_demo -p $PORT -i 5 -d 64 @|client exit with status 'OK'"
+  "fio|$FIO_RDMA --rw=read|$FIO_RDMA --rw=write --hostname=@ --verb=write|WRITE: bw="
+  "librspreload|$FIO_SOCKETS --listen --rw=read|$FIO_SOCKETS --hostname=@ --rw=write|WRITE: bw="
+  "ucx_perftest|$UCX UCX_TLS=rc_verbs,tcp ucx_perftest -p $PORT|$UCX UCX_TLS=rc_verbs,tcp ucx_perftest -p $PORT -t tag_lat -n 5 -w 1 @|Final:|tcp_listens"
+  "io_demo|endless $UCX io_demo -p $PORT|$UCX io_demo -p $PORT -i 5 -d 64 @|Client exit with status 'OK'"
   "fi_pingpong|$FABRIC -B $PORT|$FABRIC -P $PORT @|64 +5 +=5|tcp_listens"
   "qperf|endless qperf -lp $PORT|qperf -lp $PORT -cm1 -t 1 -to 100 @ rc_lat|latency|tcp_listens"
 )

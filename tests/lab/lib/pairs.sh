@@ -46,7 +46,7 @@ pair() {
   fi
   if [[ $LAB_ROLE == "$3" ]]; then
     await "$name.ready"
-    timeout "$LAB_TIMEOUT" "${launcher[@]}" "${client[@]}" >"$LAB_OUT/$name.client" 2>&1
+    timeout -k 5 "$LAB_TIMEOUT" "${launcher[@]}" "${client[@]}" >"$LAB_OUT/$name.client" 2>&1
     announce "$name.client" $?
   fi
   await "$name.client"
@@ -56,7 +56,7 @@ pair() {
     else
       [[ $(event_text "$name.client") == 0 ]] && succeeds "$pid"
     fi || status=1
-    kill "$pid" 2>/dev/null
+    kill -KILL "$pid" 2>/dev/null
     wait "$pid" 2>/dev/null
     announce "$name.server" $status
   fi

@@ -4,6 +4,7 @@
 # @ stands for the server's address, @6 for its IPv6 one, and @own for the client's.
 
 PORT=7174 # udaddy can use no other
+COMPLAINT='[Ff]ail|[Ee]rror'
 declare -gA excuses=()
 
 # Some of them exit with 0 whatever happened, so their output is read too.
@@ -15,7 +16,7 @@ works() {
   read -ra ready <<<"${ready:-cm_listens $PORT}"
   pair "$1" "$3" "$4" "${server//@/$(ip_of "$3")}" "${client//@/$(ip_of "$3")}" "${ready[@]}" || return
   output=$(<"$LAB_OUT/$1.client")
-  [[ $output =~ $expected && ! $output$(<"$LAB_OUT/$1.server") =~ [Ff]ail|[Ee]rror ]]
+  [[ $output =~ $expected && ! $output$(<"$LAB_OUT/$1.server") =~ $COMPLAINT ]]
 }
 
 last_words() { tail -qn 3 "$LAB_OUT/$1".{server,client} | tr -s '\n\t ' ' '; }
