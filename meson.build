@@ -16,6 +16,7 @@ umad_dep = dependency('libibumad')
 json_dep = dependency('nlohmann_json')
 cli11_dep = dependency('CLI11')
 systemd_dep = dependency('libsystemd')
+smartcols_dep = dependency('smartcols')
 netlink_dep = dependency('libnl-route-3.0', include_type: 'system')
 
 # In the order in which they depend on each other.
@@ -34,7 +35,7 @@ if gtest_dep.found()
   # Most of a test file's time goes into the headers that it shares with its neighbours.
   one_unit = ['unity=on', 'unity_size=100']
   foreach suite : ['support', 'unit', 'daemon', 'sim', 'library', 'preload', 'control', 'config', 'faults', 'fuzz',
-                   'soak', 'released', 'lab']
+                   'soak', 'released', 'scripts', 'lab']
     subdir('tests' / suite)
   endforeach
 endif

@@ -1,6 +1,6 @@
 #include "proto/describe.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace madmux {
 namespace {

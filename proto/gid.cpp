@@ -44,10 +44,16 @@ bool Gid::is_ipv4() const { return std::equal(kIpv4Prefix.begin(), kIpv4Prefix.e
 
 bool Gid::is_multicast() const { return is_ipv4() ? (bytes[12] & 0xf0) == 0xe0 : bytes[0] == 0xff; }
 
-std::string Gid::to_string() const { return format_address(AF_INET6, bytes.data()); }
+std::string Gid::to_string() const {
+  return is_ipv4() ? "::ffff:" + to_ip_string() : format_address(AF_INET6, bytes.data());
+}
 
+// inet_ntop() goes through sprintf(), which a listing of a million connections feels.
 std::string Gid::to_ip_string() const {
-  return is_ipv4() ? format_address(AF_INET, &bytes[12]) : to_string();
+  if (!is_ipv4()) return format_address(AF_INET6, bytes.data());
+  std::string text = std::to_string(bytes[12]);
+  for (size_t i = 13; i < bytes.size(); ++i) text.append(1, '.').append(std::to_string(bytes[i]));
+  return text;
 }
 
 std::optional<GidPrefix> GidPrefix::parse(std::string_view text) {

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Completion for madmux's programs. Options, commands and states come from each program's --help.
+# Completion for madmux's programs. Options, commands, states and columns come from each program's --help.
 
 # _madmux_offer WORD CHOICE...: not compgen -W, which would expand the choices.
 _madmux_offer() {
@@ -15,13 +15,15 @@ _madmux_choices() {
     -d,* | --device,* | --port,*) command ls /sys/class/infiniband ;;
     --socket-group,*) compgen -g ;;
     --state,*) "$1" "$2" --help | sed -n 's/^States: //p' | tr ' ' '\n' ;;
+    --sort,* | -x,* | --output,* | -o,*) "$1" "$2" --help | sed -n 's/^Columns: //p' | tr ' ' '\n' ;;
+    --name,*) "$1" clients --timeout 1 --noheadings --output name | grep -xE '[[:alnum:]][[:alnum:]._-]*' ;;
     --runtime-dir,* | --config,* | --socket-prefix,* | --socket,* | --wire,* | -s,*) ;;
     *,-*) "$1" ${2:+"$2"} --help | grep -oE -- '--[a-z][a-z-]+' | sort -u ;;
-    *) [[ -n $2 ]] || _madmux_commands "$1" ;;
+    *) [[ -n $2 && $2 != help ]] || _madmux_commands "$1" ;;
   esac
 }
 
-_madmux_commands() { "$1" --help | sed -nE '/^Subcommands:/,/^$/s/^  ([a-z][a-z-]*).*/\1/p'; }
+_madmux_commands() { "$1" --help | sed -nE '/^Subcommands:/I,/^$/s/^  ([a-z][a-z-]*).*/\1/p'; }
 
 _madmux() {
   local word commands command='' choices

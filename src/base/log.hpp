@@ -3,7 +3,7 @@
 // Lines go to stderr, with a priority prefix when that is the journal. A thread of its own writes them,
 // so a full pipe stalls nobody. Every line is made printable().
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string_view>
 

@@ -1,6 +1,6 @@
 #include "src/base/process.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/capability.h>
 #include <pthread.h>
 #include <sys/socket.h>

@@ -1,8 +1,9 @@
 #include "src/base/text.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <fstream>
@@ -29,9 +30,14 @@ size_t harmless_length(std::string_view text) {
   return within(kSmallest[length], 0x10ffff) && !harmful ? length : 0;
 }
 
+bool is_plain(std::string_view text) {
+  return std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; });
+}
+
 }  // namespace
 
 std::string printable(std::string_view text) {
+  if (is_plain(text)) return std::string(text);
   std::string result;
   while (!text.empty()) {
     const size_t length = harmless_length(text);
@@ -40,6 +46,19 @@ std::string printable(std::string_view text) {
     text.remove_prefix(length == 0 ? 1 : length);
   }
   return result;
+}
+
+void append_json_string(std::string& json, std::string_view text) {
+  json += '"';
+  if (is_plain(text)) {
+    json += text;
+  } else {
+    for (const char character : printable(text)) {
+      if (character == '"' || character == '\\') json += '\\';
+      json += character;
+    }
+  }
+  json += '"';
 }
 
 std::optional<std::string> read_small_file(const std::string& path) {

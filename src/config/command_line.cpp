@@ -7,6 +7,7 @@
 #include "src/base/text.hpp"
 #include "src/base/unix_socket.hpp"
 #include "src/config/config_file.hpp"
+#include "src/config/port_choice.hpp"
 #include "src/config/summary.hpp"
 #include "src/config/values.hpp"
 
@@ -26,7 +27,7 @@ void declare(CLI::App& app, Flags& flags) {
   const CLI::Validator not_empty([](const std::string& text) { return text.empty() ? "it is empty" : ""; },
                                  "");
   app.set_version_flag("--version", "madmuxd " MADMUX_VERSION);
-  app.add_option("-d,--device", flags.devices, "RDMA device; may be repeated")
+  app.add_option("-d,--device", flags.devices, "RDMA device, or a pattern such as 'mlx5_*'; may be repeated")
       ->type_name("DEVICE[:PORT]")
       ->allow_extra_args(false);
   app.add_flag("--all-devices", flags.all_devices, "Serve every port, also those that appear later");
@@ -75,6 +76,8 @@ Result<> apply_ports(const Flags& flags, Settings& settings) {
     ports.insert(*port);
     if (first.empty()) first = port->to_string();
   }
+  std::ranges::replace_if(
+      first, [](char c) { return c == '*' || c == '?' || c == '[' || c == ']'; }, '_');
   // The name must outlast edits of the file, or a restart would not find the saved state.
   settings.instance = std::filesystem::path(flags.config).stem();
   if (!ports.empty() || flags.all_devices) {
@@ -118,6 +121,7 @@ Result<> apply_rest(const Flags& flags, Settings& settings) {
     settings.managed_prefixes.push_back(*prefix);
   }
   if (flags.return_timeout_s) settings.return_timeout = std::chrono::seconds(*flags.return_timeout_s);
+  settings.file = flags.config;
   settings.wait_for_ports = flags.wait;
   settings.wire_prefix = flags.wire_prefix;
   settings.simulate = settings.simulate || flags.simulate || !flags.wire_prefix.empty();
@@ -129,15 +133,26 @@ Result<> apply_rest(const Flags& flags, Settings& settings) {
   return {};
 }
 
-// Where the file has this text as a value. Text from a flag or a default is put down to the file as a whole.
-size_t offset_of(const std::string& text, const Node& root) {
-  for (std::vector<const Node*> waiting{&root}; !waiting.empty();) {
-    const Node& node = *waiting.back();
-    waiting.pop_back();
-    if (node.type == Node::Type::String && node.text == text) return node.offset;
-    for (const Node& child : node.children) waiting.push_back(&child);
+const Node* member_of(const Node* object, std::string_view key) {
+  if (!object) return nullptr;
+  const auto found = std::ranges::find(object->children, key, &Node::key);
+  return found == object->children.end() ? nullptr : &*found;
+}
+
+// Text from a flag or a default is put down to the file as a whole.
+size_t offset_of(const std::string& text, const Node* node, const Node& root) {
+  return node && node->text == text ? node->offset : root.offset;
+}
+
+// Of the prefix and the port that make a socket's path, the longer is to blame.
+size_t offset_of_guest_socket(const Settings& settings, const PortName& port, const Node& root) {
+  if (const Node* ports = member_of(&root, "ports");
+      ports && port.device.size() > settings.socket_prefix.size()) {
+    for (const Node& entry : ports->children) {
+      if (parse_port(entry.text, 1) == port) return entry.offset;
+    }
   }
-  return root.offset;
+  return offset_of(settings.socket_prefix, member_of(member_of(&root, "sockets"), "prefix"), root);
 }
 
 // What only shows once the file and the flags are put together.
@@ -149,12 +164,16 @@ std::optional<Error> check_whole(const Settings& settings, const Document& docum
   if (settings.ports.empty() && settings.simulate)
     return document.error_at(root.offset,
                              R"(a simulation has no devices to find; name some with "ports": ["DEVICE"])");
-  for (const PortName& port : settings.ports) {
+  std::vector<PortName> ports = settings.ports;
+  if (settings.all_devices) ports.push_back({"mlx5_0"});  // as long as a usual name
+  for (const PortName& port : ports) {
     if (const auto checked = check_socket_path(settings.guest_socket_path(port)); !checked)
-      return document.error_at(offset_of(settings.socket_prefix, root), checked.error().message);
+      return document.error_at(offset_of_guest_socket(settings, port, root), checked.error().message);
   }
-  if (const auto checked = check_socket_path(settings.runtime_file("ctl")); !checked)
-    return document.error_at(offset_of(settings.runtime_dir, root), checked.error().message);
+  if (const auto checked = check_socket_path(settings.runtime_file("ctl")); !checked) {
+    return document.error_at(offset_of(settings.runtime_dir, member_of(&root, "runtime_dir"), root),
+                             checked.error().message);
+  }
   return std::nullopt;
 }
 
@@ -181,6 +200,8 @@ Result<Settings> combine(const Flags& flags, const std::string& stand_in) {
 
 }  // namespace
 
+std::string installed_config_file() { return MADMUX_CONFIG_FILE; }
+
 Result<std::variant<Settings, Printout>> load_settings(int argc, const char* const* argv,
                                                        const std::string& stand_in) {
   CLI::App app("Shares the RDMA connection manager among QEMU guests and programs.");
@@ -201,7 +222,7 @@ Result<std::variant<Settings, Printout>> load_settings(int argc, const char* con
 
   const auto settings = combine(flags, stand_in);
   if (!settings) return tl::unexpected(settings.error());
-  if (check_only) return Printout{printable(flags.config) + " is valid\n" + summarize(*settings)};
+  if (check_only) return Printout{printable(flags.config) + " is valid\n" + summarize(*settings), *settings};
   return *settings;
 }
 

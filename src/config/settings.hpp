@@ -41,7 +41,7 @@ struct RoceRule {
 
 // Everything that flags and the config file decide.
 struct Settings {
-  std::vector<PortName> ports{};
+  std::vector<PortName> ports{};  // see port_choice.hpp
   bool all_devices = false;
   bool wait_for_ports = false;  // rather than exit when none opens at the start
   std::string socket_prefix = "/var/run/rdmacm-mux";
@@ -57,14 +57,9 @@ struct Settings {
   std::chrono::seconds return_timeout{30};  // for clients to come back after a restart
   Limits limits{};
   std::vector<PolicyRule> policy{};  // empty admits whoever can open a socket
+  std::string file{};                // of --config
   std::string file_text{};           // of the config file, as it was read
 
-  RoceRule roce_rule_for(const PortName& port) const {
-    const auto found = std::ranges::find_if(roce, [&](const RoceRule& rule) {
-      return rule.ports.empty() || std::ranges::count(rule.ports, port) > 0;
-    });
-    return found == roce.end() ? RoceRule{} : *found;
-  }
   std::string guest_socket_path(const PortName& port) const { return socket_prefix + "-" + port.to_string(); }
   // `suffix` is "lock", "state", "addresses", "ctl" (the operator's socket) or "cm" (the programs').
   std::string runtime_file(const char* suffix) const { return runtime_dir + "/" + instance + "." + suffix; }

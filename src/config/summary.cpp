@@ -1,6 +1,6 @@
 #include "src/config/summary.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "src/base/text.hpp"
 
@@ -49,6 +49,7 @@ std::string summarize(const Settings& settings) {
   }
   if (settings.all_devices)
     line("every port", shown(settings.socket_prefix + "-DEVICE-PORT", settings.guest_socket));
+  if (!settings.simulate) line("kernel's CM", fmt::format("on those devices, {}", kKernelCmLoss));
   line("programs", shown(settings.runtime_file("cm"), settings.program_socket));
   line("operator", shown(settings.runtime_file("ctl"), settings.control_socket));
   line("managed addresses", shown(settings.managed_prefixes));

@@ -72,6 +72,16 @@ Page status(const WorkerTables& worker) {
   return {row};
 }
 
+bool has_gid_in(const WorkerTables& worker, PortId port, const GidPrefix& prefix) {
+  const Router& router = worker.core.router();
+  const auto within = [&](const Gid& gid) { return prefix.contains(gid); };
+  if (std::ranges::any_of(router.port(port).gids, within, &GidEntry::gid)) return true;
+  if (prefix.length_bits == 128) return router.owner_of(port, prefix.base) != kNoClient;
+  return std::ranges::any_of(worker.guests.all(), [&](const auto& guest) {
+    return guest.second.record.port == port && std::ranges::any_of(router.gids_of(guest.first), within);
+  });
+}
+
 Page ports(const WorkerTables& worker, const Filter& filter) {
   std::map<PortId, size_t> guests;
   for (const auto& [client, guest] : worker.guests.all()) ++guests[guest.record.port];
@@ -80,8 +90,7 @@ Page ports(const WorkerTables& worker, const Filter& filter) {
     const PortInfo& info = worker.core.router().port(id);
     const std::string_view state = !info.open ? "closed" : info.active ? "active" : "down";
     if (!is_served(slot) || !filter.admits_port(info) || !filter.admits_state(state)) continue;
-    if (filter.gid && !info.lists(*filter.gid) && worker.core.router().owner_of(id, *filter.gid) == kNoClient)
-      continue;
+    if (filter.gid && !has_gid_in(worker, id, *filter.gid)) continue;
     rows.push_back({info, state, worker.settings.guest_socket_path(slot.name), slot.problem, guests[id],
                     slot.open.senders ? slot.open.senders->queued() : 0});
   }
@@ -101,7 +110,11 @@ ClientRow client_row(const WorkerTables& worker, ClientId client) {
   } else {
     const cm::Programs& programs = worker.core.programs();
     row.since = programs.contexts.at(context_of(worker.core, client)).since;
-    row.connections += programs.ids.owned_by(client).size();
+    if (row.holder.kind == "program") {
+      // The context holds its account open, and so does each of its routes.
+      row.connections = programs.contexts.at(client).account().holds() - 1;
+      row.ids = programs.ids.owned_by(client).size();
+    }
   }
   return row;
 }
@@ -122,11 +135,27 @@ Page clients(const WorkerTables& worker, const Filter& filter, ClientId after) {
     const Guest* guest = worker.guests.find(after);
     const bool on_port =
         guest ? filter.admits_port(core.router().port(guest->record.port)) : filter.port.empty();
-    const bool has_gid = !filter.gid || std::count(row.gids.begin(), row.gids.end(), *filter.gid) > 0;
-    if (!row.holder.kind.empty() && on_port && has_gid && filter.admits_state(row.state))
+    const bool has_gid =
+        !filter.gid || std::ranges::any_of(row.gids, std::bind_front(&Filter::admits_gid, &filter));
+    if (!row.holder.kind.empty() && on_port && has_gid && filter.admits_state(row.state) &&
+        filter.admits_client(after))
       rows.push_back(std::move(row));
   }
   return {std::move(rows), after};
+}
+
+ConnectionRow connection_row(const WorkerTables& worker, HolderLookup& holders, RouteId id) {
+  const RouteTable& routes = worker.core.router().routes();
+  const Route& route = routes[id];
+  const Lease& lease = routes.lease(route.lease);
+  ConnectionRow row{id, route, lease.gid, worker.core.router().port(lease.port).name()};
+  if (!lease.of_host()) {
+    row.holder = holders.of(lease.client);
+  } else if (const cm::Endpoint* owned = worker.core.endpoint_on(route)) {
+    row.holder = holders.of(*owned);
+    row.session = owned->is_channel() ? owned->parent : 0;
+  }
+  return row;
 }
 
 Page connections(const WorkerTables& worker, const Filter& filter, uint64_t first) {
@@ -134,38 +163,39 @@ Page connections(const WorkerTables& worker, const Filter& filter, uint64_t firs
   const uint64_t end = std::min<uint64_t>(routes.end_id(), first + kRoutesScannedPerPage);
   HolderLookup holders(worker);
   std::vector<ConnectionRow> rows;
+  rows.reserve(kRowsPerPage);
   auto id = static_cast<RouteId>(first);
   for (; id < end && rows.size() < kRowsPerPage; ++id) {
     const Route* route = routes.find(id);
     if (!route) continue;
     const Lease& lease = routes.lease(route->lease);
-    const PortInfo& port = worker.core.router().port(lease.port);
-    if (!filter.admits_either(lease.gid, route->peer_gid) || !filter.admits_state(name_of(route->state)) ||
-        !filter.admits_port(port))
-      continue;
-    ConnectionRow& row = rows.emplace_back(ConnectionRow{id, *route, lease.gid, port.name()});
-    if (!lease.of_host()) {
-      row.holder = holders.of(lease.client);
-    } else if (const cm::Endpoint* owned = worker.core.endpoint_on(*route)) {
-      row.holder = holders.of(*owned);
-      row.session = owned->is_channel() ? owned->parent : 0;
-    }
+    if (filter.admits_either(lease.gid, route->peer_gid) && filter.admits_state(name_of(route->state)) &&
+        filter.admits_service(route->service_id) && filter.admits_client(routes.account_of(id).client) &&
+        filter.admits_port(worker.core.router().port(lease.port)))
+      rows.push_back(connection_row(worker, holders, id));
   }
   return {std::move(rows), id < routes.end_id() ? std::optional<uint64_t>(id) : std::nullopt};
 }
 
 // `make_row` gives nothing for an entry that the filter leaves out.
 template <typename Row, typename Entries, typename MakeRow>
-Page page_of_ids(const WorkerTables& worker, const Entries& entries, cm::Id after, MakeRow make_row) {
+Page page_of_ids(const WorkerTables& worker, const Filter& filter, const Entries& entries, cm::Id after,
+                 MakeRow make_row) {
   HolderLookup holders(worker);
   std::vector<Row> rows;
   auto next = entries.upper_bound(after);
   for (size_t seen = 0; seen < kRowsPerPage && next != entries.end(); ++seen, ++next) {
     const cm::Endpoint& end = worker.core.programs().ids.at(after = next->first);
+    if (!filter.admits_service(end.service_id) || !filter.admits_client(end.owner)) continue;
     if (const std::optional<Row> row = make_row(end, next->second))
       rows.emplace_back(*row).holder = holders.of(end);
   }
   return {std::move(rows), next == entries.end() ? std::nullopt : std::optional(after)};
+}
+
+std::string_view family_of(const cm::Endpoint& listener) {
+  if (listener.local.gid.is_ipv4()) return "ipv4";
+  return listener.local.is_wildcard() && !listener.options.af_only ? "" : "ipv6";
 }
 
 Page listeners(const WorkerTables& worker, const Filter& filter, cm::Id after) {
@@ -179,11 +209,13 @@ Page listeners(const WorkerTables& worker, const Filter& filter, cm::Id after) {
                           unless_any(end.local),
                           unless_any(end.remote),
                           listener.backlog,
-                          programs.ids.children_of(end).size()};
-    return filter.admits_either(row.local.value_or(Gid{}), row.remote.value_or(Gid{})) ? std::optional(row)
-                                                                                       : std::nullopt;
+                          programs.ids.children_of(end).size(),
+                          family_of(end)};
+    const bool wanted = !filter.gid || (row.local && filter.admits_gid(*row.local)) ||
+                        (row.remote && filter.admits_gid(*row.remote));
+    return wanted ? std::optional(row) : std::nullopt;
   };
-  return page_of_ids<ListenerRow>(worker, programs.listeners.all(), after, make_row);
+  return page_of_ids<ListenerRow>(worker, filter, programs.listeners.all(), after, make_row);
 }
 
 std::string_view session_state(cm::State state) {
@@ -209,7 +241,18 @@ Page sessions(const WorkerTables& worker, const Filter& filter, cm::Id after) {
                         filter.admits_state(row.state);
     return wanted ? std::optional(row) : std::nullopt;
   };
-  return page_of_ids<SessionRow>(worker, programs.sessions.all(), after, make_row);
+  return page_of_ids<SessionRow>(worker, filter, programs.sessions.all(), after, make_row);
+}
+
+Page refusals(const WorkerTables& worker, const Filter& filter) {
+  std::vector<RefusalRow> rows;
+  for (const RecentRefusal& refusal : worker.refusals.all()) {
+    const PortInfo& port = worker.core.router().port(refusal.key.port);
+    if (filter.admits_port(port) && filter.admits_either(refusal.key.source, refusal.key.destination) &&
+        filter.admits_client(refusal.client))
+      rows.push_back({refusal, port.name()});
+  }
+  return {std::move(rows)};
 }
 
 template <typename Number>
@@ -224,9 +267,12 @@ Page disconnect(const WorkerTables& worker, const std::string& name) {
   const Route* route = worker.core.router().routes().find(id);
   if (!route || connection_name(id, *route) != name)
     return {.error = fmt::format("there is no connection {}; see madmuxctl connections", name)};
+  HolderLookup holders(worker);
+  const ConnectionRow row = connection_row(worker, holders, id);
   worker.core.router().disconnect(id, monotonic_now());
-  log_info("the operator ended connection {}", name);
-  return {};
+  log_info("the operator ended connection {}, between {} and {}", name, row.gid.to_string(),
+           row.route.peer_gid.to_string());
+  return {std::vector{row}};
 }
 
 Page kick(const WorkerTables& worker, const std::string& name) {
@@ -257,7 +303,10 @@ Page collect_page(const WorkerTables& worker, const ControlRequest& request, uin
     case Command::Sessions: return sessions(worker, request.filter, cursor);
     case Command::Disconnect: return disconnect(worker, request.id);
     case Command::Kick: return kick(worker, request.id);
-    case Command::Trace: break;  // comes from a Tap
+    case Command::Refusals: return refusals(worker, request.filter);
+    case Command::Trace:   // comes from a Tap
+    case Command::Config:  // and these from the main thread
+    case Command::Reload: break;
   }
   return {};
 }

@@ -5,8 +5,13 @@
 namespace madmux {
 
 ControlServer::ControlServer(EventLoop& loop, Mailbox& mailbox, Mailbox& worker, WorkerTables tables,
-                             const std::string& daemon)
-    : loop_(loop), mailbox_(mailbox), worker_(worker), tables_(tables), renderer_(daemon, monotonic_now()) {}
+                             SettingsDesk& settings, const std::string& daemon)
+    : loop_(loop),
+      mailbox_(mailbox),
+      worker_(worker),
+      tables_(tables),
+      settings_(settings),
+      renderer_(daemon, monotonic_now()) {}
 
 void ControlServer::listen(UniqueFd listener) {
   acceptor_.emplace(

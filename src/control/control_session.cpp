@@ -8,7 +8,6 @@
 namespace madmux {
 namespace {
 
-constexpr size_t kRequestBytesMax = 1024;
 constexpr std::chrono::seconds kRequestTimeout{10};
 
 }  // namespace
@@ -97,13 +96,22 @@ std::function<void()> ControlSession::resume_with(std::function<void(ControlSess
 void ControlSession::fetch_page() {
   waiting_ = true;
   const auto page = std::make_shared<Page>();
-  server_.on_worker([page, request = request_, cursor = cursor_](
-                        const WorkerTables& tables) { *page = collect_page(tables, request, cursor); },
-                    resume_with([page](ControlSession& session) {
-                      session.output_ = session.server_.renderer().page(*page);
-                      session.cursor_ = page->next.value_or(0);
-                      if (!page->next) session.stage_ = Stage::Finished;
-                    }));
+  // The answer goes by way of the worker all the same, which has then taken up a reload.
+  const bool of_settings = request_.command == Command::Config || request_.command == Command::Reload;
+  if (of_settings) {
+    SettingsDesk& desk = server_.settings();
+    const auto row = request_.command == Command::Reload ? desk.reload() : desk.review();
+    *page = row ? Page{*row} : Page{.error = row.error().message};
+  }
+  server_.on_worker(
+      [page, of_settings, request = request_, cursor = cursor_](const WorkerTables& tables) {
+        if (!of_settings) *page = collect_page(tables, request, cursor);
+      },
+      resume_with([page](ControlSession& session) {
+        session.output_ = session.server_.renderer().page(*page);
+        session.cursor_ = page->next.value_or(0);
+        if (!page->next) session.stage_ = Stage::Finished;
+      }));
 }
 
 void ControlSession::begin_trace() {

@@ -1,73 +1,62 @@
 #include "src/control/render.hpp"
 
-#include <fmt/core.h>
+#include <fmt/compile.h>
 #include <sys/stat.h>
-
-#include <nlohmann/json.hpp>
+#include <unistd.h>
 
 #include "proto/describe.hpp"
-#include "src/base/text.hpp"
+#include "src/base/json_writer.hpp"
+#include "src/control/names.hpp"
 
 namespace madmux {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using Json = JsonWriter;
 
-template <typename T>
-Json if_known(bool known, T&& value) {
-  return known ? Json(std::forward<T>(value)) : Json();
+constexpr size_t kPageBytes = 100 << 10;
+constexpr std::array kFates{"delivered", "transmitted", "answered", "dropped", "refused"};
+constexpr std::string_view kNobodyListens = "no guest owns this GID, and no program listens for this service";
+
+void add_gid(Json& json, std::string_view key, const std::optional<Gid>& gid) {
+  json.add_unless_empty(key, gid ? gid->to_string() : "");
 }
 
-Json text_or_null(std::string_view text) { return if_known(!text.empty(), printable(text)); }
-Json gid_or_null(const std::optional<Gid>& gid) { return gid ? Json(gid->to_string()) : Json(); }
-
 // As text, because many readers of JSON lose the low bits of a large number.
-std::string hex64(uint64_t value) { return fmt::format("{:#018x}", value); }
+std::string hex64(uint64_t value) { return fmt::format(FMT_COMPILE("{:#018x}"), value); }
 
 void add_service(Json& json, uint64_t service_id) {
-  json["service"] = describe_service(service_id);
-  json["service_id"] = hex64(service_id);
-  json["service_port"] = if_known(port_space_of(service_id).has_value(), service_id & 0xffff);
+  json.add("service", describe_service(service_id));
+  json.add("service_id", hex64(service_id));
+  json.add_if(port_space_of(service_id).has_value(), "service_port", service_id & 0xffff);
 }
 
 // Tells a reader whether our pids mean anything in its /proc.
-Json pid_namespace() {
+std::optional<uint64_t> pid_namespace() {
   struct stat status {};
-  return ::stat("/proc/self/ns/pid", &status) == 0 ? Json(status.st_ino) : Json();
+  return ::stat("/proc/self/ns/pid", &status) == 0 ? std::optional<uint64_t>(status.st_ino) : std::nullopt;
 }
 
-Json meanings() {
-  Json json;
+void add_meanings(Json json) {
   for (size_t index = 0; index < kReasonCount; ++index) {
     const auto reason = static_cast<Reason>(index);
-    json[name_of(reason)] = explain(reason);
+    json.add(name_of(reason), explain(reason));
   }
-  return json;
 }
 
-Json by_kind(const Counters::ByKind& counts) {
-  Json json;
-  for (size_t kind = 0; kind < kKindCount; ++kind) json[name_of(static_cast<Kind>(kind))] = counts[kind];
-  return json;
+template <typename Index, size_t Count>
+void add_counts(Json json, const std::array<uint64_t, Count>& counts) {
+  for (size_t index = 0; index < Count; ++index) json.add(name_of(static_cast<Index>(index)), counts[index]);
 }
 
-Json by_reason(const std::array<uint64_t, kReasonCount>& counts) {
-  Json json;
-  for (size_t reason = 0; reason < kReasonCount; ++reason)
-    json[name_of(static_cast<Reason>(reason))] = counts[reason];
-  return json;
-}
-
-Json cumulative(const Histogram& histogram) {
-  Json buckets;
+void add_cumulative(Json json, const Histogram& histogram) {
   uint64_t count = 0;
-  for (size_t i = 0; i < Histogram::kBoundsSeconds.size(); ++i) {
-    count += histogram.buckets[i];
-    buckets.push_back({{"le", Histogram::kBoundsSeconds[i]}, {"count", count}});
-  }
-  return {{"count", count + histogram.buckets.back()},
-          {"sum", std::chrono::duration<double>(histogram.sum).count()},
-          {"buckets", buckets}};
+  size_t index = 0;
+  json.objects("buckets", Histogram::kBoundsSeconds, [&](Json& bucket, double bound) {
+    bucket.add("le", bound);
+    bucket.add("count", count += histogram.buckets[index++]);
+  });
+  json.add("count", count + histogram.buckets.back());
+  json.add("sum", std::chrono::duration<double>(histogram.sum).count());
 }
 
 // Appends a line to `text` for each row that it is called with.
@@ -86,189 +75,224 @@ struct LineWriter {
 
   template <typename Row>
   void operator()(const Row& row) {
-    Json json = Json::object();
-    json.get_ref<Json::object_t&>().reserve(32);
-    json["daemon"] = daemon;
-    fill(json, row);
-    text += json.dump();
+    {
+      Json json(text);
+      json.add("daemon", daemon);
+      fill(json, row);
+    }
     text += '\n';
   }
 
+  struct Gap {
+    uint64_t missed;
+  };
   void missed(uint64_t count) {
-    if (count > 0) text += Json{{"daemon", daemon}, {"missed", count}}.dump() + '\n';
+    if (count > 0) (*this)(Gap{count});
   }
+  static void fill(Json& json, Gap gap) { json.add("missed", gap.missed); }
 
   double seconds_since(Instant then) const {
     return static_cast<double>(std::chrono::duration_cast<std::chrono::milliseconds>(now - then).count()) /
            1e3;
   }
-  std::string qualified(uint64_t id) const { return fmt::format("{}/{}", daemon, id); }
-  Json client_name(ClientId client) const {
-    return client == kHostClient ? Json("programs") : if_known(client != kNoClient, qualified(client));
+  std::string qualified(uint64_t id, std::string_view mark = {}) const {
+    return fmt::format(FMT_COMPILE("{}/{}{}"), daemon, mark, id);
+  }
+  void add_client(Json& json, std::string_view key, ClientId client) const {
+    json.add_if(client != kNoClient, key, client == kHostClient ? "programs" : qualified(client));
   }
 
   void add_holder(Json& json, const Holder& holder) const {
-    json["client"] = client_name(holder.client);
-    json["client_kind"] = if_known(!holder.kind.empty(), holder.kind);
-    json["uid"] = if_known(!holder.kind.empty(), holder.uid);
-    json["creator_pid"] = if_known(holder.creator.pid > 0, holder.creator.pid);
-    json["creator_start_ticks"] = if_known(holder.creator.is_known(), holder.creator.start_ticks);
-    json["socket_inode"] = if_known(holder.socket_inode != 0, holder.socket_inode);
+    add_client(json, "client", holder.client);
+    json.add_if(!holder.kind.empty(), "client_kind", holder.kind);
+    json.add_if(!holder.kind.empty(), "uid", holder.uid);
+    json.add_if(holder.creator.pid > 0, "creator_pid", holder.creator.pid);
+    json.add_if(holder.creator.is_known(), "creator_start_ticks", holder.creator.start_ticks);
+    json.add_if(holder.socket_inode != 0, "socket_inode", holder.socket_inode);
   }
 
   void fill(Json& json, const StatusRow& row) const {
-    json["pid"] = ::getpid();
-    json["pid_namespace"] = pid_namespace();
-    json["version"] = MADMUX_VERSION;
-    json["uptime_seconds"] = seconds_since(started);
-    json["simulated"] = row.simulated;
-    json["ports"] = row.ports;
-    json["ports_active"] = row.ports_active;
-    json["clients"] = row.clients;
-    json["guests"] = row.guests;
-    json["connections"] = row.connections;
-    json["queued_mads"] = row.queued_mads;
-    json["clients_limit"] = row.limits.clients;
-    json["connections_limit"] = row.limits.connections;
-    json["state_saved"] = row.state.saving;
-    json["state_problem"] = if_known(!row.state.problem.empty(), printable(row.state.problem));
-    json["state_failures"] = row.state.failures;
-    json["state_bytes"] = row.state.file_bytes;
-    json["short_of_memory"] = row.limits.short_of_memory;
+    json.add("pid", ::getpid());
+    json.add("pid_namespace", pid_namespace());
+    json.add("version", MADMUX_VERSION);
+    json.add("uptime_seconds", seconds_since(started));
+    json.add("simulated", row.simulated);
+    json.add("ports", row.ports);
+    json.add("ports_active", row.ports_active);
+    json.add("clients", row.clients);
+    json.add("guests", row.guests);
+    json.add("connections", row.connections);
+    json.add("queued_mads", row.queued_mads);
+    json.add("clients_limit", row.limits.clients);
+    json.add("connections_limit", row.limits.connections);
+    json.add("state_saved", row.state.saving);
+    json.add_if(!row.state.problem.empty(), "state_problem", row.state.problem);
+    json.add("state_failures", row.state.failures);
+    json.add("state_bytes", row.state.file_bytes);
+    json.add("short_of_memory", row.limits.short_of_memory);
   }
 
   static void fill(Json& json, const Counters& counters) {
-    json["from_clients"] = by_kind(counters.from_clients);
-    json["from_fabric"] = by_kind(counters.from_fabric);
-    json["generated"] = by_kind(counters.generated);
-    json["delivered"] = by_kind(counters.delivered);
-    json["transmitted"] = by_kind(counters.transmitted);
-    json["answered"] = by_kind(counters.answered);
-    json["dropped"] = by_reason(counters.dropped);
-    json["refused"] = by_reason(counters.refused);
-    json["handshake_seconds"] = cumulative(counters.handshake);
-    json["meanings"] = meanings();
+    add_counts<Kind>(json.object("from_clients"), counters.from_clients);
+    add_counts<Kind>(json.object("from_fabric"), counters.from_fabric);
+    add_counts<Kind>(json.object("generated"), counters.generated);
+    add_counts<Kind>(json.object("delivered"), counters.delivered);
+    add_counts<Kind>(json.object("transmitted"), counters.transmitted);
+    add_counts<Kind>(json.object("answered"), counters.answered);
+    add_counts<Reason>(json.object("dropped"), counters.dropped);
+    add_counts<Reason>(json.object("refused"), counters.refused);
+    add_cumulative(json.object("handshake_seconds"), counters.handshake);
+    add_meanings(json.object("meanings"));
   }
 
   static void fill(Json& json, const PortRow& row) {
     const PortInfo& info = row.info;
-    json["port"] = printable(info.name());
-    json["device"] = printable(info.device);
-    json["number"] = info.number;
-    json["state"] = row.state;
-    json["problem"] = text_or_null(row.problem);
-    json["simulated"] = info.simulated;
-    json["link_layer"] =
-        if_known(info.open, info.link_layer == LinkLayer::Ethernet ? "ethernet" : "infiniband");
-    json["node_guid"] = if_known(info.node_guid != 0, hex64(info.node_guid));
-    json["lid"] = if_known(info.lid != 0, info.lid);
-    json["netdev"] = text_or_null(info.gids.empty() ? "" : info.gids.front().netdev);
-    json["socket"] = printable(row.socket);
-    json["guests"] = row.guests;
-    json["queued_mads"] = row.queued_mads;
+    json.add("port", info.name());
+    json.add("device", info.device);
+    json.add("number", info.number);
+    json.add("state", row.state);
+    json.add_unless_empty("problem", row.problem);
+    json.add("simulated", info.simulated);
+    json.add_if(info.open, "link_layer", info.link_layer == LinkLayer::Ethernet ? "ethernet" : "infiniband");
+    json.add_if(info.node_guid != 0, "node_guid", hex64(info.node_guid));
+    json.add_if(info.lid != 0, "lid", info.lid);
+    json.add_unless_empty("netdev", info.gids.empty() ? "" : info.gids.front().netdev);
+    json.add("socket", row.socket);
+    json.add("guests", row.guests);
+    json.add("queued_mads", row.queued_mads);
     const bool roce = info.open && info.link_layer == LinkLayer::Ethernet;
-    json["default_tos"] = if_known(roce, info.default_tos);
-    json["default_roce_version"] = if_known(roce, static_cast<int>(info.default_roce));
-    json["gid_table_full"] = info.gid_table_is_full();
-    Json& gids = json["gids"] = Json::array();
-    for (const GidEntry& entry : info.gids) {
-      gids.push_back({{"index", entry.index},
-                      {"gid", entry.gid.to_string()},
-                      {"roce_version", if_known(roce, static_cast<int>(entry.roce))},
-                      {"netdev", text_or_null(entry.netdev)},
-                      {"foreign", entry.foreign},
-                      {"service_levels", if_known(roce, entry.service_levels)}});
-    }
+    json.add_if(roce, "default_tos", info.default_tos);
+    json.add_if(roce, "default_roce_version", static_cast<int>(info.default_roce));
+    json.add("gid_table_full", info.gid_table_is_full());
+    json.objects("gids", info.gids, [&](Json& item, const GidEntry& entry) {
+      item.add("index", entry.index);
+      item.add("gid", entry.gid.to_string());
+      item.add_if(roce, "roce_version", static_cast<int>(entry.roce));
+      item.add_unless_empty("netdev", entry.netdev);
+      item.add("foreign", entry.foreign);
+      item.add_if(roce, "service_levels",
+                  std::vector(entry.service_levels.begin(), entry.service_levels.end()));
+    });
   }
 
   void fill(Json& json, const ClientRow& row) const {
-    json["id"] = qualified(row.holder.client);
-    json["port"] = text_or_null(row.port);
-    json["state"] = row.state;
-    json["age_seconds"] = seconds_since(row.since);
-    Json& gids = json["gids"] = Json::array();
-    for (const Gid& gid : row.gids) gids.push_back(gid.to_string());
-    json["connections"] = row.connections;
-    json["mads_sent"] = row.traffic ? Json(row.traffic->sent) : Json();
-    json["mads_received"] = row.traffic ? Json(row.traffic->received) : Json();
-    json["queued_mads"] = row.traffic ? Json(row.traffic->queued) : Json();
+    json.add("id", qualified(row.holder.client));
+    json.add_unless_empty("port", row.port);
+    json.add("state", row.state);
+    json.add("age_seconds", seconds_since(row.since));
+    std::vector<std::string> gids(row.gids.size());
+    std::ranges::transform(row.gids, gids.begin(), &Gid::to_string);
+    json.add("gids", gids);
+    json.add("connections", row.connections);
+    json.add("ids", row.ids);
+    const ClientRow::Traffic traffic = row.traffic.value_or(ClientRow::Traffic{});
+    json.add_if(row.traffic.has_value(), "mads_sent", traffic.sent);
+    json.add_if(row.traffic.has_value(), "mads_received", traffic.received);
+    json.add_if(row.traffic.has_value(), "queued_mads", traffic.queued);
     add_holder(json, row.holder);
   }
 
   void fill(Json& json, const ConnectionRow& row) const {
     const Route& route = row.route;
-    json["id"] = daemon + "/" + connection_name(row.id, route);
-    json["port"] = printable(row.port);
-    json["state"] = name_of(route.state);
-    json["state_seconds"] = seconds_since(route.state_since);
-    json["retries"] = route.retries;
-    json["role"] = route.passive ? "passive" : "active";
-    json["local_gid"] = row.gid.to_string();
-    json["remote_gid"] = route.peer_gid.to_string();
-    json["remote_lid"] = if_known(route.path.lid != 0, route.path.lid);
-    json["remote_is_client"] = static_cast<bool>(route.local);
-    json["client_comm_id"] = if_known(route.has_client_id, route.client_id);
-    json["wire_comm_id"] = if_known(route.has_client_id, route.wire_id);
-    json["remote_client_comm_id"] = if_known(route.has_peer_id, route.peer_alias);
-    json["remote_wire_comm_id"] = if_known(route.has_peer_id, route.peer_id);
-    json["local_qpn"] = if_known(route.client_qpn != 0, route.client_qpn);
-    json["remote_qpn"] = if_known(route.peer_qpn != 0, route.peer_qpn);
+    json.add("id", daemon + "/" + connection_name(row.id, route));
+    json.add("port", row.port);
+    json.add("state", name_of(route.state));
+    json.add("state_seconds", seconds_since(route.state_since));
+    json.add("retries", route.retries);
+    json.add("role", route.passive ? "passive" : "active");
+    json.add("local_gid", row.gid.to_string());
+    json.add("remote_gid", route.peer_gid.to_string());
+    json.add_if(route.path.lid != 0, "remote_lid", route.path.lid);
+    json.add("remote_is_client", static_cast<bool>(route.local));
+    json.add_if(route.has_client_id, "client_comm_id", route.client_id);
+    json.add_if(route.has_client_id, "wire_comm_id", route.wire_id);
+    json.add_if(route.has_peer_id, "remote_client_comm_id", route.peer_alias);
+    json.add_if(route.has_peer_id, "remote_wire_comm_id", route.peer_id);
+    json.add_if(route.client_qpn != 0, "local_qpn", route.client_qpn);
+    json.add_if(route.peer_qpn != 0, "remote_qpn", route.peer_qpn);
     add_service(json, route.service_id);
-    json["session"] = row.session != 0 ? Json(qualified(row.session)) : Json();
-    json["orphan"] = static_cast<bool>(route.orphan);
+    json.add_unless_empty("session", row.session != 0 ? qualified(row.session, kSessionMark) : "");
+    json.add("orphan", static_cast<bool>(route.orphan));
     add_holder(json, row.holder);
   }
 
   void fill(Json& json, const ListenerRow& row) const {
-    json["id"] = qualified(row.id);
+    json.add("id", qualified(row.id, kListenerMark));
     add_service(json, row.service_id);
-    json["local_gid"] = gid_or_null(row.local);
-    json["remote_gid"] = gid_or_null(row.remote);
-    json["backlog"] = row.backlog;
-    json["pending"] = row.pending;
+    add_gid(json, "local_gid", row.local);
+    add_gid(json, "remote_gid", row.remote);
+    json.add_unless_empty("family", row.family);
+    json.add("backlog", row.backlog);
+    json.add("pending", row.pending);
     add_holder(json, row.holder);
   }
 
   void fill(Json& json, const SessionRow& row) const {
-    json["id"] = qualified(row.id);
-    json["port"] = printable(row.port);
-    json["state"] = row.state;
-    json["local_gid"] = row.local.to_string();
-    json["remote_gid"] = row.remote.to_string();
+    json.add("id", qualified(row.id, kSessionMark));
+    json.add("port", row.port);
+    json.add("state", row.state);
+    json.add("local_gid", row.local.to_string());
+    json.add("remote_gid", row.remote.to_string());
     add_service(json, row.service_id);
-    json["channels"] = row.channels;
-    json["established"] = row.established;
+    json.add("channels", row.channels);
+    json.add("established", row.established);
     add_holder(json, row.holder);
   }
 
   void fill(Json& json, const TraceRow& row) const {
     constexpr std::array kOrigins{"client", "fabric", "daemon"};
-    constexpr std::array kFates{"delivered", "transmitted", "answered", "dropped"};
     const Observation& seen = row.observation;
     const Mad& mad = row.envelope.mad;
     const bool has_mad = mad != Mad{};
     const auto kind = kind_of(mad);
-    json["time_us"] =
-        std::chrono::duration_cast<std::chrono::microseconds>(row.time.time_since_epoch()).count();
-    json["port"] = printable(row.port);
-    json["origin"] = kOrigins.at(static_cast<size_t>(seen.origin));
-    json["sender"] = client_name(seen.sender);
-    json["source_gid"] = row.envelope.source.to_string();
-    json["destination_gid"] = row.envelope.destination.to_string();
-    json["kind"] = kind ? Json(name_of(*kind)) : Json();
-    json["text"] = has_mad ? describe(mad) : "a frame without a MAD";
-    json["fate"] = kFates.at(static_cast<size_t>(seen.fate));
-    json["receiver"] = client_name(seen.receiver);
-    json["reason"] = seen.reason ? Json(name_of(*seen.reason)) : Json();
-    json["why"] = text_or_null(why(seen, kind));
-    json["mad"] = if_known(has_mad, to_hex(mad.bytes));
+    json.add("time_us",
+             std::chrono::duration_cast<std::chrono::microseconds>(row.time.time_since_epoch()).count());
+    json.add("port", row.port);
+    json.add("origin", kOrigins.at(static_cast<size_t>(seen.origin)));
+    add_client(json, "sender", seen.sender);
+    json.add("source_gid", row.envelope.source.to_string());
+    json.add("destination_gid", row.envelope.destination.to_string());
+    json.add_unless_empty("kind", kind ? name_of(*kind) : "");
+    json.add("text", has_mad                      ? describe(mad)
+                     : seen.fate == Fate::Refused ? "registration"
+                                                  : "a frame without a MAD");
+    json.add("fate", kFates.at(static_cast<size_t>(seen.fate)));
+    add_client(json, "receiver", seen.receiver);
+    json.add_unless_empty("reason", seen.reason ? name_of(*seen.reason) : "");
+    json.add_unless_empty("why", why(seen, kind));
+    json.add_if(has_mad, "mad", to_hex(mad.bytes));
+  }
+
+  void fill(Json& json, const RefusalRow& row) const {
+    const RecentRefusal& last = row.refusal;
+    const RecentRefusal::Key& key = last.key;
+    json.add("port", row.port);
+    json.add("age_seconds", seconds_since(last.time));
+    json.add("count", last.count);
+    json.add("fate", kFates.at(static_cast<size_t>(last.fate)));
+    json.add_unless_empty("kind", last.kind ? name_of(*last.kind) : "");
+    json.add_if(!key.source.is_zero(), "source_gid", key.source.to_string());
+    json.add_if(!key.destination.is_zero(), "destination_gid", key.destination.to_string());
+    json.add_if(!key.reason, "service", describe_service(key.service_id));
+    add_client(json, "client", last.client);
+    json.add_unless_empty("reason", key.reason ? name_of(*key.reason) : "");
+    json.add("why", key.reason ? explain(*key.reason) : kNobodyListens);
+  }
+
+  static void fill(Json& json, const SettingsRow& row) {
+    json.add_unless_empty("file", row.file);
+    json.add("settings", Json::Raw{row.json});
+    json.add_unless_empty("mistake", row.mistake);
+    json.add("changes", row.changes);
+    json.add("need_restart", row.need_restart);
+    json.add("overridden", row.overridden);
+    json.add("unmatched", row.unmatched);
   }
 
   static std::string_view why(const Observation& seen, std::optional<Kind> kind) {
     if (seen.reason) return explain(*seen.reason);
     if (seen.fate != Fate::Answered || !kind) return {};
-    return is_request(*kind) ? "no guest owns this GID, and no program listens for this service"
-                             : "no client has this connection any more";
+    return is_request(*kind) ? kNobodyListens : "no client has this connection any more";
   }
 };
 
@@ -280,6 +304,7 @@ Renderer::Renderer(const std::string& daemon, Instant started)
 std::string Renderer::page(const Page& page) const {
   if (!page.error.empty()) return error(page.error);
   LineWriter writer{daemon_, started_};
+  if (page.next) writer.text.reserve(kPageBytes);
   std::visit(writer, page.rows);
   if (!page.next) writer.text += kEnd;
   return std::move(writer.text);
@@ -296,7 +321,9 @@ std::string Renderer::trace(const std::vector<TraceRow>& rows, uint64_t missed_a
 }
 
 std::string Renderer::error(std::string_view message) {
-  return Json{{"error", printable(message)}}.dump() + '\n';
+  std::string line;
+  Json(line).add("error", message);
+  return line + '\n';
 }
 
 }  // namespace madmux

@@ -5,9 +5,20 @@
 namespace madmux {
 namespace {
 
-constexpr std::array<std::string_view, 10> kCommandNames{"status",      "stats",     "ports",    "clients",
-                                                         "connections", "listeners", "sessions", "trace",
-                                                         "disconnect",  "kick"};
+constexpr std::array<std::string_view, 13> kCommandNames{
+    "status", "stats",      "ports", "clients",  "connections", "listeners", "sessions",
+    "trace",  "disconnect", "kick",  "refusals", "config",      "reload"};
+
+// Numbers, each followed by a comma.
+std::optional<std::vector<ClientId>> parse_clients(std::string_view text) {
+  std::vector<ClientId> clients;
+  for (const char *at = text.data(), *end = at + text.size(); at != end; ++at) {
+    const auto parsed = std::from_chars(at, end, clients.emplace_back());
+    at = parsed.ptr;
+    if (parsed.ec != std::errc{} || at == end || *at != ',') return std::nullopt;
+  }
+  return clients;
+}
 
 Result<> set_key(ControlRequest& request, const std::string& key, const std::string& value) {
   if (key == "command") {
@@ -15,8 +26,14 @@ Result<> set_key(ControlRequest& request, const std::string& key, const std::str
     if (name == kCommandNames.end()) return fail("unknown command '{}'; see madmuxctl --help", value);
     request.command = static_cast<Command>(name - kCommandNames.begin());
   } else if (key == "gid") {
-    request.filter.gid = Gid::parse(value);
-    if (!request.filter.gid) return fail("'{}' is not a GID; give an IPv6 or IPv4 address", value);
+    request.filter.gid = GidPrefix::parse(value);
+    if (!request.filter.gid) return fail("'{}' is not a GID; give an IPv6 or IPv4 address or prefix", value);
+  } else if (key == "service") {
+    request.filter.service = ServiceChoice::parse(value);
+    if (!request.filter.service) return fail("'{}' is not a service; give one such as tcp:7471", value);
+  } else if (key == "clients") {
+    request.filter.clients = parse_clients(value);
+    if (!request.filter.clients) return fail("'{}' is not a list of clients, such as 2,5,", value);
   } else if (key == "port") {
     request.filter.port = value;
   } else if (key == "state") {
@@ -24,7 +41,8 @@ Result<> set_key(ControlRequest& request, const std::string& key, const std::str
   } else if (key == "id") {
     request.id = value;
   } else {
-    return fail("unknown key '{}'; a request has version, command, port, gid, state and id", key);
+    return fail("unknown key '{}'; a request has version, command, port, gid, state, service, clients and id",
+                key);
   }
   return {};
 }

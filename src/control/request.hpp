@@ -2,15 +2,13 @@
 
 // What an operator may ask of the daemon; see madmuxctl(1).
 
-#include <optional>
-
-#include "proto/gid.hpp"
 #include "src/base/result.hpp"
-#include "src/core/common/ports.hpp"
+#include "src/control/filter.hpp"
 
 namespace madmux {
 
 constexpr int kControlVersion = 1;
+constexpr size_t kRequestBytesMax = 1024;
 
 enum class Command : uint8_t {
   Status,
@@ -23,19 +21,9 @@ enum class Command : uint8_t {
   Trace,
   Disconnect,
   Kick,
-};
-
-// What is empty or unset lets everything through.
-struct Filter {
-  std::string port{};  // DEVICE or DEVICE-PORT
-  std::optional<Gid> gid{};
-  std::string state{};
-
-  bool admits_port(const PortInfo& info) const {
-    return port.empty() || port == info.device || port == info.name();
-  }
-  bool admits_either(const Gid& one, const Gid& other) const { return !gid || gid == one || gid == other; }
-  bool admits_state(std::string_view name) const { return state.empty() || state == name; }
+  Refusals,
+  Config,
+  Reload,
 };
 
 struct ControlRequest {

@@ -8,6 +8,7 @@
 #include "src/config/settings.hpp"
 #include "src/core/common/credentials.hpp"
 #include "src/core/router/outputs.hpp"
+#include "src/server/recent_refusals.hpp"
 #include "src/state/state_keeper.hpp"
 
 namespace madmux {
@@ -42,6 +43,7 @@ struct ClientRow {
   Instant since{};
   std::vector<Gid> gids{};
   size_t connections = 0;
+  std::optional<size_t> ids{};  // a program's, listeners and all
   struct Traffic {
     uint64_t sent, received, queued;
   };
@@ -61,6 +63,7 @@ struct ListenerRow {
   uint64_t id = 0, service_id = 0;
   std::optional<Gid> local{}, remote{};  // unset for any
   size_t backlog = 0, pending = 0;
+  std::string_view family{};  // empty for both
   Holder holder{};
 };
 
@@ -81,10 +84,22 @@ struct TraceRow {
   uint64_t missed_before = 0;
 };
 
+struct RefusalRow {
+  RecentRefusal refusal{};
+  std::string port{};
+};
+
+struct SettingsRow {
+  std::string file{}, json{};  // the latter has what is in force
+  std::string mistake{};       // in the file
+  std::vector<std::string> changes{}, need_restart{}, overridden{}, unmatched{};
+};
+
 // One bounded piece of an answer.
 struct Page {
   std::variant<std::monostate, StatusRow, Counters, std::vector<PortRow>, std::vector<ClientRow>,
-               std::vector<ConnectionRow>, std::vector<ListenerRow>, std::vector<SessionRow>>
+               std::vector<ConnectionRow>, std::vector<ListenerRow>, std::vector<SessionRow>,
+               std::vector<RefusalRow>, SettingsRow>
       rows{};
   std::optional<uint64_t> next{};  // the cursor of the following page
   std::string error{};

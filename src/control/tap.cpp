@@ -10,6 +10,7 @@ constexpr ptrdiff_t kRowsPerBatch = 64;
 void Tap::offer(const Observation& observation, const PortInfo& port) {
   const Envelope& envelope = *observation.envelope;
   if (!filter_.admits_either(envelope.source, envelope.destination) || !filter_.admits_port(port)) return;
+  if (!filter_.admits_client(observation.payer) && !filter_.admits_client(observation.receiver)) return;
   const std::lock_guard lock(mutex_);
   if (rows_.size() == kCapacity) {
     ++missed_;

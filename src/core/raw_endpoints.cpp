@@ -54,7 +54,7 @@ cm::Status RawEndpoints::create(ClientId context, std::string_view device, unsig
   wanted.state = cm::State::Established;
   wanted.options.user_data = user_data;
   const cm::Endpoint* end = ids_.add(context, std::move(wanted));
-  if (!end) return MADMUX_E_LIMIT;
+  if (!end) return contexts_.no_room_for(context);
   attach(*end, records_.put(created = end->id, {new_client_id_()}).client);
   return 0;
 }

@@ -1,5 +1,7 @@
 #include "src/daemon/address_keeper.hpp"
 
+#include <unistd.h>
+
 #include <fstream>
 #include <sstream>
 

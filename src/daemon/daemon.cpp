@@ -1,10 +1,13 @@
 #include "src/daemon/daemon.hpp"
 
+#include <fmt/ranges.h>
 #include <malloc.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 
 #include "src/base/unix_socket.hpp"
+#include "src/config/as_file.hpp"
+#include "src/config/last_good.hpp"
 #include "src/daemon/runtime_dir.hpp"
 
 namespace madmux {
@@ -17,11 +20,10 @@ constexpr Duration kSettleTime = 20ms;
 constexpr int kTicksToRereadGids = 2;
 
 // What a running daemon cannot change. Returns the names of those that `fresh` would have changed.
-std::string keep_fixed_settings(Settings& fresh, const Settings& running) {
-  std::string names;
+std::vector<std::string> keep_fixed_settings(Settings& fresh, const Settings& running) {
+  std::vector<std::string> names;
   const auto keep = [&](auto Settings::*member, const char* name) {
-    if (std::exchange(fresh.*member, running.*member) != running.*member)
-      names += names.empty() ? name : std::string(", ") + name;
+    if (std::exchange(fresh.*member, running.*member) != running.*member) names.emplace_back(name);
   };
   keep(&Settings::socket_prefix, "the socket prefix");
   keep(&Settings::simulate, "simulation");
@@ -33,9 +35,10 @@ std::string keep_fixed_settings(Settings& fresh, const Settings& running) {
 
 }  // namespace
 
-Daemon::Daemon(Settings settings, std::function<Result<Settings>()> reload)
+Daemon::Daemon(Settings settings, std::function<Result<Settings>()> load)
     : settings_(std::move(settings)),
-      reload_(std::move(reload)),
+      asked_runtime_dir_(settings_.runtime_dir),
+      load_(std::move(load)),
       mailbox_(loop_),
       fd_store_(mailbox_),
       sockets_(fd_store_),
@@ -44,7 +47,7 @@ Daemon::Daemon(Settings settings, std::function<Result<Settings>()> reload)
       watchdog_(loop_, [this] { feed_watchdog(); }),
       terminate_(loop_, SIGTERM, [this] { loop_.stop(); }),
       interrupt_(loop_, SIGINT, [this] { loop_.stop(); }),
-      hang_up_(loop_, SIGHUP, [this] { this->reload(); }) {}
+      hang_up_(loop_, SIGHUP, [this] { (void)reload(); }) {}
 
 Daemon::~Daemon() {
   if (!ticker_.is_running()) return;  // it never started
@@ -112,7 +115,7 @@ Result<> Daemon::listen_in_runtime_dir() {
   const bool is_first = !control_;
   if (is_first) {
     control_ = std::make_unique<ControlServer>(loop_, mailbox_, worker_->mailbox(), worker_->tables(),
-                                               settings_.instance);
+                                               static_cast<SettingsDesk&>(*this), settings_.instance);
   }
   if (is_first || SocketFiles::is_missing(programs)) {
     auto listener = sockets_.listen(programs, SOCK_SEQPACKET, settings_.program_socket);
@@ -142,7 +145,6 @@ Result<> Daemon::mend_runtime_dir() {
     log_warning("{} was deleted or emptied, and its files are made again; have nothing clean that directory",
                 settings_.runtime_dir);
     worker_->mailbox().post([this, directory] { worker_->save_in(std::move(*directory)); });
-    ports_->listen_again();
   }
   if (address_keeper_) address_keeper_->save_ledger();
   return listen_in_runtime_dir();
@@ -227,14 +229,49 @@ void Daemon::reconcile_addresses() {
       [this, owned = address_keeper_->host_owned()] { worker_->set_host_addresses(owned); });
 }
 
-void Daemon::reload() {
-  if (settings_.file_text.empty()) return log_info("there is nothing to reload without --config");
-  auto fresh = reload_();
-  if (!fresh) return log_error("not reloaded, and the old settings stay in force: {}", fresh.error().message);
-  if (const std::string fixed = keep_fixed_settings(*fresh, settings_); !fixed.empty()) {
-    log_warning("only a restart can change {}", fixed);
+// Reads the file, and notes in `row` how it differs from what is in force.
+Result<Settings> Daemon::read_again(SettingsRow& row) const {
+  auto fresh = load_();
+  if (!fresh) return fresh;
+  row.overridden = overridden_keys(*fresh);
+  if (fresh->runtime_dir == asked_runtime_dir_) fresh->runtime_dir = settings_.runtime_dir;
+  row.need_restart = keep_fixed_settings(*fresh, settings_);
+  row.changes = changes_between(settings_, *fresh);
+  return fresh;
+}
+
+void Daemon::describe_settings(SettingsRow& row) const {
+  row.file = settings_.file;
+  row.json = as_file(settings_, -1);
+  row.unmatched = ports_->unmatched();
+}
+
+SettingsRow Daemon::review() {
+  SettingsRow row;
+  if (!settings_.file.empty()) {
+    if (const auto fresh = read_again(row); !fresh) row.mistake = fresh.error().message;
   }
+  describe_settings(row);
+  return row;
+}
+
+Result<SettingsRow> Daemon::reload() {
+  if (settings_.file.empty()) {
+    log_info("there is nothing to reload without --config");
+    return fail("daemon {} has nothing to reload: it was started without --config", settings_.instance);
+  }
+  SettingsRow row;
+  auto fresh = read_again(row);
+  if (!fresh) {
+    const auto refusal = fail("not reloaded, and the old settings stay in force: {}", fresh.error().message);
+    log_error("{}", refusal.value().message);
+    return refusal;
+  }
+  if (!row.need_restart.empty())
+    log_warning("only a restart can change {}", fmt::join(row.need_restart, ", "));
+  for (const std::string& change : row.changes) log_info("changed {}", change);
   settings_ = std::move(*fresh);
+  keep_as_last_good(settings_);
   ports_->socket_access_changed();
   sockets_.change_access(settings_.runtime_file("cm"), settings_.program_socket);
   sockets_.change_access(settings_.runtime_file("ctl"), settings_.control_socket);
@@ -242,6 +279,8 @@ void Daemon::reload() {
   ports_->check(false);
   settle_soon();
   worker_->mailbox().post([] { log_info("reloaded the settings"); });
+  describe_settings(row);
+  return row;
 }
 
 void Daemon::port_lost(const PortName& name, DetachedPort port) {

@@ -8,9 +8,9 @@
 namespace madmux {
 
 // The main thread: start and stop, signals, configuration, systemd, and whatever is too slow for the worker.
-class Daemon : private WorkerEvents {
+class Daemon : private WorkerEvents, private SettingsDesk {
  public:
-  Daemon(Settings settings, std::function<Result<Settings>()> reload);
+  Daemon(Settings settings, std::function<Result<Settings>()> load);
   ~Daemon() override;
 
   Result<> start();
@@ -32,10 +32,14 @@ class Daemon : private WorkerEvents {
   void settle();
   void note_gid_changes(const GuestGidChanges& changes);
   void reconcile_addresses();
-  void reload();
+  Result<SettingsRow> reload() override;
+  SettingsRow review() override;
+  Result<Settings> read_again(SettingsRow& row) const;
+  void describe_settings(SettingsRow& row) const;
 
   Settings settings_;
-  std::function<Result<Settings>()> reload_;
+  const std::string asked_runtime_dir_;  // which a simulation may have had to leave
+  std::function<Result<Settings>()> load_;
   UniqueFd lock_;
   EventLoop loop_;
   Mailbox mailbox_;

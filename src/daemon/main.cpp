@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "src/base/text.hpp"
 #include "src/config/last_good.hpp"
 #include "src/daemon/daemon.hpp"
 
@@ -34,12 +35,21 @@ void mask_signals(int how) {
   ::pthread_sigmask(how, &signals, nullptr);
 }
 
+// No mistake, since the file may be for another host, or the device may come later.
+void note_unmatched_ports(const Settings& settings) {
+  const auto present = ports_of_host(settings);
+  if (!present) return;
+  for (const PortName& entry : choose_ports(settings, *present).unmatched)
+    fmt::print("note: {}\n", printable(explain_unmatched(entry, *present)));
+}
+
 Result<> run(int argc, char** argv) {
   occupy_standard_descriptors();
   const auto loaded = load_settings_or_last_good(argc, argv);
   if (!loaded) return tl::unexpected(loaded.error());
   if (const auto* printout = std::get_if<Printout>(&*loaded)) {
     std::fputs(printout->text.c_str(), stdout);
+    if (printout->checked) note_unmatched_ports(*printout->checked);
     return {};
   }
   std::signal(SIGPIPE, SIG_IGN);
@@ -48,10 +58,7 @@ Result<> run(int argc, char** argv) {
   prepare_for_memory_limits();
   mask_signals(SIG_BLOCK);
   Daemon daemon(std::get<Settings>(*loaded), [=] {
-    return load_settings(argc, argv).map([](const auto& fresh) {
-      keep_as_last_good(std::get<Settings>(fresh));
-      return std::get<Settings>(fresh);
-    });
+    return load_settings(argc, argv).map([](const auto& fresh) { return std::get<Settings>(fresh); });
   });
   return daemon.start().map([&] {
     keep_as_last_good(std::get<Settings>(*loaded));

@@ -4,6 +4,7 @@
 
 #include "src/base/log.hpp"
 #include "src/base/unix_socket.hpp"
+#include "src/config/summary.hpp"
 #include "src/fabric/sysfs.hpp"
 #include "src/fabric/umad_port.hpp"
 #include "src/fabric/wire_port.hpp"
@@ -27,21 +28,52 @@ void PortManager::Entry::remember(const PortInfo& fresh) {
     netdev = info.gids.front().netdev;
 }
 
-Result<std::set<PortName>> PortManager::wanted_ports() const {
-  std::set<PortName> names(settings_.ports.begin(), settings_.ports.end());
-  if (!settings_.all_devices || settings_.simulate) return names;
-  const auto found = list_mad_ports();
-  if (!found) return tl::unexpected(found.error());
-  for (const auto& [device, number] : *found) {
-    if (!names.contains({device, 0})) names.insert({device, number});
+Result<HostPorts> ports_of_host(const Settings& settings) {
+  if (!settings.simulate) return list_mad_ports();
+  return settings.simulated_sysfs.empty() ? HostPorts{} : list_mad_ports(settings.simulated_sysfs);
+}
+
+// A device that goes while they are listed fails the list, and the next check() makes it again.
+void PortManager::choose() {
+  const auto present = ports_of_host(settings_);
+  failed_lists_ = present ? 0 : failed_lists_ + 1;
+  if (failed_lists_ == kFailuresBeforeWarning)
+    log_warning("{} (trying again every second)", present.error().message);
+  if (present) present_ = *present;
+  PortChoice choice = choose_ports(settings_, present_);
+  wanted_ = std::move(choice.ports);
+  std::map<PortName, std::string> unmatched;
+  for (const PortName& entry : choice.unmatched) {
+    unmatched[entry] = explain_unmatched(entry, present_);
+    // Where "mlx5_0-1" has meant a port that is now away, it does not begin to mean a device.
+    const auto is_meant = [&](const auto& known) {
+      return known.first != entry && selects(entry, known.first);
+    };
+    if (entry.number != 0 && std::ranges::any_of(entries_, is_meant)) wanted_.erase(entry);
   }
-  return names;
+  unmatched_.swap(unmatched);
+  // A plain name has a port of its own, which says why it does not open.
+  for (const auto& [entry, text] : unmatched_) {
+    if (is_pattern(entry) && !unmatched.contains(entry)) log_warning("{}", text);
+  }
+}
+
+std::vector<std::string> PortManager::unmatched() const {
+  std::vector<std::string> texts;
+  texts.reserve(unmatched_.size());
+  for (const auto& [entry, text] : unmatched_) texts.push_back(text);
+  return texts;
+}
+
+// The socket of a device that was found stays for its return.
+bool PortManager::is_awaited(const PortName& name) const {
+  return settings_.all_devices || (any_selects(settings_.ports, name) && entries_.at(name).was_found);
 }
 
 Result<> PortManager::start() {
   std::vector<std::pair<PortName, Error>> failures;
-  // A device that goes while they are listed fails the list, and check() makes it again.
-  const auto names = wanted_ports().value_or(std::set(settings_.ports.begin(), settings_.ports.end()));
+  choose();
+  const std::set<PortName>& names = wanted_;
   for (const PortName& name : names) {
     Entry& entry = entries_[name];
     // The socket first: if another instance has it, that is also why the port cannot be opened.
@@ -52,7 +84,8 @@ Result<> PortManager::start() {
   }
   const bool hopeless = failures.size() == names.size() && !settings_.all_devices &&
                         !settings_.wait_for_ports && !fd_store_.has_inherited_clients();
-  if (hopeless && !failures.empty()) {
+  if (hopeless && failures.empty()) return fail("no port to serve; name one that exists, or give --wait");
+  if (hopeless) {
     for (size_t i = 0; i + 1 < failures.size(); ++i) log_error("{}", failures[i].second.message);
     return tl::unexpected(failures.back().second);
   }
@@ -65,6 +98,7 @@ Result<> PortManager::listen(const PortName& name, Entry& entry) {
   auto listener = sockets_.listen(settings_.guest_socket_path(name), SOCK_STREAM, settings_.guest_socket);
   if (!listener) return tl::unexpected(listener.error());
   entry.listening = true;
+  if (entry.open) entry.problem.clear();
   worker_.post([&ports = ports_, name, fd = std::make_shared<UniqueFd>(std::move(*listener))] {
     ports.listen(name, std::move(*fd));
   });
@@ -73,6 +107,7 @@ Result<> PortManager::listen(const PortName& name, Entry& entry) {
 
 Result<> PortManager::open(const PortName& name, Entry& entry) {
   if (entry.open) return {};
+  entry.was_found = entry.was_found || settings_.simulate || !rdma_device_is_gone(name.device);
   const bool wired = !settings_.wire_prefix.empty();
   Result<std::shared_ptr<Port>> port = entry.port;
   if (entry.port) {
@@ -81,6 +116,9 @@ Result<> PortManager::open(const PortName& name, Entry& entry) {
     const PortInfo info = simulated_port_info(name.device, name.number, wired);
     if (wired) port = open_wire_port(info, settings_.wire_prefix + "-" + name.to_string());
   } else {
+    if (entry.was_found && !std::exchange(entry.warned_of_loss, true)) {
+      log_info("{}: taking it from the kernel's CM: on {}, {}", name.to_string(), name.device, kKernelCmLoss);
+    }
     if (!entry.kept) entry.kept = fd_store_.inherited(stored_name(name));
     port = open_umad_port(name.device, name.number, entry.kept);
     if (port) fd_store_.keep(stored_name(name), (*port)->receive_fd());
@@ -110,12 +148,8 @@ void PortManager::report(const PortName& name, Entry& entry, const std::string& 
 
 void PortManager::check(bool reread_gids) {
   if (reread_gids) survey_.netdevs_changed();
-  const auto listed = wanted_ports();
-  failed_lists_ = listed ? 0 : failed_lists_ + 1;
-  if (failed_lists_ == kFailuresBeforeWarning)
-    log_warning("{} (trying again every second)", listed.error().message);
-  const auto wanted = listed.value_or(std::set(settings_.ports.begin(), settings_.ports.end()));
-  for (const PortName& name : wanted) entries_.try_emplace(name);
+  choose();
+  for (const PortName& name : wanted_) entries_.try_emplace(name);
   for (auto& [name, entry] : entries_) {
     if (entry.retiring) continue;
     if (!settings_.simulate && rdma_device_is_gone(name.device)) {
@@ -123,9 +157,12 @@ void PortManager::check(bool reread_gids) {
     } else if (entry.open) {
       refresh(name, entry, reread_gids);
     }
-    // With all devices, the socket of one that has gone stays for its return.
-    if (!wanted.contains(name)) {
-      if (!settings_.all_devices) retire_when_unused(name, entry);
+    if (entry.listening && SocketFiles::is_missing(settings_.guest_socket_path(name))) {
+      log_warning("{} was deleted, and is made again", settings_.guest_socket_path(name));
+      entry.listening = false;
+    }
+    if (!wanted_.contains(name)) {
+      if (!is_awaited(name)) retire_when_unused(name, entry);
       continue;
     }
     const auto served =
@@ -188,12 +225,6 @@ void PortManager::retire_when_unused(const PortName& name, Entry& entry) {
       log_info("{}: no longer served", name.to_string());
     });
   });
-}
-
-void PortManager::listen_again() {
-  for (auto& [name, entry] : entries_) {
-    if (SocketFiles::is_missing(settings_.guest_socket_path(name))) entry.listening = false;
-  }
 }
 
 void PortManager::socket_access_changed() {

@@ -1,11 +1,15 @@
 #pragma once
 
+#include "src/config/port_choice.hpp"
 #include "src/daemon/address_keeper.hpp"
 #include "src/daemon/port_survey.hpp"
 #include "src/daemon/socket_files.hpp"
 #include "src/server/port_set.hpp"
 
 namespace madmux {
+
+// Those of the host, or of the tree that stands in for it in a simulation.
+Result<HostPorts> ports_of_host(const Settings& settings);
 
 // The main thread's side of the ports: opening them, following their state, and opening them again.
 class PortManager {
@@ -24,15 +28,16 @@ class PortManager {
   void check(bool reread_gids);
   void port_lost(const PortName& name);
   void socket_access_changed();
-  void listen_again();  // at the next check(), where a socket has been deleted
 
   RocePorts roce_ports() const;
+  std::vector<std::string> unmatched() const;  // a line for each name in the settings that no port has
 
  private:
   struct Entry {
     bool listening = false;
     bool open = false;
     bool retiring = false;
+    bool was_found = false, warned_of_loss = false;
     std::shared_ptr<Port> port{};
     UniqueFd kept{};  // by systemd from the last run, and still the CM agent, until the port opens
     PortInfo info{};
@@ -43,7 +48,8 @@ class PortManager {
     void remember(const PortInfo& fresh);
   };
 
-  Result<std::set<PortName>> wanted_ports() const;
+  void choose();
+  bool is_awaited(const PortName& name) const;
   Result<> open(const PortName& name, Entry& entry);
   Result<> listen(const PortName& name, Entry& entry);
   void report(const PortName& name, Entry& entry, const std::string& problem);
@@ -59,6 +65,9 @@ class PortManager {
   FdStore& fd_store_;
   PortSurvey survey_{settings_};
   std::map<PortName, Entry> entries_;
+  HostPorts present_;  // when they were last listed
+  std::set<PortName> wanted_;
+  std::map<PortName, std::string> unmatched_;
   unsigned failed_lists_ = 0;  // in a row
 };
 

@@ -1,5 +1,6 @@
 #include "src/daemon/port_survey.hpp"
 
+#include "src/config/port_choice.hpp"
 #include "src/fabric/gid_table.hpp"
 #include "src/fabric/wire_port.hpp"
 
@@ -37,7 +38,7 @@ Result<> PortSurvey::add_netdevs(const PortName& name, PortInfo& info) {
 }
 
 Result<> PortSurvey::add_defaults(const PortName& name, PortInfo& info) const {
-  const RoceRule rule = settings_.roce_rule_for({name.device, info.number});
+  const RoceRule rule = roce_rule_for(settings_, {name.device, info.number});
   RoceDefaults defaults{rule.default_tos, rule.default_version == 1 ? RoceVersion::V1 : RoceVersion::V2};
   if (const std::string sysfs = info.simulated ? settings_.simulated_sysfs : kSysfs; !sysfs.empty()) {
     const auto kernels = read_roce_defaults(info.device, info.number, sysfs);

@@ -1,7 +1,7 @@
 #include "src/fabric/umad_port.hpp"
 
 #include <fcntl.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <poll.h>
 
 #include <cstring>

@@ -1,6 +1,6 @@
 #include "src/server/gatekeeper.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "src/base/descriptors.hpp"
 
@@ -92,6 +92,7 @@ Refusal Gatekeeper::register_gid(ClientId client, PortId port, const Credentials
     refusal = router_.register_gid(client, gid);
   }
   if (refusal) {
+    router_.show_refused_gid(port, client, gid, *refusal);
     log_.note(*refusal, client, [&] {
       return fmt::format("{}: refused GID {} to client {} (pid {})", router_.port(port).name(),
                          gid.to_string(), client, credentials.process.pid);

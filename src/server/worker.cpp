@@ -120,7 +120,9 @@ bool Worker::watch_memory(Instant now) {
 
 void Worker::observe(const Observation& observation) {
   if (tap_) tap_(observation);
-  if (!observation.reason || is_routine(observation, *observation.reason)) return;
+  if (observation.reason && is_routine(observation, *observation.reason)) return;
+  recent_refusals_.note(observation);
+  if (!observation.reason || observation.fate == Fate::Refused) return;  // the gatekeeper logs those
   const bool sent = observation.sender != kNoClient;
   const ClientId client = sent ? observation.payer : observation.receiver;
   refusal_log_.note(*observation.reason, client, [&] {

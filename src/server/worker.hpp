@@ -7,6 +7,7 @@
 #include "src/server/intake.hpp"
 #include "src/server/port_set.hpp"
 #include "src/server/program_sockets.hpp"
+#include "src/server/recent_refusals.hpp"
 #include "src/server/saved_core.hpp"
 #include "src/state/directory_storage.hpp"
 
@@ -39,6 +40,7 @@ struct WorkerTables {
   const Gatekeeper& gatekeeper;
   const StateKeeper& state;
   const Settings& settings;
+  const RecentRefusals& refusals;
   // Sees every MAD, inside the router: it must be quick, and use only the router's const members.
   std::function<void(const Observation&)>& tap;
 };
@@ -67,7 +69,9 @@ class Worker : private CoreOutputs {
   // For the main thread's parts, each of which gets one.
   Mailbox& mailbox() { return mailbox_; }
   PortSet& ports() { return ports_; }
-  WorkerTables tables() { return {core_, guests_, programs_, ports_, gatekeeper_, state_, settings_, tap_}; }
+  WorkerTables tables() {
+    return {core_, guests_, programs_, ports_, gatekeeper_, state_, settings_, recent_refusals_, tap_};
+  }
 
  private:
   Refusal deliver(ClientId guest, const Envelope& envelope, ClientId sender) override {
@@ -99,6 +103,7 @@ class Worker : private CoreOutputs {
   Journal journal_;
   Core core_;
   RefusalLog refusal_log_;
+  RecentRefusals recent_refusals_;
   Gatekeeper gatekeeper_;
   SavedCore saved_core_;
   StateKeeper state_;

@@ -1,6 +1,6 @@
 #include "src/state/address_ledger.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <sstream>
 

@@ -3,8 +3,10 @@
 
 #include <random>
 
+#include "src/config/as_file.hpp"
 #include "src/config/command_line.hpp"
 #include "src/config/config_file.hpp"
+#include "src/config/port_choice.hpp"
 #include "src/config/summary.hpp"
 #include "tests/support/test_daemon.hpp"
 
@@ -71,8 +73,8 @@ TEST(ConfigFile, NetworkKeysReachTheirSettings) {
   EXPECT_EQ(settings->managed_prefixes.size(), 2U);
   ASSERT_EQ(settings->managed_netdevs.size(), 1U);
   EXPECT_EQ(settings->managed_netdevs[0].netdev, "bond0.100");
-  const RoceRule named = settings->roce_rule_for({"mlx5_0", 2}),
-                 other = settings->roce_rule_for({"mlx5_0", 1});
+  const RoceRule named = roce_rule_for(*settings, {"mlx5_0", 2}),
+                 other = roce_rule_for(*settings, {"mlx5_0", 1});
   EXPECT_EQ(std::tuple(named.default_tos, named.default_version, other.default_tos, other.default_version),
             std::tuple(106, 1, 32, 2));
   expect_told(

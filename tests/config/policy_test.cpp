@@ -164,7 +164,7 @@ TEST_F(Policy, AFloodOfRefusalsIsCountedInFullAndLoggedSparingly) {
   for (size_t i = 0; i < kTries; ++i) ASSERT_EQ(daemon_.guest().register_gid(kFirst), FrameError::Access);
   expect_refusals("gid_forbidden", kTries);
   const size_t lines = log_lines_with("gid_forbidden");
-  EXPECT_LE(lines, 11 + (sim::Clock::now() - began) / std::chrono::seconds(1));
+  EXPECT_LE(lines, 11 + static_cast<size_t>((sim::Clock::now() - began) / std::chrono::seconds(1)));
 }
 
 TEST_F(Policy, AClientsPlaceIsFreedWhenItLeaves) {

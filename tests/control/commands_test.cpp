@@ -1,28 +1,11 @@
 // What each command shows and does.
 
 #include <set>
-#include <sstream>
 
 #include "tests/control/operator.hpp"
 
 namespace madmux::test {
 namespace {
-
-Words lines_of(const std::string& text) {
-  Words lines;
-  std::istringstream stream(text);
-  for (std::string line; std::getline(stream, line);) lines.push_back(line);
-  return lines;
-}
-
-// The word that starts right under a heading.
-std::string cell(const std::string& table, const std::string& heading, size_t row) {
-  const Words lines = lines_of(table);
-  const size_t column = (" " + lines.at(0) + " ").find(" " + heading + " ");
-  const std::string& line = lines.at(row);
-  if (column > 0 && line.at(column - 1) != ' ') return "misaligned";
-  return line.substr(column, line.find(' ', column) - column);
-}
 
 TEST_F(Operator, StatusPortsAndClientsDescribeTheDaemon) {
   GuestLink guest = daemon.guest(gid("192.0.2.10")), other = daemon.guest(gid("2001:db8::11"));
@@ -61,7 +44,6 @@ TEST_F(Operator, ConnectionsShowBothIdsAndRetriesAndAreFiltered) {
   EXPECT_EQ(json(".[] | [.state, .client_comm_id, .wire_comm_id, .remote_qpn, .retries]",
                  {"connections", "--gid", "192.0.2.3"}),
             fmt::format(R"(["req_sent",7,{},null,2])", wire_id));
-  EXPECT_EQ(json("length", {"connections", "--port", "sim1"}), "0");
   EXPECT_EQ(json("length", {"connections", "--pid", std::to_string(daemon.process().pid())}), "0");
 
   const std::string table = text({"connections", "--port", "sim0", "--pid", std::to_string(::getpid())});
@@ -72,14 +54,14 @@ TEST_F(Operator, ConnectionsShowBothIdsAndRetriesAndAreFiltered) {
 
 TEST_F(Operator, APortThatNoDaemonHasIsNotTakenForAQuietOne) {
   for (const char* listing : {"ports", "clients", "connections", "sessions"}) {
-    const Outcome mistyped = ctl({listing, "--json", "--port", "sim0:2"});
-    EXPECT_EQ(mistyped.status, 0);
-    EXPECT_EQ(mistyped.out, "[]\n");
-    EXPECT_TRUE(holds(mistyped.err, "no daemon has a port sim0-2"));
+    expect_failure({listing, "--json", "--port", "sim0:2"}, 1,
+                   "no daemon has a port sim0-2; the ports are: sim0-1");
     EXPECT_EQ(ctl({listing, "--port", "sim0", "--gid", "192.0.2.99"}).err, "");
   }
   EXPECT_TRUE(
       holds(ctl({"ports", "--daemon", "sim0-1", "--port", "sim1"}).err, "no daemon named sim0-1 has"));
+  expect_failure({"trace", "--port", "7471"}, 1, "give --service");
+  EXPECT_TRUE(holds(ctl({"doctor", "--port", "sim1"}).out, "problem  no daemon has a port sim1"));
 }
 
 TEST_F(Operator, IsToldWhileTheStateIsNotSaved) {
@@ -137,7 +119,9 @@ TEST_F(Operator, DisconnectTellsBothEndsAndAnOldIdHitsNoNewConnection) {
   GuestLink guest = daemon.guest(gid("192.0.2.10"));
   auto [active, passive] = connect_out(guest, 7);
   const std::string id = json(".[].id", {"connections"});
-  text({"disconnect", id});
+  const std::string said = text({"disconnect", id});
+  EXPECT_TRUE(holds(said, "ended connection " + id + " of guest sim0-1/2"));
+  EXPECT_TRUE(holds(said, "between 192.0.2.10 and 192.0.2.2, for tcp:7471"));
   expect(guest, active, Kind::Dreq);
   expect(daemon.wire(), passive, Kind::Dreq);
   send(daemon.wire(), passive, Kind::Drep);
@@ -264,6 +248,24 @@ TEST_F(Operator, MistakesOnTheCommandLineAreNamed) {
   expect_failure({"connections", "--pid", "0"}, 2, "--pid");
   expect_failure({"stats", "--gid", "::1"}, 2, "stats does not take --gid");
   expect_failure({"kick", "sim0-1/"}, 2, "is not an ID");
+  expect_failure({"kick"}, 2, "kick takes either");
+  expect_failure({"kick", "2", "--pid", "1"}, 2, "kick takes either");
+  expect_failure({"conections"}, 2, "did you mean connections?");
+  expect_failure({"help", "xyzzy"}, 2, "madmuxctl help lists them");
+  expect_failure({"sessions", "--state", "up"}, 2, "give one of: connecting");
+  expect_failure({"listeners", "--service", "tcp:65536"}, 2, "is not a service");
+  expect_failure({"clients", "-o", "id,colour"}, 2, "no column 'colour'; choose from: ID KIND");
+  expect_failure({"clients", "--reverse"}, 2, "needs --sort");
+  expect_failure({"doctor", "--gid", "192.0.2.0/24"}, 2, "no prefix");
+}
+
+TEST_F(Operator, HelpNamesTheCommandsAndWhatEachTakes) {
+  EXPECT_TRUE(holds(text({"help"}), "reload"));
+  const std::string help = text({"help", "listeners"});
+  EXPECT_EQ(help, text({"listeners", "--help"}));
+  EXPECT_TRUE(holds(help, "--service SERVICE"));
+  EXPECT_TRUE(holds(help, "Columns: ID SERVICE"));
+  EXPECT_FALSE(holds(help, "--state"));
 }
 
 }  // namespace

@@ -116,7 +116,7 @@ TEST_F(Owners, FollowForkTheCreatorsExitAndDescriptorPassing) {
   EXPECT_EQ(who(), fmt::format("[{},false,[{}]]", first, forked));
   EXPECT_EQ(count_for(first), "2");
   EXPECT_EQ(count_for(forked), "2");
-  EXPECT_TRUE(holds(text({"connections"}), fmt::format("{}(exited)  {}", first, forked)));
+  EXPECT_TRUE(holds(text({"connections"}), fmt::format("{}(exited) {}", first, forked)));
 
   order('p');
   EXPECT_TRUE(eventually([&] { return who() == fmt::format("[{},false,null]", first); }))
@@ -215,8 +215,8 @@ TEST_F(Operator, HostileNamesStayText) {
   EXPECT_EQ(json(".[] | .id, .name", {"clients"}),
             fmt::format("{0}/2\n{1}\n{0}/3\n日本語", daemon_name, vm_name));
   const std::string table = text({"clients"});
-  EXPECT_TRUE(holds(table, vm_name + "  sim0-1"));
-  EXPECT_TRUE(holds(table, "日本語" + std::string(vm_name.size() - 6, ' ') + "  sim0-1"));
+  EXPECT_TRUE(holds(table, vm_name + " connected"));
+  EXPECT_TRUE(holds(table, "日本語" + std::string(vm_name.size() - 6, ' ') + " connected"));
   EXPECT_EQ(std::count(table.begin(), table.end(), '\n'), 3);
 
   const std::string metrics = text({"metrics"});
@@ -242,6 +242,8 @@ TEST_F(Operator, BadRequestsGetAnErrorAndNothingElse) {
       {R"({"version":1,"command":"\u001b{}%n"})", R"(unknown command '\\x1b{}%n')"},
       {R"({"version":1,"command":"status","all":"yes"})", "unknown key"},
       {R"({"version":1,"command":"trace","gid":"::g"})", "is not a GID"},
+      {R"({"version":1,"command":"clients","clients":"2,,"})", "not a list of clients"},
+      {R"({"version":1,"command":"listeners","service":"sctp:1"})", "not a service"},
       {R"({"version":1,"command":"kick"})", "no client"},
       {R"({"version":1,"command":"kick","id":"2x"})", "no client"},
       {R"({"version":1,"command":"kick","id":"18446744073709551618"})", "no client"},

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <sstream>
+
 #include "tests/support/exchange.hpp"
 #include "tests/support/test_daemon.hpp"
 
@@ -13,6 +15,43 @@ inline testing::AssertionResult holds(const std::string& text, const std::string
   if (text.find(part) != std::string::npos) return testing::AssertionSuccess();
   return testing::AssertionFailure() << "'" << part << "' is not in:\n" << text;
 }
+
+inline Words lines_of(const std::string& text) {
+  Words lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);) lines.push_back(line);
+  return lines;
+}
+
+// The word that starts right under a heading.
+inline std::string cell(const std::string& table, const std::string& heading, size_t row) {
+  const Words lines = lines_of(table);
+  const size_t column = (" " + lines.at(0) + " ").find(" " + heading + " ");
+  const std::string& line = lines.at(row);
+  if (column > 0 && line.at(column - 1) != ' ') return "misaligned";
+  return line.substr(column, line.find(' ', column) - column);
+}
+
+// A process that QEMU's option names, with a socket for each address.
+class Vm {
+ public:
+  Vm(const TestDaemon& daemon, const std::string& name, const Words& addresses)
+      : process_([&] {
+          for (const std::string& address : addresses) {
+            GuestLink guest = daemon.guest();
+            if (guest.register_gid(gid(address)) == FrameError::Ok) end_hold(guest, gid(address));
+            if (::dup(guest.fd()) < 0) return 1;
+          }
+          return ::execlp("bash", "qemu", "-c", "echo running; read -r <> <(:); exit", "-name", name.c_str(),
+                          nullptr);
+        }) {
+    process_.await_output("running");
+  }
+  pid_t pid() const { return process_.pid(); }
+
+ private:
+  Child process_;
+};
 
 // A daemon with a wire, and the means to ask it as an operator would.
 class Operator : public testing::Test {
@@ -53,6 +92,11 @@ class Operator : public testing::Test {
     output_of({"sh", "-c",
                R"(PATH=$PATH:${XDG_CACHE_HOME:-$HOME/.cache}/madmux/bin promtool check metrics <"$0")",
                path("metrics.txt")});
+  }
+
+  void configure(const std::string& config) {
+    daemon.options().config = config;
+    daemon.restart();
   }
 
   std::string path(const std::string& name) const { return daemon.dir().path() + "/" + name; }

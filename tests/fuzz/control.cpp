@@ -11,7 +11,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const auto request = parse_control_request({reinterpret_cast<const char*>(data), size});
   if (request) {
     const auto& gid = request->filter.gid;
-    fuzz::require(!gid || Gid::parse(gid->to_string()) == gid, "a GID reads as it is written");
+    fuzz::require(!gid || GidPrefix::parse(gid->to_string()) == gid, "a GID reads as it is written");
     return 0;
   }
   const std::string line = Renderer::error(request.error().message);

@@ -1,6 +1,6 @@
 // Stands in for libFuzzer in an ordinary build: gives the target each line of a corpus, which is in hex.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 

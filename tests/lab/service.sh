@@ -134,6 +134,17 @@ check_watchdog() {
   check "the guest is reached after that" guest_is_reached watchdog
 }
 
+check_doctor() {
+  must systemctl stop madmuxd
+  must chmod 0 /dev/infiniband/umad0
+  require "doctor finds the umad device closed to the service" finds problem umad_access 'madmux, may not open'
+  must mend
+  check "its command opens it" wait_until silent_on 'may not open'
+  require "doctor finds that the service is down" finds problem daemon 'no daemon is running'
+  must mend
+  check "its command starts it, and the kernel's device is no fault" wait_until is_well
+}
+
 check_activation() {
   must systemctl stop madmuxd
   must systemctl start madmuxd.socket madmuxd@rxe0-1.socket
@@ -194,6 +205,7 @@ host_a() {
   announce close
   check "the first connections close cleanly, and every socket still works" sim_ends guests
   check "systemd lets go of clients that have left" wait_until property_is NFileDescriptorStore "$own_descriptors"
+  check_doctor
   check_activation
   check_managed_addresses
   check_renamed_device

@@ -1,6 +1,6 @@
 #include "tests/released/conversation.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <poll.h>
 #include <sys/socket.h>
 

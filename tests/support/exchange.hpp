@@ -9,7 +9,7 @@
 //   End passive{.gid = gid("192.0.2.2"), .id = 9};
 //   establish(guest, active, daemon.wire(), passive);
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "proto/describe.hpp"
 #include "tools/sim/end.hpp"

@@ -1,6 +1,6 @@
 // Whether adding and removing one thing costs more beside ten times as many others.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <madmux/madmux.h>
 
 #include <cstring>

@@ -1,6 +1,6 @@
 // One guest's round trip, alone and in company: a REQ out to the wire, and a REJ back.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <memory>

@@ -1,6 +1,6 @@
 // libmadmux's own rate: whole connections, from madmux_create() to madmux_destroy(), with a peer on the wire.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <madmux/madmux.h>
 #include <poll.h>
 

@@ -1,6 +1,6 @@
 // Many MADs at once: throughput, a burst of connections, and a restart under load.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/epoll.h>
 
 #include <deque>

@@ -1,6 +1,6 @@
 // What a restart and the end of a peak do to the daemon's memory.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <thread>
 

@@ -22,17 +22,35 @@ struct Options {
   bool json = false;
 
   std::string port;  // DEVICE or DEVICE-PORT
-  std::optional<Gid> gid;
+  std::optional<GidPrefix> gid;
   std::optional<pid_t> pid;
+  std::string name;  // a shell pattern
   std::string state;
+  std::string service;
   std::optional<uint64_t> count;
+
+  std::string columns, sort;
+  bool no_headings = false, reverse = false;
+  std::chrono::milliseconds interval{2000};
+  std::string config_file;  // for doctor
 };
 
+template <typename... Args>
+tl::unexpected<Error> misuse(fmt::format_string<Args...> format, Args&&... args) {
+  return tl::unexpected(Error{fmt::format(format, std::forward<Args>(args)...), kExitUsage});
+}
+
+std::string usual_runtime_dir();  // without --runtime-dir
+
 // An error with no message has been reported already.
-Result<> list(const Options& options);  // status, ports, clients, connections, listeners and sessions
+Result<> list(const Options& options);  // each command that prints one table
 Result<> stats(const Options& options);
 Result<> metrics(const Options& options);
-Result<> act(const Options& options);  // disconnect and kick
+Result<> top(const Options& options);
+Result<> disconnect(const Options& options);
+Result<> kick(const Options& options);
+Result<> show_config(const Options& options);
+Result<> reload(const Options& options);
 Result<> trace(const Options& options);
 Result<> capture(const Options& options);
 Result<> doctor(const Options& options);

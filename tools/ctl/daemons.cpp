@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "src/base/process.hpp"
 #include "src/base/text.hpp"
 #include "src/base/unix_socket.hpp"
 #include "src/control/request.hpp"
@@ -24,6 +25,11 @@ tl::unexpected<Error> explain_connect(const std::string& path, int error) {
   return fail("cannot connect to {}: {}; see madmuxctl doctor", path, errno_text(error));
 }
 
+pid_t listener_at(const std::string& path) {
+  const UniqueFd socket = connect_unix(path, SOCK_STREAM | SOCK_NONBLOCK);
+  return socket ? credentials_of_peer(socket.get()).value_or(Credentials{}).process.pid : 0;
+}
+
 }  // namespace
 
 Result<Answer> Answer::ask(const std::string& socket_path, const Record& request,
@@ -36,7 +42,7 @@ Result<Answer> Answer::ask(const std::string& socket_path, const Record& request
   return Answer(socket_path, std::move(socket), timeout);
 }
 
-Result<> Answer::read_some(const std::function<void(Record)>& on_row) {
+Result<> Answer::read_some(const OnRow& on_row) {
   pollfd input{socket_.get(), POLLIN, 0};
   if (::poll(&input, 1, static_cast<int>(timeout_.count() * 1000)) == 0) {
     return fail("{} gave no answer in {} s; check whether the daemon is stopped, or raise --timeout", path_,
@@ -51,11 +57,11 @@ Result<> Answer::read_some(const std::function<void(Record)>& on_row) {
 
   size_t start = 0;
   for (size_t end = 0; !ended_ && (end = input_.find('\n', start)) != std::string::npos; start = end + 1) {
-    auto row = Record::parse(std::string_view(input_).substr(start, end - start));
-    if (!row) return fail("{} does not speak madmuxd's control protocol; check --runtime-dir", path_);
-    if (row->has("error")) return fail("{}", row->text("error"));
-    ended_ = row->has("end");
-    if (!ended_) on_row(std::move(*row));
+    if (!row_.parse(std::string_view(input_).substr(start, end - start)))
+      return fail("{} does not speak madmuxd's control protocol; check --runtime-dir", path_);
+    if (row_.has("error")) return fail("{}", row_.text("error"));
+    ended_ = row_.has("end");
+    if (!ended_) on_row(row_);
   }
   input_.erase(0, start);
   if (input_.size() > kLineBytesMax) return fail("{} sends a line without end; check --runtime-dir", path_);
@@ -64,7 +70,7 @@ Result<> Answer::read_some(const std::function<void(Record)>& on_row) {
 
 void Answer::ask_to_end() const { ::shutdown(socket_.get(), SHUT_WR); }
 
-Result<> Daemon::each_row(const Record& request, const std::function<void(Record)>& on_row) const {
+Result<> Daemon::each_row(const Record& request, const OnRow& on_row) const {
   auto answer = Answer::ask(socket_path, request, timeout);
   if (!answer) return tl::unexpected(answer.error());
   while (!answer->ended()) {
@@ -75,7 +81,7 @@ Result<> Daemon::each_row(const Record& request, const std::function<void(Record
 
 Result<std::vector<Record>> Daemon::rows(const Record& request) const {
   std::vector<Record> all;
-  const auto done = each_row(request, [&](Record row) { all.push_back(std::move(row)); });
+  const auto done = each_row(request, [&](const Record& row) { all.push_back(row); });
   if (!done) return tl::unexpected(done.error());
   return all;
 }
@@ -99,11 +105,11 @@ Daemons Daemons::find(const Options& options) {
     Daemon daemon{printable(path.stem().string()), path, options.timeout};
     if (!options.daemon.empty() && printable(options.daemon) != daemon.name) continue;
     const auto asked =
-        daemon.each_row(make_request("status"), [&](Record row) { daemon.status = std::move(row); });
+        daemon.each_row(make_request("status"), [&](const Record& row) { daemon.status = row; });
     if (asked) {
       found.answering.push_back(std::move(daemon));
     } else if (asked.error().exit_status != kExitNoDaemon) {  // a killed daemon leaves its socket behind
-      found.silent.push_back({path, asked.error()});
+      found.silent.push_back({path, asked.error(), listener_at(path)});
     }
   }
   return found;
@@ -129,15 +135,24 @@ Result<> Daemons::for_each(const Options& options, const std::function<Result<>(
   return result;
 }
 
-void Daemons::warn_if_port_is_unknown(const Options& options) const {
-  if (options.port.empty() || answering.empty() || !silent.empty()) return;
-  Record request = make_request("ports");
-  request.set_text("port", options.port);
+Result<> Daemons::check_port(const Options& options) const {
+  if (options.port.empty() || answering.empty() || !silent.empty()) return {};
+  std::string names;
   for (const Daemon& daemon : answering) {
-    if (const auto ports = daemon.rows(request); !ports || !ports->empty()) return;
+    const auto ports = daemon.rows(make_request("ports"));
+    if (!ports) return {};  // the request that follows reports it
+    for (const Record& port : *ports) {
+      if (options.port == port.text("port") || options.port == port.text("device")) return {};
+      names.append(names.empty() ? "" : ", ").append(port.text("port"));
+    }
   }
-  warn(fmt::format("no daemon{} has a port {}; madmuxctl ports lists them",
-                   options.daemon.empty() ? "" : " named " + options.daemon, options.port));
+  return fail("no daemon{} has a port {}; the ports are: {}{}",
+              options.daemon.empty() ? "" : " named " + options.daemon, options.port,
+              names.empty() ? "none" : names, hint_if_ip_port(options.port));
+}
+
+std::string_view hint_if_ip_port(std::string_view port) {
+  return ServiceChoice::parse(port) ? "; for a TCP or UDP port, give --service" : "";
 }
 
 Record make_request(std::string_view command) {
@@ -150,7 +165,10 @@ Record make_request(std::string_view command) {
 Record make_filtered_request(std::string_view command, const Options& options) {
   Record request = make_request(command);
   if (!options.port.empty()) request.set_text("port", options.port);
-  if (options.gid) request.set_text("gid", options.gid->to_string());
+  // Version 0.1.0 takes an address, and no prefix.
+  if (const auto& gid = options.gid)
+    request.set_text("gid", gid->length_bits == 128 ? gid->base.to_string() : gid->to_string());
+  if (!options.service.empty()) request.set_text("service", options.service);
   if (!options.state.empty()) request.set_text("state", options.state);
   return request;
 }

@@ -10,6 +10,8 @@
 
 namespace madmux::ctl {
 
+using OnRow = std::function<void(Record&)>;
+
 // The lines that a daemon sends in reply to one request.
 class Answer {
  public:
@@ -17,7 +19,7 @@ class Answer {
                             std::chrono::seconds timeout);
 
   // Waits for more, at most for the timeout, and hands on the rows that are whole.
-  Result<> read_some(const std::function<void(Record)>& on_row);
+  Result<> read_some(const OnRow& on_row);
   bool ended() const { return ended_; }
   void ask_to_end() const;  // a trace
   int socket() const { return socket_.get(); }
@@ -30,6 +32,7 @@ class Answer {
   UniqueFd socket_;
   std::chrono::seconds timeout_;
   std::string input_;
+  Record row_;  // used again for each line
   bool ended_ = false;
 };
 
@@ -39,7 +42,7 @@ struct Daemon {
   std::chrono::seconds timeout;
   Record status{};
 
-  Result<> each_row(const Record& request, const std::function<void(Record)>& on_row) const;
+  Result<> each_row(const Record& request, const OnRow& on_row) const;
   Result<std::vector<Record>> rows(const Record& request) const;
 };
 
@@ -48,6 +51,7 @@ struct Daemons {
   struct Silent {
     std::string socket_path;
     Error error;
+    pid_t pid = 0;  // that listens there, if known
   };
   std::vector<Silent> silent;  // they may be running, but gave no status
 
@@ -55,8 +59,10 @@ struct Daemons {
   // Runs `step` for each. One daemon's failure is reported, and does not keep the others from their turn.
   Result<> for_each(const Options& options, const std::function<Result<>(const Daemon&)>& step) const;
   // A mistyped --port must not look like a quiet one.
-  void warn_if_port_is_unknown(const Options& options) const;
+  Result<> check_port(const Options& options) const;
 };
+
+std::string_view hint_if_ip_port(std::string_view port);  // to end a message about --port with
 
 Record make_request(std::string_view command);
 Record make_filtered_request(std::string_view command, const Options& options);

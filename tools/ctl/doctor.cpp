@@ -1,191 +1,175 @@
 #include "tools/ctl/doctor.hpp"
 
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <cstring>
-#include <filesystem>
-#include <set>
 
 #include "src/base/text.hpp"
-#include "tools/ctl/output.hpp"
-#include "tools/ctl/owners.hpp"
+#include "src/config/command_line.hpp"
+#include "tools/ctl/table.hpp"
 
 namespace madmux::ctl {
 namespace {
 
-constexpr const char* kShowLog = "journalctl -t madmuxd -n 50";
-
-void examine_control_socket(const Daemon& daemon, Findings& findings) {
-  struct stat status {};
-  if (::stat(daemon.socket_path.c_str(), &status) != 0 || !(status.st_mode & S_IWOTH)) return;
-  findings.push_back({Level::Warning, "control_socket",
-                      fmt::format("every user may trace and end connections through {}", daemon.socket_path),
-                      "chmod o= " + shell_word(daemon.socket_path)});
+// Between words, so that on a terminal the levels stand out at the left.
+std::string folded(std::string text) {
+  constexpr size_t kIndent = 9;
+  const auto terminal = terminal_size();
+  if (!terminal || terminal->columns < 3 * kIndent) return text;
+  const size_t width = terminal->columns - kIndent;
+  for (size_t start = 0; text.size() - start > width;) {
+    size_t gap = text.rfind(' ', start + width);
+    if (gap == std::string::npos || gap < start) gap = text.find(' ', start);
+    if (gap == std::string::npos) break;
+    text.replace(gap, 1, '\n' + std::string(kIndent, ' '));
+    start = gap + 1 + kIndent;
+  }
+  return text;
 }
 
-// Version 0.1.0 says nothing of either.
-void examine_resources(const Daemon& daemon, Findings& findings) {
-  const Record& status = daemon.status;
-  if (status.has("state_problem")) {
-    const bool saved = status.flag("state_saved");
-    const std::string directory = std::filesystem::path(daemon.socket_path).parent_path();
-    findings.push_back(
-        {saved ? Level::Warning : Level::Problem, "saved_state",
-         fmt::format("daemon {} {} {}", daemon.name,
-                     saved ? "cannot compact" : "does not save its state, which a restart may lose:",
-                     status.text("state_problem")),
-         fmt::format("df {0} && ls -la {0}", shell_word(directory))});
-  }
-  if (status.flag("short_of_memory")) {
-    findings.push_back(
-        {Level::Problem, "memory",
-         fmt::format("daemon {} is near its limit on memory, and refuses new clients and connections",
-                     daemon.name),
-         "systemctl show -p MemoryMax -p MemoryCurrent -p LimitAS -p LimitDATA madmuxd"});
-  }
-}
+class Examination {
+ public:
+  explicit Examination(const Options& options) : options_(options), daemons_(Daemons::find(options)) {}
 
-void examine_guest_socket(const Record& port, Findings& findings) {
-  const std::string path = port.text("socket");
-  struct stat status {};
-  if (::stat(path.c_str(), &status) != 0) {
-    if (errno != ENOENT || port.text("state") == "closed" || !path.starts_with('/')) return;
-    findings.push_back({Level::Problem, "guest_socket", fmt::format("the guests' socket {} is gone", path),
-                        "systemctl restart madmuxd"});
-  } else if (status.st_mode & (S_IWGRP | S_IWOTH)) {
-    findings.push_back(
-        {Level::Ok, "guest_socket",
-         fmt::format("{} admits {}", path,
-                     status.st_mode & S_IWOTH ? "every user" : fmt::format("group {}", status.st_gid))});
-  } else {
-    findings.push_back({Level::Note, "guest_socket",
-                        fmt::format("{} admits only uid {} and root; for a QEMU that runs in group kvm, use "
-                                    "--socket-group kvm, or until the next start:",
-                                    path, status.st_uid),
-                        fmt::format("chgrp kvm {0} && chmod g+rw {0}", shell_word(path))});
-  }
-}
+  Findings run() {
+    for (const Daemon& daemon : daemons_.answering) {
+      if (const auto done = examine_daemon(daemon); !done)
+        findings_.push_back({Level::Problem, "daemon", done.error().message, kShowLog});
+    }
+    for (const Daemons::Silent& daemon : daemons_.silent) findings_.push_back(silence_of(daemon, options_));
+    if (daemons_.answering.empty()) read_config_file();
+    plan_.has_silent_daemon = !daemons_.silent.empty();
 
-void examine_port(const Record& port, Findings& findings) {
-  const bool open = port.text("state") != "closed";
-  if (!open) {
-    findings.push_back({Level::Problem, "port_open",
-                        fmt::format("daemon {} cannot open {}: {}", port.text("daemon"), port.text("port"),
-                                    port.text("problem")),
-                        kShowLog});
+    answer_the_question();
+    if (plan_.has_daemon || daemons_.answering.empty()) {
+      examine_host(options_, plan_, findings_);
+    } else if (const auto known = daemons_.check_port(options_); !known) {
+      findings_.push_back({Level::Problem, "devices", known.error().message, ctl_command(options_, "ports")});
+    }
+    if (daemons_.answering.empty() && daemons_.silent.empty()) {
+      findings_.push_back({Level::Problem, "daemon", "no daemon is running in " + options_.runtime_dir,
+                           "systemctl start madmuxd"});
+    }
+    return std::move(findings_);
   }
-  examine_guest_socket(port, findings);
-}
 
-void examine_client(const Record& client, ServedPorts& served, Findings& findings) {
-  const std::string who = fmt::format("client {}{}", client.text("id"),
-                                      client.has("name") ? " (" + client.text("name") + ")" : "");
-  if (client.text("state") == "away") {
-    findings.push_back({Level::Warning, "client_away",
-                        who +
-                            " is not back since the daemon's restart; QEMU needs reconnect=1 on its chardev. "
-                            "To free its GIDs now:",
-                        "madmuxctl kick " + shell_word(client.text("id"))});
-  }
-  const auto port = served.find(client.text("port"));
-  if (port == served.end()) return;
-  for (const std::string& text : client.texts("gids")) {
-    if (const auto gid = Gid::parse(text)) port->second.guest_gids[*gid] = who;
-  }
-}
+ private:
+  bool is_narrowed() const { return options_.gid || !options_.name.empty(); }
 
-void examine_counters(const Record& counters, Findings& findings) {
-  const std::set<std::string> routine{"unknown_connection", "wrong_state", "client_gone"};
-  const Record dropped = counters.child("dropped"), refused = counters.child("refused");
-  for (const std::string& reason : dropped.keys()) {
-    const uint64_t count = dropped.number(reason.c_str()) + refused.number(reason.c_str());
-    if (count == 0 || routine.contains(reason)) continue;
-    findings.push_back(
-        {Level::Warning, "refusals",
-         fmt::format("daemon {} has counted {} of {} since it started: {}", counters.text("daemon"), count,
-                     reason, counters.child("meanings").text(reason.c_str())),
-         kShowLog});
+  bool is_asked_about(const Record& client) const {
+    return is_named(client, options_.name) &&
+           (!options_.gid || std::ranges::count(client.texts("gids"), options_.gid->base.to_string()) > 0);
   }
-}
 
-Result<> examine_daemon(const Daemon& daemon, const Options& options, ServedPorts& served,
-                        Findings& findings) {
-  const bool simulated = daemon.status.flag("simulated");
-  findings.push_back({Level::Ok, "daemon",
-                      fmt::format("daemon {} runs as pid {}{}", daemon.name, daemon.status.text("pid"),
-                                  simulated ? ", with simulated ports" : "")});
-  examine_control_socket(daemon, findings);
-  examine_resources(daemon, findings);
+  Result<> examine_daemon(const Daemon& daemon) {
+    const bool simulated = daemon.status.flag("simulated");
+    plan_.has_daemon = plan_.has_daemon || !simulated;
+    findings_.push_back({Level::Ok, "daemon",
+                         fmt::format("daemon {} runs as pid {}{}", daemon.name, daemon.status.text("pid"),
+                                     simulated ? ", with simulated ports" : "")});
+    examine_status(daemon, options_, findings_);
 
-  Options by_port;
-  by_port.port = options.port;
-  Owners owners;
-  ServedPorts own;
-  const auto on_port = [&](const Record& port) {
-    examine_port(port, findings);
-    own[port.text("port")] = {.open = port.text("state") != "closed", .daemon = daemon.name, .row = port};
-  };
-  const auto on_client = [&](Record client) {
-    owners.annotate(daemon, client, std::nullopt);
-    examine_client(client, own, findings);
-  };
-  const auto on_counters = [&](const Record& counters) { examine_counters(counters, findings); };
-  auto done =
-      daemon.each_row(make_filtered_request("ports", by_port), on_port)
-          .and_then([&] { return daemon.each_row(make_filtered_request("clients", by_port), on_client); })
-          .and_then([&] { return daemon.each_row(make_request("stats"), on_counters); });
-  for (const auto& [name, port] : own) {
-    examine_network(port, findings);
-    if (!simulated && !served[name].open) served[name] = port;
+    Options by_port;
+    by_port.port = options_.port;
+    Owners finder;
+    ServedPorts own;
+    const auto ask = [&](const char* command, const OnRow& on_row) {
+      return daemon.each_row(make_filtered_request(command, by_port), on_row);
+    };
+    // Version 0.1.0 knows neither request.
+    (void)ask("config", [&](const Record& row) { examine_settings(row, options_, findings_); });
+    (void)ask("refusals", [&](const Record& row) { survey_.refusals.push_back(row); });
+    const auto on_port = [&](const Record& port) {
+      examine_port(port, findings_);
+      survey_.ports.push_back(port);
+      own[port.text("port")] = {.open = port.text("state") != "closed", .daemon = daemon.name, .row = port};
+    };
+    const auto on_client = [&](Record& client) {
+      finder.annotate(daemon, client, std::nullopt);
+      survey_.clients.push_back(client);
+      if (is_asked_about(client)) note_client(client, own);
+    };
+    const auto on_counters = [&](const Record& counters) {
+      if (!is_narrowed()) examine_counters(counters, findings_);
+    };
+    auto done = ask("ports", on_port).and_then([&] { return ask("clients", on_client); }).and_then([&] {
+      return ask("stats", on_counters);
+    });
+    for (const auto& [name, port] : own) {
+      examine_network(port, findings_);
+      if (!simulated && !plan_.served[name].open) plan_.served[name] = port;
+    }
+    return done;
   }
-  return done;
-}
 
-Findings examine(const Options& options) {
-  Findings findings;
-  ServedPorts served;
-  const Daemons daemons = Daemons::find(options);
-  for (const Daemon& daemon : daemons.answering) {
-    if (const auto done = examine_daemon(daemon, options, served, findings); !done)
-      findings.push_back({Level::Problem, "daemon", done.error().message, kShowLog});
+  void note_client(const Record& client, ServedPorts& ports) {
+    examine_client(client, options_, findings_);
+    const auto port = ports.find(client.text("port"));
+    for (const std::string& text : client.texts("gids")) {
+      const auto gid = Gid::parse(text);
+      if (!gid || (options_.gid && !options_.gid->contains(*gid))) continue;
+      if (port != ports.end())
+        port->second.guest_gids[*gid] =
+            "client " + client.text("id") + (client.has("name") ? " (" + client.text("name") + ")" : "");
+      if (is_narrowed()) plan_.addresses.insert(*gid);
+    }
+    for (const Record& refusal : survey_.refusals) {
+      if (!is_narrowed() || options_.gid) break;
+      const auto gid = Gid::parse(refusal.text("source_gid"));
+      if (gid && refusal.text("fate") == "refused" && refusal.text("client") == client.text("id"))
+        plan_.addresses.insert(*gid);
+    }
   }
-  for (const auto& [path, error] : daemons.silent) {
-    const bool closed_to_us = ::access(path.c_str(), W_OK) != 0;
-    findings.push_back({Level::Problem, "daemon", error.message,
-                        closed_to_us
-                            ? "sudo madmuxctl doctor --runtime-dir " + shell_word(options.runtime_dir)
-                            : "systemctl restart madmuxd"});
+
+  // It says which devices are left to the kernel, and may be why no daemon runs.
+  void read_config_file() {
+    const std::string path = options_.config_file.empty() ? installed_config_file() : options_.config_file;
+    if (options_.config_file.empty() && ::access(path.c_str(), R_OK) != 0) return;
+    const std::array arguments{"madmuxd", "--config", path.c_str()};
+    const auto loaded = load_settings(arguments.size(), arguments.data());
+    if (loaded) {
+      plan_.settings = std::get<Settings>(*loaded);
+    } else {
+      plan_.settings.emplace();  // until it is mended, no port counts as wanted
+      findings_.push_back(
+          {Level::Problem, "config", loaded.error().message, "madmuxd --check-config " + shell_word(path)});
+    }
   }
-  const auto& running = daemons.answering;
-  const bool only_simulated =
-      !running.empty() && std::all_of(running.begin(), running.end(),
-                                      [](const Daemon& daemon) { return daemon.status.flag("simulated"); });
-  if (!only_simulated) examine_host(options, served, findings);
-  if (running.empty() && daemons.silent.empty()) {
-    findings.push_back({Level::Problem, "daemon", "no daemon is running in " + options.runtime_dir,
-                        "systemctl start madmuxd"});
+
+  void answer_the_question() {
+    if (options_.gid) plan_.addresses.insert(options_.gid->base);
+    const auto has_the_name = [&](const Record& client) { return is_named(client, options_.name); };
+    if (!options_.name.empty() && std::ranges::none_of(survey_.clients, has_the_name)) {
+      findings_.push_back(
+          {Level::Problem, "client", nobody_is_named(options_.name), ctl_command(options_, "clients")});
+    }
+    for (const Gid& gid : plan_.addresses) {
+      if (!examine_address(gid, options_, daemons_, survey_, findings_)) plan_.strangers.insert(gid);
+    }
+    if (plan_.addresses.empty() && !options_.service.empty())
+      examine_service(options_, daemons_, survey_, findings_);
+    if (!is_narrowed()) examine_refusals(options_, survey_, findings_);
   }
-  return findings;
-}
+
+  const Options& options_;
+  const Daemons daemons_;
+  HostPlan plan_;
+  Survey survey_;
+  Findings findings_;
+};
 
 }  // namespace
 
-std::string shell_word(std::string_view text) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) || (c != 0 && std::strchr("/._-:@", c));
-  };
-  if (!text.empty() && std::all_of(text.begin(), text.end(), is_plain)) return std::string(text);
-  std::string quoted = "'";
-  for (const char character : text) quoted += character == '\'' ? "'\\''" : std::string(1, character);
-  return quoted + "'";
+std::string ctl_command(const Options& options, std::string_view arguments) {
+  const bool is_usual = options.runtime_dir == usual_runtime_dir();
+  return fmt::format("madmuxctl {}{}", arguments,
+                     is_usual ? "" : " --runtime-dir " + shell_word(options.runtime_dir));
 }
 
 Result<> doctor(const Options& options) {
   constexpr std::array kLevels{"ok", "note", "warning", "problem"};
+  if (options.gid && options.gid->length_bits < 128) return misuse("doctor takes one address, and no prefix");
   Result<> verdict;
   JsonArray array;
-  for (const Finding& finding : examine(options)) {
+  for (const Finding& finding : Examination(options).run()) {
     if (finding.level == Level::Problem) verdict = tl::unexpected(Error{});
     const char* level = kLevels.at(static_cast<size_t>(finding.level));
     const std::string text = printable(finding.text), fix = printable(finding.fix);
@@ -195,9 +179,9 @@ Result<> doctor(const Options& options) {
       row.set_text("check", finding.check);
       row.set_text("text", text);
       row.set_text("fix", fix);
-      array.add(row);
+      array.add(row.dump());
     } else {
-      print(fmt::format("{:9}{}\n", level, text));
+      print(fmt::format("{:9}{}\n", level, folded(text)));
       if (!fix.empty()) print(fmt::format("{:9}$ {}\n", "", fix));
     }
   }

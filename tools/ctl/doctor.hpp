@@ -1,11 +1,15 @@
 #pragma once
 
 #include <map>
+#include <set>
 
-#include "tools/ctl/commands.hpp"
-#include "tools/ctl/record.hpp"
+#include "src/config/settings.hpp"
+#include "tools/ctl/clients.hpp"
+#include "tools/ctl/output.hpp"
 
 namespace madmux::ctl {
+
+constexpr const char* kShowLog = "journalctl -t madmuxd -n 50";
 
 enum class Level { Ok, Note, Warning, Problem };
 
@@ -26,15 +30,47 @@ struct ServedPort {
 };
 using ServedPorts = std::map<std::string, ServedPort>;
 
+// Which of the host's ports are meant for madmux, and what is asked of them.
+struct HostPlan {
+  ServedPorts served;
+  bool has_daemon = false;             // with real ports; then all others are the kernel's
+  bool has_silent_daemon = false;      // which may serve any
+  std::optional<Settings> settings{};  // that a daemon would start with
+  std::set<Gid> addresses{};           // that were asked about
+  std::set<Gid> strangers{};           // of those, the ones of which nothing is known
+};
+
+// The rows of all daemons that answer.
+struct Survey {
+  std::vector<Record> ports, clients, refusals;
+};
+
+// A daemon's status, and the rows of its other answers.
+void examine_status(const Daemon& daemon, const Options& options, Findings& findings);
+void examine_settings(const Record& row, const Options& options, Findings& findings);
+void examine_port(const Record& port, Findings& findings);
+void examine_client(const Record& client, const Options& options, Findings& findings);
+void examine_counters(const Record& counters, Findings& findings);
+Finding silence_of(const Daemons::Silent& daemon, const Options& options);
+
 // Looks at modules, devices and ports. It only reads: registering an agent to see whether that works could
 // take the CM class from a daemon or an ib_cm that is just starting.
-void examine_host(const Options& options, const ServedPorts& served, Findings& findings);
+void examine_host(const Options& options, const HostPlan& plan, Findings& findings);
 
 // RoCE versions, room in the GID table, and containers.
 void examine_network(const ServedPort& served, Findings& findings);
 // For when ib_cm holds a port: finds out how it came first. It may take seconds.
-void examine_boot(Findings& findings);
+void examine_boot(bool wants_every_port, Findings& findings);
 
-std::string shell_word(std::string_view text);
+// Who has it, what was refused for it, and what listens on it. False if nothing is known of it.
+bool examine_address(const Gid& gid, const Options& options, const Daemons& daemons, const Survey& survey,
+                     Findings& findings);
+void examine_service(const Options& options, const Daemons& daemons, const Survey& survey,
+                     Findings& findings);
+// For when no address is given: the refusals that somebody may be waiting on.
+void examine_refusals(const Options& options, const Survey& survey, Findings& findings);
+
+// A madmuxctl command that asks the same daemons.
+std::string ctl_command(const Options& options, std::string_view arguments);
 
 }  // namespace madmux::ctl

@@ -1,6 +1,6 @@
 // Why ib_cm was there before the daemon.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <memory>
@@ -38,7 +38,7 @@ Contents list_initramfs(const std::string& image) {
 
 }  // namespace
 
-void examine_boot(Findings& findings) {
+void examine_boot(bool wants_every_port, Findings& findings) {
   const std::string release = running_kernel_release();
   for (const std::string& image : {"/boot/initrd.img-" + release, "/boot/initramfs-" + release + ".img"}) {
     if (::access(image.c_str(), F_OK) != 0) continue;
@@ -61,6 +61,7 @@ void examine_boot(Findings& findings) {
                    "cp {}/initramfs-tools-hook /etc/initramfs-tools/hooks/madmux && update-initramfs -u",
                    kDataDir)});
   }
+  if (!wants_every_port) return;
   findings.push_back(
       {Level::Note, "ib_cm_order",
        "ib_cm did not come from the initramfs, so the daemon started later, or the device appeared "

@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <grp.h>
 #include <pwd.h>
 #include <sys/stat.h>
@@ -7,6 +7,8 @@
 #include <set>
 
 #include "src/base/text.hpp"
+#include "src/config/port_choice.hpp"
+#include "src/config/summary.hpp"
 #include "src/control/request.hpp"
 #include "src/fabric/address_placement.hpp"
 #include "src/fabric/gid_table.hpp"
@@ -52,12 +54,10 @@ bool may_read_and_write(const passwd& user, const struct stat& file) {
 
 class PortExam {
  public:
-  // `wanted`: a daemon serves this port or tries to, or none has said which ports it wants.
-  PortExam(PortInfo info, const ServedPort* served, bool wanted, Findings& findings)
+  PortExam(PortInfo info, const ServedPort* served, Findings& findings)
       : info_(std::move(info)),
         directory_(port_directory(info_.device, info_.number)),
         served_(served),
-        fault_(wanted ? Level::Problem : Level::Note),
         findings_(findings) {}
 
   void link() {
@@ -65,14 +65,14 @@ class PortExam {
     const std::string state = attribute(directory_ + "/state");
     const std::string text = fmt::format("{} is not active: its state is {}", info_.name(), state);
     if (info_.link_layer == LinkLayer::Ethernet)
-      return add(fault_, "port_state", text + "; its netdev is down or has no carrier",
+      return add(Level::Problem, "port_state", text + "; its netdev is down or has no carrier",
                  "ip link set " + netdev() + " up");
     if (state.starts_with("1:")) {
-      return add(fault_, "port_state", text + "; check the cable and the switch",
+      return add(Level::Problem, "port_state", text + "; check the cable and the switch",
                  fmt::format("ibportstate -C {} -P {} -D 0 {} enable", shell_word(info_.device), info_.number,
                              info_.number));
     }
-    add(fault_, "port_state", text + "; no subnet manager has set it up", "systemctl start opensm");
+    add(Level::Problem, "port_state", text + "; no subnet manager has set it up", "systemctl start opensm");
   }
 
   void access() {
@@ -80,15 +80,16 @@ class PortExam {
     if (node.empty() || is_open()) return;
     struct stat status {};
     if (::stat(node.c_str(), &status) != 0) {
-      return add(fault_, "umad_access",
+      return add(Level::Problem, "umad_access",
                  fmt::format("{}, the umad device of {}, is missing", node, info_.name()),
                  "udevadm trigger --action=add --subsystem-match=infiniband_mad");
     }
     if (const passwd* user = ::getpwnam(kServiceUser); user && !may_read_and_write(*user, status)) {
-      add(fault_, "umad_access", fmt::format("the service's user, {}, may not open {}", kServiceUser, node),
+      add(Level::Problem, "umad_access",
+          fmt::format("the service's user, {}, may not open {}", kServiceUser, node),
           "udevadm control --reload && udevadm trigger --action=add --subsystem-match=infiniband_mad");
     } else if (!user && ::access(node.c_str(), R_OK | W_OK) != 0) {
-      add(fault_, "umad_access", fmt::format("uid {} may not open {}", ::getuid(), node),
+      add(Level::Problem, "umad_access", fmt::format("uid {} may not open {}", ::getuid(), node),
           fmt::format("sudo setfacl -m u:{}:rw {}", ::getuid(), node));
     } else {
       add(Level::Ok, "umad_access", fmt::format("{} may open {}", user ? kServiceUser : "this user", node));
@@ -100,6 +101,37 @@ class PortExam {
     return exists(directory_ + "/cm_tx_msgs") || exists("/sys/class/infiniband_cm/" + info_.device);
   }
 
+  void kernel_users() {
+    std::string loaded;
+    for (const char* module : {"rpcrdma", "nvme_rdma", "nvmet_rdma", "ib_iser", "ib_isert", "ib_srp",
+                               "ib_srpt", "rds_rdma", "9pnet_rdma", "rtrs_core", "ko2iblnd"}) {
+      if (exists(fmt::format("/sys/module/{}/initstate", module)))
+        loaded.append(loaded.empty() ? "" : ", ") += module;
+    }
+    add(Level::Note, "kernel_cm",
+        fmt::format(
+            "{} madmuxd serves {}, {} on it{}. To leave it to them, list only other devices in \"ports\"",
+            is_open() ? "while" : "once", info_.name(), kKernelCmLoss,
+            loaded.empty() ? "" : " (loaded here: " + loaded + ")"),
+        "rdma resource show cm_id");
+  }
+
+  // A port that no daemon is known to want. Nothing of it is a fault, and nothing is to be unloaded for it.
+  void left_alone(bool on_purpose, const std::set<Gid>& addresses) {
+    add(Level::Ok, "cm_class",
+        fmt::format("{} {}", info_.name(),
+                    is_held_by_ib_cm() ? "is left to the kernel's CM"
+                    : on_purpose       ? "is not among the daemon's ports"
+                                       : "may be a silent daemon's"));
+    for (const Gid& gid : addresses) {
+      if (!info_.lists(gid)) continue;
+      add(Level::Note, "address_on_host",
+          fmt::format("{} is an address of {}, where no client of madmuxd is reached", gid.to_ip_string(),
+                      info_.name()),
+          "rdma resource show cm_id");
+    }
+  }
+
   void cm_class() {
     const std::string subject = "the CM class of " + info_.name();
     if (is_open())
@@ -107,12 +139,12 @@ class PortExam {
     if (is_held_by_ib_cm()) {
       std::vector<std::string> modules;
       add_with_users("ib_cm", modules);
-      return add(
-          fault_, "cm_class",
-          fmt::format("ib_cm holds {}. Unloading it ends the kernel's RDMA connections on every device; "
-                      "load it again once madmuxd runs, and it serves the other devices",
-                      subject),
-          fmt::format("rmmod {}", fmt::join(modules, " ")));
+      return add(Level::Problem, "cm_class",
+                 fmt::format("ib_cm holds {}. If madmuxd is to serve that port, unload it, which ends the "
+                             "kernel's RDMA connections on every device; "
+                             "load it again once madmuxd runs, and it serves the other devices",
+                             subject),
+                 fmt::format("rmmod {}", fmt::join(modules, " ")));
     }
     const std::string node = umad_node();
     std::set<pid_t> users;
@@ -122,7 +154,7 @@ class PortExam {
     for (const pid_t pid : users) {
       const std::string command = command_of(pid);
       const bool multiplexer = command == "rdmacm-mux" || command == "madmuxd";
-      add(multiplexer ? fault_ : Level::Note, "cm_class",
+      add(multiplexer ? Level::Problem : Level::Note, "cm_class",
           fmt::format("{} (pid {}) has {} open, and {} {}", command, pid, node,
                       multiplexer ? "so holds" : "may hold", subject),
           multiplexer ? fmt::format("kill {}", pid) : fmt::format("ps -f {}", pid));
@@ -136,16 +168,18 @@ class PortExam {
     const std::string subject = fmt::format("GID {}{}", gid.to_string(), whose.empty() ? "" : " of " + whose);
     if (info_.lists(gid))
       return add(Level::Ok, "guest_gid", fmt::format("{} is on {}", subject, info_.name()));
+    const Level level = whose.empty() ? Level::Note : Level::Problem;
     const std::string text =
-        fmt::format("{} is missing on {}, so it reaches only clients of this host", subject, info_.name());
+        fmt::format("{} is missing on {}, so {} only clients of this host", subject, info_.name(),
+                    whose.empty() ? "a guest with it would reach" : "it reaches");
     if (info_.link_layer == LinkLayer::InfiniBand) {
-      return add(fault_, "guest_gid", text + "; only the subnet manager can give the port another GUID",
+      return add(level, "guest_gid", text + "; only the subnet manager can give the port another GUID",
                  "ibv_devinfo -v -d " + shell_word(info_.device));
     }
     if (info_.gid_table_is_full())
-      return add(fault_, "guest_gid", text + "; the port's GID table is full, so remove an address",
+      return add(level, "guest_gid", text + "; the port's GID table is full, so remove an address",
                  "ip -brief address");
-    add(fault_, "guest_gid", text + "; --manage-addresses adds such addresses by itself",
+    add(level, "guest_gid", text + "; --manage-addresses adds such addresses by itself",
         fmt::format("ip address add {}/{} dev {}{}", gid.to_ip_string(), gid.is_ipv4() ? 32 : 128,
                     netdev_for(gid), gid.is_ipv4() ? "" : " nodad"));
   }
@@ -187,13 +221,37 @@ class PortExam {
   PortInfo info_;
   std::string directory_;
   const ServedPort* served_;
-  Level fault_;
   Findings& findings_;
 };
 
+// The one with the most addresses, as the likeliest to be cabled.
+std::string netdev_for_soft_roce() {
+  const Netdevs netdevs = Netdevs::read().value_or(Netdevs{});
+  const Netdev* best = nullptr;
+  for (const auto& [index, netdev] : netdevs.all()) {
+    if (netdev.mac != 0 && (!best || netdev.addresses.size() > best->addresses.size())) best = &netdev;
+  }
+  return best ? shell_word(best->name) : "NETDEV";
+}
+
+// Without a daemon or a config file to say otherwise, any port may be the one that the operator has in mind.
+std::set<std::string> wanted_ports(const HostPlan& plan, const HostPorts& present, Findings& findings) {
+  std::set<std::string> names;
+  for (const auto& [name, port] : plan.served) names.insert(name);
+  if (plan.has_daemon || plan.has_silent_daemon) return names;
+  const PortChoice choice = choose_ports(plan.settings.value_or(Settings{.all_devices = true}), present);
+  for (const PortName& entry : choice.unmatched)
+    findings.push_back({Level::Warning, "port_names", explain_unmatched(entry, present), "rdma link show"});
+  for (const auto& [device, number] : present) {
+    const PortName name{device, number};
+    if (choice.ports.contains(name) || choice.ports.contains({device, 0})) names.insert(name.to_string());
+  }
+  return names;
+}
+
 }  // namespace
 
-void examine_host(const Options& options, const ServedPorts& served, Findings& findings) {
+void examine_host(const Options& options, const HostPlan& plan, Findings& findings) {
   if (exists(std::string(kUmadClass) + "/abi_version")) {
     findings.push_back({Level::Ok, "ib_umad", "ib_umad is loaded"});
   } else {
@@ -204,8 +262,11 @@ void examine_host(const Options& options, const ServedPorts& served, Findings& f
   bool found = false, lost_to_ib_cm = false;
   const auto ports = list_mad_ports();
   if (!ports) return findings.push_back({Level::Problem, "devices", ports.error().message, "rdma link show"});
+  const std::set<std::string> wanted = wanted_ports(plan, *ports, findings);
+  std::vector<std::string> names;
   for (const auto& [device, number] : *ports) {
     const PortInfo named{.device = device, .number = static_cast<uint8_t>(number)};
+    names.push_back(named.name());
     if (!filter.admits_port(named)) continue;
     found = true;
     const auto info = read_port_with_gids(device, number);
@@ -213,28 +274,34 @@ void examine_host(const Options& options, const ServedPorts& served, Findings& f
       findings.push_back({Level::Problem, "devices", info.error().message, "rdma link show"});
       continue;
     }
-    const auto entry = served.find(info->name());
-    const ServedPort* port = entry == served.end() ? nullptr : &entry->second;
-    const bool wanted = port || served.empty();
-    PortExam exam(*info, port, wanted, findings);
+    const auto entry = plan.served.find(info->name());
+    const ServedPort* port = entry == plan.served.end() ? nullptr : &entry->second;
+    PortExam exam(*info, port, findings);
+    if (!wanted.contains(info->name())) {
+      exam.left_alone(!plan.has_silent_daemon, plan.addresses);
+      continue;
+    }
     exam.link();
     exam.access();
     exam.cm_class();
-    lost_to_ib_cm = lost_to_ib_cm || (wanted && exam.is_held_by_ib_cm());
-    if (options.gid) {
-      exam.gid(*options.gid, "");
-    } else if (port) {
-      for (const auto& [gid, whose] : port->guest_gids) exam.gid(gid, whose);
-    }
+    exam.kernel_users();
+    lost_to_ib_cm = lost_to_ib_cm || exam.is_held_by_ib_cm();
+    for (const Gid& gid : plan.strangers) exam.gid(gid, "");
+    if (!port) continue;
+    for (const auto& [gid, whose] : port->guest_gids) exam.gid(gid, whose);
   }
-  if (lost_to_ib_cm) examine_boot(findings);
+  // Keeping ib_cm off for good would take it from the other ports too.
+  if (lost_to_ib_cm) examine_boot(wanted.size() >= ports->size(), findings);
   if (found) return;
-  if (!options.port.empty())
-    return findings.push_back(
-        {Level::Problem, "devices", "this host has no port " + options.port, "rdma link show"});
+  if (!names.empty()) {
+    return findings.push_back({Level::Problem, "devices",
+                               fmt::format("this host has no port {}; the ports are: {}{}", options.port,
+                                           fmt::join(names, ", "), hint_if_ip_port(options.port)),
+                               "rdma link show"});
+  }
   findings.push_back({Level::Problem, "devices",
                       "this host has no RDMA device; load the adapter's driver, or add Soft-RoCE on a netdev",
-                      "rdma link add rxe0 type rxe netdev NETDEV"});
+                      "modprobe rdma_rxe && rdma link add rxe0 type rxe netdev " + netdev_for_soft_roce()});
 }
 
 }  // namespace madmux::ctl

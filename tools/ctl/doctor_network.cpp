@@ -1,8 +1,6 @@
 // What a RoCE port's GID table, as its daemon sees it, says about the network.
 
-#include <fmt/core.h>
-
-#include <set>
+#include <fmt/format.h>
 
 #include "tools/ctl/doctor.hpp"
 

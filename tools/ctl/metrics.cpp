@@ -72,7 +72,7 @@ void add_counters(Exposition& out, const std::string& labels, const Record& coun
   const auto add_split = [&](const Metric& metric, std::string_view by) {
     const Record counts = counters.child(metric.key);
     for (const std::string& key : counts.keys())
-      out.add(metric, "counter", labels + "," + label(by, key), counts.text(key.c_str()));
+      out.add(metric, "counter", labels + "," + label(by, key), counts.text(key));
   };
   for (const Metric& metric : kCountersByKind) add_split(metric, "kind");
   for (const Metric& metric : kCountersByReason) add_split(metric, "reason");

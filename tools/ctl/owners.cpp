@@ -26,11 +26,7 @@ bool Owners::annotate(const Daemon& daemon, Record& row, std::optional<pid_t> pi
   const Facts& facts = found->second;
 
   row.erase("socket_inode");
-  row.set_flag("creator_running", facts.creator_running);
-  row.set_numbers("owner_pids", facts.owners);
-  row.set_text("owners_note", facts.note);
-  row.set_text("command", facts.command);
-  row.set_text("name", facts.name);
+  row.append(facts.keys);
   return !pid || (*pid == creator.pid && facts.pid_means_creator) ||
          std::binary_search(facts.owners.begin(), facts.owners.end(), *pid);
 }
@@ -55,6 +51,11 @@ Owners::Facts Owners::find_facts(const Daemon& daemon, const Record& row) {
     if (facts.command.empty() || !facts.name.empty()) facts.command = command_of(candidate);
     if (!facts.name.empty()) break;
   }
+  facts.keys.set_flag("creator_running", facts.creator_running);
+  facts.keys.set_numbers("owner_pids", facts.owners);
+  facts.keys.set_text("owners_note", facts.note);
+  facts.keys.set_text("command", facts.command);
+  facts.keys.set_text("name", facts.name);
   return facts;
 }
 

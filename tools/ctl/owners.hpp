@@ -23,6 +23,7 @@ class Owners {
     std::optional<bool> creator_running{};
     bool pid_means_creator = false;  // and not some later process
     std::string command{}, name{};
+    Record keys{};  // of the above
   };
 
   Facts find_facts(const Daemon& daemon, const Record& row);

@@ -1,7 +1,7 @@
 #include "tools/ctl/processes.hpp"
 
 #include <dirent.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -78,6 +78,12 @@ bool for_each_open_file(const std::function<void(pid_t, std::string_view)>& visi
 ino_t namespace_of(const std::string& process, const char* kind) {
   struct stat status {};
   return ::stat(fmt::format("/proc/{}/ns/{}", process, kind).c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
+bool is_stopped(pid_t pid) {
+  const std::string status = read_small_file(fmt::format("/proc/{}/stat", pid)).value_or("");
+  const size_t name_end = status.rfind(')');
+  return name_end != std::string::npos && status.compare(name_end, 3, ") T") == 0;
 }
 
 std::string command_of(pid_t pid) {

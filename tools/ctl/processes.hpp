@@ -15,6 +15,8 @@ std::vector<pid_t> other_processes();  // ascending
 bool for_each_open_file(const std::function<void(pid_t, std::string_view)>& visit);
 ino_t namespace_of(const std::string& process, const char* kind);  // `process` is a pid or "self"; 0: unknown
 
+bool is_stopped(pid_t pid);  // by a signal
+
 // Printable, and empty if there is none.
 std::string command_of(pid_t pid);
 std::string vm_name_of(pid_t pid);  // from QEMU's -name

@@ -1,92 +1,182 @@
 #include "tools/ctl/record.hpp"
 
+#include <algorithm>
+#include <charconv>
 #include <nlohmann/json.hpp>
+
+#include "src/base/json_writer.hpp"
 
 namespace madmux::ctl {
 namespace {
 
-using Json = nlohmann::ordered_json;
+constexpr size_t kAroundKey = 3;  // two quotes and a colon
 
-std::string text_of(const Json& value) {
-  if (value.is_string()) return value.get<std::string>();
-  return value.is_null() ? "" : value.dump();
+// These two need a NUL after the text, and give null if they meet it or another control character.
+const char* after_string(const char* at) {
+  for (++at; *at != '"'; ++at) {
+    if (*at == '\\') ++at;
+    if (static_cast<unsigned char>(*at) < ' ') return nullptr;
+  }
+  return at + 1;
+}
+
+const char* after_value(const char* at) {
+  for (size_t depth = 0; at && static_cast<unsigned char>(*at) >= ' ';) {
+    const char sign = *at;
+    const bool closes = sign == '}' || sign == ']';
+    if (depth == 0 && (closes || sign == ',')) return at;
+    if (closes) --depth;
+    if (sign == '{' || sign == '[') ++depth;
+    at = sign == '"' ? after_string(at) : at + 1;
+  }
+  return nullptr;
+}
+
+std::vector<std::string_view> items_of(std::string_view array) {
+  std::vector<std::string_view> items;
+  if (!array.starts_with('[') || array.size() <= 2) return items;
+  for (const char *at = array.data() + 1, *end = nullptr; at < array.data() + array.size(); at = end + 1) {
+    end = after_value(at);
+    if (!end) break;
+    items.emplace_back(at, end - at);
+  }
+  return items;
+}
+
+std::string text_of(std::string_view value) {
+  if (!value.starts_with('"')) return value == "null" ? "" : std::string(value);
+  if (value.find('\\') == std::string_view::npos) return std::string(value.substr(1, value.size() - 2));
+  const auto decoded = nlohmann::ordered_json::parse(value, nullptr, false);
+  return decoded.is_string() ? decoded.get<std::string>() : "";
+}
+
+template <typename Number>
+Number number_in(std::string_view value) {
+  Number number = 0;
+  std::from_chars(value.data(), value.data() + value.size(), number);
+  return number;
 }
 
 }  // namespace
 
-Record::Record() : Record(Json::object()) {}
-Record::Record(Json json) : json_(std::make_shared<Json>(std::move(json))) {}
-
-std::optional<Record> Record::parse(std::string_view line) {
-  Json json = Json::parse(line, nullptr, false);
-  return json.is_object() ? std::optional(Record(std::move(json))) : std::nullopt;
+bool Record::parse(std::string_view line) {
+  text_ = line;
+  fields_.clear();
+  const char *const begin = text_.c_str(), *at = begin;
+  for (char separator = '{'; *at == separator && at[1] == '"'; separator = ',') {
+    const char* colon = after_string(++at);
+    const char* end = colon && *colon == ':' ? after_value(colon + 1) : nullptr;
+    if (!end) break;
+    fields_.push_back({static_cast<size_t>(at - begin), static_cast<size_t>(colon - at - 2),
+                       static_cast<size_t>(end - begin)});
+    at = end;
+  }
+  if (text_ == "{}" || (!fields_.empty() && *at == '}' && at + 1 == begin + text_.size())) return true;
+  *this = {};
+  return false;
 }
 
-const Json& Record::at(const char* key) const {
-  static const Json null;
-  const auto found = json_->find(key);
-  return found == json_->end() ? null : *found;
+std::string_view Record::raw(std::string_view key) const {
+  for (const Field& field : fields_) {
+    if (field.key_size != key.size() || key_of(field) != key) continue;
+    const size_t start = field.start + field.key_size + kAroundKey;
+    return {&text_[start], field.end - start};
+  }
+  return "null";
 }
 
-bool Record::has(const char* key) const { return !at(key).is_null(); }
+bool Record::has(std::string_view key) const { return raw(key) != "null"; }
 
-std::string Record::text(const char* key) const {
-  const Json& value = at(key);
-  if (!value.is_array()) return text_of(value);
+std::string Record::text(std::string_view key) const {
+  const std::string_view value = raw(key);
+  if (!value.starts_with('[')) return text_of(value);
   std::string joined;
-  for (const Json& item : value) joined += (joined.empty() ? "" : ",") + text_of(item);
+  for (const std::string_view item : items_of(value))
+    joined.append(joined.empty() ? "" : ",") += text_of(item);
   return joined;
 }
 
-uint64_t Record::number(const char* key) const {
-  const Json& value = at(key);
-  return value.is_number_unsigned() ? value.get<uint64_t>() : 0;
+uint64_t Record::number(std::string_view key) const { return number_in<uint64_t>(raw(key)); }
+
+double Record::real(std::string_view key) const { return number_in<double>(raw(key)); }
+
+Record Record::child(std::string_view key) const {
+  Record child;
+  child.parse(raw(key));
+  return child;
 }
 
-double Record::real(const char* key) const {
-  const Json& value = at(key);
-  return value.is_number() ? value.get<double>() : 0;
-}
-
-bool Record::flag(const char* key) const {
-  const Json& value = at(key);
-  return value.is_boolean() && value.get<bool>();
-}
-
-Record Record::child(const char* key) const { return at(key).is_object() ? Record(at(key)) : Record(); }
-
-std::vector<Record> Record::children(const char* key) const {
+std::vector<Record> Record::children(std::string_view key) const {
   std::vector<Record> children;
-  for (const Json& item : at(key)) {
-    if (item.is_object()) children.push_back(Record(item));
+  for (const std::string_view item : items_of(raw(key))) {
+    if (!children.emplace_back().parse(item)) children.pop_back();
   }
   return children;
 }
 
-std::vector<std::string> Record::texts(const char* key) const {
-  std::vector<std::string> texts;
-  for (const Json& item : at(key)) texts.push_back(text_of(item));
+std::vector<std::string> Record::texts(std::string_view key) const {
+  const auto items = items_of(raw(key));
+  std::vector<std::string> texts(items.size());
+  std::ranges::transform(items, texts.begin(), text_of);
   return texts;
 }
 
 std::vector<std::string> Record::keys() const {
-  std::vector<std::string> keys;
-  for (const auto& item : json_->items()) keys.push_back(item.key());
+  std::vector<std::string> keys(fields_.size());
+  std::ranges::transform(fields_, keys.begin(), [this](const Field& field) { return key_of(field); });
   return keys;
 }
 
-void Record::set_text(const char* key, std::string_view text) {
-  (*json_)[key] = text.empty() ? Json() : Json(text);
+void Record::set_raw(std::string_view key, std::string_view json) {
+  text_.back() = ',';
+  if (fields_.empty()) text_.pop_back();
+  const size_t start = text_.size();
+  text_.append(1, '"').append(key).append("\":").append(json);
+  fields_.push_back({start, key.size(), text_.size()});
+  text_ += '}';
 }
-void Record::set_number(const char* key, uint64_t number) { (*json_)[key] = number; }
-void Record::set_flag(const char* key, std::optional<bool> flag) {
-  (*json_)[key] = flag ? Json(*flag) : Json();
-}
-void Record::set_numbers(const char* key, const std::vector<int>& numbers) {
-  (*json_)[key] = numbers.empty() ? Json() : Json(numbers);
-}
-void Record::erase(const char* key) { json_->erase(key); }
 
-std::string Record::dump() const { return json_->dump(-1, ' ', false, Json::error_handler_t::replace); }
+void Record::set_text(std::string_view key, std::string_view text) {
+  std::string json;
+  JsonWriter::write(json, text.empty() ? std::nullopt : std::optional(text));
+  set_raw(key, json);
+}
+
+void Record::set_number(std::string_view key, uint64_t number) { set_raw(key, std::to_string(number)); }
+
+void Record::set_flag(std::string_view key, std::optional<bool> flag) {
+  set_raw(key, !flag ? "null" : *flag ? "true" : "false");
+}
+
+void Record::set_numbers(std::string_view key, const std::vector<int>& numbers) {
+  std::string json;
+  JsonWriter::write(json, numbers);
+  set_raw(key, numbers.empty() ? "null" : json);
+}
+
+void Record::append(const Record& other) {
+  if (other.fields_.empty()) return;
+  text_.back() = ',';
+  if (fields_.empty()) text_.pop_back();
+  const size_t shift = text_.size() - 1;
+  text_.append(other.text_, 1);
+  for (const Field& field : other.fields_)
+    fields_.push_back({field.start + shift, field.key_size, field.end + shift});
+}
+
+void Record::erase(std::string_view key) {
+  auto field = std::ranges::find(fields_, key, [this](const Field& one) { return key_of(one); });
+  if (field == fields_.end()) return;
+  const size_t size = field->end - field->start + (fields_.size() > 1 ? 1 : 0);  // with a comma
+  text_.erase(field == fields_.begin() ? field->start : field->start - 1, size);
+  for (field = fields_.erase(field); field != fields_.end(); ++field) {
+    field->start -= size;
+    field->end -= size;
+  }
+}
+
+std::string Record::indented() const {
+  return nlohmann::ordered_json::parse(text_, nullptr, false).dump(2, ' ', true);
+}
 
 }  // namespace madmux::ctl

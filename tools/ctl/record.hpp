@@ -1,42 +1,52 @@
 #pragma once
 
-#include <memory>
-#include <nlohmann/json_fwd.hpp>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace madmux::ctl {
 
-// A JSON object; copies share it. A key that is missing, null or of another type reads as empty or zero.
+// A JSON object, kept as text with an index of its keys. A value is decoded only when it is asked for: a
+// listing may have a million rows, and a document for each would take several times as long as all else.
+// A key that is missing, null or of another type reads as empty or zero.
 class Record {
  public:
-  Record();
-  static std::optional<Record> parse(std::string_view line);
+  // In place of the contents, from JSON without spaces, as the daemon writes it. False if it is no object.
+  bool parse(std::string_view line);
 
-  bool has(const char* key) const;
-  std::string text(const char* key) const;  // also of a number; an array's items are joined by commas
-  uint64_t number(const char* key) const;
-  double real(const char* key) const;
-  bool flag(const char* key) const;
-  Record child(const char* key) const;
-  std::vector<Record> children(const char* key) const;
-  std::vector<std::string> texts(const char* key) const;
+  bool has(std::string_view key) const;
+  std::string text(std::string_view key) const;  // also of a number; an array's items are joined by commas
+  uint64_t number(std::string_view key) const;
+  double real(std::string_view key) const;
+  bool flag(std::string_view key) const { return raw(key) == "true"; }
+  Record child(std::string_view key) const;
+  std::vector<Record> children(std::string_view key) const;
+  std::vector<std::string> texts(std::string_view key) const;
   std::vector<std::string> keys() const;
 
-  void set_text(const char* key, std::string_view text);  // null if empty
-  void set_number(const char* key, uint64_t number);
-  void set_flag(const char* key, std::optional<bool> flag);
-  void set_numbers(const char* key, const std::vector<int>& numbers);  // null if empty
-  void erase(const char* key);
+  // For keys that it does not have yet.
+  void set_text(std::string_view key, std::string_view text);  // null if empty
+  void set_number(std::string_view key, uint64_t number);
+  void set_flag(std::string_view key, std::optional<bool> flag);
+  void set_numbers(std::string_view key, const std::vector<int>& numbers);  // null if empty
+  void append(const Record& other);
+  void erase(std::string_view key);
 
-  std::string dump() const;
+  const std::string& dump() const { return text_; }
+  std::string indented() const;
 
  private:
-  explicit Record(nlohmann::ordered_json json);
-  const nlohmann::ordered_json& at(const char* key) const;
+  struct Field {
+    size_t start, key_size, end;  // from the key's first quote to after the value
+  };
 
-  std::shared_ptr<nlohmann::ordered_json> json_;
+  std::string_view key_of(const Field& field) const { return {&text_[field.start + 1], field.key_size}; }
+  std::string_view raw(std::string_view key) const;
+  void set_raw(std::string_view key, std::string_view json);
+
+  std::string text_ = "{}";
+  std::vector<Field> fields_;
 };
 
 }  // namespace madmux::ctl

@@ -1,16 +1,16 @@
 // trace and capture.
 
 #include <fcntl.h>
-#include <fmt/chrono.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 
 #include <charconv>
 #include <csignal>
+#include <ctime>
 #include <list>
 
 #include "src/base/text.hpp"
-#include "tools/ctl/daemons.hpp"
+#include "tools/ctl/clients.hpp"
 #include "tools/ctl/output.hpp"
 #include "tools/ctl/pcap.hpp"
 
@@ -32,23 +32,23 @@ int catch_ending_signals() {
 class Follower {
  public:
   // Gets a MAD's row, or a row that says how many were missed. True if that counts towards --count.
-  using OnRow = std::function<bool(const Record&)>;
+  using OnMad = std::function<bool(const Record&)>;
 
   explicit Follower(const Options& options) : options_(options) {}
 
   bool start() {
     const Daemons daemons = Daemons::find(options_);
-    daemons.warn_if_port_is_unknown(options_);
-    result_ = daemons.for_each(options_, [&](const Daemon& daemon) {
-      return Answer::ask(daemon.socket_path, make_filtered_request("trace", options_), daemon.timeout)
-          .map([&](Answer answer) { answers_.push_back(std::move(answer)); });
+    Owners finder;
+    result_ = daemons.check_port(options_).and_then([&] {
+      return daemons.for_each(options_, [&](const Daemon& daemon) { return follow(daemon, finder); });
     });
+    if (result_ && answers_.empty()) result_ = fail("{}", nobody_is_named(options_.name));
     unconfirmed_ = answers_.size();
     signals_ = catch_ending_signals();
     return !answers_.empty();
   }
 
-  void run(const OnRow& on_row) {
+  void run(const OnMad& on_row) {
     while (!answers_.empty() && !is_full() && std::fflush(stdout) == 0) {
       std::vector<pollfd> inputs{{signals_, POLLIN, 0}};
       for (const Answer& answer : answers_) inputs.push_back({answer.socket(), POLLIN, 0});
@@ -67,6 +67,16 @@ class Follower {
   uint64_t missed() const { return missed_; }
 
  private:
+  Result<> follow(const Daemon& daemon, Owners& finder) {
+    const auto requests = requests_for("trace", daemon, options_, finder);
+    if (!requests) return tl::unexpected(requests.error());
+    if (requests->empty()) return {};
+    if (requests->size() > 1) return fail("too many clients are named {}; give --gid instead", options_.name);
+    return Answer::ask(daemon.socket_path, requests->front(), daemon.timeout).map([&](Answer answer) {
+      answers_.push_back(std::move(answer));
+    });
+  }
+
   bool is_full() const { return options_.count && seen_ >= *options_.count; }
 
   void report(std::string_view message) {
@@ -75,7 +85,7 @@ class Follower {
   }
 
   // False once this answer is over.
-  bool read(Answer& answer, const OnRow& on_row) {
+  bool read(Answer& answer, const OnMad& on_row) {
     const auto done = answer.read_some([&](const Record& row) {
       if (row.has("tracing")) {
         if (--unconfirmed_ == 0) warn("listening; end with Ctrl-C");
@@ -109,9 +119,13 @@ std::string line_for(const Record& row) {
   if (row.has("receiver")) fate += (fate == "delivered" ? " to " : " on the way to ") + row.text("receiver");
   if (row.has("reason")) fate += ", " + row.text("reason");
   if (row.has("why")) fate += ": " + row.text("why");
-  return fmt::format("{:%T}.{:06} {} {} > {} from {}: {} => {}",
-                     fmt::localtime(static_cast<time_t>(time_us / 1'000'000)), time_us % 1'000'000,
-                     row.text("port"), row.text("source_gid"), row.text("destination_gid"),
+  const auto seconds = static_cast<time_t>(time_us / 1'000'000);
+  tm time{};
+  ::localtime_r(&seconds, &time);
+  std::string ends = row.text("source_gid");
+  if (row.text("fate") != "refused") ends += " > " + row.text("destination_gid");
+  return fmt::format("{:02}:{:02}:{:02}.{:06} {} {} from {}: {} => {}", time.tm_hour, time.tm_min,
+                     time.tm_sec, time_us % 1'000'000, row.text("port"), ends,
                      row.text(row.has("sender") ? "sender" : "origin"), row.text("text"), fate);
 }
 

@@ -1,6 +1,6 @@
 #include "tools/sim/exchange.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

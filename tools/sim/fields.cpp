@@ -1,6 +1,6 @@
 #include "tools/sim/fields.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tools/sim/capture.hpp"
 

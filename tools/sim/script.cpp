@@ -1,6 +1,6 @@
 #include "tools/sim/script.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <sstream>

@@ -1,6 +1,6 @@
 #include "tools/sim/stage.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 
 #include <random>

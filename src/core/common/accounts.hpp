@@ -79,6 +79,8 @@ class Account {
   Refusal check_room_to_take(const Account& from, size_t connections, size_t half_open,
                              const Limits& limits) const;
   size_t connections() const { return connections_.used; }
+  size_t holds() const { return holds_.used; }
+  bool is_shut_out() const { return !quota_.limit; }
   size_t half_open() const { return half_open_; }
 
   const ClientId client;

@@ -25,8 +25,15 @@ class KeyedHash {
   static constexpr uint64_t kOdd = 0x9e3779b97f4a7c15, kOtherOdd = 0xd6e8feb86659fd93;
 
   static uint64_t fold(uint64_t a, uint64_t b) {
+#ifdef __SIZEOF_INT128__
     const __uint128_t product = static_cast<__uint128_t>(a) * b;
     return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
+#else
+    const uint64_t a_low = a & UINT32_MAX, a_high = a >> 32, b_low = b & UINT32_MAX, b_high = b >> 32;
+    const uint64_t first = a_high * b_low + (a_low * b_low >> 32),
+                   second = a_low * b_high + (first & UINT32_MAX);
+    return a * b ^ (a_high * b_high + (first >> 32) + (second >> 32));
+#endif
   }
 
   uint64_t first_, second_;

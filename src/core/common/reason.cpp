@@ -30,7 +30,7 @@ constexpr std::array<ReasonText, kReasonCount> kReasons{{
     {"peer_limit", "a peer has its share of unfinished handshakes; check why it sends no RTU"},
     {"port_limit", "the user has its share of the free ports; close IDs, or bind to a port by its number"},
     {"refusal_rate", "a peer asks too often for a GID or service that nobody has; check that peer"},
-    {"owner_away", "the owner has not come back since the restart; give QEMU's chardev reconnect=1"},
+    {"owner_away", "the owner has not come back since the restart; madmuxctl doctor says why"},
     {"backlog_full", "the listener's backlog is full and the peer will retry; accept faster or raise it"},
     {"client_queue_full", "the client is not reading; check whether the VM is stopped"},
     {"client_gone", "the client left before the MAD reached it; no action is needed"},

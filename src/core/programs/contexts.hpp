@@ -59,6 +59,10 @@ class Contexts {
 
   void remember_taken(ClientId id, uint64_t event, Id listener);
   Status refuse(ClientId id, Reason reason, Status status = MADMUX_E_LIMIT);
+  // The error for an ID that could not be added.
+  Status no_room_for(ClientId id) const {
+    return at(id).account().is_shut_out() ? MADMUX_E_DENIED : MADMUX_E_LIMIT;
+  }
   Status check_may_create(ClientId id) {
     return at(id).credentials.is_invited ? refuse(id, Reason::UserForbidden, MADMUX_E_DENIED) : 0;
   }

@@ -53,7 +53,7 @@ Status IdSetup::create(ClientId owner, uint16_t port_space, uint32_t qp_type, co
       qp_type != 0 || may_stay_open ? static_cast<uint8_t>(qp_type) : default_qp_type(port_space);
   wanted.options = options;
   const Endpoint* end = ids_.add(owner, std::move(wanted), created);
-  if (!end) return MADMUX_E_LIMIT;
+  if (!end) return contexts_.no_room_for(owner);
   created = end->id;
   return 0;
 }

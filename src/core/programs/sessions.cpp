@@ -56,7 +56,7 @@ Status Sessions::make_channel(const Endpoint& session, uint32_t index, const mad
   wanted.options = session.options;
   wanted.parent = session.id;
   const Endpoint* channel = ids_.add(session.owner, std::move(wanted));
-  if (!channel) return MADMUX_E_LIMIT;
+  if (!channel) return contexts_.no_room_for(session.owner);
   channels_.put(added = channel->id, {index});
   if (session.path.flow_label != 0 && session.path.dlid == 0)
     ids_.update(*channel, [this](Endpoint& end) { end.path.flow_label = numbers_.hash(end.id) >> 44; });

@@ -5,7 +5,8 @@
 
 namespace madmux {
 
-enum class Fate : uint8_t { Delivered, Transmitted, Answered, Dropped };
+// Refused is for the registration of a GID, which is the source of an envelope without a MAD.
+enum class Fate : uint8_t { Delivered, Transmitted, Answered, Dropped, Refused };
 enum class Origin : uint8_t { Client, Fabric, Daemon };
 
 // What became of one MAD. The envelope holds the IDs as they are on the wire, except for a client's MAD

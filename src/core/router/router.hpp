@@ -61,6 +61,10 @@ class Router {
   // For what is lost or refused outside the router, so that there is one set of counters.
   void count_drop(PortId port, Origin origin, ClientId client, Reason reason, const Envelope& envelope);
   void count_refusal(Reason reason) { ++counters_.refused[static_cast<size_t>(reason)]; }
+  void show_refused_gid(PortId port, ClientId client, const Gid& gid, Reason reason) {
+    const Envelope envelope{.source = gid};
+    outputs_.observe({port, Origin::Client, client, Fate::Refused, kNoClient, reason, &envelope});
+  }
 
   // Saved state goes in after its clients: leases, then routes, then finish_restore(). A lease whose
   // client was not added is wound down. False means that the record contradicts an earlier one.

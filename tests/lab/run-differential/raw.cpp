@@ -7,6 +7,7 @@
 // After glibc's socket addresses.
 #include <rdma/rdma_user_cm.h>
 
+#include <cstdint>
 #include <cstring>
 
 #include "cases.hpp"

@@ -1,6 +1,6 @@
 #include "tests/unit/cm/scene.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace madmux::cm_test {
 namespace {

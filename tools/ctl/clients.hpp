@@ -1,0 +1,24 @@
+#pragma once
+
+// Clients as operators know them: by a VM's name, a process or an address. Only /proc knows the first two.
+
+#include "tools/ctl/owners.hpp"
+
+namespace madmux::ctl {
+
+// Of a row that Owners has annotated.
+std::string name_of_client(const Record& row);                 // the VM's, or else the command
+bool is_named(const Record& row, const std::string& pattern);  // an empty one fits all
+std::string addresses_of_client(const Record& client);
+std::string describe_client(const Record& row);  // as "guest sim0-1/2 (web, pid 4711)"
+pid_t process_of_client(const Record& row);      // 0 if none is known to run
+
+// Those that --port, --gid, --state, --pid and --name leave, annotated.
+Result<std::vector<Record>> find_clients(const Daemon& daemon, const Options& options, Owners& finder);
+std::string nobody_is_named(std::string_view name);
+
+// One request with the filters of `options`. With --name, as many as it takes to list those clients' IDs.
+Result<std::vector<Record>> requests_for(std::string_view command, const Daemon& daemon,
+                                         const Options& options, Owners& finder);
+
+}  // namespace madmux::ctl

@@ -1,0 +1,62 @@
+#include "tools/ctl/row_printer.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace madmux::ctl {
+
+Result<RowPrinter> RowPrinter::make(const Options& options, Table::Sink sink) {
+  const Columns all = columns_of(options.command);
+  auto chosen = choose_columns(all, options.columns);
+  if (!chosen) return tl::unexpected(chosen.error());
+  std::optional<Cell> order;
+  if (!options.sort.empty()) {
+    const auto found = find_column(all, options.sort);
+    if (!found) return tl::unexpected(found.error());
+    order = found->cell;
+    for (Column& one : *chosen)
+      one.heading.kept = one.heading.kept || one.heading.name == found->heading.name;
+  }
+  return RowPrinter(options, std::move(*chosen), std::move(order), std::move(sink));
+}
+
+RowPrinter::RowPrinter(const Options& options, Columns columns, std::optional<Cell> order, Table::Sink sink)
+    : options_(options),
+      columns_(std::move(columns)),
+      order_(std::move(order)),
+      table_(headings_of(columns_), !options.no_headings, std::move(sink)) {}
+
+void RowPrinter::add(const Record& row) {
+  if (!order_) {
+    if (options_.json) return array_.add(row.dump());
+    for (const Column& one : columns_) table_.add(one.cell.text(row));
+    return;
+  }
+  Held& held = held_.emplace_back();
+  if (order_->number_key.empty()) {
+    held.key = order_->text(row);
+  } else {
+    held.number = row.real(order_->number_key);
+  }
+  if (options_.json) return held.cells.push_back(row.dump());
+  held.cells.reserve(columns_.size());
+  for (const Column& one : columns_) held.cells.push_back(one.cell.text(row));
+}
+
+void RowPrinter::finish() {
+  // strverscmp() puts 9 before 10, in counts, IDs and IPv4 addresses alike.
+  const auto is_before = [](const Held& a, const Held& b) {
+    return a.number != b.number ? a.number < b.number : ::strverscmp(a.key.c_str(), b.key.c_str()) < 0;
+  };
+  std::stable_sort(held_.begin(), held_.end(), [&](const Held& a, const Held& b) {
+    return options_.reverse ? is_before(b, a) : is_before(a, b);
+  });
+  for (Held& held : held_) {
+    for (std::string& cell : held.cells) options_.json ? array_.add(cell) : table_.add(std::move(cell));
+  }
+  options_.json ? array_.close() : table_.finish();
+}
+
+bool RowPrinter::shows(std::string_view column) const { return !options_.json && table_.has_printed(column); }
+
+}  // namespace madmux::ctl

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tools/ctl/output.hpp"
+
+namespace madmux::ctl {
+
+struct TerminalSize {
+  size_t columns = 80, rows = 24;
+};
+std::optional<TerminalSize> terminal_size();  // of standard output, if that is one
+
+struct Heading {
+  std::string_view name;
+  bool wraps = false;  // onto further lines. No cell is ever cut: half an ID or a name may be another's.
+  bool kept = false;   // even if it does not fit
+};
+
+// On a terminal it shows the columns that there is room for, taken from the left. A pipe gets them all.
+// A long table leaves in parts, so that it needs little memory; a part with other widths has the heading
+// again.
+class Table {
+ public:
+  using Sink = std::function<void(std::string_view)>;
+
+  explicit Table(std::vector<Heading> headings, bool shows_heading = true, Sink sink = print);
+  void add(std::string cell);  // row by row; an empty one shows as "-"
+  void finish();
+  bool has_printed(std::string_view column) const;
+
+ private:
+  struct Entry {
+    std::string text;
+    size_t width;
+  };
+
+  std::vector<size_t> columns_that_fit() const;
+  void flush();
+  void lay_out(bool with_heading) const;
+  void pad(bool with_heading) const;
+
+  std::vector<Heading> headings_;
+  bool shows_heading_;
+  Sink sink_;
+  std::optional<TerminalSize> terminal_ = terminal_size();
+  std::vector<Entry> cells_;
+  std::vector<size_t> widths_, printed_widths_;
+  size_t column_ = 0;  // of the next cell
+  bool is_long_ = false;
+};
+
+}  // namespace madmux::ctl
