@@ -20,11 +20,40 @@ meanwhile may be left out. In tables, *-* is a value that is not known or does
 not apply. In all output, control characters and bytes that are not UTF-8 are
 written as \\xNN.
 
+# TABLES
+
+On a terminal a table shows the columns that there is room for, the useful ones
+first. A long name or list of addresses goes on in the next line; no cell is
+cut. A pipe or a file gets every column, with one line for each row. IPv4
+addresses are shown without *::ffff:*. *madmuxctl help* _command_ lists the
+columns. Scripts should name theirs with *--output*, or use *--json*.
+
+# IDS
+
+An ID is _daemon_/_rest_; with one daemon, _rest_ is enough. Each kind has a
+form of its own, and a command refuses those of another kind.
+
+[[ *Example*
+:< *Names*
+|  mlx5_0-1/7
+:  a client
+|  mlx5_0-1/7.0badcafe
+:  a connection, and never a later one
+|  mlx5_0-1/l7
+:  a listener
+|  mlx5_0-1/s7
+:  a session
+
 # COMMANDS
 
 *status*
 	One line for each daemon. SAVED is *NO* while a restart may lose its
 	connections; *doctor* says why.
+
+*top*
+	Shows each daemon's rates and its clients, the busiest first, until *q* is
+	pressed. Only guests have rates of their own. The first frame has averages
+	since the start. In a pipe the frames follow each other.
 
 *ports*
 	Each port, its guests' socket, and why it is not open. The states are
@@ -33,7 +62,7 @@ written as \\xNN.
 *clients*
 	Guests and programs, with their GIDs. NAME is the VM's *-name*, or else the
 	process's command. The states are *connected* and *away* (not back since
-	the daemon's restart).
+	the daemon's restart). CONNECTIONS counts the client's rows in *connections*.
 
 *connections*
 	One row for each client's end of a connection or SIDR exchange, so two rows
@@ -48,7 +77,13 @@ written as \\xNN.
 	how much of its backlog is in use.
 
 *sessions*
-	Programs' sessions, and how many of their channels are established.
+	Programs' sessions, and how many of their channels are established. The
+	states are *connecting*, *established*, *closing* and *closed*.
+
+*refusals*
+	Refused registrations, dropped MADs and requests that nobody listens for,
+	the latest first, with a row for each pair of addresses and reason. A daemon
+	keeps the latest 512 rows, and none over a restart.
 
 *stats*
 	MADs by kind, and drops and refusals by reason, since the daemon started.
@@ -60,7 +95,8 @@ written as \\xNN.
 *trace*
 	Prints each MAD, decoded, with what became of it: *delivered* to a client,
 	*transmitted* to the fabric, *answered* by the daemon, or *dropped*, and
-	why. A MAD that is queued and then lost appears twice. It runs until SIGINT
+	why. It also shows each GID whose registration is *refused*.
+	A MAD that is queued and then lost appears twice. It runs until SIGINT
 	or SIGTERM, and then prints what the daemons had seen until then.
 
 	A daemon keeps up to 4,096 MADs for a reader. Beyond that, the reader is
@@ -75,14 +111,29 @@ written as \\xNN.
 	and the ICRC is zero. A new file has mode 0600, as it holds private data.
 
 *disconnect* _id_...
-	Ends connections, and tells both ends. An ID is _daemon_/_rest_, as listed;
-	with one daemon, _rest_ is enough. The ID of an ended connection does not
-	match a later one.
+	Ends connections, tells both ends, and prints what it has ended.
 
-*kick* _id_...
-	Closes clients' sockets, frees their GIDs and ends their connections. It
+*kick* [_id_|_name_|_address_]...
+	Closes clients' sockets, frees their GIDs, ends their connections, and
+	prints whom it has kicked. In place of operands it takes *--name*, *--pid* or
+	*--gid*. What fits several clients of one process, as a VM with two devices
+	has, kicks them all; what fits those of several processes kicks none. It
 	does not keep them from connecting again; the policy in *madmuxd.json*(5)
 	does.
+
+*config*
+	Prints the settings that are in force as a config file, with the defaults
+	and the daemon's options worked in. On standard error it says how the
+	daemon's own file differs by now.
+
+*reload*
+	Has each daemon read its config file again, as SIGHUP does. It prints each
+	change, what only a restart can change, and what the daemon's options
+	override. If the file has a mistake, it names that and fails, and nothing
+	changes.
+
+*help* [_command_]
+	Lists the commands, or one command's options, states and columns.
 
 *doctor*
 	Checks the host and the daemons, also when none is running; see DOCTOR.
@@ -103,28 +154,49 @@ written as \\xNN.
 	object on each line, with no array.
 
 *--count* _n_
-	End *trace* or *capture* after _n_ MADs.
+	End *trace* or *capture* after _n_ MADs, or *top* after _n_ frames.
+
+*--interval* _seconds_
+	Between the frames of *top*. The default is 2.
+
+*--config* _file_
+	The config file that *doctor* reads while no daemon answers. The default is
+	the installed one.
+
+*-o*, *--output* [+]_column_[,_column_...]
+	Show these columns, even if they do not fit. With *+*, show the others too,
+	as far as there is room.
+
+*-n*, *--noheadings*
+	Leave out the heading.
+
+*-x*, *--sort* _column_, *--reverse*
+	Sort by this column, also with *--json*. It holds all rows in memory.
 
 *-h*, *--help*, *--version*
 	Print that and exit. After a command, *--help* names the options it takes.
 
-A row must pass every filter that is given:
+A row must pass every filter that is given. *help* says which a command takes.
+The daemon applies them, except *--pid*, so a few rows out of many come quickly.
 
 *--port* _device_[:_port_]
-	Also as _device_-_port_. For *ports*, *clients*, *connections*, *sessions*,
-	*trace*, *capture* and *doctor*. All but *doctor*, which looks at the host's
-	ports, warn if no daemon has it.
+	Also as _device_-_port_. One that no daemon has is an error.
 
-*--gid* _gid_
-	A GID or an IP address, at either end. For the same commands, and
-	*listeners*.
+*--gid* _address_[/_length_]
+	A GID, an IP address or a prefix, at either end.
+
+*--name* _name_
+	What the NAME column shows, or a shell pattern for it.
 
 *--pid* _pid_
-	The creator or an owner. For *clients*, *connections*, *listeners* and
-	*sessions*.
+	The creator or an owner.
+
+*--service* _service_
+	An IP port in any port space (7471), or in one (tcp:7471, udp:7471), or a
+	service ID (0x1061d2f).
 
 *--state* _state_
-	For *ports*, *clients*, *connections* and *sessions*.
+	One of the command's states.
 
 # CREATOR AND OWNERS
 
@@ -164,8 +236,9 @@ apply is null. 64-bit IDs are strings of hex digits.
 	owner_pids is complete), and the following:
 
 *clients*
-	port, state, age_seconds, gids, connections, and for a guest mads_sent,
-	mads_received and queued_mads
+	port, state, age_seconds, gids, connections, for a program ids (its listeners
+	and unconnected IDs too), and for a guest mads_sent, mads_received and
+	queued_mads
 
 *connections*
 	port, state, state_seconds, retries, role (active or passive), local_gid,
@@ -175,11 +248,20 @@ apply is null. 64-bit IDs are strings of hex digits.
 	service_port, session, orphan (the daemon is ending it in the client's place)
 
 *listeners*
-	service, service_id, service_port, local_gid, remote_gid, backlog, pending
+	service, service_id, service_port, local_gid, remote_gid, family (ipv4 or
+	ipv6; null for both), backlog, pending
 
 *sessions*
 	port, state, local_gid, remote_gid, service, service_id, service_port,
 	channels, established
+
+*refusals*
+	port, age_seconds, count, fate, kind, source_gid, destination_gid, service,
+	client, reason (null if nobody listens), why
+
+*config*, *reload*
+	file, settings (as in the config file), mistake, and lists of text: changes,
+	need_restart, overridden and unmatched
 
 *stats*
 	By kind: from_clients, from_fabric, generated, delivered, transmitted and
@@ -227,8 +309,17 @@ a file for node_exporter's textfile collector.
 
 Each finding is *ok*, a *note*, a *warning* or a *problem*. One that is not ok
 comes with the command that mends the fault or, where there is none, shows more.
-*doctor* runs none of them. While a daemon serves real ports, a fault of any
-other port is only a note; if all daemons simulate, the host is not checked.
+*doctor* runs none of them. If all daemons simulate, the host is not checked.
+
+It checks the ports that the daemons serve or, while none runs, that the config
+file names. The others count as left to the kernel's CM. Without a daemon or a
+file, it checks every port.
+
+With *--gid* it speaks of that address: who owns it, whether the host has it and
+on which netdev, what was last refused or dropped for it, and what listens on
+it. Other clients' faults are left out. *--name* does so for each address that a
+VM has or was refused. *--service* asks whether anything listens there; of a
+guest, only the guest knows.
 
 [[ *Check*
 :< *Finds*
@@ -244,6 +335,12 @@ other port is only a note; if all daemons simulate, the host is not checked.
 :  ib_cm or another process holds the port's CM class
 |  initramfs, ib_cm_order
 :  how ib_cm came first, and what keeps it off
+|  kernel_cm
+:  what does not work on a port that madmuxd serves
+|  config
+:  the file has a mistake, or an edit is not in force
+|  port_names
+:  a name or pattern matches no device
 |  gid_table
 :  a port's GID table is full
 |  roce_version
@@ -253,7 +350,7 @@ other port is only a note; if all daemons simulate, the host is not checked.
 |  guest_gid
 :  a guest's GID, or that of *--gid*, is not on the port
 |  daemon
-:  none is running, or one does not answer
+:  none is running, or one is stopped or does not answer
 |  port_open
 :  a daemon cannot open a port
 |  guest_socket
@@ -266,6 +363,18 @@ other port is only a note; if all daemons simulate, the host is not checked.
 :  a daemon refuses new work for lack of memory
 |  client_away
 :  a client is not back since a restart
+|  client_stopped
+:  a client's process is stopped by a signal
+|  client
+:  nobody has the name of *--name*
+|  limits
+:  a daemon has all the clients or connections it may
+|  registration
+:  a client was refused an address
+|  listener
+:  nothing listens for a service, or a backlog is full
+|  address_owner, address_on_host
+:  whose the address of *--gid* is, and where
 |  refusals
 :  drops and refusals, other than late duplicates
 
@@ -301,6 +410,19 @@ Why does the guest at 192.0.2.10 not connect?
 ```
 madmuxctl doctor --gid 192.0.2.10
 madmuxctl trace --gid 192.0.2.10
+```
+
+Does anything listen on port 7471 of the host's 192.0.2.1?
+
+```
+madmuxctl doctor --gid 192.0.2.1 --service 7471
+```
+
+Which clients have the most connections, and whom is the VM web connected to?
+
+```
+madmuxctl clients --sort connections --reverse
+madmuxctl connections --name web -n -o remote-gid,service
 ```
 
 End every connection of process 4711:

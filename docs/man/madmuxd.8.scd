@@ -17,7 +17,8 @@ madmuxd, rdmacm-mux - share the RDMA connection manager among guests and program
 Linux lets one agent on each port receive the connection manager (CM) class of
 management datagrams (MADs). *madmuxd* is that agent, and shares it among QEMU
 guests with a pvrdma device and programs that use libmadmux. The kernel's own
-CM, ib_cm, cannot use a device that *madmuxd* serves.
+CM, ib_cm, cannot use a device that *madmuxd* serves: NFS over RDMA, NVMe-oF, iSER
+and SRP do not work there, and librdmacm programs need *madmux-run*(1).
 
 The daemon stays in the foreground. It saves its clients' GIDs and connections
 as they change, so neither stopping it nor killing it ends a connection.
@@ -30,7 +31,8 @@ It is also installed as *rdmacm-mux*, and takes that program's *-d*, *-p* and
 An option overrides the same setting in the config file.
 
 *-d*, *--device* _device_[:_port_]
-	Serve this port. May be repeated.
+	Serve this port. May be repeated. The device may be a pattern, as under
+	*ports* in *madmuxd.json*(5).
 
 *-p*, *--port* _port_
 	The port of each *-d* that names none. The default is 1, and 0 lets
@@ -54,12 +56,13 @@ An option overrides the same setting in the config file.
 	The octal mode of those sockets. Without a group the default is 0600.
 
 *--config* _file_
-	Read settings from _file_, and again on SIGHUP. No file is read without
+	Read settings from _file_, and again on *madmuxctl reload*. No file is read without
 	this option. See *madmuxd.json*(5).
 
 *--check-config* [_file_]
 	Check _file_, or that of *--config*, or the installed one; print the
-	settings that follow from it, and exit. It opens no device and no socket.
+	settings that follow from it and the names that match no device here, and
+	exit. It opens no device and no socket.
 
 *--runtime-dir* _directory_
 	Where to keep the operator's socket, the programs' socket and the saved
@@ -67,7 +70,7 @@ An option overrides the same setting in the config file.
 
 *--instance* _name_
 	The name of this daemon's files in the runtime directory. The default is
-	the _device_-_port_ of the first *-d*, or "all" with
+	the _device_-_port_ of the first *-d*, with \_ for a pattern's signs, or "all" with
 	*--all-devices*, or else the config file's name without its extension. Saved
 	state is found by this name.
 
@@ -99,7 +102,8 @@ An option overrides the same setting in the config file.
 
 SIGHUP
 	Read the config file again. No client is dropped. If the file has a
-	mistake, it is logged and the old settings stay in force.
+	mistake, it is logged and the old settings stay in force. *madmuxctl reload*
+	does the same, and prints the outcome.
 
 SIGTERM, SIGINT
 	Exit, leaving the saved state for the next start.
@@ -109,9 +113,10 @@ SIGTERM, SIGINT
 madmuxd.service runs the daemon as the user madmux, without capabilities, on
 the installed config file. Members of the group madmux-clients may connect.
 
-systemd keeps the daemon's ports and its clients' sockets across *systemctl
-restart* and across a crash, so clients need not connect again. *systemctl
-stop* closes them. A daemon that hangs is restarted after 30 seconds. If the
+systemd keeps the daemon's ports and its guests' sockets across *systemctl
+restart* and across a crash, so QEMU need not connect again. *systemctl stop*
+closes them. Programs' sockets are not kept: libmadmux connects again by itself.
+A daemon that hangs is restarted after 30 seconds. If the
 config file has a mistake at such a restart, the daemon logs it and goes on
 with the last good settings.
 
@@ -142,6 +147,8 @@ daemon logs its start, its ports, reloads and its stop.
 QEMU ignores error codes, so each refusal is logged with its reason and remedy,
 and counted in *madmuxctl stats*. Repeats for one client and reason make a line
 every ten seconds.
+
+A socket file that is deleted is made again within a second.
 
 # EXIT STATUS
 

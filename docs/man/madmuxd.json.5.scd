@@ -26,6 +26,10 @@ address.
 
 *ports*
 	A list of "_device_" or "_device_:_port_". The port defaults to 1.
+	"_device_-_port_", as *madmuxctl* shows ports, is taken too. The device may be
+	a shell pattern, such as "mlx5\_\*", which also takes devices that appear
+	later; "mlx5\_\*:2" takes their second ports. An entry that matches nothing is
+	no error, and is named in the log and by *madmuxctl doctor*.
 
 *all_devices*
 	If true, serve every port, also those that appear later. It excludes
@@ -129,12 +133,14 @@ They hold what programs get if they choose nothing. While the directory
 
 # RELOADING
 
-On SIGHUP the daemon reads the file again and drops nobody. A client that the
-new limits or policy would refuse keeps what it has and gets no more. A GID
+On *madmuxctl reload* or SIGHUP the daemon reads the file again and drops nobody.
+A client that the new limits or policy would refuse keeps what it has and gets
+no more; if the policy shuts its user out, the reason is *user_forbidden*. A GID
 that it has stays usable even outside the new prefixes, until *madmuxctl kick*.
 A port that is no longer listed is served until its last client has left.
 
 Only a restart changes *simulate*, *runtime_dir* and the sockets' *prefix*.
+*madmuxctl config* prints the settings that are in force.
 
 # EXAMPLE
 
