@@ -35,12 +35,16 @@ Holder holder_of(const WorkerTables& worker, ClientId client) {
           inode_of(worker.programs.socket_of(id))};
 }
 
-// Neighbouring rows mostly have one holder, which is then looked up once.
+// A page has few holders, and each costs a system call.
 class HolderLookup {
  public:
   explicit HolderLookup(const WorkerTables& worker) : worker_(worker) {}
 
-  Holder of(ClientId client) { return client == last_.client ? last_ : last_ = holder_of(worker_, client); }
+  Holder of(ClientId client) {
+    const auto [found, is_new] = known_.try_emplace(client);
+    if (is_new) found->second = holder_of(worker_, client);
+    return found->second;
+  }
   Holder of(const cm::Endpoint& end) {
     Holder holder = of(end.owner);
     holder.creator = end.creator;
@@ -49,7 +53,7 @@ class HolderLookup {
 
  private:
   const WorkerTables& worker_;
-  Holder last_{};
+  std::map<ClientId, Holder> known_;
 };
 
 // Ports that a reload has retired stay in the worker's table, with neither a socket nor a problem.

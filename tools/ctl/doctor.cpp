@@ -1,5 +1,7 @@
 #include "tools/ctl/doctor.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "src/base/text.hpp"
@@ -111,8 +113,8 @@ class Examination {
             "client " + client.text("id") + (client.has("name") ? " (" + client.text("name") + ")" : "");
       if (is_narrowed()) plan_.addresses.insert(*gid);
     }
+    if (!is_narrowed() || options_.gid) return;
     for (const Record& refusal : survey_.refusals) {
-      if (!is_narrowed() || options_.gid) break;
       const auto gid = Gid::parse(refusal.text("source_gid"));
       if (gid && refusal.text("fate") == "refused" && refusal.text("client") == client.text("id"))
         plan_.addresses.insert(*gid);

@@ -11,6 +11,13 @@ namespace {
 
 constexpr size_t kAroundKey = 3;  // two quotes and a colon
 
+// Tells most keys apart without comparing their text.
+size_t tag_of(std::string_view key) {
+  if (key.empty()) return 0;
+  return key.size() << 16 | static_cast<unsigned char>(key.front()) << 8 |
+         static_cast<unsigned char>(key.back());
+}
+
 // These two need a NUL after the text, and give null if they meet it or another control character.
 const char* after_string(const char* at) {
   for (++at; *at != '"'; ++at) {
@@ -67,8 +74,9 @@ bool Record::parse(std::string_view line) {
     const char* colon = after_string(++at);
     const char* end = colon && *colon == ':' ? after_value(colon + 1) : nullptr;
     if (!end) break;
-    fields_.push_back({static_cast<size_t>(at - begin), static_cast<size_t>(colon - at - 2),
-                       static_cast<size_t>(end - begin)});
+    const std::string_view key(at + 1, colon - at - 2);
+    fields_.push_back(
+        {static_cast<size_t>(at - begin), key.size(), static_cast<size_t>(end - begin), tag_of(key)});
     at = end;
   }
   if (text_ == "{}" || (!fields_.empty() && *at == '}' && at + 1 == begin + text_.size())) return true;
@@ -77,8 +85,9 @@ bool Record::parse(std::string_view line) {
 }
 
 std::string_view Record::raw(std::string_view key) const {
+  const size_t tag = tag_of(key);
   for (const Field& field : fields_) {
-    if (field.key_size != key.size() || key_of(field) != key) continue;
+    if (field.tag != tag || key_of(field) != key) continue;
     const size_t start = field.start + field.key_size + kAroundKey;
     return {&text_[start], field.end - start};
   }
@@ -132,7 +141,7 @@ void Record::set_raw(std::string_view key, std::string_view json) {
   if (fields_.empty()) text_.pop_back();
   const size_t start = text_.size();
   text_.append(1, '"').append(key).append("\":").append(json);
-  fields_.push_back({start, key.size(), text_.size()});
+  fields_.push_back({start, key.size(), text_.size(), tag_of(key)});
   text_ += '}';
 }
 
@@ -161,7 +170,7 @@ void Record::append(const Record& other) {
   const size_t shift = text_.size() - 1;
   text_.append(other.text_, 1);
   for (const Field& field : other.fields_)
-    fields_.push_back({field.start + shift, field.key_size, field.end + shift});
+    fields_.push_back({field.start + shift, field.key_size, field.end + shift, field.tag});
 }
 
 void Record::erase(std::string_view key) {

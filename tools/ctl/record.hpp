@@ -39,6 +39,7 @@ class Record {
  private:
   struct Field {
     size_t start, key_size, end;  // from the key's first quote to after the value
+    size_t tag;
   };
 
   std::string_view key_of(const Field& field) const { return {&text_[field.start + 1], field.key_size}; }
