@@ -245,9 +245,10 @@ int madmux_context::get_event(WaitingEvent& taken, int timeout_ms) {
       // A request is read last, and only if it has not been withdrawn.
       if (!client_.inbox().has_reply()) client_.link().advance();
       auto event = client_.take_event();
-      if (event) taken = *std::move(event);
+      const bool has_come = event.has_value();
+      if (has_come) taken = *std::move(event);
       flush_if_due();
-      if (event) return 0;
+      if (has_come) return 0;
       if (const int why = why_no_event(); why != MADMUX_E_AGAIN || Clock::now() >= deadline) return why;
     }
     pollfd readable{fd(), POLLIN, 0};

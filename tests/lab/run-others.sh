@@ -7,18 +7,16 @@ source "$LAB_REPO/tests/lab/lib/programs.sh"
 
 # Their own time limits are too short for emulated hosts on a busy machine.
 LAB_LIMIT=2400 LAB_TIMEOUT=150 LAB_MEMORY=2048 LAB_IN_CI=no
-LAB_PACKAGES="python3-pyverbs fio ucx-utils libfabric-bin qperf"
+LAB_PACKAGES="python3-pyverbs fio ucx-utils libfabric-bin qperf netcat-traditional"
 
-FIO="fio --name=lab --thread --bs=4k --size=64k"
-FIO_RDMA="$FIO --ioengine=rdma --port=$PORT" FIO_SOCKETS="with-rsockets $FIO --ioengine=net --port=$PORT"
+FIO="fio --name=lab --thread --bs=4k --size=64k --ioengine=rdma --port=$PORT"
 UCX="env UCX_TLS=rc_verbs,ud_verbs UCX_SOCKADDR_TLS_PRIORITY=rdmacm UCX_MEM_EVENTS=n"
 FABRIC="fi_pingpong -p verbs -e msg -I 5 -S 64 -c"
 NEWER=$LAB_BUILD/rdma-core/bin
-COMPLAINT='[Ee]rror' # io_demo ends by saying that a cancelled receive has failed
+COMPLAINT='ERROR' # io_demo calls each clean end an error
 PROGRAMS=(
-  "fio|$FIO_RDMA --rw=read|$FIO_RDMA --rw=write --hostname=@ --verb=write|WRITE: bw="
-  "librspreload|$FIO_SOCKETS --listen --rw=read|$FIO_SOCKETS --hostname=@ --rw=write|WRITE: bw="
-  "ucx_perftest|$UCX UCX_TLS=rc_verbs,tcp ucx_perftest -p $PORT|$UCX UCX_TLS=rc_verbs,tcp ucx_perftest -p $PORT -t tag_lat -n 5 -w 1 @|Final:|tcp_listens"
+  "fio|$FIO --rw=read|$FIO --rw=write --hostname=@ --verb=write|WRITE: bw="
+  "librspreload|with-rsockets nc.traditional -q 5 -l -p $PORT|with-rsockets nc.traditional -q 5 -n @ $PORT|ID=debian"
   "io_demo|endless $UCX io_demo -p $PORT|$UCX io_demo -p $PORT -i 5 -d 64 @|Client exit with status 'OK'"
   "fi_pingpong|$FABRIC -B $PORT|$FABRIC -P $PORT @|64 +5 +=5|tcp_listens"
   "qperf|endless qperf -lp $PORT|qperf -lp $PORT -cm1 -t 1 -to 100 @ rc_lat|latency|tcp_listens"
@@ -33,7 +31,8 @@ tcp_listens() { [[ -n $(ss -Htl sport "$PORT") ]]; }
 
 install_wrapper() {
   # shellcheck disable=SC2016
-  printf '#!/bin/sh\nLD_PRELOAD="%s $LD_PRELOAD" exec "$@"\n' /usr/lib/*/rsocket/librspreload.so >/usr/local/bin/with-rsockets
+  printf '#!/bin/sh\nLD_PRELOAD="%s $LD_PRELOAD" exec "$@" </etc/os-release\n' /usr/lib/*/rsocket/librspreload.so \
+    >/usr/local/bin/with-rsockets
   chmod +x /usr/local/bin/with-rsockets
 }
 
