@@ -153,7 +153,7 @@ void Host::attach(Actor& guest) {
   if (!up_) return newcomers_.push_back(&guest);
   cm_turn([&] { admit(guest); });
   end_step();
-  for (const Gid& gid : guest.gids) register_gid(guest, gid);
+  for (const Gid& gid : guest.gids) register_for(guest, gid);
 }
 
 void Host::detach(Actor& guest) {
@@ -168,7 +168,7 @@ void Host::detach(Actor& guest) {
 }
 
 // No kill falls inside these two, as the guest could not know whether its request had been carried out.
-bool Host::register_gid(Actor& guest, const Gid& gid) {
+bool Host::register_for(Actor& guest, const Gid& gid) {
   if (!up_) return false;
   const unsigned records_left = std::exchange(records_left_, 0);
   const Refusal refusal = core->router().register_gid(guest.client, gid);
@@ -178,7 +178,7 @@ bool Host::register_gid(Actor& guest, const Gid& gid) {
   return !refusal;
 }
 
-bool Host::unregister_gid(Actor& guest, const Gid& gid) {
+bool Host::unregister_for(Actor& guest, const Gid& gid) {
   if (!up_ || catching_up_) return false;
   world_.trace(guest.name, "unregisters", {.source = gid});
   const unsigned records_left = std::exchange(records_left_, 0);

@@ -20,8 +20,8 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
 
   void attach(Actor& guest);
   void detach(Actor& guest);
-  bool register_gid(Actor& guest, const Gid& gid);
-  bool unregister_gid(Actor& guest, const Gid& gid);
+  bool register_for(Actor& guest, const Gid& gid);
+  bool unregister_for(Actor& guest, const Gid& gid);
   bool send(const Actor& guest, const Letter& letter);
   void disconnect_any();
 

@@ -21,10 +21,10 @@ void ModelCm::act() {
   if (random.below(kConnectionsMax) >= connections_.size()) {
     const Gid from = random.pick(gids), to = random.pick(world_.addresses());
     const bool sidr = random.percent(20) && from.is_ipv4() == to.is_ipv4();
-    if (!host || host->register_gid(*this, from)) connect(sidr ? Kind::SidrReq : Kind::Req, from, to);
+    if (!host || host->register_for(*this, from)) connect(sidr ? Kind::SidrReq : Kind::Req, from, to);
   } else if (host && random.percent(2)) {
     const Gid gid = random.pick(gids);
-    if (!host->unregister_gid(*this, gid)) return;
+    if (!host->unregister_for(*this, gid)) return;
     std::erase_if(connections_, [&](const auto& entry) { return entry.second.gid == gid; });
   } else if (Connection& connection = random.pick(connections_).second;
              connection.state == State::Established && random.percent(10)) {

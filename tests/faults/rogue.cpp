@@ -19,8 +19,8 @@ void Rogue::act() {
     Gid wanted = from;
     wanted.bytes[13] = 0x80 + random.below(6);
     if (host->owner_of(to) || !world_.random.percent(50)) wanted = host->owner_of(to) ? to : from;
-    if (random.percent(70)) host->register_gid(*this, wanted);
-    if (random.percent(30)) host->unregister_gid(*this, wanted);
+    if (random.percent(70)) host->register_for(*this, wanted);
+    if (random.percent(30)) host->unregister_for(*this, wanted);
   }
   const auto kind = random.percent(30) ? Kind::Req : static_cast<Kind>(random.below(kKindCount));
   const uint32_t id = guess_id();
