@@ -4,5 +4,5 @@ fault_simulation = executable('fault-simulation',
   'program_events.cpp', 'rogue.cpp', 'simulation.cpp', 'world.cpp',
   override_options: one_unit,
   dependencies: [core_dep, state_dep])
-test('fault simulation', fault_simulation, args: ['1', get_option('b_sanitize') == 'none' ? '2000000' : '200000'],
+test('fault simulation', fault_simulation, args: ['1', get_option('optimization') in ['plain', '0'] ? '200000' : '2000000'],
   timeout: 600)

@@ -23,14 +23,14 @@ namespace differential {
 namespace {
 
 constexpr char kDevice[] = "/dev/infiniband/rdma_cm";
-constexpr int kPort = 7330;
+constexpr int kHabitPort = 7330;
 constexpr uid_t kNobody = 65534;
 
-uint32_t qp_num = 0x700;  // another for each habit
+uint32_t habits_qp = 0x700;  // another for each habit
 
-Address anywhere(int port = kPort) { return {"0.0.0.0", port}; }
+Address anywhere(int port = kHabitPort) { return {"0.0.0.0", port}; }
 
-int try_to_bind(int port = kPort) {
+int try_to_bind(int port = kHabitPort) {
   EventChannel channel;
   return rdma_bind_addr(channel.create(), anywhere(port).get());
 }
@@ -45,8 +45,8 @@ bool port_comes_free() {
 // The listener gets a request, and its answer reaches the client.
 void is_served(EventChannel& server) {
   EventChannel client;
-  rdma_conn_param asked = parameters(qp_num, 5);
-  TRY(rdma_connect(client.route_to({hosts.own, kPort}), &asked));
+  rdma_conn_param asked = parameters(habits_qp, 5);
+  TRY(rdma_connect(client.route_to({hosts.own, kHabitPort}), &asked));
   TRY(rdma_reject(server.next(), "no", 2));
   client.next();
 }
@@ -68,7 +68,7 @@ void moves_its_channel() {
   EventChannel server;
   server.listen(anywhere());
   const int old = std::exchange(server.get()->fd, copy_of(server.fd()));
-  TRY(rdma_bind_addr(server.create(), anywhere(kPort + 1).get()));
+  TRY(rdma_bind_addr(server.create(), anywhere(kHabitPort + 1).get()));
   TRY(close(old));
   TRY(try_to_bind());
   is_served(server);
@@ -203,12 +203,12 @@ void ends_its_main_thread_first() {
 
 void changes_its_root() {
   EventChannel server, client;
-  server.listen({hosts.own, kPort});
+  server.listen({hosts.own, kHabitPort});
   TRY(chroot("/lib/modules") || chdir("/"));
   await_restart();
   rdma_cm_id* id = client.create();
-  rdma_conn_param asked = parameters(qp_num);
-  TRY(rdma_resolve_addr(id, nullptr, Address(hosts.own, kPort).get(), kTimeoutMs));
+  rdma_conn_param asked = parameters(habits_qp);
+  TRY(rdma_resolve_addr(id, nullptr, Address(hosts.own, kHabitPort).get(), kTimeoutMs));
   TRY(rdma_resolve_route(client.next(), kTimeoutMs));
   TRY(rdma_connect(client.next(), &asked));
   TRY(rdma_reject(server.next(), nullptr, 0));
@@ -217,7 +217,7 @@ void changes_its_root() {
 
 void changes_its_user() {
   EventChannel as_root;
-  rdma_cm_id* listener = as_root.listen({hosts.own, kPort});
+  rdma_cm_id* listener = as_root.listen({hosts.own, kHabitPort});
   TRY(try_to_bind(445));
   TRY(setgid(kNobody) || setuid(kNobody));
   TRY(try_to_bind(445));
@@ -225,7 +225,7 @@ void changes_its_user() {
   as_root.migrate(listener, server);
   await_restart();
   TRY(try_to_bind(445));
-  TRY(try_to_bind(kPort + 1));
+  TRY(try_to_bind(kHabitPort + 1));
   is_served(server);
 }
 
@@ -312,7 +312,7 @@ void run_habits() {
   setvbuf(stdin, nullptr, _IONBF, 0);
   for (const auto& [name, habit] : kHabits) {
     say("%s", name);
-    ++qp_num;
+    ++habits_qp;
     if (fork() == 0) {
       alarm(kTimeoutMs / 1000);
       habit();
