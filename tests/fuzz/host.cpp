@@ -26,7 +26,7 @@ Host::Host() {
     router().register_gid(core->add_guest(0, {.uid = guest}, now_), address(guest));
   for (const ClientId context : {kProgram, kProgram + 1, kHandOff}) {
     const auto role = context == kHandOff ? library::ContextRole::HandOff : library::ContextRole::Program;
-    core->open_context(role, {.uid = context == kProgram + 1}, {}, now_);
+    core->open_context(role, {.uid = context == kProgram + 1, .is_heritable = context == kProgram}, {}, now_);
   }
   for (unsigned own = 0; own < kAddresses; ++own) {
     for (unsigned peer = 0; own != kHost && peer < kAddresses; ++peer) {

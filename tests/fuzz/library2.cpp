@@ -106,6 +106,9 @@ class Speaker {
       }
       case 21: return add(Ignore{id});
       case 22: return small % 2 == 0 ? add(GetPort{small / 2}) : add(GetGid{0, small / 2});
+      case 23:
+        if (small == 0) return add(Import{{Host::kProgram, {}}, id});
+        return add(GiveBack{id, told_.ids.at(small % told_.ids.size())});
       default:
         return add(Take{
             unconfirmed_.empty()
