@@ -43,7 +43,7 @@ Channels::Held Channels::extract(uint32_t serial) {
 
 // Of an inherited channel the kernel cannot tell us, since the parent may have it open.
 void Channels::closed(uint32_t serial) {
-  if (const Held channel = find(serial); channel && channel->parent && !channel->is_at(channel->last_fd))
+  if (const Held channel = find(serial); channel && channel->parent && !channel->is_open_here())
     extract(serial);
   sweep();
 }
@@ -56,7 +56,7 @@ void Channels::sweep(bool also_inherited) {
     for (epoll_event hang_up{}; epoll_wait(watch_.get(), &hang_up, 1, 0) == 1;)
       ended.push_back(uint32_t{hang_up.data.u32});
     for (auto next = channels_.begin(); also_inherited && next != channels_.end(); ++next) {
-      if (next->second->parent && !next->second->is_at(next->second->last_fd)) ended.push_back(next->first);
+      if (next->second->parent && !next->second->is_open_here()) ended.push_back(next->first);
     }
   }
   for (const uint32_t serial : ended) extract(serial);

@@ -1,6 +1,7 @@
 #include "client/preload/event_channel.hpp"
 
 #include <fcntl.h>
+#include <sys/select.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -33,6 +34,16 @@ uint32_t EventChannel::serial_at(int fd) {
   getsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &value, &size);
   errno = cause;
   return value - kMark < kSerials ? value - kMark : 0;
+}
+
+bool EventChannel::is_open_here() {
+  if (is_at(last_fd)) return true;
+  for (int fd = 0; fd < FD_SETSIZE; ++fd) {
+    if (!is_at(fd)) continue;
+    last_fd = fd;
+    return true;
+  }
+  return false;
 }
 
 int EventChannel::open(int flags) {

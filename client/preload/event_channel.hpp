@@ -2,6 +2,7 @@
 
 #include <semaphore.h>
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -43,6 +44,7 @@ class EventChannel {
 
   uint32_t serial() const { return serial_; }
   bool is_at(int fd) const { return serial_at(fd) == serial_; }
+  bool is_open_here();                              // at `last_fd`, or at a copy, which then becomes that
   int notifier() const { return notifier_.get(); }  // hangs up when the program has closed every copy
 
   bool empty() const { return events_.empty(); }
@@ -58,7 +60,7 @@ class EventChannel {
   bool wait() { return sem_wait(&arrivals_) == 0; }
 
   std::set<uint32_t> ids;                 // Those that end with it.
-  int last_fd = -1;                       // by which the program has used it
+  std::atomic<int> last_fd = -1;          // by which the program has used it
   std::shared_ptr<ParentContext> parent;  // if it came through fork()
 
  private:

@@ -113,7 +113,12 @@ void closefrom(int lowest) noexcept {
   for (long& word : words) word = va_arg(rest, long);
   va_end(rest);
   if (number == SYS_close_range) return close_range(words[0], words[1], static_cast<int>(words[2]));
-  if (number == SYS_close && is_hidden(static_cast<int>(words[0]))) return refuse_hidden();
+  const int fd = static_cast<int>(words[0]), to = static_cast<int>(words[1]);
+  if (number == SYS_close && is_hidden(fd)) return refuse_hidden();
+  if (number == SYS_dup3) return dup3(fd, to, static_cast<int>(words[2]));
+#ifdef SYS_dup2
+  if (number == SYS_dup2) return dup2(fd, to);
+#endif
   return NEXT(syscall)(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 }
 

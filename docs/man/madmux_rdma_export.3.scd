@@ -27,15 +27,20 @@ acknowledges its events and destroys _id_ as usual, and the peer does not notice
 *madmux_rdma_import* takes what _fd_ holds into _channel_, and sets _\*listener_
 to a new ID with that _context_. The caller still closes _fd_.
 
-- For a listener, _\*listener_ is that listener.
+- For a listener, _\*listener_ is that listener. Its _verbs_ is NULL, as a
+  wildcard listener's is; each request has its own.
 - A request comes as RDMA_CM_EVENT_CONNECT_REQUEST, with its private data, and
   with _\*listener_ as its _listen_id_. Create the QP and call *rdma_accept*(3).
   _\*listener_ gets no other event; destroy it after that one.
 
-The descriptor is all the right that the receiver needs, whatever its user and
-root directory. If every copy is closed before an import, or the receiver ends
-before it accepts, the peer is rejected. A restart of *madmuxd*(8) changes
-nothing.
+The receiver needs no access to the daemon's socket, but the daemon's policy, if
+it has one, must admit its user. A program that is executed in another root
+directory must see the runtime directory there. If every copy is closed before an
+import, or the receiver ends before it accepts, the peer is rejected. A restart
+of *madmuxd*(8) changes nothing.
+
+A child of *fork*(2) can take or end any ID of its parent until it calls
+*execve*(2), whatever it closes. So execute a worker that you do not trust.
 
 A connection cannot be handed over, because its QP cannot.
 
@@ -51,6 +56,9 @@ failure both return -1 and set errno.
 
 *EINVAL*
 	_id_ is neither an unanswered request nor a listener, or _fd_ holds neither.
+
+*EACCES*
+	The daemon's policy does not admit the receiver's user.
 
 *EBADF*
 	_fd_ is not open.
@@ -74,13 +82,17 @@ failure both return -1 and set errno.
 int fd = madmux_rdma_export(id);
 rdma_destroy_id(id);
 if (fork() == 0) {
+	dup2(fd, 0);
 	setuid(user);
-	channel = rdma_create_event_channel();
-	madmux_rdma_import(channel, fd, &listener, NULL);
-	rdma_get_cm_event(channel, &event);
-	/* create the QP, and accept */
+	execl(worker, worker, NULL);
 }
 close(fd);
+
+/* the worker */
+channel = rdma_create_event_channel();
+madmux_rdma_import(channel, 0, &listener, NULL);
+rdma_get_cm_event(channel, &event);
+/* create the QP, and accept */
 ```
 
 client/examples/rdmacm-server.c in the source is a complete server.

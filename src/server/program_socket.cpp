@@ -37,13 +37,11 @@ void ProgramSocket::on_ready(int events) {
   reader();
 }
 
-bool ProgramSocket::hear_only(pid_t process, std::function<void()> on_stranger) {
+void ProgramSocket::hear_only(pid_t process, std::function<void()> on_stranger) {
   speaker_ = process;
   on_stranger_ = std::move(on_stranger);
   const int on = 1;
-  char first = 0;
-  return ::setsockopt(fd_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) == 0 &&
-         ::recv(fd_.get(), &first, 1, MSG_PEEK | MSG_DONTWAIT) < 0;
+  ::setsockopt(fd_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
 }
 
 std::optional<std::span<const uint8_t>> ProgramSocket::receive(std::span<uint8_t> buffer) {
@@ -55,7 +53,8 @@ std::optional<std::span<const uint8_t>> ProgramSocket::receive(std::span<uint8_t
   if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET)) return std::nullopt;
   if (size >= 0 && CMSG_FIRSTHDR(&message))
     std::memcpy(&sender, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof sender);
-  if (size >= 0 && sender.pid != 0 && sender.pid != speaker_) {
+  // An empty message ends the context, and a hang-up has no sender.
+  if (size >= 0 && (size > 0 || sender.pid != 0) && sender.pid != speaker_) {
     on_stranger_();
     return std::nullopt;
   }

@@ -20,9 +20,9 @@ class ProgramSocket {
   int fd() const { return fd_.get(); }
   void set_reader(std::function<void()> on_readable) { on_readable_ = std::move(on_readable); }
 
-  // From now on, what another process sends is dropped: a child may hold the socket. False if a message is
-  // waiting already, of which the sender cannot be told.
-  bool hear_only(pid_t process, std::function<void()> on_stranger);
+  // From now on, what another process sends is dropped: a child may hold the socket. So is a message that
+  // waits already, unless it names its sender.
+  void hear_only(pid_t process, std::function<void()> on_stranger);
   // Nothing if no message waits, and an empty one once the program has hung up. One that is longer than the
   // buffer fills it.
   std::optional<std::span<const uint8_t>> receive(std::span<uint8_t> buffer);

@@ -91,12 +91,8 @@ cm::Status ProgramSockets::open_context(ContextRole role, ProgramSocket& socket,
   } else if (role == ContextRole::Program && who.uid != 0) {
     who.lowest_port = lowest_port_for(who);
   }
-  if (has_batches || who.lowest_port == 0) {
-    const bool heard_none =
-        socket.hear_only(who.process.pid, [this, fd = socket.fd()] { refuse_message(fd); });
-    // Whoever sent it may have had fewer rights than the process has now.
-    if (!heard_none && role == ContextRole::Program) who.lowest_port = lowest_port_for({});
-  }
+  if (has_batches || who.lowest_port == 0)
+    socket.hear_only(who.process.pid, [this, fd = socket.fd()] { refuse_message(fd); });
   if (role == ContextRole::Returning) return 0;
   std::optional<Gatekeeper::Ticket> ticket;
   if (const cm::Status status = admit(who, ticket)) return status;

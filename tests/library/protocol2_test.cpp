@@ -147,6 +147,49 @@ TEST_F(Protocol2, EventsWaitForTheCallsThatTheHelloNames) {
   EXPECT_EQ(again.events[0].number, speaker.events[1].number);
 }
 
+TEST_F(Protocol2, OnlyTheProcessThatOpenedAContextSpeaksForItOrReturnsToIt) {
+  const madmux_id listener = listen();
+  Bytes destroy;
+  append_bytes(destroy, Header{.sequence = 4});
+  append_record(destroy, Destroy{listener});
+  const pid_t child = ::fork();
+  if (child == 0) {
+    speaker.write(destroy);
+    ::_exit(Speaker(daemon, {.key = speaker.welcome.key}).welcome.error == MADMUX_E_LOST ? 0 : 1);
+  }
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(speaker.call(4, Query{listener}).error, 0);
+  EXPECT_EQ(daemon.figure("stats", "bad_frame"), 1U);
+}
+
+TEST_F(Protocol2, AListenerThatIsInheritedAfterATakeInVersion1IsStillRestored) {
+  Speaker parent(daemon, {.is_heritable = 1});
+  const madmux_id id = parent.ranges.at(0).first;
+  must(parent.call(1, create(id), Bind{id, {address(kHost, kPort), {}, 0}}, Listen{id}).error);
+  EXPECT_EQ(speaker.call(1, Import{speaker.welcome.key, id}).error, MADMUX_E_TAKEN);
+  send(wire, caller(1), Kind::Req);
+  while (parent.events.empty()) parent.read();
+
+  const UniqueFd old = connect_unix(daemon.runtime_file("cm"), SOCK_SEQPACKET);
+  library::Request request{.op = library::Op::Hello,
+                           .small = static_cast<uint32_t>(library::ContextRole::Returning)};
+  request.body.key = parent.welcome.key;
+  for (const library::Op op : {library::Op::Hello, library::Op::TakeEvent}) {
+    request.op = op;
+    request.sequence = op == library::Op::Hello ? 0 : 4;
+    library::Reply reply;
+    ::send(old.get(), &request, sizeof request, 0);
+    ASSERT_TRUE(sim::wait_for_fd(old.get(), POLLIN, sim::Clock::now() + sim::kTimeout));
+    ASSERT_GT(::recv(old.get(), &reply, sizeof reply, 0), 0);
+    must(reply.error);
+  }
+  must(speaker.call(2, Import{parent.welcome.key, id}).error);
+  daemon.restart(SIGKILL);
+  EXPECT_EQ(Speaker(daemon, {.key = speaker.welcome.key}).call(3, Query{id}).error, 0);
+}
+
 TEST_F(Protocol2, AnUnknownCallIsRefusedAndTheRestCarriedOut) {
   EXPECT_EQ(speaker.call(1, Bare<Op{100}>{}, Bare<Op::Hello>{}, GetPort{}).error, 0);
   EXPECT_EQ(speaker.results.at(1).error, MADMUX_E_VERSION);

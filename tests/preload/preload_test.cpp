@@ -323,7 +323,7 @@ void in_a_fork(const std::function<void()>& body) {
   const pid_t child = fork();
   if (child == 0) {
     body();
-    exit(0);
+    _exit(0);
   }
   int status = -1;
   require(waitpid(child, &status, 0) == child && status == 0, "the forked process");

@@ -13,7 +13,9 @@ EventQueues::EventQueues(SavedTables& tables, Contexts& contexts, Ids& ids, Numb
     }
   };
   const auto moved = [this](const Endpoint& end, ClientId from) {
-    if (const Event* taken = taken_by(from); taken && taken->id == end.id) forget_taken(from);
+    if (const Event* taken = taken_by(from);
+        taken && (taken->id == end.id || contexts_.at(from).taken_from == end.id))
+      forget_taken(from);
     for (const uint64_t number : waiting_for(end)) {
       dequeue(from, number);
       enqueue(end.owner, number);

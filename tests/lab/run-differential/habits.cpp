@@ -8,6 +8,7 @@
 #include <sys/prctl.h>
 #include <sys/select.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -127,7 +128,8 @@ void takes_every_high_number() {
   server.listen(anywhere());
   int ends[2], taken = 0;
   TRY(pipe(ends));
-  for (int fd = 700; fd < 900; ++fd) taken += dup2(ends[1], fd) == fd;
+  for (int fd = 700; fd < 900; ++fd)
+    taken += (fd < 800 ? dup2(ends[1], fd) : syscall(SYS_dup3, ends[1], fd, 0)) == fd;
   TRY(taken);
   is_served(server);
   TRY(readable(ends[0], 0));
@@ -140,6 +142,7 @@ void daemonises() {
   if (daemon(1, 1) != 0) report("daemon", -1);
   while (getppid() == parent) std::this_thread::yield();
   alarm(kTimeoutMs / 1000);
+  TRY(close(std::exchange(inherited.get()->fd, dup2(inherited.fd(), 30))));
   TRY(try_to_bind());
   TRY(rdma_listen(listener, 1));
   EventChannel own;
