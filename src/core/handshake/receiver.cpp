@@ -151,9 +151,11 @@ void Receiver::receive_on(const Connection& connection, Kind kind, const Mad& ma
   const State state = connection.state;
   if (kind == Kind::Rep) return receive_rep(connection, mad);
   if (kind == Kind::Dreq) return receive_dreq(connection, mad);
-  if (kind == Kind::Mra) {  // as in Linux, only the first counts
-    if ((state == State::Connecting || state == State::Accepted) && connection.mra_timeout == 0)
-      sender_.wait_longer(connection, mad.get8(mra::service_timeout));
+  if (kind == Kind::Mra) {  // as in Linux, only the first counts, and only for the message that it names
+    const auto answered = static_cast<Answered>(mad.get8(mra::answered));
+    const bool fits = (state == State::Connecting && answered == Answered::Req) ||
+                      (state == State::Accepted && answered == Answered::Rep);
+    if (fits && connection.mra_timeout == 0) sender_.wait_longer(connection, mad.get8(mra::service_timeout));
   } else if (kind == Kind::Rtu) {
     if (state != State::Accepted) return;
     sender_.enter(connection, State::Established);
@@ -166,7 +168,17 @@ void Receiver::receive_on(const Connection& connection, Kind kind, const Mad& ma
                                  status == 0 ? MADMUX_EVENT_SIDR_RESPONSE : MADMUX_EVENT_REJECTED, status));
   } else if (state == State::PeerClosed) {  // a REJ or DREP is left, and either has ended the route
     lose_route(connection);
-  } else if (kind == Kind::Rej && state != State::Disconnecting) {
+  } else {
+    receive_last_word(connection, kind, mad);
+  }
+}
+
+void Receiver::receive_last_word(const Connection& connection, Kind kind, const Mad& mad) {
+  const State state = connection.state;
+  // A route that has the peer's ID now is that of a new request, further on in the mail, and must stay.
+  const Route* next = router_.routes().find(sender_.route_of(connection));
+  if (next && next->state == RouteState::ReqReceived) sender_.enter_without_route(connection, State::Closed);
+  if (kind == Kind::Rej && state != State::Disconnecting) {
     close(connection, event_from(connection, mad, MADMUX_EVENT_REJECTED, mad.get32(rej::reason)));
   } else if (state == State::Established || state == State::Disconnecting) {
     finish_disconnect(connection, 0);

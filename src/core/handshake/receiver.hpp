@@ -45,6 +45,7 @@ class Receiver {
   void receive_request(const Mail& mail, Kind kind);
   void receive_rep(const Connection& connection, const Mad& mad);
   void receive_dreq(const Connection& connection, const Mad& mad);
+  void receive_last_word(const Connection& connection, Kind kind, const Mad& mad);
   bool end_stale_connection(const QpName& peer);
   void lose_route(const Connection& connection);
   void close(const Connection& connection, const Event& event);

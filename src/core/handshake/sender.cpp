@@ -38,8 +38,12 @@ Refusal Sender::send(const Connection& connection, const Mad& mad) {
 }
 
 void Sender::enter(const Connection& connection, State state) {
-  answered(connection);
   if (is_live(connection.state) && !is_live(state)) router_.release(route_of(connection));
+  enter_without_route(connection, state);
+}
+
+void Sender::enter_without_route(const Connection& connection, State state) {
+  answered(connection);
   connections_.update(connection, [&](Connection& changed) {
     changed.state = state;
     changed.sends = changed.mra_timeout = 0;

@@ -17,6 +17,7 @@ class Sender {
 
   Refusal send(const Connection& connection, const Mad& mad);
   void enter(const Connection& connection, State state);  // and stop its timer
+  void enter_without_route(const Connection& connection, State state);
   void begin_retries(const Connection& connection, State state);
   bool retry(const Connection& connection);  // false if none is left
   void wait_longer(const Connection& connection, uint8_t service_timeout);

@@ -291,6 +291,32 @@ TEST_P(States, OnlyTheFirstMraStretchesTheRetries) {
   EXPECT_EQ(passive.timeline(), "70.9s REP, 141.7s REP, 212.6s unreachable:110! >closed");
 }
 
+TEST_P(States, AnMraForAnotherMessageChangesNoTimer) {
+  for (const auto& [stage, own] : {std::pair(Stage::Connecting, 0U), std::pair(Stage::Accepted, 1U)}) {
+    for (unsigned answered = 0; answered < 4; ++answered) {
+      Scene s(GetParam(), stage);
+      Mad mra = s.peer.message(Kind::Mra);
+      mra.set(mra::answered, answered);
+      EXPECT_EQ(s.after(s.peer, mra), "");
+      s.pass(7s);
+      EXPECT_EQ(s.news(), answered == own ? "" : stage == Stage::Connecting ? "REQ" : "REP") << answered;
+    }
+  }
+}
+
+TEST_P(States, ARequestMayUseTheIdOfOneThatEndsInTheSameRead) {
+  for (const Stage stage : {Stage::Requested, Stage::Accepted, Stage::Served}) {
+    Scene s(GetParam(), stage);
+    const auto from_peer = [&](const Mad& mad) { s.host.send(kFabric, {s.peer.gid, s.peer.host, {}, mad}); };
+    s.host.send_together([&] {
+      from_peer(make_timeout_rej(0x7ead, s.peer.id, s.peer.guid));
+      from_peer(s.peer.message(Kind::Req));
+    });
+    EXPECT_NE(s.news().find("request"), std::string::npos);
+    EXPECT_EQ(s.after(s.peer, Kind::Req), "MRA");
+  }
+}
+
 TEST_P(States, OurMraBuysTheProgramTime) {
   Scene s(GetParam(), Stage::Requested);
   EXPECT_EQ(s.after(s.peer, Kind::Req), "MRA");
