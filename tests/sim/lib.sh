@@ -5,12 +5,13 @@ build=${MADMUX_BUILD:-build}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 failures=0
+sim=$build/tools/sim/madmux-sim
 
 # play ARGUMENT...: leaves the output in $scratch/{out,err,log}, and returns the status of madmux-sim.
 play() {
   local player daemon status=0
   rm -rf "${scratch:?}/run"
-  "$build/tools/sim/madmux-sim" -t 30 -s "$scratch/mux-sim0-1" -w "$scratch/wire-sim0-1" "$@" \
+  "$sim" -t 30 -s "$scratch/mux-sim0-1" -w "$scratch/wire-sim0-1" "$@" \
     >"$scratch/out" 2>"$scratch/err" </dev/null &
   player=$!
   # A daemon that is still too early tries again.
@@ -24,6 +25,26 @@ play() {
   kill "$daemon"
   wait "$daemon" || status=100
   return "$status"
+}
+
+# alone ARGUMENT...: as play, with no daemon.
+alone() {
+  : >"$scratch/log"
+  "$sim" "$@" >"$scratch/out" 2>"$scratch/err"
+}
+
+said() { grep -qF -- "$1" "$scratch/out" "$scratch/err"; }
+
+# ends STATUS TEXT ARGUMENT...
+ends() {
+  play "${@:3}"
+  (($? == $1)) && said "$2"
+}
+
+# ends_alone STATUS TEXT ARGUMENT...
+ends_alone() {
+  alone "${@:3}"
+  (($? == $1)) && said "$2"
 }
 
 # check NAME COMMAND...

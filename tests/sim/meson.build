@@ -1,4 +1,4 @@
-foreach name : ['captures', 'statements', 'demo']
+foreach name : ['captures', 'capture-files', 'language', 'statements', 'demo']
   test('sim-' + name, find_program(name + '.sh'),
     args: name == 'demo' ? ['--no-build'] : [],
     env: {'MADMUX_BUILD': meson.project_build_root()},

@@ -7,12 +7,6 @@ source tests/sim/lib.sh
 cast='guest a 192.0.2.10; peer p 192.0.2.2'
 asked="$cast; a send REQ to=192.0.2.2 text=hi"
 
-# ends STATUS TEXT ARGUMENT...
-ends() {
-  play "${@:3}"
-  (($? == $1)) && grep -qF -- "$2" "$scratch/out" "$scratch/err"
-}
-
 documented_example() {
   sed -n "/<<'END'$/,/^END$/p" docs/madmux-sim.md | sed '1d;$d' >"$scratch/example"
   ends 0 'reason=28 (consumer' "$scratch/example"
@@ -42,7 +36,7 @@ check Sim.FailsOnWrongReply ends 1 "replied 'access' and not 'ok'" -e "$cast; gu
 check Sim.FailsWithoutDaemon ends 1 'check that madmuxd serves it' -s "$scratch/none" -t 0.05 -e 'guest a'
 
 printf '# a comment\nsay fine\nfrobnicate\n' >"$scratch/bad.sim"
-check Sim.NamesTheLineOfAMistake ends 2 "bad.sim:3: frobnicate: 'frobnicate' is neither" "$scratch/bad.sim"
+check Sim.NamesTheLineOfAMistake ends 2 "bad.sim:3:1: frobnicate: 'frobnicate' is neither" "$scratch/bad.sim"
 check Sim.RefusesMissingScript ends 2 "cannot read $scratch/none" "$scratch/none"
 check Sim.RefusesEmptyScript ends 2 'give a script' -e '# nothing'
 check Sim.RefusesUnknownKind ends 2 "'RQE' is not one of REQ" -e "$cast; a send RQE"

@@ -1,13 +1,15 @@
 #include "tools/ctl/pcap.hpp"
 
 #include <netinet/in.h>
+#include <pcap/pcap.h>
+
+#include <memory>
 
 namespace madmux::ctl {
 namespace {
 
 constexpr unsigned kRoceUdpPort = 4791, kHopLimit = 64;
 
-// Big-endian, which a reader also learns for the file's own headers from the magic number.
 void put(std::string& out, uint64_t value, unsigned bytes) {
   while (bytes-- > 0) out += static_cast<char>(value >> (8 * bytes));
 }
@@ -66,17 +68,25 @@ std::string ipv6_header(const Envelope& envelope, size_t payload_bytes) {
   return out;
 }
 
+// A file as libpcap writes it, with the packet if there is one. The caller chooses where the bytes go.
+std::string dump(const pcap_pkthdr* header, const std::string& frame) {
+  const std::unique_ptr<pcap_t, decltype(&pcap_close)> pcap(pcap_open_dead(DLT_EN10MB, UINT16_MAX),
+                                                            pcap_close);
+  char* bytes = nullptr;
+  size_t size = 0;
+  FILE* memory = pcap ? ::open_memstream(&bytes, &size) : nullptr;
+  pcap_dumper_t* dumper = memory ? pcap_dump_fopen(pcap.get(), memory) : nullptr;
+  if (!dumper) throw std::bad_alloc();
+  if (header)
+    pcap_dump(reinterpret_cast<u_char*>(dumper), header, reinterpret_cast<const u_char*>(frame.data()));
+  pcap_dump_close(dumper);
+  const std::unique_ptr<char, decltype(&std::free)> owned(bytes, std::free);
+  return {bytes, size};
+}
+
 }  // namespace
 
-std::string pcap_file_header() {
-  std::string out;
-  put(out, 0xa1b2'c3d4, 4);  // times are in microseconds
-  put(out, 0x0002'0004, 4);  // version 2.4
-  put(out, 0, 8);
-  put(out, 65535, 4);  // the longest packet
-  put(out, 1, 4);      // Ethernet
-  return out;
-}
+std::string pcap_file_header() { return dump(nullptr, {}); }
 
 std::string pcap_packet(const Envelope& envelope, uint64_t unix_time_us) {
   std::string frame;
@@ -89,12 +99,12 @@ std::string pcap_packet(const Envelope& envelope, uint64_t unix_time_us) {
   put(frame, ipv4 ? 0x0800 : 0x86dd, 2);
   frame += (ipv4 ? ipv4_header : ipv6_header)(envelope, datagram.size()) + datagram;
 
-  std::string out;
-  put(out, unix_time_us / 1'000'000, 4);
-  put(out, unix_time_us % 1'000'000, 4);
-  put(out, frame.size(), 4);  // as captured
-  put(out, frame.size(), 4);  // and as sent
-  return out + frame;
+  const auto size = static_cast<bpf_u_int32>(frame.size());
+  const pcap_pkthdr header{
+      {static_cast<time_t>(unix_time_us / 1'000'000), static_cast<suseconds_t>(unix_time_us % 1'000'000)},
+      size,
+      size};
+  return dump(&header, frame).substr(sizeof(struct ::pcap_file_header));
 }
 
 }  // namespace madmux::ctl

@@ -1,7 +1,6 @@
 #include "tools/sim/capture.hpp"
 
 #include <charconv>
-#include <fstream>
 #include <iterator>
 #include <sstream>
 
@@ -37,8 +36,10 @@ class GuestCapture {
     CapturedMessage message;
     Envelope& envelope = message.envelope;
     if (side == "qemu") {
-      std::copy_n(bytes_of(hex, kQemuFrameSize).begin(), kQemuFrameSize, message.frame.emplace().begin());
-      const QemuFrame frame = QemuFrame::decode(*message.frame);
+      QemuFrameBytes bytes;
+      std::copy_n(bytes_of(hex, kQemuFrameSize).begin(), kQemuFrameSize, bytes.begin());
+      message.frame = std::make_shared<QemuFrameBytes>(bytes);
+      const QemuFrame frame = QemuFrame::decode(bytes);
       guest_ = frame.guest_gid;
       if (frame.op != FrameOp::Mad) return std::nullopt;
       if (kind_of(frame.mad) == Kind::Req) peer_ = frame.mad.get(req::remote_gid);
@@ -78,14 +79,18 @@ std::optional<std::vector<uint8_t>> parse_hex(std::string_view text) {
   return bytes;
 }
 
-std::vector<CapturedMessage> read_capture(const std::string& path) {
-  std::ifstream file(path);
-  if (!file) throw std::invalid_argument(fmt::format("cannot read {}: {}", path, errno_text()));
+bool is_repeat(Mad one, const Mad& other) {
+  constexpr Field kUpperTid{header::tid.offset, 32};
+  one.set(kUpperTid, other.get(kUpperTid));
+  return one == other;
+}
+
+std::vector<CapturedMessage> read_text_capture(std::istream& file, const std::string& path) {
   std::vector<CapturedMessage> messages;
   GuestCapture guest_capture;
   std::string text;
   for (size_t line = 1; std::getline(file, text); ++line) {
-    std::istringstream stream(text);
+    std::istringstream stream(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));
     const std::vector<std::string> words(std::istream_iterator<std::string>(stream), {});
     if (words.empty() || words[0].starts_with('#')) continue;
     std::optional<CapturedMessage> message;
@@ -96,13 +101,15 @@ std::vector<CapturedMessage> read_capture(const std::string& path) {
         const Mad mad = mad_at(bytes_of(words[5], kMadSize).data());
         message = {.exchange = words[0], .envelope = {gid_of(words[3]), gid_of(words[4]), {}, mad}};
       } else {
-        throw std::invalid_argument("not a line of a capture; see madmux-sim(1)");
+        throw std::invalid_argument(
+            "not a line of a capture, and the file is no pcap or pcapng; see madmux-sim(1)");
       }
     } catch (const std::invalid_argument& error) {
       throw std::invalid_argument(fmt::format("{}:{}: {}", path, line, error.what()));
     }
     if (!message) continue;
     message->line = line;
+    message->seconds = std::strtod(words[words.size() == 4 ? 0 : 1].c_str(), nullptr);
     messages.push_back(*message);
   }
   return messages;

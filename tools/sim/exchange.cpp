@@ -2,79 +2,52 @@
 
 #include <fmt/core.h>
 
-#include <set>
-
 #include "proto/describe.hpp"
-#include "tools/sim/capture.hpp"
-#include "tools/sim/fields.hpp"
 
 namespace madmux::sim {
 namespace {
 
-constexpr uint64_t kCountMax = 1 << 20;
+using namespace std::chrono_literals;
 
-size_t take_count(Statement& statement) {
-  const size_t count = parse_number(statement.take("count").value_or("1"), kCountMax);
-  if (count == 0) throw std::invalid_argument("count must be at least 1");
-  return count;
+// The daemon hands a guest only so many MADs until the guest sends some, and a kernel has only so many
+// receive buffers. So requests go out a window at a time, which grows while no answer comes.
+constexpr size_t kFirstWindow = 64;
+constexpr Wait kWindowPatience = 100ms;
+
+TimedMessage take_from(Inbox& inbox, Inbox::iterator place) {
+  const TimedMessage message = *place;
+  inbox.erase(place);
+  return message;
 }
 
-// Moves the named options to a statement of their own.
-Statement split_off(Statement& statement, std::initializer_list<const char*> names) {
-  Statement part{statement.place, statement.text};
-  for (const char* name : names) part.options.insert(statement.options.extract(name));
-  return part;
+// The answer to a message that was sent under a comm ID other than its connection's.
+Inbox::iterator find_answer_to_other_id(const Connection& connection) {
+  Inbox& strays = connection.actor->inbox;
+  const uint32_t id =
+      connection.sent.empty() ? 0 : connection.sent.back().envelope.mad.get32(header::local_id);
+  if (id == 0 || id == connection.end.id || connection.last_sent(Kind::SidrRep)) return strays.end();
+  return std::ranges::find_if(strays, [&](const TimedMessage& stray) {
+    return stray.envelope.source == connection.end.peer_gid &&
+           stray.envelope.mad.get(header::remote_id) == id;
+  });
 }
 
-std::optional<Outgoing> take_model(Statement& statement, Kind kind) {
-  const auto like = statement.take("like");
-  if (!like) return std::nullopt;
-  const size_t colon = like->rfind(':');
-  if (colon == std::string::npos) throw std::invalid_argument("write: like=FILE:LINE");
-  const size_t line = parse_number(like->substr(colon + 1));
-  for (const CapturedMessage& message : read_capture(like->substr(0, colon))) {
-    if (message.line == line && kind_of(message.envelope.mad) == kind)
-      return Outgoing{message.envelope, message.frame};
-  }
-  throw std::invalid_argument(fmt::format("{} holds no {}", *like, name_of(kind)));
+bool has_mail(const Connection& connection) {
+  return !connection.inbox.empty() || find_answer_to_other_id(connection) != connection.actor->inbox.end();
 }
+
+}  // namespace
 
 // A requester that has no REP yet withdraws its REQ in a form of its own.
 Envelope default_message(const End& end, Kind kind) {
   return kind == Kind::Rej && !end.passive && !end.has_peer_id ? end.make_timeout_rej() : end.make(kind);
 }
 
-void check(const Envelope& envelope, Kind kind, Statement wanted) {
-  const auto mismatch = [&](std::string_view what) {
-    return std::runtime_error(fmt::format("expected {}, and {} sent: {}", what,
-                                          envelope.source.to_ip_string(), describe(envelope.mad)));
-  };
-  if (kind_of(envelope.mad) != kind) throw mismatch(name_of(kind));
-  if (const auto from = wanted.take("from"); from && parse_gid(*from) != envelope.source)
-    throw mismatch("from=" + *from);
-  if (const auto to = wanted.take("to"); to && parse_gid(*to) != envelope.destination)
-    throw mismatch("to=" + *to);
-  if (const auto unmet = first_unmet_field(envelope.mad, kind, wanted.options)) throw mismatch(*unmet);
-}
-
-// So that a mistake is reported as one, and not as a message that never came.
-void check_spelling(Kind kind, Statement wanted) {
-  for (const char* address : {"from", "to"}) {
-    if (const auto text = wanted.take(address)) parse_gid(*text);
-  }
-  Mad sample = make_message(kind, 0, 0);
-  set_fields(sample, kind, wanted.options);
-}
-
-Envelope next_stray(Stage& stage, Actor& actor, Kind kind, Clock::time_point deadline) {
+TimedMessage next_stray(Stage& stage, Actor& actor, Kind kind, Clock::time_point deadline) {
   if (!stage.run_until(deadline, [&] { return !actor.inbox.empty(); }))
     throw std::runtime_error(fmt::format("no {} came for {} in time", name_of(kind), actor.name));
-  const Envelope envelope = actor.inbox.front();
-  actor.inbox.pop_front();
-  return envelope;
+  return take_from(actor.inbox, actor.inbox.begin());
 }
-
-}  // namespace
 
 Gid Group::first_gid() const {
   if (actor_.gids.empty())
@@ -82,192 +55,244 @@ Gid Group::first_gid() const {
   return actor_.gids.front();
 }
 
-void Group::open_for_requests(Kind kind, Statement& statement, const std::optional<Outgoing>& model) {
-  const auto to = statement.take("to"), from = statement.take("from"), service = statement.take("service");
-  if (!to && !model) throw std::invalid_argument("a request needs to=GID");
-  uint64_t service_id = ip_service_id(kind == Kind::Req ? PortSpace::Tcp : PortSpace::Udp, 7471);
-  if (model) service_id = model->envelope.mad.get(req::service_id);
-  if (service) service_id = parse_service(*service);
-  const size_t count = take_count(statement);
+void Group::open_for_requests(const SendPlan& plan) {
   connections_.clear();
-  for (const Gid& peer : to ? parse_gid_range(*to) : std::vector{model->envelope.destination}) {
+  for (const Gid& peer : plan.to) {
     const auto fitting = std::find_if(actor_.gids.begin(), actor_.gids.end(), [&](const Gid& gid) {
       return gid.is_ipv4() == peer.is_ipv4() && gid.is_link_local() == peer.is_link_local();
     });
-    const Gid source = from ? parse_gid(*from) : fitting != actor_.gids.end() ? *fitting : first_gid();
-    for (size_t i = 0; i < count; ++i) {
+    const Gid source = plan.from ? *plan.from : fitting != actor_.gids.end() ? *fitting : first_gid();
+    for (size_t i = 0; i < plan.count; ++i) {
       Connection& connection = stage_.open(actor_, source);
       connection.end.peer_gid = peer;
-      connection.end.service_id = service_id;
+      connection.end.service_id = plan.service_id;
       connections_.push_back(&connection);
     }
   }
 }
 
-void Group::send(Kind kind, Statement statement) {
-  const auto model = take_model(statement, kind);
-  const FrameError reply = parse_frame_error(statement.take("reply").value_or("ok"));
-  const Wait every = parse_seconds(statement.take("every").value_or("0"));
-  if (is_request(kind)) open_for_requests(kind, statement, model);
-  const auto from = statement.take("from"), to = statement.take("to");
-  if (connections_.empty())
-    connections_.push_back(&stage_.open(actor_, from ? parse_gid(*from) : first_gid()));
-  for (Connection* connection : connections_) {
-    End& end = connection->end;
-    if (to && end.peer_gid.is_zero()) end.peer_gid = parse_gid(*to);
-    Outgoing outgoing{default_message(end, kind), std::nullopt, reply};
-    if (model) {
-      outgoing.frame = model->frame;
-      outgoing.envelope.mad = model->envelope.mad;
-      end.address(outgoing.envelope.mad);
-    }
-    if (from) outgoing.envelope.source = parse_gid(*from);
-    if (to) outgoing.envelope.destination = parse_gid(*to);
-    set_fields(outgoing.envelope.mad, kind, statement.options);
-    stage_.send(*connection, outgoing, every);
+TimedMessage Group::send_on(Connection& connection, const SendPlan& plan) {
+  End& end = connection.end;
+  const bool redirected = !is_request(plan.kind) && !plan.to.empty();
+  if (redirected && end.peer_gid.is_zero()) end.peer_gid = plan.to.front();
+  Outgoing outgoing{default_message(end, plan.kind), nullptr, plan.reply};
+  Envelope& envelope = outgoing.envelope;
+  if (plan.model) {
+    outgoing.frame = plan.model->frame;
+    envelope.mad = plan.model->envelope.mad;
+    end.address(envelope.mad);
   }
+  if (plan.from) envelope.source = *plan.from;
+  if (redirected) envelope.destination = plan.to.front();
+  envelope.path = connection.path;
+  plan.fields.apply(envelope.mad);
+  const auto now = Clock::now();
+  stage_.send(connection, outgoing, plan.every);
+  return {envelope, now};
 }
 
-void Group::resend(Statement statement) {
-  const Wait every = parse_seconds(statement.take("every").value_or("0"));
-  statement.expect_no_options();
-  if (connections_.empty() || !connections_.front()->last_sent)
-    throw std::invalid_argument("nothing was sent yet");
-  for (Connection* connection : connections_)
-    stage_.send(*connection, Outgoing(*connection->last_sent), every);
+// Each of these works on a copy of the list, since another branch may use the label meanwhile.
+TimedMessage Group::send(const SendPlan& plan) {
+  if (is_request(plan.kind)) open_for_requests(plan);
+  if (connections_.empty())
+    connections_.push_back(&stage_.open(actor_, plan.from ? *plan.from : first_gid()));
+  TimedMessage last;
+  for (Connection* connection : std::vector(connections_)) last = send_on(*connection, plan);
+  return last;
 }
 
-// Makes a connection for each of the next `count` new requests, and leaves the request in its inbox.
-void Group::adopt_requests(Kind kind, size_t count, Clock::time_point deadline) {
-  connections_.clear();
-  while (connections_.size() < count) {
-    const Envelope request = next_stray(stage_, actor_, kind, deadline);
-    check(request, kind, {});
+TimedMessage Group::resend(std::optional<Kind> kind, Wait every) {
+  if (connections_.empty()) throw std::invalid_argument("nothing was sent yet");
+  TimedMessage last;
+  for (Connection* connection : std::vector(connections_)) {
+    const auto& sent = connection->sent;
+    const Outgoing* old = kind ? connection->last_sent(*kind) : sent.empty() ? nullptr : &sent.back();
+    if (!old)
+      throw std::invalid_argument(kind ? fmt::format("no {} was sent yet", name_of(*kind))
+                                       : "nothing was sent yet");
+    last = {old->envelope, Clock::now()};
+    stage_.send(*connection, Outgoing(*old), every);
+  }
+  return last;
+}
+
+// Makes a connection for each of the next new requests, and leaves the request in its inbox.
+void Group::adopt_requests(const ExpectPlan& plan, Clock::time_point deadline) {
+  std::vector<Connection*> adopted;
+  while (adopted.size() < plan.new_requests) {
+    const TimedMessage message = next_stray(stage_, actor_, plan.kind, deadline);
+    const Envelope& request = message.envelope;
+    if (kind_of(request.mad) != plan.kind) plan.check(request);
     const uint32_t peer_id = request.mad.get32(header::local_id);
     const auto [first, last] = actor_.by_peer_id.equal_range(peer_id);
     const auto same = std::find_if(first, last, [&](const auto& entry) {
-      return entry.second->end.peer_gid == request.source && entry.second->seen.front() == request.mad;
+      return entry.second->end.peer_gid == request.source &&
+             is_repeat(entry.second->seen.front(), request.mad);
     });
     if (same != last) continue;  // a repeat that came before its original was adopted
     Connection& connection = stage_.open(actor_, request.destination);
     connection.end.learn(request);
+    connection.path = {.roce = request.path.roce, .netdev = request.path.netdev};
     connection.seen.push_back(request.mad);
-    connection.inbox.push_back(request);
+    connection.inbox.push_back(message);
     actor_.by_peer_id.emplace(peer_id, &connection);
-    connections_.push_back(&connection);
+    adopted.push_back(&connection);
   }
+  connections_ = std::move(adopted);
 }
 
 // Passes over MRAs and repeats, unless they are what is wanted.
-Envelope Group::next_for(Connection& connection, Kind kind, Clock::time_point deadline) {
-  for (;;) {
-    if (connection.inbox.empty() && !stage_.run_until(deadline, [&] { return !connection.inbox.empty(); })) {
-      const std::string stray =
-          actor_.inbox.empty() ? ""
-                               : "; for none of its connections came: " + describe(actor_.inbox.back().mad);
-      throw std::runtime_error(fmt::format("no {} came for {} from {} in time{}", name_of(kind), actor_.name,
-                                           connection.end.peer_gid.to_ip_string(), stray));
+std::optional<TimedMessage> Group::take_next(Connection& connection, Kind kind) {
+  while (has_mail(connection)) {
+    const TimedMessage message = connection.inbox.empty()
+                                     ? take_from(actor_.inbox, find_answer_to_other_id(connection))
+                                     : take_from(connection.inbox, connection.inbox.begin());
+    const bool repeat = connection.has_seen(message.envelope.mad);
+    if (!repeat) connection.seen.push_back(message.envelope.mad);
+    const auto got = kind_of(message.envelope.mad);
+    if (got == kind || (!repeat && got != Kind::Mra)) return message;
+  }
+  return std::nullopt;
+}
+
+TimedMessage Group::await_next(Connection& connection, Kind kind, Clock::time_point deadline) {
+  while (stage_.run_until(deadline, [&] { return has_mail(connection); })) {
+    if (const auto message = take_next(connection, kind)) return *message;
+  }
+  const std::string stray = actor_.inbox.empty() ? ""
+                                                 : "; for none of its connections came: " +
+                                                       describe(actor_.inbox.back().envelope.mad);
+  throw std::runtime_error(fmt::format("no {} came for {} from {} in time{}", name_of(kind), actor_.name,
+                                       connection.end.peer_gid.to_ip_string(), stray));
+}
+
+TimedMessage Group::take(Connection& connection, const TimedMessage& message, const ExpectPlan& plan) {
+  plan.check(message.envelope);
+  plan.timing.check(name_of(plan.kind), message.time, connection.last_message);
+  connection.end.learn(message.envelope);
+  actor_.last_message = connection.last_message = message.time;
+  return message;
+}
+
+// Returns the longest interval.
+Wait Group::await_repeats(Connection& connection, const TimedMessage& first, const ExpectPlan& plan) {
+  Timing timing{plan.timing.within};
+  if (plan.interval) timing = {.after = plan.interval->least, .before = plan.interval->most};
+  const Inbox& inbox = connection.inbox;
+  Wait longest{};
+  for (size_t count = 0; count < plan.repeats; ++count) {
+    const auto previous = connection.last_message;
+    if (!stage_.run_until(timing.deadline(stage_.deadline({}), previous), [&] { return !inbox.empty(); }) ||
+        !is_repeat(inbox.front().envelope.mad, first.envelope.mad)) {
+      throw std::runtime_error(fmt::format(
+          "expected {} repeats of the {}, and after {} came {}", *plan.repeats, name_of(plan.kind), count,
+          inbox.empty() ? "none in time" : describe(inbox.front().envelope.mad)));
     }
-    const Envelope envelope = connection.inbox.front();
-    connection.inbox.pop_front();
-    const bool repeat = std::count(connection.seen.begin(), connection.seen.end(), envelope.mad) > 0;
-    if (!repeat) connection.seen.push_back(envelope.mad);
-    const auto got = kind_of(envelope.mad);
-    if (got == kind || (!repeat && got != Kind::Mra)) return envelope;
+    connection.last_message = take_from(connection.inbox, connection.inbox.begin()).time;
+    timing.check(fmt::format("repeat {}", count + 1), connection.last_message, previous);
+    longest = std::max(longest, connection.last_message - previous);
   }
+  return longest;
 }
 
-void Group::expect_stray(Kind kind, const Statement& statement, Clock::time_point deadline) {
-  const Envelope envelope = next_stray(stage_, actor_, kind, deadline);
-  check(envelope, kind, statement);
-}
-
-void Group::expect(Kind kind, Statement statement) {
-  const auto within = statement.take("within");
-  const auto deadline = Clock::now() + (within ? parse_seconds(*within) : stage_.timeout());
-  const bool again = statement.words.size() > 3;
-  const size_t new_requests = is_request(kind) && !again ? take_count(statement) : 0;
-  check_spelling(kind, statement);
-  if (new_requests > 0) adopt_requests(kind, new_requests, deadline);
-  if (connections_.empty()) return expect_stray(kind, statement, deadline);
-  for (Connection* connection : connections_) {
-    const Envelope envelope = next_for(*connection, kind, deadline);
-    check(envelope, kind, statement);
-    connection->end.learn(envelope);
+TimedMessage Group::expect(const ExpectPlan& plan) {
+  const auto usual = stage_.deadline({}), previous = actor_.last_message;
+  const auto deadline = plan.timing.deadline(usual, previous);
+  if (plan.new_requests > 0) adopt_requests(plan, deadline);
+  TimedMessage last;
+  if (connections_.empty()) {
+    if (plan.repeats) throw std::invalid_argument("repeats= needs a connection");
+    last = next_stray(stage_, actor_, plan.kind, deadline);
+    plan.check(last.envelope);
+    plan.timing.check(name_of(plan.kind), last.time, previous);
+    return last;
   }
+  std::vector<std::pair<const Connection*, Mad>> repeated;
+  Wait longest{};
+  const bool may_be_early =
+      plan.kind == Kind::Rej || (is_request(plan.kind) && (plan.new_requests == 0 || plan.repeats));
+  for (Connection* connection : std::vector(connections_)) {
+    if (may_be_early && connection->end.passive) claim_early_mail(*connection);
+    const bool relative = plan.timing.after || plan.timing.before;
+    const auto own_deadline = relative ? plan.timing.deadline(usual, connection->last_message) : deadline;
+    last = take(*connection, await_next(*connection, plan.kind, own_deadline), plan);
+    if (!plan.repeats) continue;
+    longest = std::max(longest, await_repeats(*connection, last, plan));
+    repeated.emplace_back(connection, last.envelope.mad);
+  }
+  if (plan.repeats) stage_.pause(plan.silence.value_or(2 * longest + 200ms));
+  for (const auto& entry : repeated) {
+    const auto more = std::ranges::count_if(entry.first->inbox, [&](const TimedMessage& message) {
+      return is_repeat(message.envelope.mad, entry.second);
+    });
+    if (more == 0) continue;
+    throw std::runtime_error(fmt::format("expected {} repeats of the {}, and {} more came", *plan.repeats,
+                                         name_of(plan.kind), more));
+  }
+  return last;
 }
 
-void Group::expect_nothing(Statement statement) {
-  const Wait wait = parse_seconds(statement.take("for").value_or("0.2"));
-  statement.expect_no_options();
-  stage_.run_until(Clock::now() + wait, [] { return false; });
-  const auto check_empty = [](const std::deque<Envelope>& inbox) {
-    if (!inbox.empty()) throw std::runtime_error("expected nothing, and got: " + describe(inbox.front().mad));
+void Group::expect_nothing(Wait wait, Kinds except) {
+  stage_.pause(wait);
+  const auto check_empty = [&](Inbox& inbox) {
+    std::erase_if(inbox, [&](const TimedMessage& message) {
+      const auto kind = kind_of(message.envelope.mad);
+      return kind && except[static_cast<size_t>(*kind)];
+    });
+    if (!inbox.empty())
+      throw std::runtime_error("expected nothing, and got: " + describe(inbox.front().envelope.mad));
   };
   check_empty(actor_.inbox);
-  for (const Connection* connection : connections_) check_empty(connection->inbox);
+  for (Connection* connection : connections_) check_empty(connection->inbox);
 }
 
-void Group::connect(Statement statement) {
-  const Statement waiting = split_off(statement, {"within"});
-  send(Kind::Req, statement);
-  expect(Kind::Rep, waiting);
-  send(Kind::Rtu, {});
+void Group::ask_each(const SendPlan& request, const ExpectPlan& answer,
+                     const std::optional<SendPlan>& confirmation) {
+  const std::vector<Connection*> all = connections_;
+  std::list<Connection*> asked;
+  const auto finish = [&](Connection& connection, const TimedMessage& message) {
+    take(connection, message, answer);
+    if (confirmation) send_on(connection, *confirmation);
+  };
+  size_t window = kFirstWindow;
+  for (Connection* next : all) {
+    while (asked.size() >= window) {
+      Connection& oldest = *asked.front();
+      if (!stage_.run_until(Clock::now() + kWindowPatience, [&] { return has_mail(oldest); })) {
+        window += kFirstWindow;
+      } else if (const auto message = take_next(oldest, answer.kind)) {
+        finish(oldest, *message);
+        asked.pop_front();
+        window = kFirstWindow;
+      }
+    }
+    send_on(*next, request);
+    asked.push_back(next);
+  }
+  const auto deadline = stage_.deadline(answer.timing.within);
+  for (Connection* connection : asked) finish(*connection, await_next(*connection, answer.kind, deadline));
 }
 
-void Group::accept(Statement statement) {
-  const Statement waiting = split_off(statement, {"within"});
-  Statement request = split_off(statement, {"count", "from", "to", "service"});
-  request.options.insert(waiting.options.begin(), waiting.options.end());
-  // One at a time, since a requester may wait for each connection before it makes the next.
+void Group::connect(const SendPlan& request, std::optional<Wait> within) {
+  open_for_requests(request);
+  ask_each(request, {.kind = Kind::Rep, .timing = {within}}, SendPlan{Kind::Rtu});
+}
+
+// One at a time, since a requester may wait for each connection before it makes the next.
+void Group::accept(ExpectPlan request, const SendPlan& reply) {
   std::vector<Connection*> accepted;
-  for (size_t left = take_count(request); left > 0; --left) {
-    expect(Kind::Req, request);
-    send(Kind::Rep, statement);
+  for (size_t left = std::exchange(request.new_requests, 1); left > 0; --left) {
+    expect(request);
     accepted.push_back(connections_.front());
+    send_on(*accepted.back(), reply);
   }
-  connections_ = accepted;
-  expect(Kind::Rtu, waiting);
+  connections_ = std::move(accepted);
+  expect({.kind = Kind::Rtu, .timing = {request.timing.within}});
 }
 
-void Group::disconnect(Statement statement) {
+void Group::disconnect(const SendPlan& request, std::optional<Wait> within) {
   if (connections_.empty()) throw std::invalid_argument("there is no connection to end");
-  const Statement waiting = split_off(statement, {"within"});
-  send(Kind::Dreq, statement);
-  expect(Kind::Drep, waiting);
-}
-
-void replay(Stage& stage, const std::string& path, const std::vector<std::string>& exchanges) {
-  std::set<std::string> unplayed(exchanges.begin(), exchanges.end());
-  std::map<std::pair<std::string, Gid>, ReplayedEnd> ends;
-  for (const CapturedMessage& message : read_capture(path)) {
-    if (!exchanges.empty() && std::count(exchanges.begin(), exchanges.end(), message.exchange) == 0) continue;
-    unplayed.erase(message.exchange);
-    const Envelope& captured = message.envelope;
-    Actor *sender = stage.owner_of(captured.source), *receiver = stage.owner_of(captured.destination);
-    const auto kind = kind_of(captured.mad);
-    if (!kind || (!sender && !receiver)) {
-      throw std::invalid_argument(
-          fmt::format("{}:{}: needs a CM message, and a guest or peer that has {} or {}", path, message.line,
-                      captured.source.to_ip_string(), captured.destination.to_ip_string()));
-    }
-    if (sender) {
-      Outgoing outgoing{captured, message.frame};
-      outgoing.envelope.mad = ends[{message.exchange, captured.source}].outgoing(captured.mad);
-      stage.send(*sender, outgoing);
-    }
-    if (!receiver) continue;
-    const Envelope actual = next_stray(stage, *receiver, *kind, Clock::now() + stage.timeout());
-    const Options addresses{{"from", captured.source.to_string()}, {"to", captured.destination.to_string()}};
-    check(actual, *kind, {.place = {}, .text = {}, .options = addresses});
-    const std::string difference =
-        ends[{message.exchange, captured.destination}].incoming(captured.mad, actual.mad);
-    if (sender && !difference.empty())
-      throw std::runtime_error(fmt::format("{}:{} changed on its way: {}", path, message.line, difference));
-  }
-  if (!unplayed.empty())
-    throw std::invalid_argument(fmt::format("{} has no exchange '{}'", path, *unplayed.begin()));
-  if (ends.empty()) throw std::invalid_argument(path + " holds no MAD");
+  ask_each(request, {.kind = Kind::Drep, .timing = {within}}, std::nullopt);
 }
 
 }  // namespace madmux::sim

@@ -2,7 +2,7 @@
 
 // The statements that send and expect MADs. Each acts on every connection of a group.
 
-#include "tools/sim/stage.hpp"
+#include "tools/sim/plans.hpp"
 
 namespace madmux::sim {
 
@@ -10,20 +10,25 @@ class Group {
  public:
   Group(Stage& stage, Actor& actor) : stage_(stage), actor_(actor) {}
 
-  // Each throws std::invalid_argument for a mistake in `statement`, and std::runtime_error when it fails.
-  void send(Kind kind, Statement statement);
-  void resend(Statement statement);
-  void expect(Kind kind, Statement statement);
-  void expect_nothing(Statement statement);
-  void connect(Statement statement);
-  void accept(Statement statement);
-  void disconnect(Statement statement);
+  // Each throws std::runtime_error when it fails. They return the last message that they sent or took.
+  TimedMessage send(const SendPlan& plan);
+  TimedMessage resend(std::optional<Kind> kind, Wait every);
+  TimedMessage expect(const ExpectPlan& plan);
+  void expect_nothing(Wait wait, Kinds except);
+  void connect(const SendPlan& request, std::optional<Wait> within);
+  void accept(ExpectPlan request, const SendPlan& reply);
+  void disconnect(const SendPlan& request, std::optional<Wait> within);
 
  private:
-  void open_for_requests(Kind kind, Statement& statement, const std::optional<Outgoing>& model);
-  void adopt_requests(Kind kind, size_t count, Clock::time_point deadline);
-  Envelope next_for(Connection& connection, Kind kind, Clock::time_point deadline);
-  void expect_stray(Kind kind, const Statement& statement, Clock::time_point deadline);
+  void open_for_requests(const SendPlan& plan);
+  TimedMessage send_on(Connection& connection, const SendPlan& plan);
+  void ask_each(const SendPlan& request, const ExpectPlan& answer,
+                const std::optional<SendPlan>& confirmation);
+  void adopt_requests(const ExpectPlan& plan, Clock::time_point deadline);
+  std::optional<TimedMessage> take_next(Connection& connection, Kind kind);
+  TimedMessage await_next(Connection& connection, Kind kind, Clock::time_point deadline);
+  TimedMessage take(Connection& connection, const TimedMessage& message, const ExpectPlan& plan);
+  Wait await_repeats(Connection& connection, const TimedMessage& first, const ExpectPlan& plan);
   Gid first_gid() const;
 
   Stage& stage_;
@@ -31,7 +36,9 @@ class Group {
   std::vector<Connection*> connections_;
 };
 
-// Plays a capture. An end whose GID no actor has is left to a real host.
-void replay(Stage& stage, const std::string& path, const std::vector<std::string>& exchanges);
+// The next of an actor's messages that belongs to none of its connections.
+TimedMessage next_stray(Stage& stage, Actor& actor, Kind kind, Clock::time_point deadline);
+// What an end sends unless the script says otherwise.
+Envelope default_message(const End& end, Kind kind);
 
 }  // namespace madmux::sim

@@ -29,6 +29,7 @@ class GuestLink {
   FrameError send(const Envelope& envelope);  // like QEMU, it does not pass the destination
   FrameError request(const QemuFrameBytes& frame);
   std::optional<Envelope> receive(Wait wait);
+  bool has_mail() const { return !inbox_.empty(); }  // that has left the socket
 
   // The parts of request(), for pieces and batches.
   void write(std::span<const uint8_t> bytes);

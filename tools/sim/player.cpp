@@ -2,135 +2,165 @@
 
 #include <fmt/core.h>
 
-#include "tools/sim/capture.hpp"
-
 namespace madmux::sim {
 namespace {
 
-Kind parse_kind(const std::string& text) {
-  if (const auto kind = kind_named(text)) return *kind;
-  throw std::invalid_argument(fmt::format(
-      "'{}' is not one of REQ, MRA, REJ, REP, RTU, DREQ, DREP, SIDR_REQ, SIDR_REP, LAP, APR", text));
-}
+constexpr size_t kQuotedBytes = 100, kBranchesMax = 1000;
+constexpr uint64_t kRoundsMax = 1'000'000'000;
+// Past this many statements, only the first and last rounds of a loop are checked, unless it declares an
+// actor.
+constexpr size_t kFullyCheckedStatements = 10'000;
 
-double milliseconds(Wait wait) { return std::chrono::duration<double, std::milli>(wait).count(); }
+bool declares_actor(const Node& node) {
+  const bool declares = !node.tokens.empty() &&
+                        (node.tokens[0].is("guest") || node.tokens[0].is("peer") || node.tokens[0].is("app"));
+  return declares || std::ranges::any_of(node.block, declares_actor);
+}
 
 }  // namespace
 
-void Player::run(Statement statement) {
-  statement.expect_words(1, SIZE_MAX, "a statement; see madmux-sim(1)");
-  const std::vector<std::string>& words = statement.words;
-  const std::string& verb = words[0];
-  if (verb == "say") return stage_.print(statement.text.substr(std::min<size_t>(4, statement.text.size())));
-  if (verb == "await") return await_file(statement);
-  if (verb == "latency") return report_latency(statement);
-  if (verb != "guest" && verb != "peer" && verb != "replay" && verb != "sleep" && verb != "timeout")
-    return run_for_actor(statement);
+Problem Problem::of(const std::exception& error, Place place, std::string statement) {
+  statement.resize(std::min(statement.size(), kQuotedBytes));
+  Problem problem{dynamic_cast<const std::invalid_argument*>(&error) != nullptr, error.what(), place,
+                  std::move(statement)};
+  if (const auto* mistake = dynamic_cast<const Mistake*>(&error); mistake && mistake->place.line != 0)
+    problem.place = mistake->place;
+  if (const auto* mismatch = dynamic_cast<const Mismatch*>(&error)) problem.rows = mismatch->rows;
+  return problem;
+}
 
-  statement.expect_no_options();
-  if (verb == "guest" || verb == "peer") return add_actor(statement);
-  if (verb == "replay") {
-    statement.expect_words(2, SIZE_MAX, "replay FILE [EXCHANGE...]");
-    return replay(stage_, words[1], {words.begin() + 2, words.end()});
+Player::Loop Player::Loop::parse(const Statement& statement) {
+  const std::vector<Word>& words = statement.words;
+  if (words[0].text == "repeat") {
+    statement.expect_words(2, 2, "repeat COUNT { ... }");
+    return {.count = parse_number(words[1], kRoundsMax)};
   }
-  statement.expect_words(2, 2, verb + " SECONDS");
-  if (verb == "timeout") return stage_.set_timeout(parse_seconds(words[1]));
-  stage_.run_until(Clock::now() + parse_seconds(words[1]), [] { return false; });
-}
-
-void Player::add_actor(const Statement& statement) {
-  const std::vector<std::string>& words = statement.words;
-  const bool is_guest = words[0] == "guest";
-  statement.expect_words(is_guest ? 2 : 3, SIZE_MAX, words[0] + " NAME GID...");
-  std::vector<Gid> gids;
-  for (size_t i = 2; i < words.size(); ++i) {
-    for (const Gid& gid : parse_gid_range(words[i])) gids.push_back(gid);
-  }
-  if (!is_guest) return void(stage_.add_peer(words[1], gids));
-  Actor& guest = stage_.add_guest(words[1]);
-  for (const Gid& gid : gids) stage_.register_gid(guest, gid, FrameError::Ok);
-}
-
-void Player::await_file(Statement& statement) {
-  statement.expect_words(2, 2, "await FILE [within=SECONDS]");
-  const auto within = statement.take("within");
-  statement.expect_no_options();
-  const std::string& path = statement.words[1];
-  const auto deadline = Clock::now() + (within ? parse_seconds(*within) : stage_.timeout());
-  if (!stage_.run_until(deadline, [&] { return ::access(path.c_str(), F_OK) == 0; }))
-    throw std::runtime_error(path + " did not appear in time");
-}
-
-void Player::report_latency(Statement& statement) {
-  statement.expect_words(1, 1, "latency [max=SECONDS]");
-  const auto most = statement.take("max");
-  statement.expect_no_options();
-  std::vector<Wait> latencies = stage_.take_reply_latencies();
-  if (latencies.empty()) throw std::invalid_argument("no guest has made a request since the last report");
-  std::sort(latencies.begin(), latencies.end());
-  const size_t count = latencies.size();
-  stage_.print(fmt::format("latency replies={} median_ms={:.3f} p99_ms={:.3f} max_ms={:.3f}", count,
-                           milliseconds(latencies[count / 2]), milliseconds(latencies[count * 99 / 100]),
-                           milliseconds(latencies.back())));
-  if (most && latencies.back() > parse_seconds(*most))
-    throw std::runtime_error(fmt::format("a reply took {:.3f} ms", milliseconds(latencies.back())));
-}
-
-void Player::run_for_actor(Statement& statement) {
-  const std::vector<std::string>& words = statement.words;
-  Actor* actor = stage_.find(words[0].substr(0, words[0].find('.')));
-  if (!actor) {
+  if (words.size() < 4 || words[2].text != "in")
     throw std::invalid_argument(
-        fmt::format("'{}' is neither a statement nor a guest or peer; see madmux-sim(1)", words[0]));
+        fmt::format("write: {} NAME in FIRST..LAST {{ ... }}, or words for the range", words[0].text));
+  Variables::check_name(words[1]);
+  const auto [from, to] = words[3].ends();
+  if (words.size() > 4 || from.text == words[3].text)
+    return {words[1].text, {words.begin() + 3, words.end()}, 0, words.size() - 3};
+  if (Gid::parse(from.text)) {
+    Loop loop{words[1].text};
+    for (const Gid& gid : parse_gid_range(words[3])) loop.words.push_back({gid.to_ip_string()});
+    loop.count = loop.words.size();
+    return loop;
   }
-  statement.expect_words(2, SIZE_MAX, "NAME VERB...");
-  Group& group = groups_.try_emplace(words[0], stage_, *actor).first->second;
-  const std::string& verb = words[1];
-  if (verb == "send") {
-    statement.expect_words(3, 3, "NAME send KIND [FIELD=VALUE...]");
-    return group.send(parse_kind(words[2]), statement);
-  }
-  if (verb == "expect") {
-    const bool again = words.size() == 4 && words[3] == "again";
-    statement.expect_words(3, again ? 4 : 3, "NAME expect KIND [again] [FIELD=VALUE...]");
-    return words[2] == "nothing" ? group.expect_nothing(statement)
-                                 : group.expect(parse_kind(words[2]), statement);
-  }
-  static const std::map<std::string, void (Group::*)(Statement)> plain_verbs{
-      {"connect", &Group::connect},
-      {"accept", &Group::accept},
-      {"disconnect", &Group::disconnect},
-      {"resend", &Group::resend}};
-  const auto found = plain_verbs.find(verb);
-  if (found == plain_verbs.end()) return run_for_guest(*actor, statement);
-  statement.expect_words(2, 2, fmt::format("NAME {} [OPTION=VALUE...]", verb));
-  (group.*found->second)(statement);
+  const uint64_t first = parse_number(from), last = parse_number(to);
+  if (last >= first && last - first >= kRoundsMax)
+    reject(words[3], fmt::format("a range of at most {}", kRoundsMax));
+  return {words[1].text, {}, first, last < first ? 0 : last - first + 1};
 }
 
-void Player::run_for_guest(Actor& guest, Statement& statement) {
-  const std::vector<std::string>& words = statement.words;
-  const std::string& verb = words[1];
-  const FrameError reply = parse_frame_error(statement.take("reply").value_or("ok"));
-  statement.expect_no_options();
-  if (guest.link && (verb == "quit" || verb == "reconnect")) {
-    statement.expect_words(2, 2, "NAME " + verb);
-    guest.link->close();
-    if (verb == "reconnect") stage_.dial(guest);
-  } else if (verb == "register" || verb == "unregister") {
-    statement.expect_words(3, 3, fmt::format("NAME {} GID [reply=ERROR]", verb));
-    if (verb == "register") return stage_.register_gid(guest, parse_gid(words[2]), reply);
-    stage_.unregister_gid(guest, parse_gid(words[2]), reply);
-  } else if (verb == "frame") {
-    statement.expect_words(3, 3, "NAME frame HEX [reply=ERROR]");
-    const auto bytes = parse_hex(words[2]);
-    QemuFrameBytes frame{};
-    if (!bytes || bytes->size() > frame.size())
-      throw std::invalid_argument("a frame is up to 360 bytes in hex");
-    std::copy(bytes->begin(), bytes->end(), frame.begin());
-    stage_.request(guest, frame, reply, "raw frame");
-  } else {
-    throw std::invalid_argument(fmt::format("'{}' cannot '{}'; see madmux-sim(1)", guest.name, verb));
+void Player::Loop::set(Variables& variables, uint64_t round) const {
+  if (variable.empty()) return;
+  variables.set(variable, words.empty() ? Variable{std::to_string(first + round)}
+                                        : Variable{words[round].text, words[round].unknown});
+}
+
+void Player::check(const std::vector<Node>& nodes, Variables variables, const Settings& settings,
+                   Recordings& recordings) {
+  Player(Commands(settings, recordings, nullptr), nullptr).play(nodes, variables);
+  recordings.may_appear = false;
+}
+
+void Player::run(const std::vector<Node>& nodes, Variables variables, Harness& harness, Stage& stage,
+                 Recordings& recordings) {
+  Player player(Commands(harness.settings, recordings, &stage), &harness.scheduler);
+  player.play(nodes, variables);
+  try {
+    stage.finish();
+  } catch (const std::exception& error) {
+    throw Problem::of(error);
   }
+}
+
+void Player::play(const std::vector<Node>& nodes, Variables& variables) {
+  for (const Node& node : nodes) play(node, variables);
+}
+
+void Player::play(const Node& node, Variables& variables) {
+  ++statements_;
+  try {
+    Statement statement = variables.fill_in(node);
+    if (!node.has_block) return play_simple(node, std::move(statement), variables);
+    statement.expect_no_options();
+    if (statement.words.empty()) return play(node.block, variables);
+    const Word& verb = statement.words[0];
+    if (verb.text == "together") return play_together(node, statement, variables);
+    if (verb.text != "for" && verb.text != "repeat")
+      reject(verb, "for, repeat or together, which alone take a block");
+    play_loop(node, Loop::parse(statement), variables);
+  } catch (const std::exception& error) {
+    throw Problem::of(error, node.place, node.source());
+  }
+}
+
+void Player::play_simple(const Node& node, Statement statement, Variables& variables) {
+  const std::string verb =
+      statement.words.empty() || commands_.is_actor(statement.words[0].text) ? "" : statement.words[0].text;
+  if (verb == "for" || verb == "repeat" || verb == "together")
+    throw std::invalid_argument("its block must open on the same line, with a '{' between spaces");
+  if (verb == "let") {
+    statement.expect_words(1, statement.options.empty() ? 0 : 1, "let NAME=VALUE...");
+    for (const auto& [name, value] : statement.options) {
+      Variables::check_name({name, value.name_place});
+      variables.set(name, {value.text, value.unknown});
+    }
+  } else if (verb == "assert") {
+    statement.expect_no_options();
+    statement.expect_words(2, 2, "assert $(EXPRESSION)");
+    if (parse_number(statement.words[1]) == 0 && !checks()) {
+      const std::string values = variables.explain(node);
+      throw std::runtime_error("it does not hold" + (values.empty() ? "" : ": " + values));
+    }
+  } else if (const auto action = commands_.prepare(std::move(statement), variables); !checks()) {
+    action();
+  }
+}
+
+void Player::play_loop(const Node& node, const Loop& loop, Variables& variables) {
+  const bool may_skip = checks() && !declares_actor(node);
+  if (may_skip && loop.count == 0) {  // its count may come from a message
+    Variables unused(&variables);
+    if (!loop.variable.empty()) unused.set(loop.variable, {"1", true});
+    play(node.block, unused);
+    variables.adopt(unused);
+  }
+  for (uint64_t round = 0; round < loop.count; ++round, ++statements_) {
+    if (may_skip && round > 0 && statements_ > kFullyCheckedStatements) {
+      if (statements_ > 100 * kFullyCheckedStatements) break;  // loops in loops double with each level
+      round = loop.count - 1;
+    }
+    loop.set(variables, round);
+    play(node.block, variables);
+  }
+}
+
+void Player::play_together(const Node& node, const Statement& statement, Variables& variables) {
+  const auto loop = statement.words.size() > 1 ? std::optional(Loop::parse(statement)) : std::nullopt;
+  const uint64_t count = loop ? loop->count : node.block.size();
+  if (count > kBranchesMax - branches_)
+    throw std::invalid_argument(
+        fmt::format("at most {} branches can run together; use count= or a loop in each", kBranchesMax));
+  std::vector<Variables> scopes(count, Variables(&variables));
+  std::vector<Scheduler::Job> jobs;
+  for (size_t i = 0; i < count; ++i) {
+    if (loop) loop->set(scopes[i], i);
+    jobs.emplace_back([&, i] { loop ? play(node.block, scopes[i]) : play(node.block[i], scopes[i]); });
+  }
+  branches_ += count;
+  if (checks()) {
+    const bool before = std::exchange(commands_.in_any_order, true);
+    for (const Scheduler::Job& job : jobs) job();
+    commands_.in_any_order = before;
+  } else {
+    scheduler_->run_together(jobs);
+  }
+  branches_ -= count;
+  for (const Variables& scope : scopes) variables.adopt(scope);
 }
 
 }  // namespace madmux::sim

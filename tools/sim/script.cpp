@@ -1,127 +1,224 @@
 #include "tools/sim/script.hpp"
 
-#include <fmt/core.h>
+#include <fcntl.h>
 
-#include <charconv>
-#include <sstream>
+#include <array>
+#include <filesystem>
+#include <set>
 
-#include "proto/cm.hpp"
+#include "src/base/result.hpp"
+#include "src/base/unique_fd.hpp"
 
 namespace madmux::sim {
 namespace {
 
-constexpr std::array<std::string_view, 5> kFrameErrors{"ok", "invalid", "exists", "access", "notfound"};
-constexpr size_t kRangeSizeMax = 1 << 20;
-constexpr double kSecondsMax = 1e6;
+constexpr size_t kScriptBytesMax = 64 << 20;
+constexpr unsigned kNestingMax = 32, kIncludesMax = 1000;
 
-[[noreturn]] void reject(std::string_view text, std::string_view wanted) {
-  throw std::invalid_argument(fmt::format("'{}' is not {}", text, wanted));
+std::string_view lasting(const std::string& name) {
+  static std::set<std::string> names;
+  return *names.insert(name).first;
 }
 
-Statement parse_statement(const std::string& place, const std::string& text) {
-  Statement statement{place, {}};
-  std::istringstream words(text);
-  for (std::string word; words >> word;) {
-    statement.text += (statement.text.empty() ? "" : " ") + word;
-    const size_t equals = word.find('=');
-    if (equals == std::string::npos) {
-      statement.words.push_back(word);
-    } else {
-      statement.options[word.substr(0, equals)] = word.substr(equals + 1);
+std::string read_text(const std::string& path) {
+  const UniqueFd file(path == "-" ? ::dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text;
+  std::array<char, 16384> buffer;
+  for (ssize_t got; (got = file ? ::read(file.get(), buffer.data(), buffer.size()) : -1) != 0;) {
+    if (got < 0) throw std::invalid_argument(fmt::format("cannot read {}: {}", path, errno_text()));
+    const std::string_view part(buffer.data(), got);
+    if (part.find('\0') != std::string_view::npos) {
+      throw std::invalid_argument(
+          path + " is not UTF-8 text; save a script as that, and give a capture to replay or --decode");
+    }
+    if ((text += part).size() > kScriptBytesMax)
+      throw std::invalid_argument(fmt::format("{} is over {} MiB; use a loop", path, kScriptBytesMax >> 20));
+  }
+  return text;
+}
+
+// Without a byte order mark, and with every line ending in LF.
+std::string plain_lines(std::string_view text) {
+  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  std::string lines;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text.substr(i, 2) != "\r\n") lines += text[i] == '\r' ? '\n' : text[i];
+  }
+  return lines + '\n';
+}
+
+std::string opening_comment(std::string_view text) {
+  std::string comment;
+  for (; text.starts_with('#'); text.remove_prefix(text.find('\n') + 1)) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    const size_t start = line.find_first_not_of("# \t");
+    if (start == std::string_view::npos || line.starts_with("#!")) continue;
+    comment += fmt::format("{}{}", comment.empty() ? "" : "\n", line.substr(start));
+  }
+  return comment;
+}
+
+class Parser {
+ public:
+  Parser(const std::string& name, std::string_view text, unsigned& includes)
+      : text_(plain_lines(text)), place_{lasting(name), 1, 1}, includes_(includes) {}
+
+  std::string about() const { return opening_comment(text_); }
+
+  // Up to the '}' that closes `opening`, or without one to the end.
+  std::vector<Node> parse_block(unsigned depth, const Place* opening = nullptr) {
+    if (depth > kNestingMax)
+      throw Mistake(place_, fmt::format("blocks and includes nest more than {} deep", kNestingMax));
+    std::vector<Node> nodes;
+    for (bool closed = false; !closed;) {
+      if (at_ == text_.size() && opening) throw Mistake(*opening, "this '{' has no '}'");
+      if (at_ == text_.size()) break;
+      Node node;
+      closed = parse_statement(node, depth, opening != nullptr);
+      if (is_include(node)) {
+        for (Node& included : include(node.tokens[1], depth)) nodes.push_back(std::move(included));
+      } else if (!node.tokens.empty() || node.has_block) {
+        nodes.push_back(std::move(node));
+      }
+    }
+    return nodes;
+  }
+
+ private:
+  char peek() const { return text_[at_]; }
+  char advance() {
+    const char letter = text_[at_++];
+    if (letter == '\n') place_ = {place_.file, place_.line + 1, 0};
+    if ((letter & 0xc0) != 0x80) ++place_.column;
+    return letter;
+  }
+  static bool is_blank(char letter) { return std::string_view(" \t\f\v").find(letter) != std::string::npos; }
+  static bool ends_statement(char letter) { return letter == '\n' || letter == ';' || letter == '#'; }
+
+  // True if a '}' has ended it.
+  bool parse_statement(Node& node, unsigned depth, bool in_block) {
+    for (;;) {
+      while (is_blank(peek())) advance();
+      if (ends_statement(peek())) {
+        if (peek() == '#') skip_comment();
+        advance();
+        return false;
+      }
+      if (node.tokens.empty()) node.place = place_;
+      const bool says = !node.tokens.empty() && node.tokens[0].is("say");
+      Token token = parse_token(says);
+      if (token.is("}") && in_block) return true;
+      if (token.is("}") && node.tokens.empty()) throw Mistake(token.place, "this '}' has no '{'");
+      if (token.is("{") && !says) {
+        node.has_block = true;
+        node.block = parse_block(depth + 1, &token.place);
+        return false;
+      }
+      node.tokens.push_back(std::move(token));
     }
   }
-  return statement;
-}
 
-Gid next_gid(Gid gid) {
-  for (size_t i = gid.bytes.size(); i-- > 0 && ++gid.bytes[i] == 0;) continue;
-  return gid;
-}
+  void skip_comment() {
+    while (peek() != '\n') advance();
+  }
+
+  // A quote opens only at the start of a word or a value, so that "it's" needs no care.
+  Token parse_token(bool is_prose) {
+    Token token{.place = place_, .value_place = place_};
+    const size_t start = at_;
+    while (!is_blank(peek()) && !ends_statement(peek())) {
+      const bool opens = (peek() == '"' || peek() == '\'') && token.value.empty() && !token.quoted;
+      if (opens && closing_quote() != std::string::npos) {
+        parse_quoted(token);
+      } else if (opens && !is_prose) {
+        throw Mistake(place_, "this quote is not closed on its line");
+      } else if (peek() == '=' && !token.is_option && !token.quoted) {
+        advance();
+        token.name = std::exchange(token.value, {});
+        token.is_option = true;
+        token.value_place = place_;
+      } else {
+        for (const size_t end = end_of_expression(); at_ < end;) token.value += advance();
+      }
+    }
+    token.source = text_.substr(start, at_ - start);
+    return token;
+  }
+
+  // Past the $(...) that starts here, which may hold spaces, or else past one character.
+  size_t end_of_expression() const {
+    if (peek() != '$' || text_[at_ + 1] != '(') return at_ + 1;
+    size_t end = at_ + 1;
+    for (size_t open = 0; !ends_statement(text_[end]); ++end) {
+      if (text_[end] == '(') ++open;
+      if (text_[end] == ')' && --open == 0) return end + 1;
+    }
+    return end;
+  }
+
+  size_t closing_quote() const {
+    for (size_t i = at_ + 1; text_[i] != '\n'; ++i) {
+      if (text_[i] == peek()) return i;
+      if (text_[i] == '\\' && peek() == '"' && text_[i + 1] != '\n') ++i;
+    }
+    return std::string::npos;
+  }
+
+  void parse_quoted(Token& token) {
+    const size_t end = closing_quote();
+    const bool literal = advance() == '\'';
+    while (at_ < end) {
+      const bool escaped = !literal && peek() == '\\' && std::string_view("\"\\$").find(text_[at_ + 1]) < 3;
+      if (escaped) advance();
+      const char letter = advance();
+      token.value += letter == '$' && (literal || escaped) ? kQuotedDollar : letter;
+    }
+    advance();
+    token.quoted = true;
+  }
+
+  bool is_include(const Node& node) {
+    const std::vector<Token>& tokens = node.tokens;
+    if (tokens.size() >= 2 && (tokens[0].is("guest") || tokens[0].is("peer")) && tokens[1].is("include"))
+      include_is_actor_ = true;
+    return tokens.size() == 2 && tokens[0].is("include") && !node.has_block && !include_is_actor_;
+  }
+
+  std::vector<Node> include(const Token& file, unsigned depth) {
+    const auto path = (std::filesystem::path(place_.file).parent_path() / file.value).lexically_normal();
+    if (++includes_ > kIncludesMax) throw Mistake(file.place, fmt::format("over {} includes", kIncludesMax));
+    std::string text;
+    try {
+      text = read_text(path);
+    } catch (const std::invalid_argument& error) {
+      throw Mistake(file.place, error.what());
+    }
+    return Parser(path, text, includes_).parse_block(depth + 1);
+  }
+
+  const std::string text_;
+  size_t at_ = 0;
+  Place place_;
+  unsigned& includes_;
+  bool include_is_actor_ = false;
+};
 
 }  // namespace
 
-std::optional<std::string> Statement::take(const std::string& option) {
-  auto node = options.extract(option);
-  return node ? std::optional(std::move(node.mapped())) : std::nullopt;
+std::string Place::to_string() const { return fmt::format("{}:{}:{}", file, line, column); }
+
+std::string Node::source() const {
+  std::string text;
+  for (const Token& token : tokens) text += (text.empty() ? "" : " ") + token.source;
+  return text;
 }
 
-void Statement::expect_no_options() const {
-  if (!options.empty()) reject(options.begin()->first, "an option of this statement; see madmux-sim(1)");
+Script parse_script(const std::string& name, std::string_view text) {
+  unsigned includes = 0;
+  Parser parser(name, text, includes);
+  return {name, parser.about(), parser.parse_block(0)};
 }
 
-void Statement::expect_words(size_t least, size_t most, std::string_view usage) const {
-  if (words.size() < least || words.size() > most)
-    throw std::invalid_argument(fmt::format("write: {}", usage));
-}
-
-std::vector<Statement> parse_script(const std::string& name, const std::string& text) {
-  std::vector<Statement> statements;
-  std::istringstream lines(text);
-  std::string line;
-  for (size_t number = 1; std::getline(lines, line); ++number) {
-    std::istringstream parts(line.substr(0, line.find('#')));
-    for (std::string part; std::getline(parts, part, ';');) {
-      Statement statement = parse_statement(fmt::format("{}:{}", name, number), part);
-      if (!statement.text.empty()) statements.push_back(std::move(statement));
-    }
-  }
-  return statements;
-}
-
-uint64_t parse_number(std::string_view text, uint64_t most) {
-  const bool hex = text.starts_with("0x");
-  uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.begin() + (hex ? 2 : 0), text.end(), value, hex ? 16 : 10);
-  if (error != std::errc{} || end != text.end() || value > most)
-    reject(text, fmt::format("a number from 0 to {}", most));
-  return value;
-}
-
-Wait parse_seconds(const std::string& text) {
-  double seconds = -1;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, seconds).ptr != end || !(seconds >= 0 && seconds <= kSecondsMax))
-    reject(text, "a number of seconds");
-  return std::chrono::duration_cast<Wait>(std::chrono::duration<double>(seconds));
-}
-
-Gid parse_gid(const std::string& text) {
-  if (const auto gid = Gid::parse(text)) return *gid;
-  reject(text, "an IPv4 or IPv6 address");
-}
-
-std::vector<Gid> parse_gid_range(const std::string& text) {
-  const size_t dots = text.find("..");
-  std::vector<Gid> gids{parse_gid(text.substr(0, dots))};
-  const Gid last = dots == std::string::npos ? gids.front() : parse_gid(text.substr(dots + 2));
-  while (gids.back() != last) {
-    if (last < gids.back() || gids.size() == kRangeSizeMax)
-      reject(text, fmt::format("a rising range of at most {} addresses", kRangeSizeMax));
-    gids.push_back(next_gid(gids.back()));
-  }
-  return gids;
-}
-
-uint64_t parse_service(const std::string& text) {
-  static const std::map<std::string, PortSpace> spaces{
-      {"tcp", PortSpace::Tcp}, {"udp", PortSpace::Udp}, {"ib", PortSpace::Ib}, {"ipoib", PortSpace::Ipoib}};
-  const size_t colon = text.find(':');
-  if (colon == std::string::npos) return parse_number(text);
-  const auto space = spaces.find(text.substr(0, colon));
-  if (space == spaces.end()) reject(text, "a service: tcp:PORT, udp:PORT, ib:PORT, ipoib:PORT or a number");
-  return ip_service_id(space->second,
-                       static_cast<uint16_t>(parse_number(text.substr(colon + 1), UINT16_MAX)));
-}
-
-FrameError parse_frame_error(const std::string& text) {
-  const auto* found = std::find(kFrameErrors.begin(), kFrameErrors.end(), text);
-  if (found == kFrameErrors.end()) reject(text, "one of ok, invalid, exists, access, notfound");
-  return static_cast<FrameError>(found - kFrameErrors.begin());
-}
-
-std::string_view name_of(FrameError error) {
-  const auto index = static_cast<size_t>(error);
-  return index < kFrameErrors.size() ? kFrameErrors[index] : "unknown";
-}
+Script read_script(const std::string& path) { return parse_script(path, read_text(path)); }
 
 }  // namespace madmux::sim

@@ -1,35 +1,56 @@
 #pragma once
 
-// A script's text: statements, and the values in them. Mistakes throw std::invalid_argument.
+// A script's text, as a tree of statements whose words still hold their variables.
 
-#include <map>
+#include <stdexcept>
+#include <string>
+#include <string_view>
 #include <vector>
-
-#include "tools/sim/links.hpp"
 
 namespace madmux::sim {
 
-using Options = std::map<std::string, std::string>;
+struct Place {
+  std::string_view file{};  // lasts as long as the program
+  unsigned line = 0, column = 0;
 
-struct Statement {
-  std::string place;  // FILE:LINE
-  std::string text;
-  std::vector<std::string> words{};  // those without '='
-  Options options{};
-
-  std::optional<std::string> take(const std::string& option);  // and removes it
-  void expect_no_options() const;
-  void expect_words(size_t least, size_t most, std::string_view usage) const;
+  std::string to_string() const;  // FILE:LINE:COLUMN
 };
 
-std::vector<Statement> parse_script(const std::string& name, const std::string& text);
+// A fault of the script or the command line, and not of the subject. So is any std::invalid_argument.
+struct Mistake : std::invalid_argument {
+  Mistake(Place where, const std::string& message) : std::invalid_argument(message), place(where) {}
+  Place place;
+};
 
-uint64_t parse_number(std::string_view text, uint64_t most = UINT64_MAX);
-Wait parse_seconds(const std::string& text);
-Gid parse_gid(const std::string& text);
-std::vector<Gid> parse_gid_range(const std::string& text);  // GID or FIRST..LAST
-uint64_t parse_service(const std::string& text);
-FrameError parse_frame_error(const std::string& text);
-std::string_view name_of(FrameError error);
+// Stands for a '$' that was quoted. No script holds this character.
+constexpr char kQuotedDollar = '\0';
+
+// WORD or NAME=WORD, without its quotes.
+struct Token {
+  std::string name{}, value{};
+  std::string source{};  // as written
+  Place place{}, value_place{};
+  bool is_option = false, quoted = false;
+
+  bool is(std::string_view word) const { return !is_option && !quoted && value == word; }
+};
+
+struct Node {
+  Place place{};
+  std::vector<Token> tokens{};
+  bool has_block = false;
+  std::vector<Node> block{};
+
+  std::string source() const;
+};
+
+struct Script {
+  std::string name{};
+  std::string about{};  // the comment at its top
+  std::vector<Node> nodes{};
+};
+
+Script parse_script(const std::string& name, std::string_view text);
+Script read_script(const std::string& path);  // "-" is standard input
 
 }  // namespace madmux::sim
