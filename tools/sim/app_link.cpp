@@ -104,7 +104,7 @@ Gid source_towards(const Gid& destination) {
 
 UniqueFd dial_app(const Gid& address, uint16_t port, Clock::time_point deadline,
                   const std::function<void(Wait)>& pause) {
-  for (;; pause(100ms)) {
+  for (int unanswered = ETIMEDOUT;; pause(100ms), unanswered = ECONNREFUSED) {
     SocketAddress place(address, port);
     UniqueFd socket(::socket(place.storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     int error = socket && ::connect(socket.get(), place.get(), place.size) == 0 ? 0 : errno;
@@ -120,7 +120,7 @@ UniqueFd dial_app(const Gid& address, uint16_t port, Clock::time_point deadline,
     if (error == ECONNREFUSED && Clock::now() < deadline) continue;
     throw std::runtime_error(
         fmt::format("cannot connect to TCP port {} of {}: {}; start madmux-sim-app there", port,
-                    address.to_ip_string(), errno_text(error == EINPROGRESS ? ETIMEDOUT : error)));
+                    address.to_ip_string(), errno_text(error == EINPROGRESS ? unanswered : error)));
   }
 }
 
