@@ -305,6 +305,9 @@ TEST_F(Preload, AClosedChannelLastsWhileAThreadWaitsOnIt) {
 }
 
 TEST_F(Preload, CancellingTheLastReaderEndsAClosedChannel) {
+#if defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "ThreadSanitizer sees no lock that a thread takes after it was cancelled in sem_wait()";
+#endif
   Child child = program([] {
     EventChannel server, other;
     server.listen(7000);
