@@ -186,8 +186,8 @@ check_renamed_device() {
 }
 
 host_a() {
-  # The port, and the listeners for guests, programs and the operator.
-  local config own_descriptors=4
+  # The port, and the listeners for guests, programs, their keys and the operator.
+  local config own_descriptors=5
   config=$(config_file)
   trap 'journalctl --no-pager --output short-monotonic >"$LAB_OUT/journal.log"' EXIT
   check_boot

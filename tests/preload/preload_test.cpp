@@ -305,6 +305,9 @@ TEST_F(Preload, AClosedChannelLastsWhileAThreadWaitsOnIt) {
 }
 
 TEST_F(Preload, CancellingTheLastReaderEndsAClosedChannel) {
+#if defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "ThreadSanitizer sees no lock that a thread takes after it was cancelled in sem_wait()";
+#endif
   Child child = program([] {
     EventChannel server, other;
     server.listen(7000);
@@ -323,7 +326,7 @@ void in_a_fork(const std::function<void()>& body) {
   const pid_t child = fork();
   if (child == 0) {
     body();
-    exit(0);
+    _exit(0);
   }
   int status = -1;
   require(waitpid(child, &status, 0) == child && status == 0, "the forked process");
