@@ -139,6 +139,9 @@ void Router::arrive_on_route(Transit& transit, RouteId id) {
   }
   if (poses_as_fabric_peer(transit, lease.client))
     return record(transit, Fate::Dropped, Reason::GuidInUse, lease.client);
+  // Linux ignores a DREP that answers nothing, so it must not end a program's connection.
+  if (transit.kind == Kind::Drep && lease.of_host() && route.state != RouteState::Closing)
+    return record(transit, Fate::Dropped, Reason::WrongState, lease.client);
   const bool learns_id = route.state == RouteState::ReqSent;
   const Step step = apply_message(route, transit.kind, mad, false, transit.now);
   if (step == Step::Refused) return record(transit, Fate::Dropped, Reason::WrongState, lease.client);

@@ -8,7 +8,7 @@ source "$LAB_HERE/mutants.sh"
 
 PORT=7000 MUTANT_IP=203.0.113.1
 # docs/conformance.md gives the reasons. Each must still fail, so that this list cannot go stale.
-DIFFERENCES=(active-established-stray-drep active-rep-rcvd-dreq passive-established-stray-drep passive-rep-sent-stray-drep)
+DIFFERENCES=(active-rep-rcvd-dreq)
 
 # Most of the time goes into waiting for the subjects' timers, so all are tested at once, each on a device of its own:
 # madmux on rxe0, Linux on rxe1, and the mutants on rxe2, whose cable is a tunnel.

@@ -78,8 +78,7 @@ TEST_P(States, AgainstEachMessage) {
                                        {"other QP", "DREP", dreq_for_another_qp},
                                        {"third party", "", rej_of_a_third_party}};
   constexpr auto kRejected = "rejected:28! >closed", kWithdrawn = "rejected:4! >closed",
-                 kAnswered = "DREP disconnected! >closed", kEnded = "disconnected! >closed",
-                 kForgotten = "unreachable:104! >closed";
+                 kAnswered = "DREP disconnected! >closed", kEnded = "disconnected! >closed";
   check_table(
       GetParam(), messages,
       {{Stage::Idle, {}},
@@ -88,7 +87,7 @@ TEST_P(States, AgainstEachMessage) {
        {Stage::Resolved, {}},
        {Stage::Connecting, {{"REP", "response >responded"}, {"REJ", kRejected}}},
        {Stage::Responded,
-        {{"REP", "MRA"}, {"REJ", kRejected}, {"DREQ", kAnswered}, {"other QP", ""}, {"DREP", kForgotten}}},
+        {{"REP", "MRA"}, {"REJ", kRejected}, {"DREQ", kAnswered}, {"other QP", ""}, {"DREP", ""}}},
        {Stage::Requested, {{"REQ", "MRA"}, {"REJ", kRejected}, {"withdrawal", kWithdrawn}}},
        {Stage::Accepted,
         {{"REQ", "REP"},
@@ -97,16 +96,16 @@ TEST_P(States, AgainstEachMessage) {
          {"withdrawal", kWithdrawn},
          {"DREQ", kAnswered},
          {"other QP", ""},
-         {"DREP", kForgotten}}},
+         {"DREP", ""}}},
        {Stage::Established,
-        {{"REP", "RTU"}, {"REJ", kRejected}, {"DREQ", kAnswered}, {"other QP", ""}, {"DREP", kEnded}}},
+        {{"REP", "RTU"}, {"REJ", kRejected}, {"DREQ", kAnswered}, {"other QP", ""}, {"DREP", ""}}},
        {Stage::Served,
         {{"REQ", ""},
          {"REJ", kRejected},
          {"withdrawal", kWithdrawn},
          {"DREQ", kAnswered},
          {"other QP", ""},
-         {"DREP", kEnded}}},
+         {"DREP", ""}}},
        // The router takes any DREQ for a closing route as its own, and after a restart the CM believes it.
        {Stage::Disconnecting,
         {{"REJ", kEnded},
