@@ -65,6 +65,7 @@ host_a() {
   after_a_truncation
   under_a_memory_limit
   announce mended
+  await counted
   kill -CONT "${sim_pids[guest]}"
   check "the guest returns and closes its connections" sim_ends guest
   await peer_done
@@ -75,6 +76,7 @@ host_b() {
   hold peer accept "$B_IP" 7000 "$COUNT"
   LAB_TIMEOUT=$LAB_LIMIT await mended
   check "the other kernel has lost none meanwhile" not file_has "$LAB_OUT/peer.hold" closed
+  announce counted
   check "and closes each cleanly" holder_ends peer
   announce peer_done
 }
