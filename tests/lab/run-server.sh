@@ -50,7 +50,7 @@ clients() { for ((n = 0; n < $1; n++)); do client; done; }
 host_b() {
   setup_peer_host
   await kernel
-  timeout 10 rdma_client -s "$A_IP" -p $PORT
+  client
   await daemon
   local lanes=()
   for _ in 1 2; do
