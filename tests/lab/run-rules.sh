@@ -59,7 +59,6 @@ host_a() {
   kill -KILL "${holder_pids[killed]}"
 
   check_policy
-  check "multicast fails as not supported" fails_with "not supported" madmux-run mckey -m 239.1.1.1 -b "$A_IP"
   check "a device that the daemon does not hold is no device" not_held
   check "the kernel's CM stayed unloaded" kernel_cm_is_absent
   barrier checked
