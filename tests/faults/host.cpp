@@ -35,10 +35,12 @@ void Host::start() {
   for (uid_t user = 0; user < kAccounts; ++user)
     core->router().accounts().quota(user).limit = limits_.connections_per_account;
   cm_turn([this] {
+    is_starting_ = true;
     // Losing the state would end the run's other promises, so the daemon is given it back.
     require((disk_ && disk_->restore(*core, *this)) ||
                 restore(*core, world_.now(), !disk_ && world_.random.percent(50)),
             "restart: a saved record was refused");
+    is_starting_ = false;
     if (disk_) disk_->begin_serving();
     core->set_port(core->port_named({port_.device}), port_);
     see_who_returns();
@@ -231,6 +233,8 @@ void Host::disconnect_any() {
 }
 
 Refusal Host::deliver(ClientId receiver, const Envelope& envelope, ClientId /*sender*/) {
+  // A restore may send before anybody can know who has left meanwhile.
+  if (is_starting_ && !guests_.contains(receiver)) return Reason::ClientGone;
   require(guests_.contains(receiver), "ownership: a MAD went to client {}, which has gone", receiver);
   Actor& guest = *guests_.at(receiver);
   const auto truth = checker_.leaving(router(), envelope, &guest, false);

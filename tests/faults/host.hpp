@@ -97,6 +97,7 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   std::vector<std::pair<RecordName, RecordValue>> batch_;
   unsigned records_left_ = 0, run_ = 0, stalls_ = 0;
   bool up_ = false, restart_due_ = false, in_batch_ = false, tables_changed_ = false;
+  bool is_starting_ = false;
   Instant alarm_at_ = Instant::max();
 };
 
