@@ -95,7 +95,7 @@ struct LineWriter {
     return static_cast<double>(std::chrono::duration_cast<std::chrono::milliseconds>(now - then).count()) /
            1e3;
   }
-  std::string qualified(uint64_t id, std::string_view mark = {}) const {
+  std::string qualified(uint64_t id, std::string_view mark = "") const {
     return fmt::format(FMT_COMPILE("{}/{}{}"), daemon, mark, id);
   }
   void add_client(Json& json, std::string_view key, ClientId client) const {
