@@ -12,7 +12,8 @@ template <typename Io, typename R>
 void route_members(Io& io, R& route) {
   auto& path = route.path;
   io(route.peer_gid, path.lid, path.pkey_index, path.service_level, path.path_bits, path.roce, path.global);
-  if (io.version() >= 2) io(path.traffic_class, path.hop_limit, path.flow_label, path.netdev, route.transport);
+  if (io.version() >= 2)
+    io(path.traffic_class, path.hop_limit, path.flow_label, path.netdev, route.transport);
   io(route.service_id, route.tid, route.client_guid, route.peer_guid);
   io(route.created, route.state_since, route.deadline, route.lease);
   io(route.client_id, route.wire_id, route.peer_id, route.peer_alias, route.client_qpn, route.peer_qpn);

@@ -56,7 +56,8 @@ Step apply_rep(Route& route, const Mad& mad, bool from_client, Instant now) {
   }
   if (awaits_rtu(route)) count_retry(route, false, now);
   if (!awaits_reply_to_req(route)) return Step::Continues;
-  const bool xrc = route.transport == Transport::Unknown ? mad.get(rep::qpn) == 0 : route.transport == Transport::Xrc;
+  const bool xrc =
+      route.transport == Transport::Unknown ? mad.get(rep::qpn) == 0 : route.transport == Transport::Xrc;
   (from_client ? route.client_qpn : route.peer_qpn) = mad.get32(xrc ? rep::xrc_qpn : rep::qpn);
   (from_client ? route.client_guid : route.peer_guid) = mad.get(rep::ca_guid);
   begin_waiting(route, from_client ? RouteState::RepSent : RouteState::RepReceived, false, now);
@@ -144,7 +145,8 @@ Route route_for_request(const Mad& request, bool from_client, Instant now) {
   }
   (from_client ? route.client_qpn : route.peer_qpn) = request.get32(req::qpn);
   (from_client ? route.client_guid : route.peer_guid) = request.get(req::ca_guid);
-  route.transport = request.get(req::transport) == req::kExtendedTransport ? Transport::Xrc : Transport::Plain;
+  route.transport =
+      request.get(req::transport) == req::kExtendedTransport ? Transport::Xrc : Transport::Plain;
   route.remote_cm_timeout = request.get8(req::remote_cm_timeout);
   route.local_cm_timeout = request.get8(req::local_cm_timeout);
   route.ack_timeout = request.get8(req::ack_timeout);
