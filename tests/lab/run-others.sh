@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2034
+# shellcheck shell=bash disable=SC2034,SC2154
 # Other projects' tests and tools: whatever passes on the kernel's CM must pass under madmux-run.
 # A newer rdma-core that is installed under rdma-core in the build directory is tried too.
 

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154
 # Connections to a real kernel outlive a full runtime directory, a truncated file and a limit on memory.
 
 GUEST=192.0.2.10
