@@ -10,6 +10,7 @@ namespace madmux {
 namespace {
 
 constexpr size_t kRowsPerPage = 128;
+constexpr size_t kConnectionsPerPage = 256;  // as text, they still fit into a socket's buffer
 constexpr size_t kRoutesScannedPerPage = 4096;
 
 ino_t inode_of(int socket) {
@@ -167,9 +168,9 @@ Page connections(const WorkerTables& worker, const Filter& filter, uint64_t firs
   const uint64_t end = std::min<uint64_t>(routes.end_id(), first + kRoutesScannedPerPage);
   HolderLookup holders(worker);
   std::vector<ConnectionRow> rows;
-  rows.reserve(kRowsPerPage);
+  rows.reserve(kConnectionsPerPage);
   auto id = static_cast<RouteId>(first);
-  for (; id < end && rows.size() < kRowsPerPage; ++id) {
+  for (; id < end && rows.size() < kConnectionsPerPage; ++id) {
     const Route* route = routes.find(id);
     if (!route) continue;
     const Lease& lease = routes.lease(route->lease);

@@ -32,7 +32,7 @@ void ControlSession::serve(int events) {
     if (stage_ == Stage::Reading) read_request();
   }
   if (output_.empty() && !waiting_) {
-    if (stage_ == Stage::Listing) fetch_page();
+    if (stage_ == Stage::Listing) page_ ? render_page() : fetch_page();
     if (stage_ == Stage::Tracing || stage_ == Stage::Draining) take_from_tap();
   }
   if ((events & FdWatch::kBroken) || !write_output() || (stage_ == Stage::Finished && output_.empty())) {
@@ -107,11 +107,19 @@ void ControlSession::fetch_page() {
       [page, of_settings, request = request_, cursor = cursor_](const WorkerTables& tables) {
         if (!of_settings) *page = collect_page(tables, request, cursor);
       },
-      resume_with([page](ControlSession& session) {
-        session.output_ = session.server_.renderer().page(*page);
-        session.cursor_ = page->next.value_or(0);
-        if (!page->next) session.stage_ = Stage::Finished;
-      }));
+      resume_with([page](ControlSession& session) { session.page_ = page; }));
+}
+
+// The worker copies the next page meanwhile.
+void ControlSession::render_page() {
+  const std::shared_ptr<Page> page = std::move(page_);
+  cursor_ = page->next.value_or(0);
+  if (page->next) {
+    fetch_page();
+  } else {
+    stage_ = Stage::Finished;
+  }
+  server_.renderer().append_page(output_, *page);
 }
 
 void ControlSession::begin_trace() {

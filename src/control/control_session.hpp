@@ -12,7 +12,7 @@ namespace madmux {
 class ControlServer;
 
 // One operator's connection: one request, and its answer. The next piece of the answer is made only once
-// the socket has taken the last, so a slow reader costs one piece of memory and nobody's time.
+// the socket has taken the last, so a slow reader costs two pieces of memory and nobody's time.
 class ControlSession : public std::enable_shared_from_this<ControlSession> {
  public:
   ControlSession(ControlServer& server, UniqueFd socket);
@@ -33,6 +33,7 @@ class ControlSession : public std::enable_shared_from_this<ControlSession> {
   void begin_trace();
   void stop_trace();
   void fetch_page();
+  void render_page();
   void take_from_tap();
   void finish(std::string_view line);
   bool write_output();
@@ -48,6 +49,7 @@ class ControlSession : public std::enable_shared_from_this<ControlSession> {
   std::string input_, output_;
   ControlRequest request_;
   uint64_t cursor_ = 0;
+  std::shared_ptr<Page> page_;  // fetched, and not rendered yet
   std::shared_ptr<Tap> tap_;
   bool waiting_ = false;  // for the worker
 };

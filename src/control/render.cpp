@@ -13,7 +13,6 @@ namespace {
 
 using Json = JsonWriter;
 
-constexpr size_t kPageBytes = 100 << 10;
 constexpr std::array kFates{"delivered", "transmitted", "answered", "dropped", "refused"};
 constexpr std::string_view kNobodyListens = "no guest owns this GID, and no program listens for this service";
 
@@ -63,8 +62,8 @@ void add_cumulative(Json json, const Histogram& histogram) {
 struct LineWriter {
   const std::string& daemon;
   Instant started;
+  std::string& text;
   Instant now = std::chrono::steady_clock::now();
-  std::string text{};
 
   void operator()(std::monostate /*nothing*/) {}
 
@@ -301,23 +300,21 @@ struct LineWriter {
 Renderer::Renderer(const std::string& daemon, Instant started)
     : daemon_(printable(daemon)), started_(started) {}
 
-std::string Renderer::page(const Page& page) const {
-  if (!page.error.empty()) return error(page.error);
-  LineWriter writer{daemon_, started_};
-  if (page.next) writer.text.reserve(kPageBytes);
-  std::visit(writer, page.rows);
-  if (!page.next) writer.text += kEnd;
-  return std::move(writer.text);
+void Renderer::append_page(std::string& text, const Page& page) const {
+  if (!page.error.empty()) return void(text += error(page.error));
+  std::visit(LineWriter{daemon_, started_, text}, page.rows);
+  if (!page.next) text += kEnd;
 }
 
 std::string Renderer::trace(const std::vector<TraceRow>& rows, uint64_t missed_after) const {
-  LineWriter writer{daemon_, started_};
+  std::string text;
+  LineWriter writer{daemon_, started_, text};
   for (const TraceRow& row : rows) {
     writer.missed(row.missed_before);
     writer(row);
   }
   writer.missed(missed_after);
-  return std::move(writer.text);
+  return text;
 }
 
 std::string Renderer::error(std::string_view message) {

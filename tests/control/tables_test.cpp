@@ -95,13 +95,17 @@ TEST_F(Operator, ColumnsAreChosenAndSortedAsNumbersAndAddresses) {
   EXPECT_EQ(text({"listeners", "--noheadings"}), "");
 }
 
-TEST_F(Operator, ALongTableKeepsEveryRowUnderItsHeading) {
-  constexpr uint32_t kRows = 10'050;  // more than one part
+TEST_F(Operator, ALongTableHasOneHeadingInAPipeAndEveryRowUnderOneOnATerminal) {
+  constexpr uint32_t kRows = 10'050;  // more than one part, and the last has longer IDs
   GuestLink guest = daemon.guest(gid("192.0.2.10"));
   for (uint32_t id = 1; id <= kRows; ++id) connect_out(guest, id);
+  const Words piped = lines_of(text({"connections", "-o", "id,qpn"}));
+  EXPECT_EQ(piped.size(), kRows + 1);
+
   std::string heading;
   std::set<std::string> ids;
-  for (const std::string& line : lines_of(text({"connections"}))) {
+  for (const std::string& line :
+       lines_of(OnTerminal(command({"connections", "-o", "id,client-id"}), 80).all())) {
     if (line.starts_with("ID ")) heading = line + '\n';
     if (!line.starts_with("ID ")) ids.insert(cell(heading + line, "CLIENT-ID", 1));
   }

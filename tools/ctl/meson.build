@@ -1,7 +1,8 @@
+record_source = files('record.cpp')
 madmuxctl_exe = executable('madmuxctl',
   'actions.cpp', 'clients.cpp', 'columns.cpp', 'daemons.cpp', 'doctor.cpp', 'doctor_address.cpp', 'doctor_boot.cpp',
   'doctor_daemon.cpp', 'doctor_host.cpp', 'doctor_network.cpp', 'listings.cpp', 'main.cpp', 'metrics.cpp',
-  'output.cpp', 'owners.cpp', 'processes.cpp', 'record.cpp', 'row_printer.cpp', 'settings.cpp',
+  'output.cpp', 'owners.cpp', 'processes.cpp', record_source, 'row_printer.cpp', 'settings.cpp',
   'socket_peers.cpp', 'table.cpp', 'top.cpp', 'trace.cpp',
   cpp_args: '-DMADMUX_DATA_DIR="@0@"'.format(get_option('prefix') / get_option('datadir') / 'madmux'),
   dependencies: [config_dep, fabric_dep, netlink_dep, cli11_dep, json_dep, smartcols_dep, pcap_writer_dep],

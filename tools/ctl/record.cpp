@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "src/base/json_writer.hpp"
@@ -11,11 +12,11 @@ namespace {
 
 constexpr size_t kAroundKey = 3;  // two quotes and a colon
 
-// Tells most keys apart without comparing their text.
-size_t tag_of(std::string_view key) {
+// Tells most keys apart.
+size_t hash_of(std::string_view key) {
   if (key.empty()) return 0;
-  return key.size() << 16 | static_cast<unsigned char>(key.front()) << 8 |
-         static_cast<unsigned char>(key.back());
+  const auto letter = [&](size_t at) { return size_t{static_cast<unsigned char>(key[at])}; };
+  return key.size() * 37 + letter(0) * 11 + letter(key.size() / 2) * 5 + letter(key.size() - 1);
 }
 
 // These two need a NUL after the text, and give null if they meet it or another control character.
@@ -67,31 +68,50 @@ Number number_in(std::string_view value) {
 }  // namespace
 
 bool Record::parse(std::string_view line) {
+  // A listing's rows have the same keys and many of the same values, and to compare is quicker than to scan.
+  last_text_.swap(text_);
   text_ = line;
-  fields_.clear();
   const char *const begin = text_.c_str(), *at = begin;
-  for (char separator = '{'; *at == separator && at[1] == '"'; separator = ',') {
-    const char* colon = after_string(++at);
-    const char* end = colon && *colon == ':' ? after_value(colon + 1) : nullptr;
-    if (!end) break;
-    const std::string_view key(at + 1, colon - at - 2);
-    fields_.push_back(
-        {static_cast<size_t>(at - begin), key.size(), static_cast<size_t>(end - begin), tag_of(key)});
+  size_t count = 0;
+  for (char separator = '{'; *at == separator && at[1] == '"'; separator = ',', ++count) {
+    if (count == fields_.size()) fields_.emplace_back();
+    Field& field = fields_[count];
+    const size_t start = ++at - begin;
+    const auto repeats = [&](size_t size) {
+      return field.end != 0 && start + size <= text_.size() &&
+             std::memcmp(at, &last_text_[field.start], size) == 0;
+    };
+    const char* end = nullptr;
+    if (repeats(field.end - field.start + 1)) {
+      end = at + (field.end - field.start);
+    } else {
+      const char* colon = repeats(field.key_size + kAroundKey) ? at + field.key_size + 2 : after_string(at);
+      end = colon && *colon == ':' ? after_value(colon + 1) : nullptr;
+      if (!end) break;
+      field.key_size = colon - at - 2;
+    }
+    field.start = start;
+    field.end = end - begin;
     at = end;
   }
+  fields_.resize(count);
+  last_text_.clear();
   if (text_ == "{}" || (!fields_.empty() && *at == '}' && at + 1 == begin + text_.size())) return true;
   *this = {};
   return false;
 }
 
 std::string_view Record::raw(std::string_view key) const {
-  const size_t tag = tag_of(key);
-  for (const Field& field : fields_) {
-    if (field.tag != tag || key_of(field) != key) continue;
-    const size_t start = field.start + field.key_size + kAroundKey;
-    return {&text_[start], field.end - start};
+  uint8_t& hint = hints_[hash_of(key) % hints_.size()];
+  size_t index = hint;
+  if (index >= fields_.size() || key_of(fields_[index]) != key) {
+    index =
+        std::ranges::find(fields_, key, [this](const Field& one) { return key_of(one); }) - fields_.begin();
+    if (index == fields_.size()) return "null";
+    hint = static_cast<uint8_t>(index);
   }
-  return "null";
+  const size_t start = fields_[index].start + key.size() + kAroundKey;
+  return {&text_[start], fields_[index].end - start};
 }
 
 bool Record::has(std::string_view key) const { return raw(key) != "null"; }
@@ -141,7 +161,7 @@ void Record::set_raw(std::string_view key, std::string_view json) {
   if (fields_.empty()) text_.pop_back();
   const size_t start = text_.size();
   text_.append(1, '"').append(key).append("\":").append(json);
-  fields_.push_back({start, key.size(), text_.size(), tag_of(key)});
+  fields_.push_back({start, key.size(), text_.size()});
   text_ += '}';
 }
 
@@ -170,7 +190,7 @@ void Record::append(const Record& other) {
   const size_t shift = text_.size() - 1;
   text_.append(other.text_, 1);
   for (const Field& field : other.fields_)
-    fields_.push_back({field.start + shift, field.key_size, field.end + shift, field.tag});
+    fields_.push_back({field.start + shift, field.key_size, field.end + shift});
 }
 
 void Record::erase(std::string_view key) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -38,8 +39,7 @@ class Record {
 
  private:
   struct Field {
-    size_t start, key_size, end;  // from the key's first quote to after the value
-    size_t tag;
+    size_t start = 0, key_size = 0, end = 0;  // from the key's first quote to after the value
   };
 
   std::string_view key_of(const Field& field) const { return {&text_[field.start + 1], field.key_size}; }
@@ -47,7 +47,9 @@ class Record {
   void set_raw(std::string_view key, std::string_view json);
 
   std::string text_ = "{}";
+  std::string last_text_;  // only while parsing
   std::vector<Field> fields_;
+  mutable std::array<uint8_t, 128> hints_{};  // by a key's hash: where it was last found
 };
 
 }  // namespace madmux::ctl

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "src/base/text.hpp"
+
 namespace madmux::ctl {
 
 Result<RowPrinter> RowPrinter::make(const Options& options, Table::Sink sink) {
@@ -38,9 +40,11 @@ void RowPrinter::add(const Record& row) {
   } else {
     held.number = row.real(order_->number_key);
   }
-  if (options_.json) return held.cells.push_back(row.dump());
-  held.cells.reserve(columns_.size());
-  for (const Column& one : columns_) held.cells.push_back(one.cell.text(row));
+  if (options_.json) {
+    held.cells = row.dump();
+    return;
+  }
+  for (const Column& one : columns_) held.cells.append(printable(one.cell.text(row))) += '\n';
 }
 
 void RowPrinter::finish() {
@@ -48,11 +52,16 @@ void RowPrinter::finish() {
   const auto is_before = [](const Held& a, const Held& b) {
     return a.number != b.number ? a.number < b.number : ::strverscmp(a.key.c_str(), b.key.c_str()) < 0;
   };
-  std::stable_sort(held_.begin(), held_.end(), [&](const Held& a, const Held& b) {
-    return options_.reverse ? is_before(b, a) : is_before(a, b);
+  std::vector<const Held*> order(held_.size());
+  std::ranges::transform(held_, order.begin(), [](const Held& held) { return &held; });
+  std::ranges::stable_sort(order, [&](const Held* a, const Held* b) {
+    return options_.reverse ? is_before(*b, *a) : is_before(*a, *b);
   });
-  for (Held& held : held_) {
-    for (std::string& cell : held.cells) options_.json ? array_.add(cell) : table_.add(std::move(cell));
+  for (const Held* held : order) {
+    std::string_view cells = held->cells;
+    if (options_.json) array_.add(cells);
+    for (size_t end = 0; (end = cells.find('\n')) != cells.npos; cells.remove_prefix(end + 1))
+      table_.add(cells.substr(0, end));
   }
   options_.json ? array_.close() : table_.finish();
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "tools/ctl/columns.hpp"
 #include "tools/ctl/commands.hpp"
 
@@ -18,7 +20,7 @@ class RowPrinter {
   struct Held {
     double number = 0;
     std::string key{};
-    std::vector<std::string> cells{};  // or the row's JSON
+    std::string cells{};  // each with a newline after it, or the row's JSON
   };
 
   RowPrinter(const Options& options, Columns columns, std::optional<Cell> order, Table::Sink sink);
@@ -28,7 +30,7 @@ class RowPrinter {
   std::optional<Cell> order_;
   Table table_;
   JsonArray array_;
-  std::vector<Held> held_;  // for sorting
+  std::deque<Held> held_;  // for sorting
 };
 
 }  // namespace madmux::ctl

@@ -50,13 +50,20 @@ Table::Table(std::vector<Heading> headings, bool shows_heading, Sink sink)
   for (const Heading& heading : headings_) widths_.push_back(heading.name.size());
 }
 
-void Table::add(std::string cell) {
-  if (cell.empty()) cell.assign(1, '-');
-  const bool is_ascii = std::ranges::all_of(cell, [](char c) { return c >= ' ' && c <= '~'; });
-  if (!is_ascii) cell = printable(cell);
-  const size_t width = is_ascii ? cell.size() : width_of(cell);
-  widths_[column_] = std::max(widths_[column_], width);
-  cells_.push_back({std::move(cell), width});
+void Table::add(std::string_view cell) {
+  const auto is_ascii = [](char c) { return c >= ' ' && c <= '~'; };
+  if (cell.empty()) cell = "-";
+  Entry& entry = cells_.emplace_back();
+  entry.start = text_.size();
+  if (std::ranges::all_of(cell, is_ascii)) {
+    text_ += cell;
+    entry.width = entry.size = cell.size();
+  } else {
+    text_ += printable(cell);
+    entry.size = text_.size() - entry.start;
+    entry.width = width_of(text_of(entry));
+  }
+  widths_[column_] = std::max(widths_[column_], entry.width);
   if (++column_ < headings_.size()) return;
   column_ = 0;
   if (cells_.size() < kRowsPerPart * headings_.size()) return;
@@ -73,11 +80,20 @@ bool Table::has_printed(std::string_view column) const {
 }
 
 void Table::flush() {
-  const bool with_heading = shows_heading_ && widths_ != printed_widths_;
+  // A reader that skips or counts lines must find one heading only.
+  const bool with_heading =
+      shows_heading_ && (terminal_ ? widths_ != printed_widths_ : printed_widths_.empty());
   printed_widths_ = widths_;
-  // libsmartcols prints nothing of an empty table, and is too slow for a pipe that gets a million rows.
-  cells_.empty() || (is_long_ && !terminal_) ? pad(with_heading) : lay_out(with_heading);
+  // libsmartcols prints nothing of an empty table, and is too slow for a million rows.
+  cells_.empty() || (is_long_ && !needs_wrapping()) ? pad(with_heading) : lay_out(with_heading);
   cells_.clear();
+  text_.clear();
+}
+
+bool Table::needs_wrapping() const {
+  size_t used = 0;
+  for (const size_t column : columns_that_fit()) used += widths_[column] + 1;
+  return terminal_ && used > terminal_->columns + 1;
 }
 
 std::vector<size_t> Table::columns_that_fit() const {
@@ -117,7 +133,7 @@ void Table::lay_out(bool with_heading) const {
   for (size_t first = 0; first < cells_.size(); first += headings_.size()) {
     libscols_line* line = allocated(::scols_table_new_line(table, nullptr));
     for (size_t i = 0; i < columns.size(); ++i)
-      ::scols_line_set_data(line, i, cells_[first + columns[i]].text.c_str());
+      ::scols_line_set_data(line, i, std::string(text_of(cells_[first + columns[i]])).c_str());
   }
   char* text = nullptr;
   ::scols_print_table_to_string(table, &text);
@@ -129,22 +145,29 @@ void Table::lay_out(bool with_heading) const {
 void Table::pad(bool with_heading) const {
   const std::vector<size_t> columns = columns_that_fit();
   std::string line;
-  const auto print_row = [&](const Entry* row) {
-    line.clear();
+  if (with_heading) {
     for (const size_t column : columns) {
-      line += row[column].text;
-      if (column != columns.back()) line.append(widths_[column] - row[column].width + 1, ' ');
+      const std::string_view name = headings_[column].name;
+      line.append(name).append(column == columns.back() ? 0 : widths_[column] - name.size() + 1, ' ');
     }
     sink_(line += '\n');
-  };
-  if (with_heading) {
-    std::vector<Entry> names;
-    names.reserve(headings_.size());
-    for (const Heading& heading : headings_)
-      names.push_back({std::string(heading.name), heading.name.size()});
-    print_row(names.data());
   }
-  for (size_t first = 0; first < cells_.size(); first += headings_.size()) print_row(&cells_[first]);
+  for (size_t first = 0; first < cells_.size(); first += headings_.size()) {
+    const Entry* row = &cells_[first];
+    const auto bytes_for = [&](size_t column) {
+      return row[column].size + (column == columns.back() ? 0 : widths_[column] - row[column].width) + 1;
+    };
+    size_t size = 0;
+    for (const size_t column : columns) size += bytes_for(column);
+    line.assign(size, ' ');
+    char* at = line.data();
+    for (const size_t column : columns) {
+      std::ranges::copy(text_of(row[column]), at);
+      at += bytes_for(column);
+    }
+    line.back() = '\n';
+    sink_(line);
+  }
 }
 
 }  // namespace madmux::ctl

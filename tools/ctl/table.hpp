@@ -21,23 +21,25 @@ struct Heading {
 };
 
 // On a terminal it shows the columns that there is room for, taken from the left. A pipe gets them all.
-// A long table leaves in parts, so that it needs little memory; a part with other widths has the heading
-// again.
+// A long table leaves in parts, so that it needs little memory. On a terminal, a part with other widths has
+// the heading again.
 class Table {
  public:
   using Sink = std::function<void(std::string_view)>;
 
   explicit Table(std::vector<Heading> headings, bool shows_heading = true, Sink sink = print);
-  void add(std::string cell);  // row by row; an empty one shows as "-"
+  void add(std::string_view cell);  // row by row; an empty one shows as "-"
   void finish();
   bool has_printed(std::string_view column) const;
 
  private:
   struct Entry {
-    std::string text;
-    size_t width;
+    size_t start = 0, size = 0;  // in text_
+    size_t width = 0;
   };
 
+  std::string_view text_of(const Entry& entry) const { return {&text_[entry.start], entry.size}; }
+  bool needs_wrapping() const;
   std::vector<size_t> columns_that_fit() const;
   void flush();
   void lay_out(bool with_heading) const;
@@ -47,6 +49,7 @@ class Table {
   bool shows_heading_;
   Sink sink_;
   std::optional<TerminalSize> terminal_ = terminal_size();
+  std::string text_;
   std::vector<Entry> cells_;
   std::vector<size_t> widths_, printed_widths_;
   size_t column_ = 0;  // of the next cell
