@@ -31,7 +31,7 @@ struct madmux_context {
   void post(Call call, bool quiet);
   madmux_id post_create(const madmux::library2::Create& create);  // 0 if create() is needed
   struct Backlog {
-    size_t unanswered, unsent;  // the second is 0 while the daemon is away
+    uint64_t unanswered, unsent;  // the second is 0 while the daemon is away
   };
   Backlog flush();
   std::optional<Answer> recall(const Call& call);

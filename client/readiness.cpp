@@ -33,8 +33,9 @@ void Readiness::show_events(bool waiting) {
 }
 
 void Readiness::set_timer(std::chrono::milliseconds delay) {
-  const itimerspec once{.it_interval = {},
-                        .it_value = {delay.count() / 1000, delay.count() % 1000 * 1'000'000}};
+  itimerspec once{};
+  once.it_value.tv_sec = static_cast<time_t>(delay.count() / 1000);
+  once.it_value.tv_nsec = static_cast<long>(delay.count() % 1000 * 1'000'000);
   ::timerfd_settime(timer_.get(), 0, &once, nullptr);
 }
 

@@ -128,4 +128,14 @@ ssize_t sendmsg(int fd, const msghdr* message, int flags) {
   return -1;
 }
 
+#if __TIMESIZE == 32
+// What a 32-bit program with 64-bit time calls.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+ssize_t __sendmsg64(int fd, const msghdr* message, int flags) {
+  if (!would_load_kernel_cm(fd, message)) return NEXT(__sendmsg64)(fd, message, flags);
+  errno = ENOENT;
+  return -1;
+}
+#endif
+
 }  // extern "C"

@@ -132,6 +132,29 @@ STAT()
 STAT(64)
 // NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses,readability-identifier-naming)
 
+#if __TIMESIZE == 32
+// What a 32-bit program with 64-bit time calls. Its struct stat begins alike on every architecture.
+struct StatOfTime64 {
+  uint64_t device, inode;
+  mode_t mode;
+};
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+int __stat64_time64(const char* path, StatOfTime64* status) noexcept {
+  return NEXT(__stat64_time64)(redirect(path), status);
+}
+int __lstat64_time64(const char* path, StatOfTime64* status) noexcept {
+  return NEXT(__lstat64_time64)(redirect(path), status);
+}
+int __fstat64_time64(int fd, StatOfTime64* status) noexcept {
+  return disguise(NEXT(__fstat64_time64)(fd, status), fd, status->mode);
+}
+int __fstatat64_time64(int base, const char* path, StatOfTime64* status, int flags) noexcept {
+  const int result = NEXT(__fstatat64_time64)(base, redirect(path, base), status, flags);
+  return result == 0 ? disguise(result, subject_of(base, path), status->mode) : result;
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+#endif
+
 int statx(int base, const char* path, int flags, unsigned mask, struct statx* status) noexcept {
   const int result = NEXT(statx)(base, redirect(path, base), flags, mask, status);
   return result == 0 ? disguise(result, subject_of(base, path), status->stx_mode) : result;
