@@ -47,6 +47,48 @@ TEST_F(Adapter, DoctorSaysWhatAGuestsPeersMustSet) {
   EXPECT_TRUE(holds(findings("gid_table"), "problem the GID table of sim0-1 is full"));
 }
 
+// Soft-RoCE has no v1, so this is as near as a test gets to the other host.
+TEST_F(Adapter, DoctorsCommandMakesV1TheDefault) {
+  const std::string settings = "kernel/config/rdma_cm/sim0/ports/1/";
+  sysfs.write(settings + "default_roce_tos", "32\n");
+  sysfs.write(settings + "default_roce_mode", "RoCE v2\n");
+  await_ports(".[0] | [.default_tos, .default_roce_version]", "[32,2]");
+  const std::string fix =
+      jq(fmt::format(
+             R"(.[] | select(.check == "roce_version").fix | gsub("DEVICE"; "sim0") | gsub("/sys"; "{}"))",
+             sysfs.path()),
+         ctl({"doctor", "--json"}).out);
+  output_of({"sh", "-c", fix});
+  await_ports(".[0].default_roce_version", "1");
+}
+
+TEST(InfiniBand, DoctorTellsADisabledPortFromOneWithoutCableOrSubnetManager) {
+  const FakeSysfs sysfs;
+  const Words on_the_fake{
+      "unshare",   "--map-root-user", "--mount", "sh", "-c", R"(mount --bind "$0" /sys && exec "$@")",
+      sysfs.path()};
+  const auto run_there = [&](Words argv) {
+    argv.insert(argv.begin(), on_the_fake.begin(), on_the_fake.end());
+    return run(argv);
+  };
+  if (run_there({"true"}).status != 0) GTEST_SKIP() << "it needs a mount namespace";
+  sysfs.set("link_layer", "InfiniBand");
+  sysfs.set("lid", "0x0");
+  sysfs.set("lid_mask_count", "0");
+  sysfs.write("madmuxd.json", R"({"all_devices": true})");
+  for (const auto& [state, physical, command] :
+       {std::array{"1: DOWN", "3: Disabled", "$ ibportstate -C hca -P 1 -D 0 1 enable\n"},
+        std::array{"1: DOWN", "2: Polling", "$ ibstat hca 1\n"},
+        std::array{"2: INIT", "5: LinkUp", "$ systemctl start opensm\n"}}) {
+    sysfs.set("state", state);
+    sysfs.set("phys_state", physical);
+    EXPECT_TRUE(holds(
+        run_there({MADMUXCTL_PATH, "doctor", "--runtime-dir", sysfs.path(), "--config", "/sys/madmuxd.json"})
+            .out,
+        command));
+  }
+}
+
 TEST_F(Adapter, AFailedReadChangesNothingAndIsTriedAgain) {
   std::filesystem::remove(sysfs.path_of("gid_attrs/types/3"));
   daemon.await_log("gid_attrs/types/3: No such file or directory");

@@ -3,6 +3,7 @@
 
 GUEST=192.0.2.10
 CONFIG=/tmp/rxe0-1.json
+LAB_PACKAGES=acl
 
 # json FILTER ARGUMENT...: madmuxctl's answer satisfies the jq filter.
 json() {
@@ -13,6 +14,18 @@ json() {
 # configure PORTS PREFIX
 configure() { echo "{\"ports\": [$1], \"policy\": [{\"gid_prefixes\": [\"$2\"]}]}" >$CONFIG; }
 
+# The build may be closed to that user.
+finds_as_nobody() {
+  install -D "$(command -v madmuxctl)" /tmp/public/madmuxctl
+  # shellcheck disable=SC2317
+  madmuxctl() { setpriv --reuid 65534 --regid 65534 --clear-groups /tmp/public/madmuxctl "$@"; }
+  finds "$@"
+  local status=$?
+  unset -f madmuxctl
+  return $status
+}
+mend_as_root() { FIX=${FIX#sudo } mend; }
+
 break_the_host() {
   setup_host
   require "doctor finds that ib_umad is missing" finds problem ib_umad 'not loaded'
@@ -21,6 +34,13 @@ break_the_host() {
   require "doctor finds that there is no device" finds problem devices 'no RDMA device'
   must mend
   add_second_device
+
+  must sed -i '/^madmux:/d' /etc/passwd # or doctor would speak of the service's user
+  require "doctor finds the umad device closed to an ordinary user" \
+    finds_as_nobody problem umad_access 'uid 65534 may not open' --port rxe0
+  must mend_as_root
+  check "its command opens it" setpriv --reuid 65534 --regid 65534 --clear-groups sh -c ': <>/dev/infiniband/umad0'
+  check "and doctor sees that" not finds_as_nobody problem umad_access '' --port rxe0 2>/dev/null
 
   echo '{"prots": ["rxe0"]}' >$CONFIG
   check "doctor finds the mistake in the config file" finds problem config '1:2: unknown key' --config $CONFIG

@@ -140,9 +140,21 @@ check_doctor() {
   require "doctor finds the umad device closed to the service" finds problem umad_access 'madmux, may not open'
   must mend
   check "its command opens it" wait_until silent_on 'may not open'
+  must rm /dev/infiniband/umad0
+  require "doctor finds the umad device missing" finds problem umad_access 'is missing'
+  must mend
+  check "its command makes it again" wait_until silent_on 'is missing|may not open'
   require "doctor finds that the service is down" finds problem daemon 'no daemon is running'
   must mend
   check "its command starts it, and the kernel's device is no fault" wait_until is_well
+
+  cp -p "$config" /root/good.json
+  must sed -i 's|"/run/madmux/rdmacm-mux"|"/run/madmux/moved"|' "$config"
+  require "doctor finds an edit that takes a restart" finds warning config 'takes a restart'
+  must mend
+  check "its command puts it in force" silent_on 'takes a restart'
+  check "as the daemon's socket shows" test -S /run/madmux/moved-rxe0-1
+  cp -p /root/good.json "$config"
 }
 
 check_activation() {
@@ -185,6 +197,16 @@ check_renamed_device() {
   check "a device that is renamed before the daemon may open it is served" journal_says 'roce0-1: serving'
 }
 
+# Every device is wanted by now, and ib_cm has had the second since boot.
+check_keeping_ib_cm_off() {
+  require "doctor finds that ib_cm was first" finds note ib_cm_order 'keep it off for good'
+  must mend
+  require "and that it holds a port" finds problem cm_class 'ib_cm holds the CM class of rxe1-1'
+  must mend
+  check "its commands give the daemon that port" journal_says 'rxe1-1: serving'
+  check "and ib_cm loads no more" not modprobe --quiet rdma_ucm 2>/dev/null
+}
+
 host_a() {
   # The port, and the listeners for guests, programs, their keys and the operator.
   local config own_descriptors=5
@@ -209,6 +231,7 @@ host_a() {
   check_activation
   check_managed_addresses
   check_renamed_device
+  check_keeping_ib_cm_off
 }
 
 host_b() {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cstdio>
+#include <filesystem>
 #include <memory>
 
 #include "src/fabric/kernel_release.hpp"
@@ -12,6 +13,7 @@ namespace madmux::ctl {
 namespace {
 
 constexpr const char* kDataDir = MADMUX_DATA_DIR;
+constexpr const char* kKeepOffFile = "/etc/modprobe.d/madmux-no-ib-cm.conf";
 
 struct Contents {
   bool listed = false, has_ib_cm = false, keeps_it_off = false, by_dracut = false;
@@ -41,12 +43,17 @@ Contents list_initramfs(const std::string& image) {
 void examine_boot(bool wants_every_port, Findings& findings) {
   const std::string release = running_kernel_release();
   for (const std::string& image : {"/boot/initrd.img-" + release, "/boot/initramfs-" + release + ".img"}) {
-    if (::access(image.c_str(), F_OK) != 0) continue;
-    const Contents contents = list_initramfs(image);
+    std::error_code absent;
+    const std::string file = std::filesystem::canonical(image, absent);  // zstd follows no link
+    if (absent) continue;
+    const Contents contents = list_initramfs(file);
     if (!contents.listed) {
-      return findings.push_back({Level::Note, "initramfs",
-                                 fmt::format("ib_cm may load from {}, which this user cannot list", image),
-                                 "sudo madmuxctl doctor"});
+      const bool is_closed = ::access(image.c_str(), R_OK) != 0;
+      return findings.push_back(
+          {Level::Note, "initramfs",
+           fmt::format("ib_cm may load from {}, which {}", image,
+                       is_closed ? "this user cannot read" : "neither lsinitramfs nor lsinitrd lists"),
+           is_closed ? "sudo madmuxctl doctor" : "file -L " + shell_word(image)});
     }
     if (!contents.has_ib_cm || contents.keeps_it_off) continue;
     return findings.push_back(
@@ -56,17 +63,19 @@ void examine_boot(bool wants_every_port, Findings& findings) {
              "system needs RDMA, keep it off:",
              image),
          contents.by_dracut
-             ? fmt::format("cp {}/dracut.conf /etc/dracut.conf.d/madmux.conf && dracut --force", kDataDir)
-             : fmt::format(
-                   "cp {}/initramfs-tools-hook /etc/initramfs-tools/hooks/madmux && update-initramfs -u",
-                   kDataDir)});
+             ? fmt::format(
+                   "cp {}/dracut.conf /etc/dracut.conf.d/madmux.conf && dracut --force --regenerate-all",
+                   kDataDir)
+             : fmt::format("cp {}/initramfs-tools-hook /etc/initramfs-tools/hooks/madmux && update-initramfs "
+                           "-u -k all",
+                           kDataDir)});
   }
-  if (!wants_every_port) return;
+  if (!wants_every_port || ::access(kKeepOffFile, F_OK) == 0) return;
   findings.push_back(
       {Level::Note, "ib_cm_order",
        "ib_cm did not come from the initramfs, so the daemon started later, or the device appeared "
        "later, as a bond's does. If no device needs the kernel's CM, keep it off for good:",
-       fmt::format("cp {}/no-ib-cm.conf /etc/modprobe.d/madmux-no-ib-cm.conf", kDataDir)});
+       fmt::format("cp {}/no-ib-cm.conf {}", kDataDir, kKeepOffFile)});
 }
 
 }  // namespace madmux::ctl

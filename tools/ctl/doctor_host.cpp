@@ -20,6 +20,7 @@ namespace {
 
 constexpr const char* kUmadClass = "/sys/class/infiniband_mad";
 constexpr const char* kServiceUser = "madmux";
+constexpr const char* kApplyUdevRules = "udevadm trigger --action=add --subsystem-match=infiniband_mad";
 
 bool exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
 std::string attribute(const std::string& path) { return read_small_file(path).value_or(""); }
@@ -67,10 +68,14 @@ class PortExam {
     if (info_.link_layer == LinkLayer::Ethernet)
       return add(Level::Problem, "port_state", text + "; its netdev is down or has no carrier",
                  "ip link set " + netdev() + " up");
+    const std::string device = shell_word(info_.device);
+    if (attribute(directory_ + "/phys_state").starts_with("3:")) {
+      return add(Level::Problem, "port_state", text + "; it has been disabled",
+                 fmt::format("ibportstate -C {0} -P {1} -D 0 {1} enable", device, info_.number));
+    }
     if (state.starts_with("1:")) {
-      return add(Level::Problem, "port_state", text + "; check the cable and the switch",
-                 fmt::format("ibportstate -C {} -P {} -D 0 {} enable", shell_word(info_.device), info_.number,
-                             info_.number));
+      return add(Level::Problem, "port_state", text + "; it has no link, so check the cable and the switch",
+                 fmt::format("ibstat {} {}", device, info_.number));
     }
     add(Level::Problem, "port_state", text + "; no subnet manager has set it up", "systemctl start opensm");
   }
@@ -80,14 +85,18 @@ class PortExam {
     if (node.empty() || is_open()) return;
     struct stat status {};
     if (::stat(node.c_str(), &status) != 0) {
+      // Only the kernel makes such nodes, and only once. udev gives them their owners.
+      std::string numbers = attribute(kUmadClass + node.substr(node.rfind('/')) + "/dev");
+      std::ranges::replace(numbers, ':', ' ');
       return add(Level::Problem, "umad_access",
                  fmt::format("{}, the umad device of {}, is missing", node, info_.name()),
-                 "udevadm trigger --action=add --subsystem-match=infiniband_mad");
+                 fmt::format("mkdir -p /dev/infiniband && mknod -m 600 {} c {} && {}", node, numbers,
+                             kApplyUdevRules));
     }
     if (const passwd* user = ::getpwnam(kServiceUser); user && !may_read_and_write(*user, status)) {
       add(Level::Problem, "umad_access",
           fmt::format("the service's user, {}, may not open {}", kServiceUser, node),
-          "udevadm control --reload && udevadm trigger --action=add --subsystem-match=infiniband_mad");
+          fmt::format("udevadm control --reload && {}", kApplyUdevRules));
     } else if (!user && ::access(node.c_str(), R_OK | W_OK) != 0) {
       add(Level::Problem, "umad_access", fmt::format("uid {} may not open {}", ::getuid(), node),
           fmt::format("sudo setfacl -m u:{}:rw {}", ::getuid(), node));
