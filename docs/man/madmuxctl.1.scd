@@ -24,7 +24,8 @@ written as \\xNN.
 
 On a terminal a table shows the columns that there is room for, the useful ones
 first. A long name or list of addresses goes on in the next line; no cell is
-cut. A pipe or a file gets every column, with one line for each row. IPv4
+cut. A pipe or a file gets every column, one heading, and one line for each row.
+A table is printed 10,000 rows at a time, so its columns may widen on the way. IPv4
 addresses are shown without *::ffff:*. *madmuxctl help* _command_ lists the
 columns. Scripts should name theirs with *--output*, or use *--json*.
 
@@ -135,8 +136,9 @@ form of its own, and a command refuses those of another kind.
 *help* [_command_]
 	Lists the commands, or one command's options, states and columns.
 
-*doctor*
-	Checks the host and the daemons, also when none is running; see DOCTOR.
+*doctor* [_name_|_address_]
+	Checks the host and the daemons, also when none is running; see DOCTOR. An
+	operand stands for *--name* or *--gid*.
 
 # OPTIONS
 
@@ -317,9 +319,9 @@ file, it checks every port.
 
 With *--gid* it speaks of that address: who owns it, whether the host has it and
 on which netdev, what was last refused or dropped for it, and what listens on
-it. Other clients' faults are left out. *--name* does so for each address that a
-VM has or was refused. *--service* asks whether anything listens there; of a
-guest, only the guest knows.
+it. Other clients' faults are left out. *--name* and *--pid* do so for each
+address that a VM has or was refused. *--service*, or with an address *--port*
+_number_, asks whether anything listens there; of a guest, only the guest knows.
 
 [[ *Check*
 :< *Finds*
@@ -366,7 +368,7 @@ guest, only the guest knows.
 |  client_stopped
 :  a client's process is stopped by a signal
 |  client
-:  nobody has the name of *--name*
+:  nobody fits *--name* or *--pid*
 |  limits
 :  a daemon has all the clients or connections it may
 |  registration

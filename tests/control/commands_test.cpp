@@ -246,6 +246,8 @@ TEST_F(Operator, MistakesOnTheCommandLineAreNamed) {
   expect_failure({"connections", "--state", "up"}, 2, "give one of: req_sent");
   expect_failure({"connections", "--gid", "192.0.2"}, 2, "is not a GID");
   expect_failure({"connections", "--pid", "0"}, 2, "--pid");
+  expect_failure({"connections", "--servce=7"}, 2, "there is no option --servce; did you mean --service?");
+  expect_failure({"doctor", "web", "db"}, 2, "at most one name");
   expect_failure({"stats", "--gid", "::1"}, 2, "stats does not take --gid");
   expect_failure({"kick", "sim0-1/"}, 2, "is not an ID");
   expect_failure({"kick"}, 2, "kick takes either");

@@ -33,7 +33,8 @@ TEST_F(Doctor, SpeaksOfOneAddressAndBlamesNoOther) {
   GuestLink healthy = daemon.guest(gid("192.0.2.10"));
   connect_out(healthy, 7);
 
-  for (const Words& question : {Words{"--gid", "192.0.2.200"}, Words{"--name", "web"}}) {
+  for (const Words& question : {Words{"--gid", "192.0.2.200"}, Words{"--name", "web"}, Words{"192.0.2.200"},
+                                Words{"web"}, Words{"--pid", std::to_string(refused.pid())}}) {
     const std::string said = says("registration", question);
     EXPECT_TRUE(holds(said, "problem 192.0.2.200 was refused to guest sim0-1/2 (web, pid"));
     EXPECT_TRUE(holds(said, "gid_forbidden"));
@@ -48,6 +49,10 @@ TEST_F(Doctor, SpeaksOfOneAddressAndBlamesNoOther) {
   EXPECT_FALSE(holds(well, "gid_forbidden"));
   EXPECT_TRUE(holds(says("address_owner", {"--gid", kPeer}), "it is another host's, with 1 connection"));
   EXPECT_TRUE(holds(says("client", {"--name", "mail"}), "problem no client is named mail"));
+  EXPECT_TRUE(holds(says("client", {"--pid", "1"}), "problem no client has pid 1"));
+  EXPECT_EQ(json("length", {"refusals", "--pid", std::to_string(refused.pid())}), "1");
+  EXPECT_EQ(json("length", {"refusals", "--pid", std::to_string(::getpid())}), "0");
+  EXPECT_TRUE(holds(says("config", {"--config", "other.json"}), "note a daemon answers"));
   daemon.stop();
   EXPECT_TRUE(holds(says("address_on_host", {"--gid", "127.0.0.1"}), "the host has 127.0.0.1 on lo"));
 }
@@ -73,6 +78,7 @@ TEST_F(Doctor, SaysWhetherAnythingListens) {
   const std::string said = says("listener", question);
   EXPECT_TRUE(holds(said, "warning 192.0.2.2 asked 192.0.2.1 for tcp:7000"));
   EXPECT_TRUE(holds(said, "problem nothing listens for 7000 on 192.0.2.1"));
+  EXPECT_TRUE(holds(says("listener", {kHost, "--port", "7000"}), "problem nothing listens for 7000 on"));
   EXPECT_TRUE(holds(says("listener", {"--service", "7000"}), "problem no program listens for 7000"));
 
   Program program(daemon);

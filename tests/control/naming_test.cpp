@@ -48,6 +48,8 @@ TEST_F(Operator, KickTakesANameAPidOrAnAddressAndSaysWhatItEnded) {
   expect_failure({"kick", "we"}, 1, "no client is named we");
   expect_failure({"kick", "web*"}, 1, "that fits 3 clients");
   expect_failure({"kick", "--gid", "192.0.2.0/24"}, 1, "that fits 4 clients");
+  expect_failure({"kick", "192.0.2.0/24"}, 2, "is a prefix, and no ID");
+  expect_failure({"kick", "s1"}, 1, "For a VM of that name, give --name");
   expect_failure({"kick", "192.0.2.99"}, 1, "no client has that address");
   expect_failure({"kick", std::to_string(db.pid())}, 1, "for a process give --pid");
 
@@ -72,13 +74,17 @@ TEST_F(Operator, ListingsAndTracesAreFilteredByNameServiceAndPrefix) {
   program.listen();
   program.listen(kHost, nullptr, 0, MADMUX_PS_UDP);
   Child trace(command({"trace", "--name", "db", "--count", "1"}));
+  Child by_pid(command({"trace", "--pid", std::to_string(db.pid()), "--count", "1"}));
   trace.await_output("listening");
+  by_pid.await_output("listening");
   End to_web = caller(1, kPeer, "192.0.2.20"), to_db = caller(2, kPeer, "192.0.2.130");
   to_db.service_id = ip_service_id(PortSpace::Tcp, 5432);
   send(daemon.wire(), to_web, Kind::Req);
   send(daemon.wire(), to_db, Kind::Req);
   EXPECT_EQ(trace.wait(), 0);
   EXPECT_TRUE(holds(trace.out(), "tcp:5432"));
+  EXPECT_EQ(by_pid.wait(), 0);
+  EXPECT_TRUE(holds(by_pid.out(), "tcp:5432"));
 
   const auto names = [&](const char* option, const char* value) {
     return json("map(.name)", {"connections", option, value});

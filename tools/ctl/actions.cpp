@@ -30,15 +30,19 @@ tl::unexpected<Error> wrong_kind(const Id& id, const Options& options) {
       : id.form == IdForm::Connection
           ? "disconnect takes it"
           : fmt::format("it ends with its CLIENT in madmuxctl {}s, which kick takes", kind);
-  return fail("{} is the ID of a {}, and {} takes those of {}; {}", id.whole, kind, options.command,
-              options.command == "kick" ? "clients" : "connections", remedy);
+  const bool kicks = options.command == "kick";
+  return fail("{} is the ID of a {}, and {} takes those of {}; {}{}", id.whole, kind, options.command,
+              kicks ? "clients" : "connections", remedy,
+              kicks && id.daemon.empty() ? ". For a VM of that name, give --name" : "");
 }
 
 Result<> with_daemon_of(const Id& id, Options options, const std::function<Result<>(const Daemon&)>& step) {
   if (!id.daemon.empty()) options.daemon = id.daemon;
   const Daemons daemons = Daemons::find(options);
-  if (daemons.answering.size() + daemons.silent.size() > 1)
-    return misuse("several daemons are running; give the whole ID, DAEMON/{}", id.rest);
+  const size_t count = daemons.answering.size() + daemons.silent.size();
+  if (count == 0 && GidPrefix::parse(id.whole))
+    return misuse("{0} is a prefix, and no ID; see madmuxctl clients --gid {0}", id.whole);
+  if (count > 1) return misuse("several daemons are running; give the whole ID, DAEMON/{}", id.rest);
   return daemons.for_each(options, step);
 }
 
@@ -115,7 +119,7 @@ Result<> kick_chosen(const Options& options) {
   });
   if (!done) return done;
   if (chosen.empty()) {
-    if (!options.gid && !options.pid) return fail("{}", nobody_is_named(options.name));
+    if (!options.gid && !options.pid) return fail("{}", nobody_fits(options));
     return fail("no client has that {}; see madmuxctl clients", options.gid ? "address" : "pid");
   }
   const auto& first = chosen.front().second;

@@ -55,17 +55,24 @@ Result<std::vector<Record>> find_clients(const Daemon& daemon, const Options& op
   return clients;
 }
 
-std::string nobody_is_named(std::string_view name) {
-  return fmt::format("no client is named {}; see NAME in madmuxctl clients", name);
+std::string nobody_fits(const Options& options) {
+  if (!options.pid) return fmt::format("no client is named {}; see NAME in madmuxctl clients", options.name);
+  return fmt::format("no client{} has pid {}; see OWNERS in madmuxctl clients",
+                     options.name.empty() ? "" : " named " + options.name, *options.pid);
+}
+
+bool has_holders(std::string_view command) {
+  return command == "clients" || command == "connections" || command == "listeners" || command == "sessions";
 }
 
 Result<std::vector<Record>> requests_for(std::string_view command, const Daemon& daemon,
                                          const Options& options, Owners& finder) {
   const Record request = make_filtered_request(command, options);
-  if (options.name.empty()) return std::vector{request};
-  Options by_name;
-  by_name.name = options.name;
-  const auto clients = find_clients(daemon, by_name, finder);
+  Options choice;
+  choice.name = options.name;
+  if (!has_holders(command)) choice.pid = options.pid;
+  if (choice.name.empty() && !choice.pid) return std::vector{request};
+  const auto clients = find_clients(daemon, choice, finder);
   if (!clients) return tl::unexpected(clients.error());
   std::vector<Record> requests;
   std::string numbers;

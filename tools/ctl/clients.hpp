@@ -15,9 +15,12 @@ pid_t process_of_client(const Record& row);      // 0 if none is known to run
 
 // Those that --port, --gid, --state, --pid and --name leave, annotated.
 Result<std::vector<Record>> find_clients(const Daemon& daemon, const Options& options, Owners& finder);
-std::string nobody_is_named(std::string_view name);
+std::string nobody_fits(const Options& options);  // --name or --pid
 
-// One request with the filters of `options`. With --name, as many as it takes to list those clients' IDs.
+// Whether the rows of a command say who holds them, and so whether Owners can annotate them.
+bool has_holders(std::string_view command);
+// One request with the filters of `options`. With --name, or a --pid that the rows cannot show, as many as it
+// takes to list those clients' IDs.
 Result<std::vector<Record>> requests_for(std::string_view command, const Daemon& daemon,
                                          const Options& options, Owners& finder);
 

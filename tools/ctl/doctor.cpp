@@ -6,6 +6,7 @@
 
 #include "src/base/text.hpp"
 #include "src/config/command_line.hpp"
+#include "src/control/filter.hpp"
 #include "tools/ctl/table.hpp"
 
 namespace madmux::ctl {
@@ -37,7 +38,13 @@ class Examination {
         findings_.push_back({Level::Problem, "daemon", done.error().message, kShowLog});
     }
     for (const Daemons::Silent& daemon : daemons_.silent) findings_.push_back(silence_of(daemon, options_));
-    if (daemons_.answering.empty()) read_config_file();
+    if (daemons_.answering.empty()) {
+      read_config_file();
+    } else if (!options_.config_file.empty()) {
+      findings_.push_back({Level::Note, "config",
+                           "a daemon answers, so its settings count, and not those of --config",
+                           "madmuxd --check-config " + shell_word(options_.config_file)});
+    }
     plan_.has_silent_daemon = !daemons_.silent.empty();
 
     answer_the_question();
@@ -54,12 +61,8 @@ class Examination {
   }
 
  private:
-  bool is_narrowed() const { return options_.gid || !options_.name.empty(); }
-
-  bool is_asked_about(const Record& client) const {
-    return is_named(client, options_.name) &&
-           (!options_.gid || std::ranges::count(client.texts("gids"), options_.gid->base.to_string()) > 0);
-  }
+  bool names_a_client() const { return options_.pid || !options_.name.empty(); }
+  bool is_narrowed() const { return options_.gid || names_a_client(); }
 
   Result<> examine_daemon(const Daemon& daemon) {
     const bool simulated = daemon.status.flag("simulated");
@@ -85,9 +88,12 @@ class Examination {
       own[port.text("port")] = {.open = port.text("state") != "closed", .daemon = daemon.name, .row = port};
     };
     const auto on_client = [&](Record& client) {
-      finder.annotate(daemon, client, std::nullopt);
+      const bool fits = finder.annotate(daemon, client, options_.pid) && is_named(client, options_.name);
       survey_.clients.push_back(client);
-      if (is_asked_about(client)) note_client(client, own);
+      some_client_fits_ = some_client_fits_ || fits;
+      if (fits &&
+          (!options_.gid || std::ranges::count(client.texts("gids"), options_.gid->base.to_string()) > 0))
+        note_client(client, own);
     };
     const auto on_counters = [&](const Record& counters) {
       if (!is_narrowed()) examine_counters(counters, findings_);
@@ -138,10 +144,9 @@ class Examination {
 
   void answer_the_question() {
     if (options_.gid) plan_.addresses.insert(options_.gid->base);
-    const auto has_the_name = [&](const Record& client) { return is_named(client, options_.name); };
-    if (!options_.name.empty() && std::ranges::none_of(survey_.clients, has_the_name)) {
+    if (names_a_client() && !some_client_fits_) {
       findings_.push_back(
-          {Level::Problem, "client", nobody_is_named(options_.name), ctl_command(options_, "clients")});
+          {Level::Problem, "client", nobody_fits(options_), ctl_command(options_, "clients")});
     }
     for (const Gid& gid : plan_.addresses) {
       if (!examine_address(gid, options_, daemons_, survey_, findings_)) plan_.strangers.insert(gid);
@@ -156,7 +161,26 @@ class Examination {
   HostPlan plan_;
   Survey survey_;
   Findings findings_;
+  bool some_client_fits_ = false;
 };
+
+Result<Options> question_of(Options options) {
+  for (const std::string& operand : options.operands) {
+    const auto gid = GidPrefix::parse(operand);
+    if (operand.empty() || (gid ? options.gid.has_value() : !options.name.empty()))
+      return misuse("doctor takes at most one name and one address");
+    if (gid) {
+      options.gid = gid;
+    } else {
+      options.name = operand;
+    }
+  }
+  if (options.gid && options.gid->length_bits < 128) return misuse("doctor takes one address, and no prefix");
+  // Next to an address, "--port 7471" can only mean the IP port.
+  if (options.gid && options.service.empty() && ServiceChoice::parse(options.port))
+    options.service.swap(options.port);
+  return options;
+}
 
 }  // namespace
 
@@ -166,9 +190,11 @@ std::string ctl_command(const Options& options, std::string_view arguments) {
                      is_usual ? "" : " --runtime-dir " + shell_word(options.runtime_dir));
 }
 
-Result<> doctor(const Options& options) {
+Result<> doctor(const Options& given) {
   constexpr std::array kLevels{"ok", "note", "warning", "problem"};
-  if (options.gid && options.gid->length_bits < 128) return misuse("doctor takes one address, and no prefix");
+  const auto question = question_of(given);
+  if (!question) return tl::unexpected(question.error());
+  const Options& options = *question;
   Result<> verdict;
   JsonArray array;
   for (const Finding& finding : Examination(options).run()) {

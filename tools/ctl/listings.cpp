@@ -42,8 +42,7 @@ Result<> list(const Options& options) {
   const Daemons daemons = Daemons::find(options);
   if (auto known = daemons.check_port(options); !known) return known;
 
-  const bool has_owners =
-      options.command != "status" && options.command != "ports" && options.command != "refusals";
+  const bool has_owners = has_holders(options.command);
   Owners finder;
   std::set<std::string> notes;
   bool asked = false;
@@ -63,7 +62,7 @@ Result<> list(const Options& options) {
   });
   if (daemons.answering.empty()) return done;
   printer->finish();
-  if (done && !asked) warn(nobody_is_named(options.name));
+  if (done && !asked) warn(nobody_fits(options));
   if (!printer->shows("OWNERS")) return done;
   for (const std::string& note : notes) warn("? " + note);
   return done;

@@ -24,8 +24,8 @@ constexpr std::string_view kTableOptions = "--output --noheadings --sort --rever
 constexpr std::string_view kFilters = "--json --port --gid --pid --name --state --service";
 
 constexpr std::array<Verb, 18> kVerbs{{
-    {"doctor", doctor, "--json --port --gid --name --service --config",
-     "Find what is wrong, and say what mends it"},
+    {"doctor", doctor, "--json --port --gid --pid --name --service --config",
+     "Find what is wrong, and say what mends it", "", "[NAME|ADDRESS]"},
     {"status", list, "--json", "One line for each daemon"},
     {"top", top, "--port --gid --pid --name --state --count --interval",
      "A live view of the busiest clients; q ends it", "connected away"},
@@ -35,12 +35,12 @@ constexpr std::array<Verb, 18> kVerbs{{
      "req_sent req_received rep_sent rep_received established closing sidr_sent sidr_received"},
     {"listeners", list, "--json --gid --pid --name --service", "What programs listen for"},
     {"sessions", list, kFilters, "Programs' groups of connections", "connecting established closing closed"},
-    {"refusals", list, "--json --port --gid --name", "What was last refused or dropped, and for whom"},
+    {"refusals", list, "--json --port --gid --pid --name", "What was last refused or dropped, and for whom"},
     {"stats", stats, "--json", "Counters by message kind and by reason"},
     {"metrics", metrics, "", "Counters and gauges for Prometheus"},
-    {"trace", trace, "--json --port --gid --name --count", "Show each MAD and what becomes of it"},
-    {"capture", capture, "--port --gid --name --count", "Write the MADs to a pcap file; - is stdout", "",
-     "FILE"},
+    {"trace", trace, "--json --port --gid --pid --name --count", "Show each MAD and what becomes of it"},
+    {"capture", capture, "--port --gid --pid --name --count", "Write the MADs to a pcap file; - is stdout",
+     "", "FILE"},
     {"disconnect", disconnect, "", "End connections, and tell both ends", "", "ID..."},
     {"kick", kick, "--gid --pid --name", "Close clients' sockets", "", "[ID|NAME|ADDRESS]..."},
     {"config", show_config, "--json", "Print the settings that are in force"},
@@ -131,6 +131,21 @@ tl::unexpected<Error> unknown_command(const std::string& word) {
                 meant ? fmt::format("did you mean {}?", *meant) : "madmuxctl help lists them");
 }
 
+tl::unexpected<Error> explain_mistake(const CLI::App& app, const CLI::ParseError& error) {
+  const std::vector<std::string> words = app.remaining(true);
+  if (app.get_subcommands().empty() && !words.empty() && !words.front().starts_with('-'))
+    return unknown_command(words.front());
+  std::vector<std::string_view> names;
+  for (const CLI::Option* option : app.get_options())
+    names.insert(names.end(), option->get_lnames().begin(), option->get_lnames().end());
+  for (const std::string& word : words) {
+    const std::string typed = word.substr(0, word.find('='));
+    if (const auto meant = typed.starts_with("--") ? likely_meant(typed.substr(2), names) : std::nullopt)
+      return misuse("there is no option {}; did you mean --{}?", typed, *meant);
+  }
+  return misuse("{}; see madmuxctl help", error.what());
+}
+
 Result<> help(const CLI::App& app, const std::vector<std::string>& topics) {
   if (topics.empty()) print(app.get_formatter()->make_help(&app, "madmuxctl", CLI::AppFormatMode::Normal));
   for (const std::string& topic : topics) {
@@ -181,10 +196,7 @@ Result<> run(int argc, const char* const* argv) {
     app.exit(request);
     return {};
   } catch (const CLI::ParseError& error) {
-    const std::vector<std::string> words = app.remaining();
-    if (app.get_subcommands().empty() && !words.empty() && !words.front().starts_with('-'))
-      return unknown_command(words.front());
-    return misuse("{}; see madmuxctl help", error.what());
+    return explain_mistake(app, error);
   }
   for (const Verb& verb : kVerbs) {
     if (!app.got_subcommand(std::string(verb.name))) continue;

@@ -42,7 +42,7 @@ class Follower {
     result_ = daemons.check_port(options_).and_then([&] {
       return daemons.for_each(options_, [&](const Daemon& daemon) { return follow(daemon, finder); });
     });
-    if (result_ && answers_.empty()) result_ = fail("{}", nobody_is_named(options_.name));
+    if (result_ && answers_.empty()) result_ = fail("{}", nobody_fits(options_));
     unconfirmed_ = answers_.size();
     signals_ = catch_ending_signals();
     return !answers_.empty();
@@ -71,7 +71,7 @@ class Follower {
     const auto requests = requests_for("trace", daemon, options_, finder);
     if (!requests) return tl::unexpected(requests.error());
     if (requests->empty()) return {};
-    if (requests->size() > 1) return fail("too many clients are named {}; give --gid instead", options_.name);
+    if (requests->size() > 1) return fail("too many clients fit that; give --gid instead");
     return Answer::ask(daemon.socket_path, requests->front(), daemon.timeout).map([&](Answer answer) {
       answers_.push_back(std::move(answer));
     });
