@@ -1,5 +1,6 @@
 #include "tests/faults/checker.hpp"
 
+#include <bitset>
 #include <numeric>
 
 namespace madmux::faults {
@@ -134,9 +135,18 @@ void Checker::check_accounting(const Counters& counters) {
   seen_.generated = generated;
 }
 
+Checker::Use& Checker::Usage::of(ClientId client) {
+  for (auto& [known, use] : clients) {
+    if (known == client) return use;
+  }
+  return clients.emplace_back(client, Use{}).second;
+}
+
 void Checker::Usage::add(ClientId client, uid_t user, bool half_open) {
-  ++(half_open ? clients[client].half_open : clients[client].own);
-  ++(half_open ? users.at(user).half_open : users.at(user).own);
+  for (Use* use : {&of(client), &users.at(user)}) {
+    use->half_open += half_open;
+    use->own += !half_open;
+  }
 }
 
 // It goes by states, and not by what the daemon has charged. So it may count too much as the client's own.
@@ -158,10 +168,10 @@ void Checker::refused(const Core& core, ClientId client) const {
   }
   const Credentials& who = core.guests().contains(client) ? core.guests().at(client).credentials
                                                           : programs.contexts.at(client).credentials;
-  require(usage.clients[client].own >= limits_.connections_per_client ||
+  require(usage.of(client).own >= limits_.connections_per_client ||
               usage.users.at(who.uid).own >= limits_.connections_per_account ||
               std::max(routes.size(), programs.ids.all().size()) >= limits_.connections,
-          "service: client {} was refused with only {} connections", client, usage.clients[client].own);
+          "service: client {} was refused with only {} connections", client, usage.of(client).own);
 }
 
 void Checker::check_programs(const Core& core, Usage& usage) const {
@@ -180,9 +190,13 @@ void Checker::check_programs(const Core& core, Usage& usage) const {
 void Checker::check_limits(const Core& core) {
   const Router& router = core.router();
   const RouteTable& routes = router.routes();
-  Usage usage;
+  Usage& usage = usage_;
+  usage.clients.clear();
+  usage.users = {};
   check_programs(core, usage);
   wire_ids_.clear();
+  std::bitset<4096> wire_id_hashes;  // which spare most IDs the search
+  const Instant next_timer = router.next_deadline();
   size_t total = 0, half_open = 0;
   for (RouteId id = 0; id < routes.end_id(); ++id) {
     const Route* route = routes.find(id);
@@ -194,8 +208,14 @@ void Checker::check_limits(const Core& core) {
     require(!lease.of_host() || route->orphan || route->state != RouteState::ReqReceived ||
                 core.endpoint_on(*route) || core.next_deadline() == Instant{},
             "limits: a request that no program has keeps its route");
-    if (route->has_client_id) wire_ids_.push_back(uint64_t{route->wire_id} << 1 | route->is_sidr());
-    require(route->deadline >= router.next_deadline(), "limits: a route's timer is not running");
+    if (route->has_client_id) {
+      const uint64_t wire_id = uint64_t{route->wire_id} << 1 | route->is_sidr();
+      auto seen = wire_id_hashes[wire_id % 4093];
+      require(!seen || std::ranges::count(wire_ids_, wire_id) == 0, "ownership: two routes share a wire ID");
+      seen = true;
+      wire_ids_.push_back(wire_id);
+    }
+    require(route->deadline >= next_timer, "limits: a route's timer is not running");
     require(
         (route->deadline == Instant::max()) == (route->state == RouteState::Established && !route->orphan),
         "limits: only an established route may live for ever, and it must");
@@ -204,15 +224,13 @@ void Checker::check_limits(const Core& core) {
   require(half_open <= (limits_.connections + 1) / 2, "limits: {} routes are half-open", half_open);
   for (const Use& use : usage.users)
     require(use.own <= limits_.connections_per_account, "limits: a user has {} connections", use.own);
-  std::sort(wire_ids_.begin(), wire_ids_.end());
-  require(std::adjacent_find(wire_ids_.begin(), wire_ids_.end()) == wire_ids_.end(),
-          "ownership: two routes share a wire ID");
   for (const auto& [client, use] : usage.clients) {
     require(use.own <= limits_.connections_per_client && use.half_open <= 2 * limits_.connections_per_client,
             "limits: client {} has {} connections and {} requests", client, use.own, use.half_open);
-    require(!core.guests().contains(client) || use.own == router.connections_of(client),
-            "limits: client {} has {} connections, and is charged for {}", client, use.own,
-            router.connections_of(client));
+    if (!core.guests().contains(client)) continue;
+    const size_t charged = router.connections_of(client);
+    require(use.own == charged, "limits: client {} has {} connections, and is charged for {}", client,
+            use.own, charged);
   }
 }
 

@@ -52,8 +52,9 @@ class Checker {
     size_t own = 0, half_open = 0;
   };
   struct Usage {
-    std::map<ClientId, Use> clients;
+    std::vector<std::pair<ClientId, Use>> clients;  // few, and counted anew after most steps
     std::array<Use, kAccounts> users{};
+    Use& of(ClientId client);
     void add(ClientId client, uid_t user, bool half_open);
   };
 
@@ -68,6 +69,7 @@ class Checker {
   const Letter* cause_ = nullptr;
   ClientId sender_ = kNoClient;
   std::optional<uint64_t> sent_before_cm_turn_;
+  Usage usage_;  // these two are members only to keep their memory
   std::vector<uint64_t> wire_ids_;
 };
 

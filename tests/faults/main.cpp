@@ -27,7 +27,7 @@ Outcome run_seed(uint64_t seed, Tally& tally, bool tracing) {
 
 int run(uint64_t first_seed, uint64_t wanted_steps) {
   Tally tally, ignored;
-  uint64_t steps = 0, seed = first_seed;
+  uint64_t steps = 0, digest = 0, seed = first_seed;
   for (; steps < wanted_steps; ++seed) {
     const Outcome outcome = run_seed(seed, tally, false);
     if (!outcome.passed) return 1;
@@ -36,9 +36,10 @@ int run(uint64_t first_seed, uint64_t wanted_steps) {
       return 1;
     }
     steps += outcome.steps;
+    digest ^= outcome.digest;
   }
-  for (const auto& [what, count] : tally) fmt::print("{:>12} {}\n", count, what);
-  fmt::print("seeds {} to {} pass: {} steps\n", first_seed, seed - 1, steps);
+  for (const auto& [what, count] : tally.by_name()) fmt::print("{:>12} {}\n", count, what);
+  fmt::print("seeds {} to {} pass: {} steps, digest {:016x}\n", first_seed, seed - 1, steps, digest);
   return 0;
 }
 

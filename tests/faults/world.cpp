@@ -4,6 +4,12 @@
 
 namespace madmux::faults {
 
+std::map<std::string_view, uint64_t> Tally::by_name() const {
+  std::map<std::string_view, uint64_t> totals;
+  for (const auto& [address, count] : counts_) totals[count.first] += count.second;
+  return totals;
+}
+
 void World::at(Instant time, std::function<void()> action) {
   agenda_.emplace(std::max(time, now_), std::move(action));
 }

@@ -8,6 +8,7 @@
 #include <map>
 #include <set>
 #include <stdexcept>
+#include <unordered_map>
 #include <utility>
 
 #include "proto/cm.hpp"
@@ -77,8 +78,18 @@ struct Faults {
   unsigned rtu_loss_percent = 0;  // on top of the loss of any MAD
 };
 
-// How often each thing happened, to show that the simulation is not idling.
-using Tally = std::map<std::string_view, uint64_t>;
+// How often each thing happened, to show that the simulation is not idling. The names are literals, which
+// their addresses tell apart faster than their text does.
+class Tally {
+ public:
+  uint64_t& operator[](std::string_view what) {
+    return counts_.try_emplace(what.data(), what, 0).first->second.second;
+  }
+  std::map<std::string_view, uint64_t> by_name() const;
+
+ private:
+  std::unordered_map<const char*, std::pair<std::string_view, uint64_t>> counts_;
+};
 
 class World {
  public:
