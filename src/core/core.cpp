@@ -174,6 +174,21 @@ void Core::lease_removed(uint32_t id, const Lease& lease) {
 
 void Core::route_changed(RouteId id, const Route& route) { save(Table::Route, id, route); }
 
+// These two may come outside a turn, so they save at once. No payer is ever saved without its route.
+void Core::route_charged(RouteId id, const Account& program) {
+  if (program.client == kHostClient) return;
+  payers_.put(id, {program.client, program.user});
+  tables_.at(Table::Payer)->save_changes(records_, encoder_);
+}
+
+void Core::route_removed(RouteId id) {
+  if (payers_.find(id)) {
+    payers_.erase(id);
+    tables_.at(Table::Payer)->save_changes(records_, encoder_);
+  }
+  records_.erase(Table::Route, id);
+}
+
 std::optional<uint64_t> Core::save_some_of_router(Table table, uint64_t first) {
   const RouteTable& routes = router_.routes();
   const uint64_t end = table == Table::Lease ? routes.end_lease_id() : routes.end_id();
@@ -246,7 +261,14 @@ bool Core::link_clients(Instant now) {
 }
 
 bool Core::finish_restore(Instant now) {
-  if (!link_clients(now)) return false;
+  const auto link_payer = [this](uint64_t id, const PayerRecord& payer) {
+    const Route* route = id < kNone ? router_.routes().find(id) : nullptr;
+    const bool fits = route && router_.routes().lease(route->lease).of_host() &&
+                      payer.context >= kFirstClientId && payer.context < daemon_.at(0).next_client;
+    if (fits) router_.assign(id, router_.accounts().open(payer.context, payer.user).account());
+    return fits;
+  };
+  if (!link_clients(now) || !payers_.link_all(link_payer)) return false;
   router_.finish_restore(now);
   turn(now, [this] { handshake_.catch_up(); });
   return true;

@@ -86,6 +86,11 @@ class Core : private RouterOutputs, private cm::ContextEvents {
     ClientId next_client = kFirstClientId;
     static void members(auto& io, auto& self) { io(self.boot, self.next_client); }
   };
+  struct PayerRecord {
+    ClientId context = kNoClient;
+    uid_t user = 0;
+    static void members(auto& io, auto& self) { io(self.context, self.user); }
+  };
 
   Refusal deliver(ClientId receiver, PortId port, const Envelope& envelope, ClientId sender) override;
   Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) override;
@@ -96,7 +101,8 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   void lease_changed(uint32_t id, const Lease& lease) override;
   void lease_removed(uint32_t id, const Lease& lease) override;
   void route_changed(RouteId id, const Route& route) override;
-  void route_removed(RouteId id) override { records_.erase(Table::Route, id); }
+  void route_charged(RouteId id, const Account& program) override;
+  void route_removed(RouteId id) override;
 
   void events_waiting(ClientId context) override { waiting_.push_back(context); }
   void context_closed(ClientId context) override;
@@ -119,6 +125,7 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   SavedMap<DaemonRecord> daemon_;
   SavedMap<PortName> port_names_;
   SavedMap<GuestRecord> guests_;
+  SavedMap<PayerRecord> payers_{tables_, Table::Payer};  // by route
   cm::Numbers numbers_;
   Router router_;
   cm::MadHandshake handshake_;

@@ -16,6 +16,7 @@ enum class Table : uint8_t {
   Guest,
   Lease,
   Route,
+  Payer,
   Numbers = 16,
   Context,
   Id,
@@ -29,10 +30,10 @@ enum class Table : uint8_t {
   Absence,
 };
 // Leases need their clients, and routes their leases.
-inline constexpr std::array kRestoreOrder{Table::Daemon,   Table::Port,    Table::Guest, Table::Numbers,
-                                          Table::Context,  Table::Id,      Table::Event, Table::Binding,
-                                          Table::Listener, Table::Channel, Table::Raw,   Table::Connection,
-                                          Table::CallLog,  Table::Absence, Table::Lease, Table::Route};
+inline constexpr std::array kRestoreOrder{
+    Table::Daemon,  Table::Port,    Table::Guest,    Table::Numbers, Table::Context, Table::Id,
+    Table::Event,   Table::Binding, Table::Listener, Table::Channel, Table::Raw,     Table::Connection,
+    Table::CallLog, Table::Absence, Table::Payer,    Table::Lease,   Table::Route};
 
 struct SavedRecord {
   Table table;

@@ -40,9 +40,11 @@ const Endpoint* MadHandshake::endpoint_on(const Route& route) const {
 void MadHandshake::catch_up() {
   for (const auto& [id, connection] : connections_.all()) {
     if (!is_live(connection.state)) continue;
-    if (connection.state == State::Connecting && connection.sends == 0 &&
-        connection.deadline == Instant::max())
+    if (connection.state == State::Connecting && connection.sends == 0) {
+      // The notices that it may have been waiting for have new times.
+      if (connection.deadline != Instant::max()) sender_.enter(connection, State::Connecting);
       sender_.queue_request(connection);
+    }
     sender_.claim_route(connection);
     receiver_.catch_up(connection);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "src/core/common/accounts.hpp"
 #include "src/core/router/counters.hpp"
 #include "src/core/router/route.hpp"
 
@@ -41,6 +42,8 @@ class RouterOutputs {
   virtual void lease_changed(uint32_t /*id*/, const Lease& /*lease*/) {}
   virtual void lease_removed(uint32_t /*id*/, const Lease& /*lease*/) {}
   virtual void route_changed(RouteId /*id*/, const Route& /*route*/) {}
+  // The route has outlived a program's ID, and its own record does not say who pays for it.
+  virtual void route_charged(RouteId /*id*/, const Account& /*program*/) {}
   virtual void route_removed(RouteId /*id*/) {}
 };
 

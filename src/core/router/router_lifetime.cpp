@@ -159,6 +159,7 @@ void Router::make_orphan(RouteId id, Instant first_notice) {
   Route route = routes_[id];
   part_from_client(route);
   become_orphan(route, first_notice);
+  if (routes_.lease(route.lease).of_host()) outputs_.route_charged(id, routes_.account_of(id));
   commit(id, route);
   untold_.insert(qp_use_of(id));
 }
@@ -182,7 +183,7 @@ void Router::tell_peer_of_reused_qp(const Transit& transit) {
 }
 
 void Router::assign(RouteId id, Account& program) {
-  if (id != kNone) routes_.recharge(id, program.hold());
+  if (id != kNone) routes_.recharge(id, charge_for(routes_[id], program));
 }
 
 void Router::abandon(RouteId id, Instant now) {
@@ -197,6 +198,7 @@ void Router::release(RouteId id) {
   if (routes_[id].state == RouteState::ReqReceived || routes_[id].is_sidr()) return close_route(id);
   Account& account = routes_.account_of(id);
   routes_.recharge(id, routes_[id].half_open ? account.charge_peer(routes_[id].peer_gid) : account.charge());
+  outputs_.route_charged(id, account);
 }
 
 void Router::confirm(RouteId id, Instant now) {
@@ -317,7 +319,7 @@ void Router::finish_restore(Instant now) {
   for (RouteId id = 0; id < routes_.end_id(); ++id) {
     if (!routes_.find(id) || !routes_[id].orphan) continue;
     Route route = routes_[id];
-    route.deadline = notice;
+    route.deadline = routes_.account_of(id).last_teardown = notice;
     notice += kNoticeSpacing;
     routes_.update(id, route);
   }

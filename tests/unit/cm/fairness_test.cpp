@@ -11,6 +11,12 @@ size_t count(const std::vector<Output>& outputs, Kind kind) {
   return std::ranges::count(outputs, kind, [](const Output& out) { return known_kind(out.envelope.mad); });
 }
 
+std::string kinds_of(const std::vector<Output>& outputs) {
+  std::string kinds;
+  for (const Output& out : outputs) kinds += std::string(name_of(known_kind(out.envelope.mad))) + " ";
+  return kinds;
+}
+
 // Accepts a request of `from`.
 madmux_id accept_from(Scene& s, Peer& from) {
   s.send(from, from.message(Kind::Req));
@@ -18,6 +24,17 @@ madmux_id accept_from(Scene& s, Peer& from) {
   s.must(with_qp(request(Op::Accept, id), from.host_qpn = from.id));
   from.learn(s.take_mad());
   return id;
+}
+
+void serve_five_and_destroy_them(Scene& s) {
+  std::vector<madmux_id> ids;
+  for (uint32_t id = 1; id <= 5; ++id) {
+    Peer peer{.id = id, .qpn = id};
+    ids.push_back(accept_from(s, peer));
+    s.send(peer, peer.message(Kind::Rtu));
+    s.take_event();
+  }
+  for (const madmux_id id : ids) s.must(request(Op::Destroy, id));
 }
 
 TEST_P(Rude, APeerThatSendsNoRtuTakesNoneOfAProgramsRoom) {
@@ -82,14 +99,7 @@ TEST_P(Rude, ARequestFollowsItsProgramsEarlierDreqsAndNoOthers) {
   Scene s(GetParam());
   const madmux_id listener = s.listen(), next = s.create();
   s.must(resolve_to(next));
-  std::vector<madmux_id> ids;
-  for (uint32_t id = 1; id <= 5; ++id) {
-    Peer peer{.id = id, .qpn = id};
-    ids.push_back(accept_from(s, peer));
-    s.send(peer, peer.message(Kind::Rtu));
-    s.take_event();
-  }
-  for (const madmux_id id : ids) s.must(request(Op::Destroy, id));
+  serve_five_and_destroy_them(s);
   s.must(request(Op::Destroy, listener));
   s.must(with_qp(request(Op::Connect, next), 0x999));
   s.program = &s.open(kBob);
@@ -97,9 +107,60 @@ TEST_P(Rude, ARequestFollowsItsProgramsEarlierDreqsAndNoOthers) {
   s.must(resolve_to(bobs));
   s.must(with_qp(request(Op::Connect, bobs), 0x998));
   s.pass(1s);
-  std::string order;
-  for (const Output& out : s.take_mads()) order += std::string(name_of(known_kind(out.envelope.mad))) + " ";
-  EXPECT_EQ(order, "DREQ REQ DREQ DREQ DREQ DREQ REQ ");
+  EXPECT_EQ(kinds_of(s.take_mads()), "DREQ REQ DREQ DREQ DREQ DREQ REQ ");
+}
+
+TEST(Lingering, ADestroyedConnectionIsChargedToItsProgramAfterARestart) {
+  Scene s(false, HostLimits{.ids_per_context = 5});
+  s.reach(Stage::Established);
+  s.must(request(Op::Destroy, s.id));
+  EXPECT_EQ(s.room(), 4U);
+  s.host.send_together([&] {  // with no DREQ in between, which would use up the retries
+    s.host.restart();
+    s.host.restart();  // from the records that the first has written anew
+  });
+  EXPECT_EQ(s.room(), 4U);
+  s.send(s.peer, s.peer.message(Kind::Drep));
+  EXPECT_EQ(s.room(), 5U);
+  s.host.restart();
+  EXPECT_EQ(s.room(), 5U);
+}
+
+TEST(Lingering, AClosedContextsConnectionIsChargedToItsUserAfterARestart) {
+  Scene s(false, Stage::Established);
+  s.host.set_quota(kAlice, 5);
+  s.host.close_context(s.program->key);
+  s.host.restart();
+  s.program = &s.open(kAlice);
+  EXPECT_EQ(s.room(), 4U);
+  s.pass(1h);
+  EXPECT_EQ(s.room(), 5U);
+}
+
+TEST(Lingering, APeerStillPaysForItsUnfinishedRequestsAfterARestart) {
+  Scene s(false, HostLimits{.ids_per_context = 5});
+  s.listen();
+  for (uint32_t id = 1; id <= 4; ++id) {
+    Peer rude{.id = id, .qpn = id};
+    s.must(request(Op::Destroy, accept_from(s, rude)));
+    s.take_mads();
+  }
+  s.host.restart();
+  s.take_mads();
+  EXPECT_EQ(s.after({.id = 5, .qpn = 5}, Kind::Req), "REJ:3");
+  EXPECT_EQ(s.room(), 4U);
+}
+
+TEST(Lingering, ARequestFollowsItsProgramsEarlierDreqsAfterARestart) {
+  Scene s(false);
+  s.listen();
+  const madmux_id next = s.create();
+  s.must(resolve_to(next));
+  serve_five_and_destroy_them(s);
+  s.must(with_qp(request(Op::Connect, next), 0x999));
+  s.host.take_outputs();
+  s.host.restart(1s);  // by when the request would have been due
+  EXPECT_EQ(kinds_of(s.take_mads()), "DREQ DREQ DREQ DREQ DREQ REQ ");
 }
 
 TEST_P(Rude, AStalledDaemonMakesItsRetriesBeforeItsRoutesExpire) {

@@ -144,7 +144,8 @@ bool Host::step(Time limit) {
   return next <= Instant(limit);
 }
 
-void Host::restart() {
+void Host::restart(Time down) {
+  parts_->now += down;
   for (size_t reason = 0; reason < kReasonCount; ++reason) {
     parts_->earlier.dropped[reason] += parts_->router().counters().dropped[reason];
     parts_->earlier.refused[reason] += parts_->router().counters().refused[reason];

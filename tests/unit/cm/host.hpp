@@ -59,7 +59,7 @@ class Host {
   void stall(Time time);  // no timer runs meanwhile
 
   // As after a kill: only the saved records are left, and every client returns.
-  void restart();
+  void restart(Time down = {});
   // Whether the daemon is still telling the peer of a connection that has lost its owner.
   bool has_orphans() const;
   size_t routes() const;
