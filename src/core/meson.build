@@ -7,8 +7,8 @@ common_dep = declare_dependency(
 
 router_dep = declare_dependency(
   link_with: static_library('router',
-    'router/id_index.cpp', 'router/records.cpp', 'router/route_table.cpp', 'router/router.cpp',
-    'router/router_inbound.cpp', 'router/router_lifetime.cpp', 'router/router_outbound.cpp', 'router/transitions.cpp',
+    'router/arrivals.cpp', 'router/clients.cpp', 'router/departures.cpp', 'router/exits.cpp', 'router/id_index.cpp',
+    'router/lifetimes.cpp', 'router/records.cpp', 'router/route_table.cpp', 'router/router.cpp', 'router/transitions.cpp',
     dependencies: common_dep),
   dependencies: common_dep)
 

@@ -90,9 +90,11 @@ Step apply_dreq(Route& route, const Mad& mad, bool from_client, bool from_reques
   return Step::Continues;
 }
 
-Step apply_drep(Route& route, bool from_client) {
+Step apply_drep(Route& route, const Lease& lease, bool from_client) {
   if (awaits_reply_to_req(route)) return Step::Refused;
-  // A DREP that nobody owes comes from an end that no longer knows the connection.
+  // Linux ignores a DREP that answers nothing, so it must not end a program's connection.
+  if (!from_client && lease.of_host() && route.state != RouteState::Closing) return Step::Refused;
+  // Any other that nobody owes comes from an end that no longer knows the connection.
   if (from_client) route.client_owes_drep = false;
   if (!from_client) route.peer_owes_drep = false;
   return route.client_owes_drep || route.peer_owes_drep ? Step::Continues : Step::Ends;
@@ -169,7 +171,8 @@ std::optional<uint64_t> guid_claimed_by(Kind kind, const Mad& mad) {
   return std::nullopt;
 }
 
-Step apply_message(Route& route, Kind kind, const Mad& mad, bool from_client, Instant now) {
+Step apply_message(Route& route, const Lease& lease, Kind kind, const Mad& mad, bool from_client,
+                   Instant now) {
   const bool from_requester = from_client != route.passive;
   switch (kind) {
     case Kind::Req:
@@ -181,7 +184,7 @@ Step apply_message(Route& route, Kind kind, const Mad& mad, bool from_client, In
     case Kind::Rep: return from_requester ? Step::Refused : apply_rep(route, mad, from_client, now);
     case Kind::Rtu: return from_requester ? apply_rtu(route, now) : Step::Refused;
     case Kind::Dreq: return apply_dreq(route, mad, from_client, from_requester, now);
-    case Kind::Drep: return apply_drep(route, from_client);
+    case Kind::Drep: return apply_drep(route, lease, from_client);
     case Kind::SidrRep: return from_requester ? Step::Refused : Step::Ends;
     case Kind::Lap:
     case Kind::Apr: return awaits_reply_to_req(route) ? Step::Refused : Step::Continues;

@@ -15,7 +15,8 @@ bool repeats_request(const Route& route, const Mad& request);
 // The CA GUID that a message speaks for, if it has one.
 std::optional<uint64_t> guid_claimed_by(Kind kind, const Mad& mad);
 // Leaves the IDs alone, and all of `route` if the message is refused.
-Step apply_message(Route& route, Kind kind, const Mad& mad, bool from_client, Instant now);
+Step apply_message(Route& route, const Lease& lease, Kind kind, const Mad& mad, bool from_client,
+                   Instant now);
 
 void enter_state(Route& route, RouteState state, Instant now);
 void establish(Route& route, Instant now);

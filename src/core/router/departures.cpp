@@ -1,80 +1,58 @@
-// MADs from clients: may the client send this, on which route, and with which IDs on the wire?
+#include "src/core/router/departures.hpp"
 
-#include "src/core/router/router.hpp"
 #include "src/core/router/transitions.hpp"
 
 namespace madmux {
+namespace {
 
-Refusal Router::send(ClientId client, PortId port, const Envelope& envelope, Instant now) {
-  return send(client, nullptr, port, envelope, now);
-}
+// Nothing acknowledges a REJ, so it is sent this many times.
+constexpr uint8_t kRejSends = 3;
+// Whatever timeouts a client stated, the daemon neither floods in its name nor waits for hours.
+constexpr Duration kShortestRetry = std::chrono::milliseconds(50), kLongestRetry = std::chrono::seconds(20);
 
-Refusal Router::send_for(Account& program, PortId port, const Envelope& envelope, Instant now) {
-  return send(kHostClient, &program, port, envelope, now);
-}
-
-Refusal Router::send(ClientId client, Account* account, PortId port, const Envelope& envelope, Instant now) {
-  const auto kind = kind_of(envelope.mad);
-  if (!kind) {
-    count_drop(port, Origin::Client, client, Reason::NotCm, envelope);
-    return Reason::NotCm;
+// What a CM that is being destroyed sends to the other end.
+Mad notice_for_peer(const Route& route) {
+  switch (route.state) {
+    case RouteState::ReqSent: return make_timeout_rej(route.tid, route.wire_id, route.client_guid);
+    case RouteState::ReqReceived:
+      return make_rej(route.tid, route.wire_id, route.peer_id, Answered::Req, RejectReason::ConsumerDefined);
+    case RouteState::RepSent:
+      return make_rej(route.tid, route.wire_id, route.peer_id, Answered::Other,
+                      RejectReason::ConsumerDefined);
+    case RouteState::RepReceived:
+      return make_rej(route.tid, route.wire_id, route.peer_id, Answered::Rep, RejectReason::ConsumerDefined);
+    case RouteState::SidrReceived:
+      return make_sidr_refusal(route.tid, route.peer_id, route.service_id, SidrStatus::Rejected);
+    default: break;
   }
-  ++counters_.from_clients[static_cast<size_t>(*kind)];
+  if (route.client_owes_drep) return make_message(Kind::Drep, route.tid, route.wire_id, route.peer_id);
+  return make_dreq(route.wire_id, route.wire_id, route.peer_id, route.peer_qpn);
+}
+
+}  // namespace
+
+Refusal Departures::send(ClientId client, Account* account, PortId port, const Envelope& envelope,
+                         Instant now) {
+  const auto kind = exits_.enter(port, Origin::Client, client, envelope);
+  if (!kind) return Reason::NotCm;
   Transit transit{port, Origin::Client, client, *kind, envelope, now, account ? account->client : client};
-  if (const Refusal refusal = check_claims(transit)) return drop(transit, *refusal);
-  if (is_request(*kind))
-    return send_request(transit, account ? *account : clients_.at(client).hold.account());
+  if (const Refusal refusal = clients_.check_claims(transit)) return exits_.drop(transit, *refusal);
+  if (is_request(*kind)) return send_request(transit, account ? *account : clients_.account_of(client));
 
   if (*kind == Kind::Rep) tell_peer_of_reused_qp(transit);
   if (const RouteId id = find_for_client(transit); id != kNone) return send_on_route(transit, id);
-  if (*kind != Kind::Dreq) return drop(transit, Reason::UnknownConnection);
-  record(transit, Fate::Answered);
+  if (*kind != Kind::Dreq) return exits_.drop(transit, Reason::UnknownConnection);
+  exits_.record(transit, Fate::Answered);
   // The peer is not known any more. A guest finds the connection by the IDs alone.
   const Gid from = envelope.destination.is_zero() ? envelope.source : envelope.destination;
-  hand_to_client(client, port, {from, envelope.source, {}, make_drep_for(envelope.mad)}, now);
-  return {};
-}
-
-bool Router::may_send_from(ClientId client, PortId port, const Gid& gid) const {
-  if (client == kHostClient)
-    return ports_.contains(port) && !gid.is_zero() && owner_of(port, gid) == kNoClient;
-  return client != kNoClient && owner_of(port, gid) == client;
-}
-
-Refusal Router::check_claims(const Transit& transit) const {
-  const Mad& mad = transit.envelope.mad;
-  const auto foreign = [&](const Gid& gid) { return !may_send_from(transit.sender, transit.port, gid); };
-  if (foreign(transit.envelope.source)) return Reason::GidNotOwned;
-  if (transit.kind == Kind::Lap && foreign(mad.get(lap::local_gid))) return Reason::GidNotOwned;
-  if (transit.kind == Kind::Req) {
-    const Gid alternate = mad.get(req::alternate_local_gid);
-    if (foreign(mad.get(req::local_gid)) || (!alternate.is_zero() && foreign(alternate))) {
-      return Reason::GidNotOwned;
-    }
-  }
-  // The listener believes this address. On InfiniBand it is no GID, so only known owners can be checked.
-  if (const auto ip = is_request(transit.kind) ? read_ip_header(mad) : std::nullopt;
-      ip && foreign(ip->source)) {
-    const bool known =
-        owner_of(transit.port, ip->source) != kNoClient || port(transit.port).lists(ip->source);
-    if (known) return Reason::GidNotOwned;
-  }
-
-  const uint64_t guid = guid_claimed_by(transit.kind, mad).value_or(0);
-  if (guid == 0 || transit.sender == kHostClient) return {};
-  const auto claim = guid_claims_.find(guid);
-  const bool of_host = std::any_of(ports_.begin(), ports_.end(),
-                                   [guid](const auto& entry) { return entry.second.node_guid == guid; });
-  if (of_host || (claim != guid_claims_.end() && claim->second.client != transit.sender)) {
-    return Reason::GuidInUse;
-  }
+  exits_.hand_to_client(client, port, {from, envelope.source, {}, make_drep_for(envelope.mad)}, now);
   return {};
 }
 
 // QEMU does not say where a MAD goes, so the request itself must.
-Refusal Router::address_request(Transit& transit) const {
+Refusal Departures::address_request(Transit& transit) const {
   Envelope& envelope = transit.envelope;
-  const PortInfo& info = port(transit.port);
+  const PortInfo& info = clients_.port(transit.port);
   const bool infiniband = info.link_layer == LinkLayer::InfiniBand;
   if (transit.kind == Kind::Req) {
     const Gid named = envelope.mad.get(req::remote_gid);
@@ -103,12 +81,12 @@ Refusal Router::address_request(Transit& transit) const {
   if (envelope.destination.is_zero() || envelope.destination.is_multicast()) return Reason::NoDestination;
   constexpr uint16_t kFirstMulticastLid = 0xc000;
   const bool has_lid = envelope.path.lid != 0 && envelope.path.lid < kFirstMulticastLid;
-  if (infiniband && !has_lid && !is_local(transit)) return Reason::NoDestination;
+  if (infiniband && !has_lid && !clients_.is_local(transit)) return Reason::NoDestination;
   return {};
 }
 
-Refusal Router::send_request(Transit& transit, Account& account) {
-  if (const Refusal refusal = address_request(transit)) return drop(transit, *refusal);
+Refusal Departures::send_request(Transit& transit, Account& account) {
+  if (const Refusal refusal = address_request(transit)) return exits_.drop(transit, *refusal);
   const Envelope& envelope = transit.envelope;
   const bool sidr = transit.kind == Kind::SidrReq;
   const uint32_t client_id = envelope.mad.get32(header::local_id);
@@ -121,31 +99,32 @@ Refusal Router::send_request(Transit& transit, Account& account) {
       return send_on_route(transit, id);
     }
     // The client has forgotten the connection that had this ID.
-    make_orphan(id, transit.now);
+    lifetimes_.make_orphan(id, transit.now);
     if (!sidr) tell_peer(id, transit.now, transit.payer);
   }
   if (!sidr) tell_peer_of_reused_qp(transit);
 
-  if (const Refusal full = check_room(transit.sender)) {
-    record(transit, Fate::Answered, full);
-    hand_to_client(transit.sender, transit.port,
-                   {envelope.destination, envelope.source, envelope.path, make_refusal(envelope.mad, true)},
-                   transit.now);
+  if (const Refusal full = clients_.check_room(transit.sender)) {
+    exits_.record(transit, Fate::Answered, full);
+    exits_.hand_to_client(
+        transit.sender, transit.port,
+        {envelope.destination, envelope.source, envelope.path, make_refusal(envelope.mad, true)},
+        transit.now);
     return full;
   }
 
   Route route = route_for_request(envelope.mad, true, transit.now);
-  route.lease = lease_for(transit.sender, transit.port, envelope.source);
+  route.lease = lifetimes_.lease_for(transit.sender, transit.port, envelope.source);
   route.peer_gid = envelope.destination;
   route.path = envelope.path;
-  route.local = is_local(transit);
-  bind_client_id(route, client_id);
-  open_route(route, account);
+  route.local = clients_.is_local(transit);
+  lifetimes_.bind_client_id(route, client_id);
+  lifetimes_.open(route, account);
   transit.envelope.mad.set(header::local_id, route.wire_id);
-  return forward(transit, route.local);
+  return arrivals_.forward(transit, route.local);
 }
 
-RouteId Router::find_for_client(const Transit& transit) const {
+RouteId Departures::find_for_client(const Transit& transit) const {
   const Mad& mad = transit.envelope.mad;
   const uint32_t local_id = mad.get32(header::local_id);
   if (transit.kind == Kind::SidrRep) return routes_.by_peer_alias(transit.sender, true, local_id);
@@ -171,11 +150,12 @@ RouteId Router::find_for_client(const Transit& transit) const {
   return route.has_peer_id && (remote_id == route.peer_alias || remote_id == route.peer_id) ? id : kNone;
 }
 
-Refusal Router::send_on_route(Transit& transit, RouteId id) {
+Refusal Departures::send_on_route(Transit& transit, RouteId id) {
   Route route = routes_[id];
+  const Lease& lease = routes_.lease(route.lease);
   Mad& mad = transit.envelope.mad;
-  const Step step = apply_message(route, transit.kind, mad, true, transit.now);
-  if (step == Step::Refused) return drop(transit, Reason::WrongState);
+  const Step step = apply_message(route, lease, transit.kind, mad, true, transit.now);
+  if (step == Step::Refused) return exits_.drop(transit, Reason::WrongState);
 
   if (transit.kind == Kind::SidrRep) {
     mad.set(header::local_id, route.peer_id);
@@ -184,8 +164,8 @@ Refusal Router::send_on_route(Transit& transit, RouteId id) {
     const bool anonymous = transit.kind == Kind::Rej && client_id == 0 && route.passive;
     if (!route.has_client_id && !anonymous) {
       const RouteId forgotten = routes_.by_client_id(transit.sender, false, client_id);
-      if (forgotten != kNone && step == Step::Continues) make_orphan(forgotten, transit.now);
-      bind_client_id(route, client_id);
+      if (forgotten != kNone && step == Step::Continues) lifetimes_.make_orphan(forgotten, transit.now);
+      lifetimes_.bind_client_id(route, client_id);
     }
     if (!anonymous || route.state != RouteState::ReqReceived) mad.set(header::local_id, route.wire_id);
     // A REJ that withdraws a REQ names no recipient, even when the router has seen the recipient's ID.
@@ -194,17 +174,49 @@ Refusal Router::send_on_route(Transit& transit, RouteId id) {
     if (!is_request(transit.kind)) mad.set(header::remote_id, withdraws ? 0 : route.peer_id);
   }
 
-  const Lease& lease = routes_.lease(route.lease);
   transit.port = lease.port;
   transit.envelope.source = lease.gid;
   transit.envelope.destination = route.peer_gid;
   transit.envelope.path = route.path;
-  if (step == Step::Ends) {
-    close_route(id);
-  } else {
-    commit(id, route);
+  step == Step::Ends ? lifetimes_.close(id) : lifetimes_.commit(id, route);
+  return arrivals_.forward(transit, route.local);
+}
+
+// A peer that still has the QP in its old connection would refuse the new one as stale.
+void Departures::tell_peer_of_reused_qp(const Transit& transit) {
+  const Mad& mad = transit.envelope.mad;
+  const bool req = transit.kind == Kind::Req;
+  const RouteId id = lifetimes_.untold_orphan(
+      mad.get(req ? req::ca_guid : rep::ca_guid), mad.get32(req ? req::qpn : rep::qpn),
+      transit.sender == kHostClient ? Gid{} : transit.envelope.source);
+  if (id != kNone) tell_peer(id, transit.now, transit.payer);
+}
+
+void Departures::tell_peer(RouteId id, Instant now, ClientId payer) {
+  Route route = routes_[id];
+  const bool out_of_dreqs = route.state == RouteState::Closing && route.retries > route.max_retries;
+  if (out_of_dreqs || route.state == RouteState::SidrSent) return lifetimes_.close(id);
+  lifetimes_.mark_told(id);
+  const Lease lease = routes_.lease(route.lease);
+  const Envelope notice{lease.gid, route.peer_gid, route.path, notice_for_peer(route)};
+  Transit transit = exits_.generate(lease.port, notice, now, lease.client);
+  transit.payer = payer;
+
+  // A requester that misses its refusal asks again by itself, and a DREQ likewise.
+  int sends = route.max_retries + 1;
+  if (route.state == RouteState::ReqSent || route.state == RouteState::RepReceived) sends = kRejSends;
+  if (route.state == RouteState::ReqReceived || route.is_sidr() || route.client_owes_drep) sends = 1;
+  // A peer that got the REP may be established and silent, so the REJ is followed by DREQs.
+  if (route.state == RouteState::RepSent || route.state == RouteState::Established) {
+    enter_state(route, RouteState::Closing, now);
   }
-  return forward(transit, route.local);
+  if (++route.retries >= sends) {
+    lifetimes_.close(id);
+  } else {
+    route.deadline = now + std::clamp(retry_interval(route, !route.passive), kShortestRetry, kLongestRetry);
+    lifetimes_.commit(id, route);
+  }
+  arrivals_.forward(transit, route.local);
 }
 
 }  // namespace madmux

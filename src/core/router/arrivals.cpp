@@ -1,20 +1,31 @@
-// MADs from the fabric or a local peer: whose is this, and with which IDs does the owner know it?
+#include "src/core/router/arrivals.hpp"
 
-#include "src/core/router/router.hpp"
 #include "src/core/router/transitions.hpp"
 
 namespace madmux {
 
-void Router::receive(PortId port, const Envelope& envelope, Instant now) {
-  const auto kind = kind_of(envelope.mad);
-  if (!kind) return count_drop(port, Origin::Fabric, kNoClient, Reason::NotCm, envelope);
-  ++counters_.from_fabric[static_cast<size_t>(*kind)];
+void Arrivals::receive(PortId port, const Envelope& envelope, Instant now) {
+  const auto kind = exits_.enter(port, Origin::Fabric, kNoClient, envelope);
+  if (!kind) return;
   Transit transit{port, Origin::Fabric, kNoClient, *kind, envelope, now};
-  if (this->port(port).link_layer != LinkLayer::InfiniBand) transit.envelope.path.lid = 0;
+  if (clients_.port(port).link_layer != LinkLayer::InfiniBand) transit.envelope.path.lid = 0;
   arrive(transit);
 }
 
-void Router::arrive(Transit& transit) {
+Refusal Arrivals::forward(Transit& transit, bool local) {
+  if (!local) return exits_.transmit(transit);
+  arrive(transit);
+  return {};
+}
+
+// Answers in the name of the recipient of a MAD that has arrived.
+void Arrivals::answer(const Transit& transit, const Mad& reply, Refusal why) {
+  exits_.record(transit, Fate::Answered, why);
+  Transit response = exits_.generate(transit.port, answer_to(transit.envelope, reply), transit.now);
+  forward(response, transit.origin != Origin::Fabric);
+}
+
+void Arrivals::arrive(Transit& transit) {
   if (is_request(transit.kind)) return arrive_request(transit);
 
   const RouteId id = find_for_peer(transit);
@@ -24,10 +35,10 @@ void Router::arrive(Transit& transit) {
   // Another sender gets the same answer whether or not it has guessed a live connection.
   const Refusal wrong_peer = id == kNone ? Refusal{} : Reason::WrongPeer;
   if (transit.kind == Kind::Dreq) return answer(transit, make_drep_for(transit.envelope.mad), wrong_peer);
-  drop(transit, wrong_peer.value_or(Reason::UnknownConnection));
+  exits_.drop(transit, wrong_peer.value_or(Reason::UnknownConnection));
 }
 
-bool Router::is_from_peer(const Transit& transit, const Route& route) const {
+bool Arrivals::is_from_peer(const Transit& transit, const Route& route) const {
   const Envelope& envelope = transit.envelope;
   if (route.local != (transit.origin != Origin::Fabric)) return false;
   if (!route.local && route.path.lid != envelope.path.lid) return false;
@@ -35,7 +46,7 @@ bool Router::is_from_peer(const Transit& transit, const Route& route) const {
   return envelope.source == route.peer_gid && envelope.destination == routes_.lease(route.lease).gid;
 }
 
-RouteId Router::find_by_requester(const Transit& transit) const {
+RouteId Arrivals::find_by_requester(const Transit& transit) const {
   const Envelope& envelope = transit.envelope;
   const bool by_lid = transit.origin == Origin::Fabric && envelope.path.lid != 0;
   return routes_.by_requester(transit.port, transit.kind == Kind::SidrReq,
@@ -43,7 +54,7 @@ RouteId Router::find_by_requester(const Transit& transit) const {
                               [&](const Route& route) { return is_from_peer(transit, route); });
 }
 
-RouteId Router::find_for_peer(const Transit& transit) const {
+RouteId Arrivals::find_for_peer(const Transit& transit) const {
   const Mad& mad = transit.envelope.mad;
   const uint32_t sender_id = mad.get32(header::local_id);
   if (transit.kind == Kind::SidrRep) return routes_.by_wire_id(transit.port, true, sender_id);
@@ -65,9 +76,9 @@ RouteId Router::find_for_peer(const Transit& transit) const {
   return unbound || (route.has_peer_id && route.peer_id == sender_id) ? id : kNone;
 }
 
-void Router::arrive_request(Transit& transit) {
+void Arrivals::arrive_request(Transit& transit) {
   Envelope& envelope = transit.envelope;
-  const PortInfo& info = port(transit.port);
+  const PortInfo& info = clients_.port(transit.port);
   if (transit.kind == Kind::Req) {
     const Gid sender = envelope.mad.get(req::local_gid);
     const Gid recipient = envelope.mad.get(req::remote_gid);
@@ -75,10 +86,8 @@ void Router::arrive_request(Transit& transit) {
     if (no_grh) envelope.source = sender;
     if (no_grh) envelope.destination = recipient;
     // The listener answers at the GID in the body, and must not be turned against a third party.
-    if (envelope.source != sender || envelope.destination != recipient) {
-      drop(transit, Reason::AddressMismatch);
-      return;
-    }
+    if (envelope.source != sender || envelope.destination != recipient)
+      return exits_.record(transit, Fate::Dropped, Reason::AddressMismatch);
   } else if (envelope.destination.is_zero() && !info.gids.empty()) {
     envelope.destination = info.gids.front().gid;
   }
@@ -87,69 +96,63 @@ void Router::arrive_request(Transit& transit) {
     if (repeats_request(routes_[id], envelope.mad)) return arrive_on_route(transit, id);
     Route old = routes_[id];
     old.superseded = true;
-    commit(id, old);
+    lifetimes_.commit(id, old);
   }
 
-  const ClientId guest = owner_of(transit.port, envelope.destination);
+  const ClientId guest = clients_.owner_of(transit.port, envelope.destination);
   const ClientId owner = guest == kNoClient ? kHostClient : guest;
   const Admission admission = guest == kNoClient ? outputs_.admit(transit.port, envelope) : Admission::Accept;
   if (admission == Admission::NoListener) return refuse_request(transit, {});
-  if (admission == Admission::Full || clients_.at(owner).away) {
-    return record(transit, Fate::Dropped,
-                  admission == Admission::Full ? Reason::BacklogFull : Reason::OwnerAway, owner);
+  if (admission == Admission::Full || clients_.is_away(owner)) {
+    return exits_.record(transit, Fate::Dropped,
+                         admission == Admission::Full ? Reason::BacklogFull : Reason::OwnerAway, owner);
   }
-  if (poses_as_fabric_peer(transit, owner)) return record(transit, Fate::Dropped, Reason::GuidInUse, owner);
-  if (const Refusal full = check_room(owner, &envelope.source)) return refuse_request(transit, full);
+  if (poses_as_fabric_peer(transit, owner))
+    return exits_.record(transit, Fate::Dropped, Reason::GuidInUse, owner);
+  if (const Refusal full = clients_.check_room(owner, &envelope.source)) return refuse_request(transit, full);
 
   Route route = route_for_request(envelope.mad, false, transit.now);
-  route.lease = lease_for(owner, transit.port, envelope.destination);
+  route.lease = lifetimes_.lease_for(owner, transit.port, envelope.destination);
   route.peer_gid = envelope.source;
   route.path = envelope.path;
   if (transit.kind == Kind::Req) take_class_from_req(route.path, envelope.mad);
   route.local = transit.origin != Origin::Fabric;
-  bind_peer_id(route, envelope.mad.get32(header::local_id));
-  const RouteId id = open_route(route, clients_.at(owner).hold.account());
-  if (deliver(transit, route, routes_.lease(route.lease))) close_route(id);
+  lifetimes_.bind_peer_id(route, envelope.mad.get32(header::local_id));
+  const RouteId id = lifetimes_.open(route, clients_.account_of(owner));
+  if (deliver(transit, route, routes_.lease(route.lease))) lifetimes_.close(id);
 }
 
-void Router::refuse_request(const Transit& transit, Refusal limit) {
+void Arrivals::refuse_request(const Transit& transit, Refusal limit) {
   const Envelope& envelope = transit.envelope;
   // A local refusal costs the fabric nothing, and its sender has paid with a route of its own.
   if (transit.origin == Origin::Fabric &&
-      !refusal_budgets_[hash_(envelope.source) % refusal_budgets_.size()].take(transit.now)) {
-    drop(transit, Reason::RefusalRate);
-    return;
-  }
+      !refusal_budgets_[hash_(envelope.source) % refusal_budgets_.size()].take(transit.now))
+    return exits_.record(transit, Fate::Dropped, Reason::RefusalRate);
   answer(transit, make_refusal(envelope.mad, limit.has_value()), limit);
 }
 
 // With a QPN, that would make the receiver drop its connection to that peer as stale.
-bool Router::poses_as_fabric_peer(const Transit& transit, ClientId receiver) const {
+bool Arrivals::poses_as_fabric_peer(const Transit& transit, ClientId receiver) const {
   if (transit.origin != Origin::Client || transit.kind == Kind::Rej) return false;
   const auto guid = guid_claimed_by(transit.kind, transit.envelope.mad);
-  return guid && fabric_peers_.contains(hash_(receiver, *guid));
+  return guid && lifetimes_.has_fabric_peer(receiver, *guid);
 }
 
-void Router::arrive_on_route(Transit& transit, RouteId id) {
+void Arrivals::arrive_on_route(Transit& transit, RouteId id) {
   Route route = routes_[id];
   const Lease lease = routes_.lease(route.lease);
   const Mad& mad = transit.envelope.mad;
-  if (is_request(transit.kind) && clients_.at(lease.client).away) {
-    return record(transit, Fate::Dropped, Reason::OwnerAway, lease.client);
-  }
-  if (poses_as_fabric_peer(transit, lease.client))
-    return record(transit, Fate::Dropped, Reason::GuidInUse, lease.client);
-  // Linux ignores a DREP that answers nothing, so it must not end a program's connection.
-  if (transit.kind == Kind::Drep && lease.of_host() && route.state != RouteState::Closing)
-    return record(transit, Fate::Dropped, Reason::WrongState, lease.client);
+  const auto stop = [&](Reason reason) { exits_.record(transit, Fate::Dropped, reason, lease.client); };
+  if (is_request(transit.kind) && clients_.is_away(lease.client)) return stop(Reason::OwnerAway);
+  if (poses_as_fabric_peer(transit, lease.client)) return stop(Reason::GuidInUse);
   const bool learns_id = route.state == RouteState::ReqSent;
-  const Step step = apply_message(route, transit.kind, mad, false, transit.now);
-  if (step == Step::Refused) return record(transit, Fate::Dropped, Reason::WrongState, lease.client);
+  const Step step = apply_message(route, lease, transit.kind, mad, false, transit.now);
+  if (step == Step::Refused) return stop(Reason::WrongState);
 
   const bool settles = routes_[id].half_open && !route.half_open && !lease.of_host();
-  if (const Refusal full = settles ? routes_.account_of(id).check_room(limits_) : Refusal{}) {
-    record(transit, Fate::Dropped, full, lease.client);
-    disconnect(id, transit.now);
+  if (const Refusal full = settles ? clients_.check_room_at_rtu(id) : Refusal{}) {
+    stop(*full);
+    lifetimes_.disconnect(id, transit.now);
     return;
   }
 
@@ -158,27 +161,38 @@ void Router::arrive_on_route(Transit& transit, RouteId id) {
     if (transit.kind == Kind::Rej && !is_timeout_rej(mad)) {
       route.peer_alias = sender_id;  // nothing is looked up by it
     } else {
-      bind_peer_id(route, sender_id);
+      lifetimes_.bind_peer_id(route, sender_id);
     }
   }
-  if (step == Step::Ends) {
-    close_route(id);
-  } else {
-    commit(id, route);
-  }
+  step == Step::Ends ? lifetimes_.close(id) : lifetimes_.commit(id, route);
   deliver(transit, route, lease);
 }
 
-Refusal Router::deliver(const Transit& transit, const Route& route, const Lease& lease) {
+void Arrivals::arrive_for_orphan(Transit& transit, RouteId id) {
+  const Route route = routes_[id];
+  const Mad& mad = transit.envelope.mad;
+  // These leave the peer with nothing to end.
+  if (transit.kind == Kind::Dreq || transit.kind == Kind::Drep || transit.kind == Kind::Rej ||
+      transit.kind == Kind::SidrRep) {
+    lifetimes_.close(id);
+    if (transit.kind == Kind::Dreq) return answer(transit, make_drep_for(mad));
+    return exits_.record(transit, Fate::Answered);
+  }
+  if (transit.kind == Kind::Rep) {
+    return answer(transit, make_rej(route.tid, route.wire_id, mad.get32(header::local_id), Answered::Rep,
+                                    RejectReason::ConsumerDefined));
+  }
+  exits_.drop(transit, Reason::ClientGone);
+}
+
+Refusal Arrivals::deliver(const Transit& transit, const Route& route, const Lease& lease) {
   Envelope translated{route.peer_gid, lease.gid, transit.envelope.path, transit.envelope.mad};
   Mad& mad = translated.mad;
   mad.set(header::local_id, transit.kind == Kind::SidrRep ? route.client_id : route.peer_alias);
   if (!route.is_sidr() && transit.kind != Kind::Req && mad.get(header::remote_id) != 0) {
     mad.set(header::remote_id, route.client_id);
   }
-  const Refusal refusal = outputs_.deliver(lease.client, lease.port, translated, transit.sender);
-  record(transit, refusal ? Fate::Dropped : Fate::Delivered, refusal, lease.client);
-  return refusal;
+  return exits_.deliver(transit, lease.client, translated);
 }
 
 }  // namespace madmux
