@@ -114,6 +114,8 @@ bool wait_for_completion(struct ibv_cq* cq, int other_fd, struct ibv_wc* complet
     if (ibv_req_notify_cq(cq, 0) != 0) errx(1, "cannot arm the CQ");
     const int count = ibv_poll_cq(cq, 1, completion);
     if (count < 0) errx(1, "cannot poll the CQ");
+    /* On iWARP the kernel flushes the QP when the connection ends, and the event follows. */
+    if (count > 0 && completion->status == IBV_WC_WR_FLUSH_ERR && other_fd >= 0) continue;
     if (count > 0 && completion->status != IBV_WC_SUCCESS)
       errx(1, "%s", ibv_wc_status_str(completion->status));
     if (count > 0) return true;

@@ -173,7 +173,7 @@ std::optional<rdma_ucm_event_resp> Id::translate(const madmux_event& event) {
       state_ = State::kDisconnected;
       return event_of(EventType::kDisconnected, -status);
     case MADMUX_EVENT_TIMEWAIT_EXIT:
-      if (state_ != State::kDisconnected) return std::nullopt;
+      if (state_ != State::kDisconnected || info_.port.iwarp) return std::nullopt;
       return event_of(EventType::kTimewaitExit);
     case MADMUX_EVENT_ADDRESS_CHANGED: return event_of(EventType::kAddrChange);
     case MADMUX_EVENT_DEVICE_GONE: state_ = State::kRemoved; return event_of(EventType::kDeviceRemoval);

@@ -186,7 +186,8 @@ void IdTable::deliver(const client::WaitingEvent& taken) {
   const Entry* entry = found == daemon_.handles.end() ? nullptr : &at(found->second);
   if (is_request) {
     const auto* details = taken.answer.attached<library2::Details>();
-    if (details && entry && entry->unread_requests < entry->id->backlog())
+    // A peer that the kernel's CM has told to wait would be refused, and would not ask again.
+    if (details && entry && (details->info.port.by_kernel || entry->unread_requests < entry->id->backlog()))
       return add_request(found->second, event, details->info);
     return daemon_.post(Daemon::Call::of(library2::Ignore{event.id}));
   }

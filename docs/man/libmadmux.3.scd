@@ -17,8 +17,9 @@ cc prog.c $(pkg-config --cflags --libs libmadmux libibverbs)
 # DESCRIPTION
 
 *madmuxd*(8) runs the connection manager (CM), and this library is its client.
-The caller creates its own libibverbs QPs. RoCE is required; on InfiniBand the
-caller must supply the path.
+The caller creates its own libibverbs QPs. On a port that the daemon does not
+hold, *madmuxd --kernel-cm* uses the kernel's CM; kernel-cm.md lists what differs
+there, and on iWARP.
 
 Unless stated otherwise, a call returns 0 or one of the negative ERRORS. It
 waits for the daemon only, never for the fabric, and causes no event if it
@@ -52,7 +53,8 @@ int *madmux_fd*(_ctx_)
 
 *madmux_get_port*(_ctx_, unsigned _index_, struct madmux_port \*_port_)
 	Describes one of the daemon's ports. Count up from 0 until
-	MADMUX_E_NO_DEVICE. Ports keep their index.
+	MADMUX_E_NO_DEVICE. Ports keep their index. _by_kernel_ marks one that the
+	kernel's CM serves, and _iwarp_ an iWARP port.
 
 *madmux_get_gid*(_ctx_, unsigned _port_index_, unsigned _index_, struct madmux_gid_entry \*_entry_)
 	Gives one of a port's GIDs. Count up from 0 until MADMUX_E_NO_ADDRESS.
@@ -97,7 +99,8 @@ int *madmux_fd*(_ctx_)
 	Chooses the device, port, source address and path to _destination_, and
 	a source port that no other ID has. It sends nothing and has no
 	event. _source_, _device_ and
-	_port_num_ narrow the choice. _path_ is required on InfiniBand.
+	_port_num_ narrow the choice. _path_ is required on an InfiniBand port that the
+	daemon holds.
 
 # CONNECTIONS
 
@@ -389,9 +392,9 @@ MADMUX_E\_ followed by:
 |  NO_ROUTE
 :  The host has no route to that destination
 |  NO_DEVICE
-:  The daemon holds no such port, or none on the route
+:  The daemon serves no such port, or none on the route
 |  NEED_PATH
-:  On InfiniBand, the caller must supply the path
+:  On a held InfiniBand port, the caller must supply the path
 |  TOO_LONG
 :  More private data or reject information than the message holds
 |  FORKED

@@ -2,7 +2,7 @@ madmux-run(1)
 
 # NAME
 
-madmux-run - run a librdmacm program on a device that madmuxd holds
+madmux-run - run a librdmacm program through madmuxd
 
 # SYNOPSIS
 
@@ -56,9 +56,9 @@ Any other status is the program's.
 
 # LIMITS
 
-The IPoIB port space and address resolution on InfiniBand ports fail
-with EOPNOTSUPP, and AF_IB addresses with EINVAL. A device that the daemon does
-not hold gives ENODEV.
+The IPoIB port space and address resolution on InfiniBand ports that the daemon
+holds fail with EOPNOTSUPP, and AF_IB addresses with EINVAL. A device that the
+daemon does not hold gives ENODEV, unless it has *--kernel-cm*.
 
 The dynamic loader ignores the library for a program that is static, set-user-ID
 or has file capabilities. Such a program reaches for the kernel's CM, unless it is

@@ -58,7 +58,9 @@ form of its own, and a command refuses those of another kind.
 
 *ports*
 	Each port, its guests' socket, and why it is not open. The states are
-	*active*, *down* (the link) and *closed* (the daemon is not its CM agent).
+	*active*, *down* (the link) and *closed* (the daemon is not its CM agent,
+	though it should be). BACKEND, here and below, says whose CM serves programs:
+	*madmux*, *kernel*, or for a listener *both*. The kernel's tells no comm IDs.
 
 *clients*
 	Guests and programs, with their GIDs. NAME is the VM's *-name*, or else the
@@ -222,10 +224,11 @@ apply is null. 64-bit IDs are strings of hex digits.
 *status*
 	pid, pid_namespace, version, uptime_seconds, simulated, ports, ports_active,
 	clients, guests, connections, queued_mads, clients_limit, connections_limit,
-	state_saved, state_problem, state_failures, state_bytes, short_of_memory
+	state_saved, state_problem, state_failures, state_bytes, short_of_memory,
+	kernel_cm, kernel_cm_problem
 
 *ports*
-	port, device, number, state, problem, simulated, link_layer, node_guid, lid,
+	port, device, number, state, problem, simulated, backend, iwarp, link_layer, node_guid, lid,
 	netdev, socket, guests, queued_mads, default_tos, default_roce_version,
 	gid_table_full, and gids: objects with index, gid, roce_version, netdev,
 	foreign (the netdev is in another network namespace) and service_levels (for
@@ -247,15 +250,15 @@ apply is null. 64-bit IDs are strings of hex digits.
 	remote_gid, remote_lid, remote_is_client, client_comm_id, wire_comm_id,
 	remote_client_comm_id (the peer's ID as this client knows it),
 	remote_wire_comm_id, local_qpn, remote_qpn, service, service_id,
-	service_port, session, orphan (the daemon is ending it in the client's place)
+	service_port, session, backend, orphan (the daemon is ending it in the client's place)
 
 *listeners*
 	service, service_id, service_port, local_gid, remote_gid, family (ipv4 or
-	ipv6; null for both), backlog, pending
+	ipv6; null for both), backend, backlog, pending
 
 *sessions*
 	port, state, local_gid, remote_gid, service, service_id, service_port,
-	channels, established
+	backend, channels, established
 
 *refusals*
 	port, age_seconds, count, fate, kind, source_gid, destination_gid, service,
@@ -338,7 +341,9 @@ _number_, asks whether anything listens there; of a guest, only the guest knows.
 |  initramfs, ib_cm_order
 :  how ib_cm came first, and what keeps it off
 |  kernel_cm
-:  what does not work on a port that madmuxd serves
+:  what does not work on a held port, or why the daemon cannot use the kernel's CM
+|  backend
+:  which port can serve guests, and which only programs
 |  config
 :  the file has a mistake, or an edit is not in force
 |  port_names

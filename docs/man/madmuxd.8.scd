@@ -8,6 +8,8 @@ madmuxd, rdmacm-mux - share the RDMA connection manager among guests and program
 
 *madmuxd* *-d* _device_ [*-p* _port_] [*-s* _prefix_] [_option_...]
 
+*madmuxd* *--kernel-cm* [_option_...]
+
 *madmuxd* *--config* _file_ [_option_...]
 
 *madmuxd* *--check-config* [_file_]
@@ -17,8 +19,9 @@ madmuxd, rdmacm-mux - share the RDMA connection manager among guests and program
 Linux lets one agent on each port receive the connection manager (CM) class of
 management datagrams (MADs). *madmuxd* is that agent, and shares it among QEMU
 guests with a pvrdma device and programs that use libmadmux. The kernel's own
-CM, ib_cm, cannot use a device that *madmuxd* serves: NFS over RDMA, NVMe-oF, iSER
-and SRP do not work there, and librdmacm programs need *madmux-run*(1).
+CM, ib_cm, cannot use a device that *madmuxd* holds: NFS over RDMA, NVMe-oF, iSER
+and SRP do not work there, and librdmacm programs need *madmux-run*(1). Programs
+alone need no such device; see *--kernel-cm*.
 
 The daemon stays in the foreground. It saves its clients' GIDs and connections
 as they change, so neither stopping it nor killing it ends a connection.
@@ -40,6 +43,13 @@ An option overrides the same setting in the config file.
 
 *--all-devices*
 	Serve every port, also those that appear later.
+
+*--kernel-cm*
+	On every device that the daemon does not hold, make programs' connections
+	through the kernel's CM, beside its other users. Without *-d* it holds none.
+	Guests still need one that it holds. It needs Linux 5.14, and rdma_ucm.
+	Outside systemd a process named madmux-keeper keeps those connections over a
+	restart.
 
 *--wait*
 	Stay even if no port can be opened at the start. A port that cannot be
@@ -71,8 +81,8 @@ An option overrides the same setting in the config file.
 *--instance* _name_
 	The name of this daemon's files in the runtime directory. The default is
 	the _device_-_port_ of the first *-d*, with \_ for a pattern's signs, or "all" with
-	*--all-devices*, or else the config file's name without its extension. Saved
-	state is found by this name.
+	*--all-devices*, or else the config file's name without its extension, or else
+	"kernel-cm". Saved state is found by this name.
 
 *--manage-addresses* _prefix_[,_prefix_...]
 	Add each guest's addresses to the port's network interface, or to the one
@@ -110,12 +120,13 @@ SIGTERM, SIGINT
 
 # SYSTEMD
 
-madmuxd.service runs the daemon as the user madmux, without capabilities, on
-the installed config file. Members of the group madmux-clients may connect.
+madmuxd.service runs the daemon as the user madmux, on the installed config
+file. Its one capability is CAP_NET_BIND_SERVICE, for programs' low ports in the
+kernel's CM. Members of the group madmux-clients may connect.
 
 systemd keeps the daemon's ports and its guests' sockets across *systemctl
 restart* and across a crash, so QEMU need not connect again. *systemctl stop*
-closes them. Programs' sockets are not kept: libmadmux connects again by itself.
+closes them, and ends the connections that go through the kernel's CM. Programs' sockets are not kept: libmadmux connects again by itself.
 A daemon that hangs is restarted after 30 seconds. If the
 config file has a mistake at such a restart, the daemon logs it and goes on
 with the last good settings.
@@ -183,6 +194,9 @@ A socket file that is deleted is made again within a second.
 
 /run/madmux/_instance_.addresses
 	The addresses that the daemon has added to the host.
+
+/run/madmux/_instance_.keep
+	The socket of madmux-keeper.
 
 /run/madmux/last-good.json
 	Under systemd, a copy of the config file as it was last accepted.

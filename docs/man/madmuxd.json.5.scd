@@ -35,6 +35,10 @@ address.
 	If true, serve every port, also those that appear later. It excludes
 	*ports*.
 
+*kernel_cm*
+	If true, serve programs on all other devices through the kernel's CM, as
+	*--kernel-cm* does. No port need be named then. A change takes a restart.
+
 *simulate*
 	If true, make up the ports.
 

@@ -42,8 +42,8 @@ enum madmux_error {
   MADMUX_E_IN_USE = -11,       /* the port, service ID or GID is taken, or another user has that QP number */
   MADMUX_E_NO_ADDRESS = -12,   /* no port of the daemon has that local address */
   MADMUX_E_NO_ROUTE = -13,     /* the host has no route to that destination */
-  MADMUX_E_NO_DEVICE = -14,    /* the daemon holds no such port, or none on the route */
-  MADMUX_E_NEED_PATH = -15,    /* InfiniBand: the caller must supply the path */
+  MADMUX_E_NO_DEVICE = -14,    /* the daemon serves no such port, or none on the route */
+  MADMUX_E_NEED_PATH = -15,    /* InfiniBand, unless by_kernel: the caller must supply the path */
   MADMUX_E_TOO_LONG = -16,     /* more private data or reject information than the message holds */
   MADMUX_E_FORKED = -17,       /* the context belongs to the parent process */
   MADMUX_E_TAKEN = -18,        /* the hand-off was already imported, or has expired */
@@ -115,10 +115,12 @@ struct madmux_port {
   uint16_t lid;
   uint8_t port_num;
   uint8_t link_layer; /* enum madmux_link_layer */
-  uint8_t usable;     /* the daemon holds the port now */
+  uint8_t usable;     /* the daemon holds the port now, or reaches it through the kernel's CM */
   uint8_t active;     /* its link is up */
   uint8_t simulated;  /* it has no verbs device, and every address counts as present */
-  uint8_t reserved[5];
+  uint8_t by_kernel;  /* connections on it are made by the kernel's CM; it has no guests or raw endpoints */
+  uint8_t iwarp;      /* it has no UD, and the kernel moves its QPs */
+  uint8_t reserved[3];
 };
 
 struct madmux_gid_entry {
@@ -235,9 +237,9 @@ struct madmux_resolve_params {
   const struct sockaddr* source;      /* NULL or a wildcard: the bound address, or else the routing table's */
   uint64_t service_id;                /* MADMUX_PS_SERVICE only */
   const char* device;                 /* NULL for any */
-  const struct madmux_path* path;     /* NULL on RoCE. On InfiniBand it is required: madmux does not ask the
-                                         subnet administrator. Its GIDs then choose the port and the peer */
-  uint8_t port_num;                   /* 0 for any */
+  const struct madmux_path* path; /* Required on an InfiniBand port that the daemon holds, where nobody asks
+                                     the subnet administrator. Its GIDs then choose the port and the peer */
+  uint8_t port_num;               /* 0 for any */
   uint8_t reserved[15];
 };
 

@@ -53,8 +53,7 @@ uint64_t status_field(const std::string& status, std::string_view name, int base
 bool may_bind_low_ports(const Credentials& who) {
   const std::string proc = proc_directory_of(who.process.pid);
   const std::string status = read_small_file(proc + "/status").value_or("");
-  const std::string same_user = fmt::format("\nUid:\t{0}\t{0}\t{0}\t", who.uid);
-  return status.find(same_user) != std::string::npos &&
+  return user_of_process(who.process.pid) == who.uid &&
          (status_field(status, "CapPrm", 16) >> CAP_NET_BIND_SERVICE & 1) != 0 &&
          read_small_file(proc + "/uid_map") == read_small_file("/proc/self/uid_map") &&
          is_running(who.process);
@@ -66,6 +65,13 @@ uint16_t lowest_port_for(const Credentials& who) {
   if (may_bind_low_ports(who)) return 0;
   const auto start = read_small_file("/proc/sys/net/ipv4/ip_unprivileged_port_start");
   return start ? static_cast<uint16_t>(std::strtoul(start->c_str(), nullptr, 10)) : Credentials{}.lowest_port;
+}
+
+std::optional<uid_t> user_of_process(pid_t pid) {
+  const std::string status = read_small_file(proc_directory_of(pid) + "/status").value_or("");
+  const auto user = static_cast<uid_t>(status_field(status, "Uid", 10));
+  return status.find(fmt::format("\nUid:\t{0}\t{0}\t{0}\t", user)) != std::string::npos ? std::optional(user)
+                                                                                        : std::nullopt;
 }
 
 ProcessId identify_process(pid_t pid) {

@@ -14,6 +14,7 @@ bool is_running(const ProcessId& process);
 // Where /proc shows its descriptors, namespaces and arguments: with another thread, once the first has ended.
 std::string proc_directory_of(pid_t pid);
 std::optional<Credentials> credentials_of_peer(int socket);
+std::optional<uid_t> user_of_process(pid_t pid);  // only if its real, effective and saved one are the same
 // As for a socket of ours: 0 if it holds CAP_NET_BIND_SERVICE over our namespaces, or else the sysctl's.
 uint16_t lowest_port_for(const Credentials& who);
 std::string boot_id();

@@ -104,6 +104,13 @@ Result<> set_socket_access(const std::string& path, mode_t mode, std::optional<g
   return {};
 }
 
+std::optional<uint64_t> namespace_of_socket(int fd) {
+  uint64_t cookie = 0;
+  socklen_t size = sizeof cookie;
+  return ::getsockopt(fd, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size) == 0 ? std::optional(cookie)
+                                                                            : std::nullopt;
+}
+
 bool listens_at(int fd, const std::string& path, int type) {
   sockaddr_un address{};
   socklen_t size = sizeof address;

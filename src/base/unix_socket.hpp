@@ -23,6 +23,9 @@ Result<UniqueFd> listen_unix(const std::string& path, int type, mode_t mode, std
 UniqueFd listen_abstract(const std::string& name, int type);
 Result<> set_socket_access(const std::string& path, mode_t mode, std::optional<gid_t> group);
 
+// Names the network namespace in which it was made. For an accepted Unix socket that is its peer's.
+std::optional<uint64_t> namespace_of_socket(int fd);
+
 // Whether `fd` listens at `path`, under any name of its directory, and is of `type`.
 bool listens_at(int fd, const std::string& path, int type);
 

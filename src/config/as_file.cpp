@@ -54,6 +54,7 @@ FileJson settings_json(const Settings& settings) {
   FileJson json;
   json["ports"] = list_of(std::set(settings.ports.begin(), settings.ports.end()), as_written);
   json["all_devices"] = settings.all_devices;
+  json["kernel_cm"] = settings.kernel_cm;
   json["simulate"] = settings.simulate;
   if (!settings.simulated_sysfs.empty()) json["simulated_sysfs"] = settings.simulated_sysfs;
   json["runtime_dir"] = settings.runtime_dir;

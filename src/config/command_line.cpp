@@ -20,7 +20,7 @@ struct Flags {
   std::optional<unsigned> return_timeout_s;
   std::optional<std::string> socket_prefix, socket_mode, socket_group;
   std::string config, checked_config, runtime_dir, instance, wire_prefix;
-  bool all_devices = false, simulate = false, wait = false;
+  bool all_devices = false, kernel_cm = false, simulate = false, wait = false;
 };
 
 void declare(CLI::App& app, Flags& flags) {
@@ -31,6 +31,8 @@ void declare(CLI::App& app, Flags& flags) {
       ->type_name("DEVICE[:PORT]")
       ->allow_extra_args(false);
   app.add_flag("--all-devices", flags.all_devices, "Serve every port, also those that appear later");
+  app.add_flag("--kernel-cm", flags.kernel_cm,
+               "Serve programs on the other devices through the kernel's CM; needs no -d");
   app.add_option("-p,--port", flags.port, "Port number (default 1); 0 lets libibumad choose")
       ->check(CLI::Range(0, 255))
       ->take_last();
@@ -85,7 +87,8 @@ Result<> apply_ports(const Flags& flags, Settings& settings) {
     settings.all_devices = flags.all_devices;
     settings.instance = ports.empty() ? "all" : first;
   } else if (flags.config.empty()) {
-    return fail("no device given; name one with -d, or see -h");
+    if (!flags.kernel_cm) return fail("no device given; name one with -d, give --kernel-cm, or see -h");
+    settings.instance = "kernel-cm";
   }
   if (flags.instance.find('/') != std::string::npos)
     return fail("--instance {}: expected a name without a /", flags.instance);
@@ -125,6 +128,9 @@ Result<> apply_rest(const Flags& flags, Settings& settings) {
   settings.wait_for_ports = flags.wait;
   settings.wire_prefix = flags.wire_prefix;
   settings.simulate = settings.simulate || flags.simulate || !flags.wire_prefix.empty();
+  if (flags.kernel_cm && settings.simulate)
+    return fail("a simulation has no kernel's CM; leave out --kernel-cm");
+  settings.kernel_cm = (settings.kernel_cm || flags.kernel_cm) && !settings.simulate;
 
   if (!flags.runtime_dir.empty()) settings.runtime_dir = flags.runtime_dir;
   const char* inherited = std::getenv("MADMUX_RUNTIME_DIR");
@@ -158,9 +164,10 @@ size_t offset_of_guest_socket(const Settings& settings, const PortName& port, co
 // What only shows once the file and the flags are put together.
 std::optional<Error> check_whole(const Settings& settings, const Document& document) {
   const Node& root = document.root();
-  if (settings.ports.empty() && !settings.all_devices)
-    return document.error_at(root.offset,
-                             R"(no port is given; add "ports": ["DEVICE"] or "all_devices": true)");
+  if (settings.ports.empty() && !settings.all_devices && !settings.kernel_cm && !settings.simulate)
+    return document.error_at(
+        root.offset,
+        R"(no port is given; add "ports": ["DEVICE"], "all_devices": true or "kernel_cm": true)");
   if (settings.ports.empty() && settings.simulate)
     return document.error_at(root.offset,
                              R"(a simulation has no devices to find; name some with "ports": ["DEVICE"])");

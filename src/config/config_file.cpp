@@ -24,7 +24,7 @@ struct Section {
 };
 
 const Section kTop{"at the top level",
-                   {"ports", "all_devices", "simulate", "runtime_dir", "manage_addresses",
+                   {"ports", "all_devices", "kernel_cm", "simulate", "runtime_dir", "manage_addresses",
                     "return_timeout_seconds", "sockets", "limits", "policy", "roce", "simulated_sysfs"}};
 const Section kSockets{"in \"sockets\"", {"prefix", "guests", "programs", "control"}};
 const Section kAccess{"in \"guests\", \"programs\" or \"control\" of \"sockets\"", {"mode", "group"}};
@@ -306,6 +306,7 @@ Settings to_settings(const Node& root) {
   Settings settings;
   top.read("ports", settings.ports, to_ports);
   top.read("all_devices", settings.all_devices, to_switch);
+  top.read("kernel_cm", settings.kernel_cm, to_switch);
   top.read("simulate", settings.simulate, to_switch);
   top.read("runtime_dir", settings.runtime_dir, to_path);
   top.read("simulated_sysfs", settings.simulated_sysfs, to_path);

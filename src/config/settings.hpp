@@ -43,6 +43,7 @@ struct RoceRule {
 struct Settings {
   std::vector<PortName> ports{};  // see port_choice.hpp
   bool all_devices = false;
+  bool kernel_cm = false;       // serves programs on the other devices
   bool wait_for_ports = false;  // rather than exit when none opens at the start
   std::string socket_prefix = "/var/run/rdmacm-mux";
   std::string runtime_dir{};
@@ -61,7 +62,8 @@ struct Settings {
   std::string file_text{};           // of the config file, as it was read
 
   std::string guest_socket_path(const PortName& port) const { return socket_prefix + "-" + port.to_string(); }
-  // `suffix` is "lock", "state", "addresses", "ctl" (the operator's socket) or "cm" (the programs').
+  // `suffix` is "lock", "state", "addresses", "keep" (the keeper's socket), "ctl" (the operator's socket) or
+  // "cm" (the programs').
   std::string runtime_file(const char* suffix) const { return runtime_dir + "/" + instance + "." + suffix; }
 };
 

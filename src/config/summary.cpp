@@ -49,7 +49,9 @@ std::string summarize(const Settings& settings) {
   }
   if (settings.all_devices)
     line("every port", shown(settings.socket_prefix + "-DEVICE-PORT", settings.guest_socket));
-  if (!settings.simulate) line("kernel's CM", fmt::format("on those devices, {}", kKernelCmLoss));
+  if (!settings.simulate && (settings.all_devices || !settings.ports.empty()))
+    line("kernel's CM", fmt::format("on those devices, {}", kKernelCmLoss));
+  if (settings.kernel_cm) line("ports not held", "programs only, through the kernel's CM");
   line("programs", shown(settings.runtime_file("cm"), settings.program_socket));
   line("operator", shown(settings.runtime_file("ctl"), settings.control_socket));
   line("managed addresses", shown(settings.managed_prefixes));

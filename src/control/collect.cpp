@@ -12,6 +12,7 @@ namespace {
 constexpr size_t kRowsPerPage = 128;
 constexpr size_t kConnectionsPerPage = 256;  // as text, they still fit into a socket's buffer
 constexpr size_t kRoutesScannedPerPage = 4096;
+constexpr uint64_t kInKernel = uint64_t{1} << 63;  // marks the cursor once it has passed the routes
 
 ino_t inode_of(int socket) {
   struct stat status {};
@@ -58,21 +59,27 @@ class HolderLookup {
 };
 
 // Ports that a reload has retired stay in the worker's table, with neither a socket nor a problem.
-bool is_served(const PortSet::Slot& slot) { return slot.acceptor || !slot.problem.empty(); }
+bool is_wanted(const PortSet::Slot& slot) { return slot.acceptor || !slot.problem.empty(); }
+bool is_served(const PortSet::Slot& slot) { return is_wanted(slot) || slot.kernels; }
+
+std::string_view port_state(const PortSet::Slot& slot, const PortInfo& info) {
+  return is_wanted(slot) && !info.open ? "closed" : info.active ? "active" : "down";
+}
 
 Page status(const WorkerTables& worker) {
   StatusRow row{.simulated = worker.settings.simulate,
                 .clients = worker.gatekeeper.clients(),
                 .guests = worker.guests.all().size(),
-                .connections = worker.core.router().routes().size(),
+                .connections = worker.core.connections(),
                 .queued_mads = worker.guests.queued_mads() + worker.ports.queued_mads(),
                 .limits = worker.core.router().limits(),
-                .state = worker.state.status()};
+                .state = worker.state.status(),
+                .kernel_cm = worker.settings.kernel_cm,
+                .kernel_problem = worker.kernel_problem};
   for (const auto& [id, slot] : worker.ports.all()) {
     if (!is_served(slot)) continue;
-    const PortInfo& info = worker.core.router().port(id);
     ++row.ports;
-    if (info.open && info.active) ++row.ports_active;
+    if (port_state(slot, worker.core.router().port(id)) == "active") ++row.ports_active;
   }
   return {row};
 }
@@ -93,11 +100,11 @@ Page ports(const WorkerTables& worker, const Filter& filter) {
   std::vector<PortRow> rows;
   for (const auto& [id, slot] : worker.ports.all()) {
     const PortInfo& info = worker.core.router().port(id);
-    const std::string_view state = !info.open ? "closed" : info.active ? "active" : "down";
+    const std::string_view state = port_state(slot, info);
     if (!is_served(slot) || !filter.admits_port(info) || !filter.admits_state(state)) continue;
     if (filter.gid && !has_gid_in(worker, id, *filter.gid)) continue;
-    rows.push_back({info, state, worker.settings.guest_socket_path(slot.name), slot.problem, guests[id],
-                    slot.open.senders ? slot.open.senders->queued() : 0});
+    rows.push_back({info, state, is_wanted(slot) ? worker.settings.guest_socket_path(slot.name) : "",
+                    slot.problem, guests[id], slot.open.senders ? slot.open.senders->queued() : 0});
   }
   return {std::move(rows)};
 }
@@ -163,7 +170,57 @@ ConnectionRow connection_row(const WorkerTables& worker, HolderLookup& holders, 
   return row;
 }
 
+RouteState route_state_of(const kernel::Connection& connection) {
+  const bool is_sidr = connection.end->is_sidr();
+  switch (connection.state) {
+    case cm::State::Connecting: return is_sidr ? RouteState::SidrSent : RouteState::ReqSent;
+    case cm::State::Requested: return is_sidr ? RouteState::SidrReceived : RouteState::ReqReceived;
+    case cm::State::Responded: return RouteState::RepReceived;
+    case cm::State::Accepted: return RouteState::RepSent;
+    case cm::State::Established: return RouteState::Established;
+    default: return RouteState::Closing;
+  }
+}
+
+// As the route that it would have. The kernel tells no comm IDs.
+ConnectionRow connection_row(const WorkerTables& worker, HolderLookup& holders,
+                             const kernel::Connection& connection) {
+  const cm::Endpoint& end = *connection.end;
+  const Route route{.peer_gid = end.destination_gid(),
+                    .service_id = end.service_id,
+                    .created = connection.since,
+                    .state_since = connection.state_since,
+                    .client_qpn = connection.own.qp_num,
+                    .peer_qpn = connection.peer.qp_num,
+                    .state = route_state_of(connection),
+                    .passive = end.passive};
+  return {end.id,
+          route,
+          end.source_gid(),
+          worker.core.router().port(end.port).name(),
+          holders.of(end),
+          end.is_channel() ? end.parent : 0,
+          true};
+}
+
+Page kernel_connections(const WorkerTables& worker, const Filter& filter, cm::Id after) {
+  const auto& all = worker.core.kernel().handshake().all();
+  HolderLookup holders(worker);
+  std::vector<ConnectionRow> rows;
+  auto next = all.upper_bound(after);
+  for (size_t seen = 0; seen < kConnectionsPerPage && next != all.end(); ++seen, ++next) {
+    after = next->first;
+    const cm::Endpoint& end = *next->second.end;
+    if (is_live(next->second.state) && filter.admits_either(end.source_gid(), end.destination_gid()) &&
+        filter.admits_state(name_of(route_state_of(next->second))) && filter.admits_service(end.service_id) &&
+        filter.admits_client(end.owner) && filter.admits_port(worker.core.router().port(end.port)))
+      rows.push_back(connection_row(worker, holders, next->second));
+  }
+  return {std::move(rows), next == all.end() ? std::nullopt : std::optional(kInKernel | after)};
+}
+
 Page connections(const WorkerTables& worker, const Filter& filter, uint64_t first) {
+  if (first & kInKernel) return kernel_connections(worker, filter, first & ~kInKernel);
   const RouteTable& routes = worker.core.router().routes();
   const uint64_t end = std::min<uint64_t>(routes.end_id(), first + kRoutesScannedPerPage);
   HolderLookup holders(worker);
@@ -179,7 +236,9 @@ Page connections(const WorkerTables& worker, const Filter& filter, uint64_t firs
         filter.admits_port(worker.core.router().port(lease.port)))
       rows.push_back(connection_row(worker, holders, id));
   }
-  return {std::move(rows), id < routes.end_id() ? std::optional<uint64_t>(id) : std::nullopt};
+  if (id < routes.end_id()) return {std::move(rows), id};
+  return {std::move(rows),
+          worker.core.kernel().handshake().live() > 0 ? std::optional(kInKernel) : std::nullopt};
 }
 
 // `make_row` gives nothing for an entry that the filter leaves out.
@@ -203,6 +262,14 @@ std::string_view family_of(const cm::Endpoint& listener) {
   return listener.local.is_wildcard() && !listener.options.af_only ? "" : "ipv6";
 }
 
+std::string_view backend_of(const WorkerTables& worker, const cm::Endpoint& listener) {
+  const bool by_kernel = worker.core.kernel().claims().serves(listener.id);
+  const auto is_held = [&](const auto& slot) { return worker.core.router().port(slot.first).open; };
+  const bool has_both =
+      by_kernel && listener.local.is_wildcard() && std::ranges::any_of(worker.ports.all(), is_held);
+  return has_both ? "both" : backend_name(by_kernel);
+}
+
 Page listeners(const WorkerTables& worker, const Filter& filter, cm::Id after) {
   const cm::Programs& programs = worker.core.programs();
   const auto unless_any = [](const cm::Address& address) {
@@ -215,7 +282,8 @@ Page listeners(const WorkerTables& worker, const Filter& filter, cm::Id after) {
                           unless_any(end.remote),
                           listener.backlog,
                           programs.ids.children_of(end).size(),
-                          family_of(end)};
+                          family_of(end),
+                          backend_of(worker, end)};
     const bool wanted = !filter.gid || (row.local && filter.admits_gid(*row.local)) ||
                         (row.remote && filter.admits_gid(*row.remote));
     return wanted ? std::optional(row) : std::nullopt;
@@ -241,6 +309,7 @@ Page sessions(const WorkerTables& worker, const Filter& filter, cm::Id after) {
                    port.name(),
                    session_state(end.state),
                    programs.ids.children_of(end).size()};
+    row.by_kernel = port.by_kernel;
     for (const cm::Id id : session.live) row.established += programs.state_of(id) == cm::State::Established;
     const bool wanted = filter.admits_port(port) && filter.admits_either(row.local, row.remote) &&
                         filter.admits_state(row.state);
@@ -268,13 +337,20 @@ Number leading_number(const std::string& text) {
 }
 
 Page disconnect(const WorkerTables& worker, const std::string& name) {
-  const auto id = leading_number<RouteId>(name);
-  const Route* route = worker.core.router().routes().find(id);
-  if (!route || connection_name(id, *route) != name)
-    return {.error = fmt::format("there is no connection {}; see madmuxctl connections", name)};
   HolderLookup holders(worker);
-  const ConnectionRow row = connection_row(worker, holders, id);
-  worker.core.router().disconnect(id, monotonic_now());
+  std::vector<ConnectionRow> rows;
+  if (const auto id = leading_number<RouteId>(name); worker.core.router().routes().find(id))
+    rows.push_back(connection_row(worker, holders, id));
+  const auto& in_kernel = worker.core.kernel().handshake().all();
+  const auto found = in_kernel.find(leading_number<cm::Id>(name));
+  if (found != in_kernel.end() && is_live(found->second.state))
+    rows.push_back(connection_row(worker, holders, found->second));
+  std::erase_if(rows, [&](const ConnectionRow& row) { return connection_name(row.id, row.route) != name; });
+  if (rows.empty())
+    return {.error = fmt::format("there is no connection {}; see madmuxctl connections", name)};
+  const ConnectionRow& row = rows.front();
+  row.by_kernel ? worker.core.end_connection(*found->second.end, monotonic_now())
+                : void(worker.core.router().disconnect(static_cast<RouteId>(row.id), monotonic_now()));
   log_info("the operator ended connection {}, between {} and {}", name, row.gid.to_string(),
            row.route.peer_gid.to_string());
   return {std::vector{row}};
@@ -292,7 +368,7 @@ Page kick(const WorkerTables& worker, const std::string& name) {
 
 }  // namespace
 
-std::string connection_name(RouteId id, const Route& route) {
+std::string connection_name(uint64_t id, const Route& route) {
   const uint64_t tag = KeyedHash()(route.created.time_since_epoch().count(), route.tid);
   return fmt::format("{}.{:08x}", id, static_cast<uint32_t>(tag));
 }

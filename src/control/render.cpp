@@ -129,6 +129,8 @@ struct LineWriter {
     json.add("state_failures", row.state.failures);
     json.add("state_bytes", row.state.file_bytes);
     json.add("short_of_memory", row.limits.short_of_memory);
+    json.add("kernel_cm", row.kernel_cm);
+    json.add_unless_empty("kernel_cm_problem", row.kernel_problem);
   }
 
   static void fill(Json& json, const Counters& counters) {
@@ -152,14 +154,17 @@ struct LineWriter {
     json.add("state", row.state);
     json.add_unless_empty("problem", row.problem);
     json.add("simulated", info.simulated);
-    json.add_if(info.open, "link_layer", info.link_layer == LinkLayer::Ethernet ? "ethernet" : "infiniband");
+    json.add_if(info.is_usable(), "backend", backend_name(info.by_kernel));
+    json.add("iwarp", info.is_iwarp);
+    json.add_if(info.is_usable(), "link_layer",
+                info.link_layer == LinkLayer::Ethernet ? "ethernet" : "infiniband");
     json.add_if(info.node_guid != 0, "node_guid", hex64(info.node_guid));
     json.add_if(info.lid != 0, "lid", info.lid);
     json.add_unless_empty("netdev", info.gids.empty() ? "" : info.gids.front().netdev);
-    json.add("socket", row.socket);
+    json.add_unless_empty("socket", row.socket);
     json.add("guests", row.guests);
     json.add("queued_mads", row.queued_mads);
-    const bool roce = info.open && info.link_layer == LinkLayer::Ethernet;
+    const bool roce = info.is_usable() && info.link_layer == LinkLayer::Ethernet && !info.is_iwarp;
     json.add_if(roce, "default_tos", info.default_tos);
     json.add_if(roce, "default_roce_version", static_cast<int>(info.default_roce));
     json.add("gid_table_full", info.gid_table_is_full());
@@ -211,6 +216,7 @@ struct LineWriter {
     json.add_if(route.peer_qpn != 0, "remote_qpn", route.peer_qpn);
     add_service(json, route.service_id);
     json.add_unless_empty("session", row.session != 0 ? qualified(row.session, kSessionMark) : "");
+    json.add("backend", backend_name(row.by_kernel));
     json.add("orphan", static_cast<bool>(route.orphan));
     add_holder(json, row.holder);
   }
@@ -221,6 +227,7 @@ struct LineWriter {
     add_gid(json, "local_gid", row.local);
     add_gid(json, "remote_gid", row.remote);
     json.add_unless_empty("family", row.family);
+    json.add("backend", row.backend);
     json.add("backlog", row.backlog);
     json.add("pending", row.pending);
     add_holder(json, row.holder);
@@ -233,6 +240,7 @@ struct LineWriter {
     json.add("local_gid", row.local.to_string());
     json.add("remote_gid", row.remote.to_string());
     add_service(json, row.service_id);
+    json.add("backend", backend_name(row.by_kernel));
     json.add("channels", row.channels);
     json.add("established", row.established);
     add_holder(json, row.holder);

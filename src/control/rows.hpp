@@ -18,12 +18,14 @@ struct StatusRow {
   size_t ports = 0, ports_active = 0, clients = 0, guests = 0, connections = 0, queued_mads = 0;
   Limits limits{};
   SavingStatus state{};
+  bool kernel_cm = false;
+  std::string kernel_problem{};
 };
 
 struct PortRow {
   PortInfo info{};
   std::string_view state{};
-  std::string socket{}, problem{};
+  std::string socket{}, problem{};  // the first is empty unless the daemon is meant to hold the port
   size_t guests = 0, queued_mads = 0;
 };
 
@@ -51,12 +53,13 @@ struct ClientRow {
 };
 
 struct ConnectionRow {
-  RouteId id = 0;
+  uint64_t id = 0;  // of the route, or in the kernel's CM of the program's ID
   Route route{};
   Gid gid{};
   std::string port{};
   Holder holder{};
   uint64_t session = 0;
+  bool by_kernel = false;
 };
 
 struct ListenerRow {
@@ -64,6 +67,7 @@ struct ListenerRow {
   std::optional<Gid> local{}, remote{};  // unset for any
   size_t backlog = 0, pending = 0;
   std::string_view family{};  // empty for both
+  std::string_view backend{};
   Holder holder{};
 };
 
@@ -73,6 +77,7 @@ struct SessionRow {
   std::string port{};
   std::string_view state{};
   size_t channels = 0, established = 0;
+  bool by_kernel = false;
   Holder holder{};
 };
 
@@ -95,6 +100,8 @@ struct SettingsRow {
   std::vector<std::string> changes{}, need_restart{}, overridden{}, unmatched{};
 };
 
+constexpr std::string_view backend_name(bool by_kernel) { return by_kernel ? "kernel" : "madmux"; }
+
 // One bounded piece of an answer.
 struct Page {
   std::variant<std::monostate, StatusRow, Counters, std::vector<PortRow>, std::vector<ClientRow>,
@@ -106,6 +113,6 @@ struct Page {
 };
 
 // A RouteId is reused, so the name that operators get also depends on when the route was made.
-std::string connection_name(RouteId id, const Route& route);
+std::string connection_name(uint64_t id, const Route& route);
 
 }  // namespace madmux

@@ -14,7 +14,12 @@ Core::Core(CoreOutputs& outputs, RecordSink& records, uint64_t secret, std::stri
       numbers_(tables_, KeyedHash(secret)(0)),
       router_(*this, secret),
       handshake_(tables_, router_, programs_.connections, numbers_),
-      programs_(tables_, router_.ports(), router_.limits(), router_.accounts(), numbers_, handshake_, *this),
+      back_ends_(router_, handshake_, kernel_),
+      programs_(tables_, router_.ports(), router_.limits(), router_.accounts(), numbers_, back_ends_,
+                back_ends_, *this),
+      kernel_(
+          tables_, router_.ports(), router_.limits(), numbers_, programs_,
+          [this](Reason reason) { router_.count_refusal(reason); }, now_),
       raw_(
           tables_, router_, programs_.contexts, programs_.ids, programs_.events,
           [this] { return new_client_id(); }, std::bind_front(&CoreOutputs::register_gid, &outputs), now_),
@@ -34,6 +39,7 @@ void Core::turn(Instant now, const std::function<void()>& work) {
   handshake_.end_turn();
   for (const auto& [name, table] : tables_) table->save_changes(records_, encoder_);
   records_.end_batch();
+  kernel_.submit_ready();
   for (const ClientId context : waiting_) {
     if (programs_.contexts.find(context)) outputs_.events_waiting(context);
   }
@@ -45,13 +51,15 @@ void Core::advance(Instant now, Instant read_until) {
   turn(now, [&] {
     programs_.addresses.review(now_);
     programs_.work();
+    kernel_.advance();
     handshake_.run_timers(read_until);
   });
 }
 
 Instant Core::next_deadline() const {
   if (programs_.has_work() || !waiting_.empty()) return Instant{};
-  return std::min({router_.next_deadline(), handshake_.next_deadline(), programs_.addresses.next_deadline()});
+  return std::min({router_.next_deadline(), handshake_.next_deadline(), programs_.addresses.next_deadline(),
+                   kernel_.next_deadline()});
 }
 
 PortId Core::port_named(const PortName& name) {
@@ -121,6 +129,23 @@ library2::Verdict Core::call(ClientId context, std::span<const uint8_t> batch, c
   library2::Verdict verdict{};
   turn(now, [&] { verdict = protocol2_.receive(context, batch, open_hand_off); });
   return verdict;
+}
+
+void Core::set_elsewhere(ClientId context, bool is_elsewhere, Instant now) {
+  if (programs_.contexts.at(context).credentials.is_elsewhere != is_elsewhere)
+    turn(now, [&] { programs_.contexts.set_elsewhere(context, is_elsewhere); });
+}
+
+void Core::in_kernel(Instant now, const std::function<void(kernel::BackEnd&)>& work) {
+  turn(now, [&] { work(kernel_); });
+}
+
+void Core::end_connection(const cm::Endpoint& end, Instant now) {
+  turn(now, [&] {
+    const bool is_up = programs_.state_of(end.id) >= cm::State::Accepted;
+    is_up ? void(programs_.connections.disconnect(end))
+          : programs_.connections.fail(end, {MADMUX_EVENT_UNREACHABLE, ECONNRESET});
+  });
 }
 
 void Core::context_closed(ClientId context) {
@@ -256,7 +281,7 @@ bool Core::link_clients(Instant now) {
   };
   return next_client >= kFirstClientId && next_client < INT64_MAX && port_names_.link_all(link_port) &&
          guests_.link_all(link_guest) && numbers_.link() && programs_.contexts.link() &&
-         programs_.ids.link(router_.ports()) && handshake_.link(programs_.ids) && programs_.link() &&
+         programs_.ids.link(router_.ports()) && back_ends_.link(programs_.ids) && programs_.link() &&
          raw_.link() && is_below_next(programs_.contexts.all()) && is_below_next(raw_.by_client());
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "src/core/back_ends.hpp"
 #include "src/core/format1.hpp"
-#include "src/core/handshake/mad_handshake.hpp"
 #include "src/core/library2/conversations.hpp"
 #include "src/core/protocol1.hpp"
 
@@ -67,6 +67,16 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   const RawEndpoints& raw_endpoints() const { return raw_; }
   const cm::Endpoint* endpoint_on(const Route& route) const { return handshake_.endpoint_on(route); }
 
+  void set_elsewhere(ClientId context, bool is_elsewhere, Instant now);
+
+  // The kernel's CM, in one turn: see kernel::BackEnd.
+  void in_kernel(Instant now, const std::function<void(kernel::BackEnd&)>& work);
+  size_t connections() const { return router_.routes().size() + kernel_.handshake().live(); }
+  const kernel::BackEnd& kernel() const { return kernel_; }
+  // Whether calls that gave cm::kLater, or library2::Verdict::Waiting, should be made again.
+  bool take_verdicts() { return kernel_.claims().take_verdicts(); }
+  void end_connection(const cm::Endpoint& end, Instant now);  // for the operator
+
   // Does a bounded amount of work. Call it again while next_deadline() is not in the future.
   // Only timers up to `read_until` expire: what has arrived since may still be unread.
   void advance(Instant now, Instant read_until);
@@ -129,7 +139,9 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   cm::Numbers numbers_;
   Router router_;
   cm::MadHandshake handshake_;
+  BackEnds back_ends_;
   cm::Programs programs_;
+  kernel::BackEnd kernel_;
   RawEndpoints raw_;
   Protocol1 protocol1_;
   library2::Conversations protocol2_;

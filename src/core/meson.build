@@ -21,7 +21,8 @@ core_dep = declare_dependency(
     'programs/programs.cpp', 'programs/sessions.cpp', 'programs/views.cpp',
     'handshake/addressing.cpp', 'handshake/connection.cpp', 'handshake/mad_handshake.cpp', 'handshake/messages.cpp',
     'handshake/qp_attr.cpp', 'handshake/receiver.cpp', 'handshake/request_window.cpp', 'handshake/sender.cpp',
+    'kernel/back_end.cpp', 'kernel/claims.cpp', 'kernel/commands.cpp', 'kernel/handshake.cpp', 'kernel/parameters.cpp',
     'library2/conversations.cpp', 'library2/operations.cpp',
-    'core.cpp', 'format1.cpp', 'protocol1.cpp', 'raw_endpoints.cpp',
+    'back_ends.cpp', 'core.cpp', 'format1.cpp', 'protocol1.cpp', 'raw_endpoints.cpp',
     dependencies: [router_dep, verbs_headers_dep]),
   dependencies: router_dep)

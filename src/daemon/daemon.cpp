@@ -27,6 +27,7 @@ std::vector<std::string> keep_fixed_settings(Settings& fresh, const Settings& ru
   };
   keep(&Settings::socket_prefix, "the socket prefix");
   keep(&Settings::simulate, "simulation");
+  keep(&Settings::kernel_cm, "the use of the kernel's CM");
   keep(&Settings::wire_prefix, "the wire");
   keep(&Settings::runtime_dir, "the runtime directory");
   fresh.instance = running.instance;
@@ -53,14 +54,15 @@ Daemon::~Daemon() {
   if (!ticker_.is_running()) return;  // it never started
   sd_notify(0, "STOPPING=1");
   worker_->stop();
+  kernel_cm_->stop();
   fd_store_.flush();
   // They may hold ports, whose senders report to the worker.
   mailbox_.discard_pending();
   const WorkerTables tables = worker_->tables();
   const bool saved = tables.state.status().saving;
-  log_line(saved ? LogLevel::Info : LogLevel::Error,
-           fmt::format("stopped; {} connections are {}saved", tables.core.router().routes().size(),
-                       saved ? "" : "not "));
+  log_line(
+      saved ? LogLevel::Info : LogLevel::Error,
+      fmt::format("stopped; {} connections are {}saved", tables.core.connections(), saved ? "" : "not "));
 }
 
 Result<> Daemon::start() {
@@ -76,6 +78,10 @@ Result<> Daemon::start() {
                        ports_ = std::make_unique<PortManager>(settings_, worker_->ports(), worker_->mailbox(),
                                                               mailbox_, sockets_, fd_store_);
                        return ports_->start();
+                     })
+                     .and_then([this] {
+                       kernel_cm_ = std::make_unique<KernelCm>(settings_, *worker_, mailbox_, fd_store_);
+                       return kernel_cm_->start();
                      })
                      .and_then([this] { return listen_in_runtime_dir(); })
                      .and_then([this] { return follow_addresses(); });
@@ -104,7 +110,7 @@ Result<> Daemon::restore_state() {
   if (const auto restored = make_worker().restore(); !restored)
     return make_worker().do_without_state(restored.error());
   const size_t guests = worker_->tables().guests.all().size();
-  const size_t routes = worker_->tables().core.router().routes().size();
+  const size_t routes = worker_->tables().core.connections();
   if (guests + routes > 0) log_info("restored {} guests and {} connections", guests, routes);
   return {};
 }
@@ -181,6 +187,7 @@ void Daemon::tick() {
   if (peak_has_passed_.exchange(false)) ::malloc_trim(0);
   const RocePorts before = ports_->roce_ports();
   ports_->check(gid_rereads_due_ > 0);
+  kernel_cm_->tick(gid_rereads_due_ > 0);
   if (gid_rereads_due_ > 0) --gid_rereads_due_;
   if (addresses_unsettled_ || before != ports_->roce_ports()) settle_soon();
 }
@@ -201,7 +208,10 @@ void Daemon::settle_soon() {
 }
 
 void Daemon::settle() {
-  if (gid_rereads_due_ > 0) ports_->check(true);
+  if (gid_rereads_due_ > 0) {
+    ports_->check(true);
+    kernel_cm_->addresses_changed();
+  }
   if (!std::exchange(guest_gids_stale_, false)) return reconcile_addresses();
   worker_->mailbox().post([this] {
     mailbox_.post([this, changes = worker_->take_gid_changes()] {

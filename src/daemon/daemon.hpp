@@ -2,6 +2,7 @@
 
 #include "src/control/control_server.hpp"
 #include "src/daemon/address_keeper.hpp"
+#include "src/daemon/kernel_cm.hpp"
 #include "src/daemon/port_manager.hpp"
 #include "src/server/worker.hpp"
 
@@ -47,6 +48,7 @@ class Daemon : private WorkerEvents, private SettingsDesk {
   SocketFiles sockets_;
   std::unique_ptr<Worker> worker_;
   std::unique_ptr<PortManager> ports_;
+  std::unique_ptr<KernelCm> kernel_cm_;
   std::unique_ptr<ControlServer> control_;
 
   std::unique_ptr<HostAddresses> host_addresses_;

@@ -72,6 +72,8 @@ Result<> run(int argc, char** argv) {
 }  // namespace madmux
 
 int main(int argc, char** argv) {
+  if (argc == 1 && argv[0] == std::string_view(madmux::kernel::kKeeperName))
+    return madmux::kernel::run_keeper();
   madmux::Result<> result;
   try {
     result = madmux::run(argc, argv);

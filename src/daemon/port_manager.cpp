@@ -83,7 +83,8 @@ Result<> PortManager::start() {
     if (!opened || !listening) failures.emplace_back(name, (opened ? listening : opened).error());
   }
   const bool hopeless = failures.size() == names.size() && !settings_.all_devices &&
-                        !settings_.wait_for_ports && !fd_store_.has_inherited_clients();
+                        !(settings_.kernel_cm && settings_.ports.empty()) && !settings_.wait_for_ports &&
+                        !fd_store_.has_inherited_clients();
   if (hopeless && failures.empty()) return fail("no port to serve; name one that exists, or give --wait");
   if (hopeless) {
     for (size_t i = 0; i + 1 < failures.size(); ++i) log_error("{}", failures[i].second.message);

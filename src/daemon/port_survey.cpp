@@ -2,6 +2,7 @@
 
 #include "src/config/port_choice.hpp"
 #include "src/fabric/gid_table.hpp"
+#include "src/fabric/kernel_release.hpp"
 #include "src/fabric/wire_port.hpp"
 
 namespace madmux {
@@ -12,6 +13,21 @@ Result<PortInfo> PortSurvey::describe(const PortName& name, Port* port, bool rer
   return add_netdevs(name, *info).and_then([&] { return add_defaults(name, *info); }).map([&] {
     return *info;
   });
+}
+
+Result<PortInfo> PortSurvey::describe_kernels(const PortName& name) {
+  auto info = read_port_with_gids(name.device, name.number);
+  if (!info) return info;
+  info->open = false;
+  info->by_kernel = true;
+  info->packet_lifetime = roce_packet_lifetime(running_kernel_release());
+  if (const auto added = add_netdevs(name, *info); !added) return tl::unexpected(added.error());
+  if (info->link_layer == LinkLayer::Ethernet && !info->is_iwarp)
+    return add_defaults(name, *info).map([&] { return *info; });
+  const std::vector<GidEntry> addresses = netdevs_.value_or(Netdevs{}).addresses_of(*info);
+  if (info->is_iwarp) info->gids.clear();
+  info->gids.insert(info->gids.end(), addresses.begin(), addresses.end());
+  return info;
 }
 
 Result<PortInfo> PortSurvey::describe_simulated(const PortName& name) const {
@@ -33,13 +49,14 @@ Result<> PortSurvey::add_netdevs(const PortName& name, PortInfo& info) {
     netdevs_ = std::move(*fresh);
     tables_[name] = info.gids;
   }
-  netdevs_->describe(info.gids);
+  if (info.link_layer == LinkLayer::Ethernet) netdevs_->describe(info.gids);
   return {};
 }
 
 Result<> PortSurvey::add_defaults(const PortName& name, PortInfo& info) const {
   const RoceRule rule = roce_rule_for(settings_, {name.device, info.number});
-  RoceDefaults defaults{rule.default_tos, rule.default_version == 1 ? RoceVersion::V1 : RoceVersion::V2};
+  RoceDefaults defaults{rule.default_tos,
+                        rule.default_version == 1 && !info.by_kernel ? RoceVersion::V1 : RoceVersion::V2};
   if (const std::string sysfs = info.simulated ? settings_.simulated_sysfs : kSysfs; !sysfs.empty()) {
     const auto kernels = read_roce_defaults(info.device, info.number, sysfs);
     if (!kernels) return tl::unexpected(kernels.error());

@@ -15,6 +15,7 @@ class PortSurvey {
   void netdevs_changed() { netdevs_.reset(); }
   // `port` is unused in a simulation.
   Result<PortInfo> describe(const PortName& name, Port* port, bool reread_gids);
+  Result<PortInfo> describe_kernels(const PortName& name);  // a port that the kernel's CM serves
 
  private:
   Result<PortInfo> describe_simulated(const PortName& name) const;

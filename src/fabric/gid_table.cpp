@@ -142,7 +142,9 @@ GidTable::Found GidTable::find(const Gid& gid, RoceVersion roce, uint32_t netdev
 Result<PortInfo> read_port_with_gids(const std::string& device, unsigned number, const std::string& sysfs) {
   auto port = read_port_info(device, number, sysfs);
   if (!port) return port;
-  GidTable table(device, number, port->link_layer, sysfs);
+  // Like an InfiniBand port's, an iWARP port's entries need not name a netdev.
+  port->is_iwarp = is_iwarp_device(device, sysfs);
+  GidTable table(device, number, port->is_iwarp ? LinkLayer::InfiniBand : port->link_layer, sysfs);
   if (const auto read = table.reread(); !read) return tl::unexpected(read.error());
   table.describe(*port);
   return port;

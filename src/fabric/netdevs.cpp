@@ -154,6 +154,22 @@ uint8_t Netdevs::service_level(const Netdev& netdev, uint8_t tos) const {
   return real && real->traffic_classes ? (*real->traffic_classes)[priority] : decides.egress_map[priority];
 }
 
+std::vector<GidEntry> Netdevs::addresses_of(const PortInfo& port) const {
+  std::vector<GidEntry> entries;
+  if (port.gids.empty()) return entries;
+  const GidEntry& first = port.gids.front();
+  const std::span<const uint8_t> gid = first.gid.bytes;
+  uint64_t mac = 0;
+  for (const uint8_t byte : port.is_iwarp ? gid.first(6) : gid.last(8)) mac = mac << 8 | byte;
+  for (const auto& [index, netdev] : by_index_) {
+    if (netdev.mac != mac) continue;
+    for (const GidPrefix& address : netdev.addresses)
+      entries.push_back(
+          {.gid = address.base, .index = first.index, .netdev = netdev.name, .netdev_index = index});
+  }
+  return entries;
+}
+
 void Netdevs::describe(std::vector<GidEntry>& entries) const {
   for (GidEntry& entry : entries) {
     // sysfs gives only a name, which a container's netdev may share with one of the host's.

@@ -17,11 +17,11 @@ struct Netdev {
   uint32_t index = 0;
   std::string name{};
   Kind kind = Kind::Other;
-  uint32_t parent = 0;  // of a VLAN, macvlan or ipvlan
-  uint32_t master = 0;  // the bond or bridge that it is part of
-  uint64_t mac = 0;
-  std::vector<GidPrefix> addresses{};            // each with the length of its subnet's prefix
-  PriorityMap egress_map{};                      // a VLAN's, to the priority in its tag
+  uint32_t parent = 0;                 // of a VLAN, macvlan or ipvlan
+  uint32_t master = 0;                 // the bond or bridge that it is part of
+  uint64_t mac = 0;                    // of IPoIB's longer address, the end, which is its port's GUID
+  std::vector<GidPrefix> addresses{};  // each with the length of its subnet's prefix
+  PriorityMap egress_map{};            // a VLAN's, to the priority in its tag
   std::optional<PriorityMap> traffic_classes{};  // from mqprio
 
   bool has(const Gid& address) const;
@@ -44,6 +44,9 @@ class Netdevs {
   uint8_t service_level(const Netdev& netdev, uint8_t tos) const;
   // Adds what sysfs does not say to the entries of a RoCE port, which must have been read before this.
   void describe(std::vector<GidEntry>& entries) const;
+  // The GIDs of iWARP and InfiniBand are no IP addresses. These are entries for the ones that lead to the
+  // port.
+  std::vector<GidEntry> addresses_of(const PortInfo& port) const;
 
  private:
   const Netdev* first_below(const Netdev& netdev) const;

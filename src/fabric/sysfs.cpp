@@ -73,6 +73,20 @@ bool rdma_device_is_gone(const std::string& device) {
   return ::access(fmt::format("{}/{}", kSysfsDevices, device).c_str(), F_OK) != 0 && errno == ENOENT;
 }
 
+bool is_iwarp_device(const std::string& device, const std::string& sysfs) {
+  return read_small_file(fmt::format("{}/class/infiniband/{}/node_type", sysfs, device))
+      .value_or("")
+      .ends_with("RNIC");
+}
+
+// Anything but a clear no counts as yes, so that a lack of descriptors takes no port away.
+bool kernel_cm_serves(const std::string& device, unsigned number, const std::string& sysfs) {
+  if (::access((port_directory(device, number, sysfs) + "/cm_rx_msgs").c_str(), F_OK) == 0) return true;
+  const auto type =
+      read_attribute_unless(ENOENT, fmt::format("{}/class/infiniband/{}/node_type", sysfs, device));
+  return !type || type->value_or("").ends_with("RNIC");
+}
+
 Result<PortInfo> read_port_info(const std::string& device, unsigned number, const std::string& sysfs) {
   if (number > UINT8_MAX) {
     return fail("{} port {} cannot be served: umad and librdmacm have one byte for a port's number", device,

@@ -50,11 +50,22 @@ DetachedPort PortSet::detach(const PortName& name, std::string problem) {
   Slot& slot = slots_.at(id);
   slot.problem = std::move(problem);
   slot.watch.reset();
-  PortInfo info = core_.router().port(id);
-  info.open = info.active = false;
-  info.gids.clear();
-  if (info != core_.router().port(id)) core_.set_port(id, info);
+  show_unheld(id);
   return std::exchange(slot.open, {});
+}
+
+void PortSet::set_kernels(const PortName& name, const std::optional<PortInfo>& info) {
+  const PortId id = id_of(name);
+  slots_.at(id).kernels = info;
+  if (!core_.router().port(id).open) show_unheld(id);
+}
+
+void PortSet::show_unheld(PortId id) {
+  PortInfo info = core_.router().port(id);
+  info.open = info.by_kernel = info.active = false;
+  info.gids.clear();
+  info = slots_.at(id).kernels.value_or(info);
+  if (info != core_.router().port(id)) core_.set_port(id, info);
 }
 
 void PortSet::lose(const PortName& name) {

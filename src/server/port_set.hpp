@@ -24,6 +24,7 @@ class PortSet {
     std::unique_ptr<Acceptor> acceptor{};
     DetachedPort open{};
     std::unique_ptr<FdWatch> watch{};
+    std::optional<PortInfo> kernels{};  // while the kernel's CM serves it
   };
 
   using OnGuest = std::function<void(PortId, UniqueFd)>;
@@ -42,6 +43,7 @@ class PortSet {
   void attach(const PortName& name, const std::shared_ptr<Port>& port, const PortInfo& info);
   void update(const PortName& name, const PortInfo& info);
   DetachedPort detach(const PortName& name, std::string problem);
+  void set_kernels(const PortName& name, const std::optional<PortInfo>& info);
   void lose(const PortName& name);  // reports the loss, if the port is open
   bool is_in_use(const PortName& name);
   DetachedPort retire(const PortName& name);
@@ -56,6 +58,7 @@ class PortSet {
 
  private:
   PortId id_of(const PortName& name);
+  void show_unheld(PortId id);
   void receive(PortId id, int events);
   void report_loss(PortId id, std::vector<Outbound> lost, Reason reason);
 

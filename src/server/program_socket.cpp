@@ -31,10 +31,19 @@ void ProgramSocket::on_ready(int events) {
   if (events & FdWatch::kBroken) watch_.watch(0);
   while (!waiting_.empty() && try_to_send(waiting_.front().message, waiting_.front().passed))
     waiting_.pop_front();
-  watch_.watch(waiting_.empty() ? FdWatch::kReadable : FdWatch::kWritable);
-  if (!waiting_.empty()) return;
+  watch();
+  if (!waiting_.empty() || paused_) return;
   const auto reader = on_readable_;
   reader();
+}
+
+void ProgramSocket::watch() {
+  watch_.watch(!waiting_.empty() ? FdWatch::kWritable : paused_ ? 0 : FdWatch::kReadable);
+}
+
+void ProgramSocket::set_paused(bool paused) {
+  paused_ = paused;
+  watch();
 }
 
 void ProgramSocket::hear_only(pid_t process, std::function<void()> on_stranger) {

@@ -20,6 +20,7 @@ class ProgramSocket {
   int fd() const { return fd_.get(); }
   void set_reader(std::function<void()> on_readable) { on_readable_ = std::move(on_readable); }
 
+  void set_paused(bool paused);  // nothing is read meanwhile
   // From now on, what another process sends is dropped: a child may hold the socket. So is a message that
   // waits already, unless it names its sender.
   void hear_only(pid_t process, std::function<void()> on_stranger);
@@ -34,10 +35,12 @@ class ProgramSocket {
     UniqueFd passed;
   };
   void on_ready(int events);
+  void watch();
   bool try_to_send(std::span<const uint8_t> message, const UniqueFd& passed);
 
   UniqueFd fd_;
   std::function<void()> on_readable_;
+  bool paused_ = false;
   pid_t speaker_ = 0;
   std::function<void()> on_stranger_;
   FdWatch watch_;

@@ -4,6 +4,8 @@
 
 #include <filesystem>
 
+#include "src/base/unix_socket.hpp"
+
 namespace madmux {
 namespace {
 
@@ -55,7 +57,12 @@ std::unique_ptr<Lobby> ProgramSockets::make_lobby(UniqueFd listener, bool needs_
       [this] { gatekeeper_.refuse_for_lack_of_descriptors(); });
 }
 
-void ProgramSockets::listen(UniqueFd listener) { lobby_ = make_lobby(std::move(listener), false); }
+void ProgramSockets::listen(UniqueFd listener) {
+  // Not the listener's, which systemd may have made in another.
+  if (!own_namespace_)
+    own_namespace_ = namespace_of_socket(UniqueFd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)).get());
+  lobby_ = make_lobby(std::move(listener), false);
+}
 
 void ProgramSockets::listen_for_keys(UniqueFd listener, const library::KeySocket& address) {
   key_socket_ = address;
@@ -84,9 +91,12 @@ cm::Status ProgramSockets::admit(const Credentials& who, std::optional<Gatekeepe
 cm::Status ProgramSockets::open_context(ContextRole role, ProgramSocket& socket, Credentials who,
                                         bool has_batches, library::Key& key) {
   if (role > ContextRole::Returning) return MADMUX_E_INVALID;
+  who.is_elsewhere =
+      settings_.kernel_cm && (!own_namespace_ || namespace_of_socket(socket.fd()) != own_namespace_);
   if (role == ContextRole::Returning) {
     const cm::Context* context = contexts().find(key, ContextRole::Program);
     if (!context || are_different(context->credentials.process, who.process)) return MADMUX_E_LOST;
+    core_.set_elsewhere(key.context, who.is_elsewhere, monotonic_now());
     who = context->credentials;
   } else if (role == ContextRole::Program && who.uid != 0) {
     who.lowest_port = lowest_port_for(who);
@@ -107,6 +117,7 @@ void ProgramSockets::attach(ClientId context, std::unique_ptr<ProgramSocket> soc
   link.socket = std::move(socket);
   link.has_batches = has_batches;
   away_.erase(context);
+  held_back_.erase(context);
 }
 
 Reply ProgramSockets::welcome_for(const library::Key& key, ContextRole role) const {
@@ -129,6 +140,20 @@ void ProgramSockets::serve(ClientId context) {
   if (!message) return;
   if (message->empty()) return void(kick(context));
   link.has_batches ? serve2(context, *message) : serve1(context, *message);
+}
+
+void ProgramSockets::hold_back(ClientId context, Message message) {
+  held_back_[context].assign(message.begin(), message.end());
+  links_.at(context).socket->set_paused(true);
+}
+
+void ProgramSockets::go_on() {
+  for (const auto& [context, message] : std::exchange(held_back_, {})) {
+    const auto link = links_.find(context);
+    if (link == links_.end()) continue;
+    link->second.socket->set_paused(false);
+    link->second.has_batches ? serve2(context, message) : serve1(context, message);
+  }
 }
 
 void ProgramSockets::refuse_message(int socket) {
@@ -165,7 +190,7 @@ void ProgramSockets::serve1(ClientId context, Message message) {
   const Reply reply = core_.call(context, *request, monotonic_now());
   calling_ = kNoClient;
   send_events();
-  answer(context, reply);
+  reply.error == cm::kLater ? hold_back(context, message) : answer(context, reply);
 }
 
 void ProgramSockets::answer(ClientId context, const Reply& reply) {
@@ -210,6 +235,7 @@ void ProgramSockets::serve2(ClientId context, Message message) {
   with_events_.erase(context);
   send_events();
   send_batches(context);
+  if (verdict == library2::Verdict::Waiting) return hold_back(context, message);
   if (verdict == library2::Verdict::Malformed) refuse_message(socket_of(context));
   if (verdict != library2::Verdict::GoOn) kick(context);
 }
@@ -306,6 +332,7 @@ void ProgramSockets::notify(ClientId context) {
 void ProgramSockets::forget(ClientId context) {
   links_.erase(context);
   with_events_.erase(context);
+  held_back_.erase(context);
   away_.erase(context);
 }
 

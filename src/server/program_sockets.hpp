@@ -18,6 +18,7 @@ class ProgramSockets {
   void await_restored(Instant now);     // the contexts that the core has from before a restart
   Instant advance(Instant read_until);  // returns when it must run again
   void send_events();                   // those of a whole turn of the loop together
+  void go_on();                         // with the calls that have been waiting for the kernel's CM
   bool kick(ClientId context);
   int socket_of(ClientId context) const;  // -1 while the program is away
 
@@ -46,6 +47,7 @@ class ProgramSockets {
   void attach(ClientId context, std::unique_ptr<ProgramSocket> socket, bool has_batches);
   library::Reply welcome_for(const library::Key& key, library::ContextRole role) const;
   void serve(ClientId context);
+  void hold_back(ClientId context, Message message);
   void refuse_message(int socket);
 
   void greet1(std::unique_ptr<ProgramSocket> socket, const library::Request& hello, Credentials who);
@@ -68,9 +70,11 @@ class ProgramSockets {
   const Settings& settings_;
   std::unique_ptr<Lobby> lobby_, key_lobby_;  // apart, since every user of the host can crowd the second
   library::KeySocket key_socket_{};
+  std::optional<uint64_t> own_namespace_;
   std::map<ClientId, Link> links_;
   ClientId calling_ = kNoClient;
   std::set<ClientId> with_events_;
+  std::map<ClientId, library2::Bytes> held_back_;
   library2::Bytes buffer_ = library2::Bytes(library2::kDatagramBytesMax + 1);
 
   std::set<ClientId> away_;

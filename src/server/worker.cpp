@@ -80,6 +80,15 @@ void Worker::stop() {
   state_.stop();
 }
 
+void Worker::resume_kernel(const kernel::Remains& remains) {
+  core_.in_kernel(monotonic_now(), [&](kernel::BackEnd& kernel) { kernel.resume(remains); });
+}
+
+void Worker::use_kernel(const KernelFiles& files, std::function<void()> on_adopted) {
+  kernel_ = std::make_unique<KernelLink>(loop_, mailbox_, core_, files, settings_.return_timeout,
+                                         std::move(on_adopted));
+}
+
 void Worker::apply(Settings settings) {
   settings_ = std::move(settings);
   gatekeeper_.settings_changed();
@@ -91,10 +100,13 @@ void Worker::end_turn() {
   const Instant read_until = intake_.end_turn(time);
   const bool room_is_short = watch_memory(time) && storage_.is_in_memory();
   Instant next = programs_.advance(read_until);
+  if (kernel_) next = std::min(next, kernel_->advance(time));
   core_.advance(time, read_until);
+  while (core_.take_verdicts()) programs_.go_on();
   if (ports_.carry_crossings(time)) next = time;
   programs_.send_events();
   ports_.wake_senders();
+  if (kernel_) next = std::min(next, kernel_->start_commands(time));
   next = std::min(
       {next, guests_.advance(time, read_until), state_.advance(time, room_is_short), core_.next_deadline()});
   if (next >= alarm_at_) return;  // an alarm that comes early costs one empty turn

@@ -5,6 +5,7 @@
 #include "src/base/memory.hpp"
 #include "src/server/guests.hpp"
 #include "src/server/intake.hpp"
+#include "src/server/kernel_link.hpp"
 #include "src/server/port_set.hpp"
 #include "src/server/program_sockets.hpp"
 #include "src/server/recent_refusals.hpp"
@@ -41,6 +42,7 @@ struct WorkerTables {
   const StateKeeper& state;
   const Settings& settings;
   const RecentRefusals& refusals;
+  const std::string& kernel_problem;  // why the kernel's CM is not in full use
   // Sees every MAD, inside the router: it must be quick, and use only the router's const members.
   std::function<void(const Observation&)>& tap;
 };
@@ -62,6 +64,9 @@ class Worker : private CoreOutputs {
   void start();
   void stop();  // ends no connection
 
+  void resume_kernel(const kernel::Remains& remains);
+  void use_kernel(const KernelFiles& files, std::function<void()> on_adopted);
+  void set_kernel_problem(std::string problem) { kernel_problem_ = std::move(problem); }
   void apply(Settings settings);
   void set_host_addresses(std::set<Gid> addresses) { gatekeeper_.set_host_addresses(std::move(addresses)); }
   GuestGidChanges take_gid_changes();
@@ -70,7 +75,8 @@ class Worker : private CoreOutputs {
   Mailbox& mailbox() { return mailbox_; }
   PortSet& ports() { return ports_; }
   WorkerTables tables() {
-    return {core_, guests_, programs_, ports_, gatekeeper_, state_, settings_, recent_refusals_, tap_};
+    return {core_,  guests_,   programs_,        ports_,          gatekeeper_,
+            state_, settings_, recent_refusals_, kernel_problem_, tap_};
   }
 
  private:
@@ -110,6 +116,8 @@ class Worker : private CoreOutputs {
   PortSet ports_;
   Guests guests_;
   ProgramSockets programs_;
+  std::unique_ptr<KernelLink> kernel_;
+  std::string kernel_problem_;
   std::function<void(const Observation&)> tap_;
   Timer alarm_;
   Instant alarm_at_ = Instant::max();

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034
-# Times cmtime's 500 connections on the kernel's CM and under madmux-run, in turns, and prints the ratio.
+# Times cmtime's 500 connections on the kernel's CM and under madmux-run on each back end, in turns, and prints the ratios.
 
 LAB_IN_CI=no LAB_LIMIT=2400 LAB_TIMEOUT=300 LAB_MEMORY=1536
 
@@ -32,20 +32,25 @@ both_hosts() {
   barrier up
   for ((round = 1; round <= ROUNDS; round++)); do
     measure "kernel.$round"
+    BACK_END=kernel switch_to_daemon
+    measure "kernel-cm.$round"
+    on_a must stop_daemon
     switch_to_daemon
     measure "madmux.$round"
     on_a switch_to_kernel
-    on_a echo "round $round: kernel $(total_ms "kernel.$round") ms, madmux-run $(total_ms "madmux.$round") ms"
   done
 }
 
 host_a() {
-  local kernel madmux
+  local kernel name time
   both_hosts
-  tail -n 9 "$LAB_OUT"/{kernel,madmux}.$ROUNDS.client
-  kernel=$(median_ms kernel) madmux=$(median_ms madmux)
-  awk -v k="$kernel" -v m="$madmux" 'BEGIN { printf "median: kernel %d ms, madmux-run %d ms, ratio %.2f\n", k, m, m / k }'
-  check "both reports have times" test "$kernel" -gt 0 -a "$madmux" -gt 0
+  tail -n 9 "$LAB_OUT"/{kernel,madmux,kernel-cm}.$ROUNDS.client
+  kernel=$(median_ms kernel)
+  for name in madmux kernel-cm; do
+    time=$(median_ms $name)
+    awk -v k="$kernel" -v m="$time" -v n=$name 'BEGIN { printf "median: kernel %d ms, %s %d ms, ratio %.2f\n", k, n, m, m / k }'
+    check "the reports of the kernel and of $name have times" test "$kernel" -gt 0 -a "$time" -gt 0
+  done
 }
 
 host_b() { both_hosts; }

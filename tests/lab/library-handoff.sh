@@ -1,10 +1,10 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2119
 # libmadmux: requests, connections and listeners change process while Linux is the peer.
 # shellcheck source=tests/lab/library/helpers.sh
 source "$LAB_HERE/library/helpers.sh"
 
 host_a() {
-  setup_daemon_host
+  setup_library_host
   start_daemon
   by_fork
   start_puppet first
@@ -17,7 +17,10 @@ host_a() {
 }
 
 # owned CREATOR OWNER: madmuxctl shows one established connection, with these pids.
-owned() { shows connections 'map(select(.state == "established") | [.creator_pid, .owner_pids])' "[[$1,[$2]]]"; }
+owned() {
+  shows connections 'map(select(.state == "established") | [.backend, .creator_pid, .owner_pids])' \
+    "[[\"$BACK_END\",$1,[$2]]]"
+}
 
 by_fork() {
   local child

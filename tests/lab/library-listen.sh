@@ -6,8 +6,8 @@ source "$LAB_HERE/library/helpers.sh"
 B_OTHER_IP=192.0.2.3
 
 host_a() {
-  setup_daemon_host
-  start_daemon --all-devices
+  setup_library_host --all-devices
+  start_daemon
   start any echo-server 7000
   must says any listening
   covers_every_device
@@ -108,7 +108,7 @@ survives_a_crash() {
   start outbound echo-client "$B_IP" 7000
   must at_peer echoes inbound
   must echoes outbound
-  crash_and_restart_daemon --all-devices --return-timeout "$LAB_TIMEOUT"
+  crash_and_restart_daemon --return-timeout "$LAB_TIMEOUT"
   check "after kill -9 of the daemon an accepted connection moves data" at_peer echoes inbound
   check "and so does a requested one" echoes outbound
   check "the wildcard listener still serves" served_by any rxe1 "$A_SECOND_IP"

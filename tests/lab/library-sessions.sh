@@ -4,10 +4,10 @@
 source "$LAB_HERE/library/helpers.sh"
 
 host_a() {
-  setup_daemon_host
+  setup_library_host -d rxe1
   add_second_device
   must at_peer add_second_device
-  start_daemon -d rxe1
+  start_daemon
   must at_peer start linux linux-echo serve 7000 6
   must says linux listening
   all_or_nothing
@@ -78,7 +78,7 @@ grows_and_shrinks() {
 moves_and_ends_as_a_whole() {
   local channel
   check "the session is handed off" hand_over maker heir "$SESSION"
-  crash_and_restart_daemon -d rxe1 --return-timeout "$LAB_TIMEOUT"
+  crash_and_restart_daemon --return-timeout "$LAB_TIMEOUT"
   must has_no_event heir
   check "its QPs move data after that, and after kill -9 of the daemon" all_move_data
   check "madmuxctl shows the new owner for each channel" \

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2119
 # SRP: the example reads from the kernel's ib_srpt, and ib_srp's login reaches a listener and a guest.
 # shellcheck source=tests/lab/library/helpers.sh
 source "$LAB_HERE/library/helpers.sh"
@@ -11,7 +11,7 @@ A_GID=00000000000000000000ffffc0000201
 INITIATOR=1122334455667788 EXTENSION=0123456789abcdef CONTROLLER=fedcba9876543210
 
 host_a() {
-  setup_daemon_host
+  setup_library_host
   add_address "$GUEST_IP"
   start_daemon
   reads_from_ib_srpt
@@ -19,7 +19,7 @@ host_a() {
   start_puppet target
   must prints '^[0-9]+$' ask target listen tcp "$A_IP" "$SRP_PORT"
   hears_ib_srp
-  guest_hears_ib_srp
+  [[ $BACK_END == kernel ]] || guest_hears_ib_srp
   accepts_ib_srp
   dismiss_peer
 }

@@ -18,7 +18,7 @@ before_systemd() {
   add_address "$GUEST_1_IP"
   must meson install -C "$LAB_BUILD" --no-rebuild --quiet
   must systemd-sysusers madmux.conf
-  must sed -i 's/"all_devices": true,/"ports": ["rxe0"],/' "$(config_file)"
+  must sed -i 's|// "ports": .*|"ports": ["rxe0"],|' "$(config_file)"
   must systemctl --quiet --root=/ enable madmuxd
   # The scenario can keep the daemon from starting, to look at the host while it is away.
   mkdir -p "$DROP_INS"
@@ -44,7 +44,7 @@ check_boot() {
   check "rdma-core has loaded ib_cm" wait_until test -e /sys/module/rdma_ucm
   check "the units have no ordering cycle" not prints 'ordering cycle' journalctl --quiet --output cat _PID=1 2>/dev/null
   check "it runs as madmux" process_has "Uid:.$(id -u madmux)[[:space:]]"
-  check "it has no capability, and can gain none" process_has 'CapEff:.0{16}.CapBnd:.0{16}.*NoNewPrivs:.1.Seccomp:.2'
+  check "it has CAP_NET_BIND_SERVICE, and can gain no other" process_has 'CapEff:.0{13}400.CapBnd:.0{13}400.*NoNewPrivs:.1.Seccomp:.2'
   check "udev gives it the umad device" prints '^root:madmux 660$' stat -c '%U:%G %a' /dev/infiniband/umad0
   check "another user cannot connect" fails_with 'ermission' \
     as_nobody --clear-groups madmux-sim -t 1 -s "$GUEST_SOCKET" -e 'guest a'
@@ -65,6 +65,15 @@ start_guests() {
   for ((n = 0; n < CROWD; n++)); do script+="; idle$n register 2001:db8:1::$n; idle$n unregister 2001:db8:1::$n"; done
   start_sim guests "$script"
   require "a guest connects to the peer's kernel" sim_says guests connected
+}
+
+# On the device that the kernel's CM has, and on a low port.
+start_program() {
+  must journal_says "rxe1-1: serving programs through the kernel's CM"
+  madmux-run lab-hold accept "$A_SECOND_IP" 700 4 >"$LAB_OUT/program.hold" 2>&1 &
+  must holder_says program listening
+  announce program
+  require "a program accepts through the kernel's CM" holder_says program 'established 4'
 }
 
 # The peer makes one more connection to the guest.
@@ -179,7 +188,7 @@ check_managed_addresses() {
   must cp "$(installed_path '\1')/share/madmux/manage-addresses.conf" "$DROP_INS"
   must systemctl daemon-reload
   must systemctl restart madmuxd
-  check "the drop-in grants CAP_NET_ADMIN alone" process_has 'CapEff:.0{12}1000.CapBnd:.0{12}1000'
+  check "the drop-in adds CAP_NET_ADMIN alone" process_has 'CapEff:.0{12}1400.CapBnd:.0{12}1400'
   check "the guest's address is added" wait_until has_address "$GUEST_2_IP"
   must wait_until gid_index 'ffff:c000:0282'
   announce added
@@ -208,13 +217,14 @@ check_keeping_ib_cm_off() {
 }
 
 host_a() {
-  # The port, and the listeners for guests, programs, their keys and the operator.
-  local config own_descriptors=5
+  # The port, the listeners for guests, programs, their keys and the operator, and two for the kernel's CM.
+  local config own_descriptors=7
   config=$(config_file)
   trap 'journalctl --no-pager --output short-monotonic >"$LAB_OUT/journal.log"' EXIT
   check_boot
   start_guests
   check "systemd holds every client's socket" wait_until property_is NFileDescriptorStore $((own_descriptors + CROWD + 1))
+  start_program
   check_reload
   check_absence restart systemctl --no-block restart madmuxd
   check "a restart logs no warning" equal "$(warnings)" ''
@@ -222,10 +232,11 @@ host_a() {
   check_bad_file
   check_denied_device
   check_watchdog
-  check "madmuxctl shows every connection" prints '^16$' jq length <(madmuxctl --json connections)
+  check "madmuxctl shows every connection" prints '^20$' jq length <(madmuxctl --json connections)
   await still-connected
   announce close
   check "the first connections close cleanly, and every socket still works" sim_ends guests
+  check "the program's close cleanly too" holder_says program 'closed 4'
   check "systemd lets go of clients that have left" wait_until property_is NFileDescriptorStore "$own_descriptors"
   check_doctor
   check_activation
@@ -244,12 +255,16 @@ host_b() {
   rdma_server -s "$B_SECOND_IP" -p 7100 >/dev/null &
   for round in 7000 7001 7002 7100; do must wait_until listening "$round"; done
   announce listening
+  await program
+  hold program-peer connect "$A_SECOND_IP" 700 4
   for round in "${ROUNDS[@]}"; do
     await "$round"
     hold "$round" connect "$GUEST_1_IP" 7471 1
     check "$round: the peer connects to the guest" holder_says "$round" 'established 1'
   done
-  check "the peer has lost no connection" equal "$(rdma resource show cm_id | grep -c 'state CONNECT ')" 16
+  check "the peer has lost no connection" equal "$(rdma resource show cm_id | grep -c 'state CONNECT ')" 20
   announce still-connected
+  await close
+  must disconnect program-peer
   check "the peer sees the first connections close" holder_ends first
 }

@@ -63,7 +63,8 @@ class MemoryRecords : public RecordSink {
   // Whether nothing is left of any client, here or in the core.
   bool is_drained(Core& core) const {
     const auto is_leftover = [](const auto& table) {
-      return table.first > Table::Port && table.first != Table::Numbers && !table.second.empty();
+      return table.first > Table::Port && table.first != Table::Numbers &&
+             table.first != Table::KernelProgress && !table.second.empty();
     };
     const cm::Programs& programs = core.programs();
     return std::ranges::none_of(records_, is_leftover) && core.router().routes().empty() &&

@@ -48,7 +48,9 @@ std::string mode(const Record& row) { return row.flag("simulated") ? "simulated"
 std::string saved(const Record& row) {
   return !row.has("state_saved") ? "" : row.flag("state_saved") ? "yes" : "NO";
 }
-std::string link(const Record& row) { return row.flag("simulated") ? "simulated" : row.text("link_layer"); }
+std::string link(const Record& row) {
+  return row.flag("simulated") ? "simulated" : row.flag("iwarp") ? "iwarp" : row.text("link_layer");
+}
 std::string gid_count(const Record& row) { return std::to_string(row.children("gids").size()); }
 std::string refused_thing(const Record& row) {
   if (row.has("service")) return row.text("service");
@@ -73,7 +75,8 @@ Columns columns_of(std::string_view command) {
                remote = column("REMOTE-GID", address("remote_gid", "*")), daemon = keyed("DAEMON", "daemon"),
                guests = keyed("GUESTS", "guests"), connections = keyed("CONNECTIONS", "connections"),
                queued = keyed("QUEUED", "queued_mads"), age = column("AGE", duration("age_seconds")),
-               kind = keyed("KIND", "client_kind"), gids = wrapped("GIDS", {addresses_of_client});
+               kind = keyed("KIND", "client_kind"), gids = wrapped("GIDS", {addresses_of_client}),
+               backend = keyed("BACKEND", "backend");
   // clang-format off
   const std::map<std::string_view, Columns> columns{
       {"status", {
@@ -82,7 +85,7 @@ Columns columns_of(std::string_view command) {
           column("SAVED", {saved}), column("MODE", {mode}), queued, keyed("VERSION", "version")}},
       {"ports", {
           port, state, keyed("NETDEV", "netdev"), guests, wrapped("PROBLEM", plain("problem")),
-          keyed("SOCKET", "socket"), daemon, column("LINK", {link}), column("GIDS", {gid_count}), queued}},
+          keyed("SOCKET", "socket"), daemon, column("LINK", {link}), column("GIDS", {gid_count}), queued, backend}},
       {"clients", {
           id, kind, name, state, gids, connections, held_by, port, age, queued, uid, made_by}},
       {"connections", {
@@ -90,13 +93,13 @@ Columns columns_of(std::string_view command) {
           keyed("ROLE", "role"), port, client, made_by, held_by, keyed("RETRIES", "retries"),
           column("CLIENT-ID", comm_id("client_comm_id")), column("WIRE-ID", comm_id("wire_comm_id")),
           column("REMOTE-ID", comm_id("remote_wire_comm_id")), keyed("QPN", "local_qpn"),
-          keyed("REMOTE-QPN", "remote_qpn")}},
+          keyed("REMOTE-QPN", "remote_qpn"), backend}},
       {"listeners", {
           id, service, local, name, column("PENDING", ratio("pending", "backlog")), client, held_by, remote, uid,
-          made_by}},
+          made_by, backend}},
       {"sessions", {
           id, state, remote, service, column("CHANNELS-UP", ratio("established", "channels")), name, local, client,
-          port, made_by, held_by}},
+          port, made_by, held_by, backend}},
       {"refusals", {
           age, keyed("COUNT", "count"), column("WHAT", {refused_thing}), column("REASON", {refusal_reason}),
           column("SOURCE", address("source_gid")), column("DESTINATION", address("destination_gid")), client, port,

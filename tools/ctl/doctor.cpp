@@ -85,6 +85,8 @@ class Examination {
     const auto on_port = [&](const Record& port) {
       examine_port(port, findings_);
       survey_.ports.push_back(port);
+      if (port.text("backend") == "kernel") plan_.by_kernel.insert(port.text("port"));
+      if (!port.has("socket")) return;
       own[port.text("port")] = {.open = port.text("state") != "closed", .daemon = daemon.name, .row = port};
     };
     const auto on_client = [&](Record& client) {

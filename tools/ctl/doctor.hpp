@@ -32,7 +32,8 @@ using ServedPorts = std::map<std::string, ServedPort>;
 
 // Which of the host's ports are meant for madmux, and what is asked of them.
 struct HostPlan {
-  ServedPorts served;
+  ServedPorts served;                  // those that a daemon holds, or is meant to
+  std::set<std::string> by_kernel;     // those on which one serves programs through the kernel's CM
   bool has_daemon = false;             // with real ports; then all others are the kernel's
   bool has_silent_daemon = false;      // which may serve any
   std::optional<Settings> settings{};  // that a daemon would start with

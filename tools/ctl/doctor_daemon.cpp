@@ -42,6 +42,27 @@ void examine_resources(const Daemon& daemon, Findings& findings) {
   }
 }
 
+void examine_kernel_cm(const Daemon& daemon, Findings& findings) {
+  const std::string problem = daemon.status.text("kernel_cm_problem");
+  if (problem.empty()) return;
+  const bool lacks_module = ::access("/sys/class/misc/rdma_cm", F_OK) != 0;
+  findings.push_back({Level::Problem, "kernel_cm",
+                      fmt::format("daemon {} cannot use the kernel's CM: {}", daemon.name, problem),
+                      lacks_module ? "modprobe rdma_ucm" : kShowLog});
+}
+
+void examine_backend(const Record& port, Findings& findings) {
+  const std::string name = port.text("port");
+  if (port.text("backend") == "madmux" && !port.flag("simulated"))
+    findings.push_back({Level::Ok, "backend", name + " serves guests, programs and raw endpoints"});
+  if (port.text("backend") != "kernel") return;
+  findings.push_back(
+      {Level::Ok, "backend",
+       fmt::format("{} serves programs through the kernel's CM, beside its other users; guests and raw "
+                   "endpoints need {}",
+                   name, port.flag("iwarp") ? "RoCE or InfiniBand" : "a port that madmuxd holds")});
+}
+
 void examine_guest_socket(const Record& port, Findings& findings) {
   const std::string path = port.text("socket");
   struct stat status {};
@@ -82,6 +103,7 @@ void examine_limits(const Daemon& daemon, const Options& options, Findings& find
 void examine_status(const Daemon& daemon, const Options& options, Findings& findings) {
   examine_control_socket(daemon, findings);
   examine_resources(daemon, findings);
+  examine_kernel_cm(daemon, findings);
   examine_limits(daemon, options, findings);
 }
 
@@ -93,7 +115,8 @@ void examine_port(const Record& port, Findings& findings) {
                                     port.text("problem")),
                         kShowLog});
   }
-  examine_guest_socket(port, findings);
+  examine_backend(port, findings);
+  if (port.has("socket")) examine_guest_socket(port, findings);
 }
 
 void examine_client(const Record& client, const Options& options, Findings& findings) {

@@ -61,23 +61,23 @@ class PortExam {
         served_(served),
         findings_(findings) {}
 
-  void link() {
+  void link(Level level) {
     if (info_.active) return add(Level::Ok, "port_state", info_.name() + " is active");
     const std::string state = attribute(directory_ + "/state");
     const std::string text = fmt::format("{} is not active: its state is {}", info_.name(), state);
     if (info_.link_layer == LinkLayer::Ethernet)
-      return add(Level::Problem, "port_state", text + "; its netdev is down or has no carrier",
+      return add(level, "port_state", text + "; its netdev is down or has no carrier",
                  "ip link set " + netdev() + " up");
     const std::string device = shell_word(info_.device);
     if (attribute(directory_ + "/phys_state").starts_with("3:")) {
-      return add(Level::Problem, "port_state", text + "; it has been disabled",
+      return add(level, "port_state", text + "; it has been disabled",
                  fmt::format("ibportstate -C {0} -P {1} -D 0 {1} enable", device, info_.number));
     }
     if (state.starts_with("1:")) {
-      return add(Level::Problem, "port_state", text + "; it has no link, so check the cable and the switch",
+      return add(level, "port_state", text + "; it has no link, so check the cable and the switch",
                  fmt::format("ibstat {} {}", device, info_.number));
     }
-    add(Level::Problem, "port_state", text + "; no subnet manager has set it up", "systemctl start opensm");
+    add(level, "port_state", text + "; no subnet manager has set it up", "systemctl start opensm");
   }
 
   void access() {
@@ -126,34 +126,38 @@ class PortExam {
   }
 
   // A port that no daemon is known to want. Nothing of it is a fault, and nothing is to be unloaded for it.
-  void left_alone(bool on_purpose, const std::set<Gid>& addresses) {
+  void left_alone(const HostPlan& plan) {
     add(Level::Ok, "cm_class",
         fmt::format("{} {}", info_.name(),
-                    is_held_by_ib_cm() ? "is left to the kernel's CM"
-                    : on_purpose       ? "is not among the daemon's ports"
-                                       : "may be a silent daemon's"));
-    for (const Gid& gid : addresses) {
+                    is_held_by_ib_cm() || info_.is_iwarp ? "is left to the kernel's CM"
+                    : plan.has_silent_daemon             ? "may be a silent daemon's"
+                                                         : "is not among the daemon's ports"));
+    for (const Gid& gid : plan.addresses) {
       if (!info_.lists(gid)) continue;
       add(Level::Note, "address_on_host",
-          fmt::format("{} is an address of {}, where no client of madmuxd is reached", gid.to_ip_string(),
-                      info_.name()),
+          fmt::format("{} is an address of {}, where no client of madmuxd is reached; --kernel-cm serves "
+                      "programs there",
+                      gid.to_ip_string(), info_.name()),
           "rdma resource show cm_id");
     }
   }
 
-  void cm_class() {
+  void cm_class(bool daemon_uses_ib_cm) {
     const std::string subject = "the CM class of " + info_.name();
     if (is_open())
       return add(Level::Ok, "cm_class", fmt::format("daemon {} holds {}", served_->daemon, subject));
     if (is_held_by_ib_cm()) {
       std::vector<std::string> modules;
       add_with_users("ib_cm", modules);
+      const std::string unload = fmt::format("rmmod {}", fmt::join(modules, " "));
       return add(Level::Problem, "cm_class",
                  fmt::format("ib_cm holds {}. If madmuxd is to serve that port, unload it, which ends the "
                              "kernel's RDMA connections on every device; "
                              "load it again once madmuxd runs, and it serves the other devices",
                              subject),
-                 fmt::format("rmmod {}", fmt::join(modules, " ")));
+                 daemon_uses_ib_cm
+                     ? fmt::format("systemctl stop madmuxd; {}; systemctl start madmuxd", unload)
+                     : unload);
     }
     const std::string node = umad_node();
     std::set<pid_t> users;
@@ -261,17 +265,24 @@ std::set<std::string> wanted_ports(const HostPlan& plan, const HostPorts& presen
 }  // namespace
 
 void examine_host(const Options& options, const HostPlan& plan, Findings& findings) {
+  const bool holds_none =
+      plan.settings ? plan.settings->kernel_cm && plan.settings->ports.empty() && !plan.settings->all_devices
+                    : plan.served.empty() && !plan.by_kernel.empty();
   if (exists(std::string(kUmadClass) + "/abi_version")) {
     findings.push_back({Level::Ok, "ib_umad", "ib_umad is loaded"});
-  } else {
+  } else if (!holds_none) {
     findings.push_back({Level::Problem, "ib_umad", "ib_umad is not loaded", "modprobe ib_umad"});
   }
 
   const Filter filter{options.port};
   bool found = false, lost_to_ib_cm = false;
-  const auto ports = list_mad_ports();
+  auto ports = list_mad_ports();
   if (!ports) return findings.push_back({Level::Problem, "devices", ports.error().message, "rdma link show"});
   const std::set<std::string> wanted = wanted_ports(plan, *ports, findings);
+  const bool wants_every_port = wanted.size() >= ports->size();
+  for (const std::string& device : list_rdma_devices().value_or(std::vector<std::string>{})) {
+    if (is_iwarp_device(device)) ports->emplace(device, 1);
+  }
   std::vector<std::string> names;
   for (const auto& [device, number] : *ports) {
     const PortInfo named{.device = device, .number = static_cast<uint8_t>(number)};
@@ -287,12 +298,12 @@ void examine_host(const Options& options, const HostPlan& plan, Findings& findin
     const ServedPort* port = entry == plan.served.end() ? nullptr : &entry->second;
     PortExam exam(*info, port, findings);
     if (!wanted.contains(info->name())) {
-      exam.left_alone(!plan.has_silent_daemon, plan.addresses);
+      plan.by_kernel.contains(info->name()) ? exam.link(Level::Warning) : exam.left_alone(plan);
       continue;
     }
-    exam.link();
+    exam.link(Level::Problem);
     exam.access();
-    exam.cm_class();
+    exam.cm_class(!plan.by_kernel.empty());
     exam.kernel_users();
     lost_to_ib_cm = lost_to_ib_cm || exam.is_held_by_ib_cm();
     for (const Gid& gid : plan.strangers) exam.gid(gid, "");
@@ -300,7 +311,7 @@ void examine_host(const Options& options, const HostPlan& plan, Findings& findin
     for (const auto& [gid, whose] : port->guest_gids) exam.gid(gid, whose);
   }
   // Keeping ib_cm off for good would take it from the other ports too.
-  if (lost_to_ib_cm) examine_boot(wanted.size() >= ports->size(), findings);
+  if (lost_to_ib_cm) examine_boot(wants_every_port, findings);
   if (found) return;
   if (!names.empty()) {
     return findings.push_back({Level::Problem, "devices",

@@ -75,8 +75,11 @@ struct PortInfo {
   bool simulated = false;
   bool has_fabric = true;  // false for a simulated port with no wire
   bool open = false;       // the daemon is the port's CM agent
-  bool active = false;     // the link is up
+  bool by_kernel = false;  // or else the kernel's CM is, and makes programs' connections
+  bool is_iwarp = false;
+  bool active = false;  // the link is up
   uint64_t node_guid = 0;
+  uint32_t device_index = 0;  // the kernel's number for it; known only if by_kernel
   uint16_t lid = 0;
   uint8_t lmc = 0;  // how many of a LID's low bits choose among the port's paths
   std::vector<GidEntry> gids{};
@@ -88,6 +91,7 @@ struct PortInfo {
   uint8_t packet_lifetime = 18;
   bool can_flush = false;
 
+  bool is_usable() const { return open || by_kernel; }  // by programs
   uint8_t path_bits_of(uint16_t own_lid) const { return own_lid & ((1U << lmc) - 1); }
   // An address takes a slot for each RoCE version.
   bool gid_table_is_full() const {
@@ -107,8 +111,9 @@ struct PortInfo {
   }
   bool has_for_container(const Gid& gid) const { return lists(gid) && !has_for_host(gid); }
   // An empty name, or number 0, fits any.
-  bool is_open_as(std::string_view name, unsigned port) const {
-    return open && (name.empty() || name == device) && (port == 0 || port == number);
+  bool is_open_as(std::string_view name, unsigned port) const { return open && is_named(name, port); }
+  bool is_named(std::string_view name, unsigned port) const {
+    return (name.empty() || name == device) && (port == 0 || port == number);
   }
   std::string name() const { return device + "-" + std::to_string(number); }
   bool operator==(const PortInfo&) const = default;

@@ -43,6 +43,10 @@ constexpr std::array<ReasonText, kReasonCount> kReasons{{
     {"client_limit", "too many clients or open files; raise the limit, the quota or LimitNOFILE"},
     {"out_of_memory", "the daemon is near its limit on memory; close connections or raise MemoryMax="},
     {"foreign_address", "the address is in another network namespace; give the container the host's network"},
+    {"foreign_qp",
+     "the QP is another user's or the kernel's, or on iWARP not in INIT; name the program's own"},
+    {"no_listener", "the kernel's CM passed on a request that no listener takes; check the peer's address"},
+    {"kernel_refused", "the kernel's CM refused the daemon a port or an ID; see madmuxctl doctor"},
 }};
 
 }  // namespace

@@ -40,8 +40,11 @@ enum class Reason : uint8_t {
   ClientLimit,
   OutOfMemory,
   ForeignAddress,
+  ForeignQp,
+  NoListener,
+  KernelRefused,
 };
-constexpr size_t kReasonCount = static_cast<size_t>(Reason::ForeignAddress) + 1;
+constexpr size_t kReasonCount = static_cast<size_t>(Reason::KernelRefused) + 1;
 
 std::string_view name_of(Reason reason);  // "gid_not_owned"
 std::string_view explain(Reason reason);  // the cause and the remedy

@@ -28,12 +28,18 @@ enum class Table : uint8_t {
   Connection,
   CallLog,
   Absence,
+  Elsewhere,
+  KernelConnection,
+  KernelClaim,
+  KernelCommand,
+  KernelProgress,
 };
 // Leases need their clients, and routes their leases.
-inline constexpr std::array kRestoreOrder{
-    Table::Daemon,  Table::Port,    Table::Guest,    Table::Numbers, Table::Context, Table::Id,
-    Table::Event,   Table::Binding, Table::Listener, Table::Channel, Table::Raw,     Table::Connection,
-    Table::CallLog, Table::Absence, Table::Payer,    Table::Lease,   Table::Route};
+inline constexpr std::array kRestoreOrder{// clang-format off
+    Table::Daemon, Table::Port, Table::Guest, Table::Numbers, Table::Context, Table::Id, Table::Event,
+    Table::Binding, Table::Listener, Table::Channel, Table::Raw, Table::Connection, Table::CallLog, Table::Absence,
+    Table::Elsewhere, Table::KernelConnection, Table::KernelClaim, Table::KernelCommand, Table::KernelProgress,
+    Table::Payer, Table::Lease, Table::Route};  // clang-format on
 
 struct SavedRecord {
   Table table;

@@ -120,6 +120,20 @@ bool has_route(const library::ResolveBody& wish, const Resolution& result, const
   return wish.route.from_source && routed.gid == result.local.gid;
 }
 
+// Among ports with one address, a held one goes first. The kernel's CM takes the oldest device.
+bool goes_before(const Router& router, PortId port, PortId other) {
+  const auto rank = [&](PortId id) {
+    return std::pair(router.port(id).by_kernel, router.port(id).device_index);
+  };
+  return other == kNoPort || rank(port) < rank(other);
+}
+
+// The kernel's CM has only the IP port spaces, and iWARP only connections.
+bool can_carry(const PortInfo& port, const Endpoint& end) {
+  if (!port.by_kernel) return port.open;
+  return end.port_space != MADMUX_PS_SERVICE && (!port.is_iwarp || !end.is_sidr());
+}
+
 Status follow_given_path(const Router& router, const library::ResolveBody& wish, const Address& routed,
                          Resolution& result) {
   const Gid source = Gid::from_bytes(wish.path.sgid.raw), destination = Gid::from_bytes(wish.path.dgid.raw);
@@ -152,16 +166,17 @@ Status follow_given_path(const Router& router, const library::ResolveBody& wish,
 
 bool host_can_use(const Router& router, PortId port, const Gid& gid, uint32_t netdev) {
   const PortInfo& info = router.port(port);
-  if (info.link_layer == LinkLayer::InfiniBand) netdev = 0;
-  return info.open && !gid.is_zero() && !gid.is_multicast() &&
+  if (info.link_layer == LinkLayer::InfiniBand && !info.by_kernel) netdev = 0;
+  return info.is_usable() && !gid.is_zero() && !gid.is_multicast() &&
          (info.simulated || info.has_for_host(gid, netdev)) && router.owner_of(port, gid) == kNoClient;
 }
 
 PortId port_with_host_address(const Router& router, const Gid& gid, uint32_t netdev) {
+  PortId chosen = kNoPort;
   for (const auto& [id, port] : router.ports()) {
-    if (host_can_use(router, id, gid, netdev)) return id;
+    if (host_can_use(router, id, gid, netdev) && goes_before(router, id, chosen)) chosen = id;
   }
-  return kNoPort;
+  return chosen;
 }
 
 void find_arrival_entry(const Router& router, const Envelope& request, Resolution& arrival) {
@@ -180,8 +195,9 @@ void find_arrival_entry(const Router& router, const Envelope& request, Resolutio
   arrival.netdev = entry->netdev_index;
 }
 
-Status resolve_path(const Router& router, const library::ResolveBody& wish, const Address& bound,
+Status resolve_path(const Router& router, const Endpoint& end, const library::ResolveBody& wish,
                     Resolution& result) {
+  const Address& bound = end.local;
   const auto destination = from_socket_address(wish.destination), source = from_socket_address(wish.source);
   const Address routed = from_socket_address(wish.routed_source).value_or(Address{});
   if (!destination || !source || !destination->is_set()) return MADMUX_E_FAMILY;
@@ -195,13 +211,15 @@ Status resolve_path(const Router& router, const library::ResolveBody& wish, cons
     const Gid loopback = ipv4 ? Address::kLoopbackIpv4 : Address::kLoopbackIpv6;
     result.remote.gid = result.local.is_wildcard() ? loopback : result.local.gid;
   }
-  if (wish.has_path) return follow_given_path(router, wish, routed, result);
-
-  Status failure = MADMUX_E_NO_DEVICE;
+  // The kernel's CM finds its own path, so on its ports a given one is not needed.
+  Status failure = wish.has_path ? follow_given_path(router, wish, routed, result) : MADMUX_E_NO_DEVICE;
+  if (wish.has_path && failure != MADMUX_E_NO_ADDRESS) return failure;
   std::optional<Source> chosen;
   for (const auto& [id, port] : router.ports()) {
-    if (!port.is_open_as(library::device_name(wish.device), wish.port_num)) continue;
-    if (port.link_layer == LinkLayer::InfiniBand) {
+    if (!port.is_named(library::device_name(wish.device), wish.port_num) || !can_carry(port, end) ||
+        (wish.has_path && !port.by_kernel))
+      continue;
+    if (port.link_layer == LinkLayer::InfiniBand && !port.by_kernel) {
       failure = MADMUX_E_NEED_PATH;
       continue;
     }
@@ -210,7 +228,8 @@ Status resolve_path(const Router& router, const library::ResolveBody& wish, cons
       return MADMUX_E_NO_ROUTE;
     if (!candidate && !result.local.is_wildcard() && failure == MADMUX_E_NO_DEVICE)
       failure = MADMUX_E_NO_ADDRESS;
-    if (candidate && (!chosen || router.owner_of(id, result.remote.gid) != kNoClient)) {
+    if (candidate &&
+        (goes_before(router, id, result.port) || router.owner_of(id, result.remote.gid) != kNoClient)) {
       chosen = candidate;
       result.port = id;
     }

@@ -7,7 +7,7 @@
 
 namespace madmux::cm {
 
-// Whether the port is open, and has `gid` for the host rather than for a guest.
+// Whether programs can use the port, and it has `gid` for the host rather than for a guest.
 bool host_can_use(const Router& router, PortId port, const Gid& gid, uint32_t netdev = 0);
 PortId port_with_host_address(const Router& router, const Gid& gid,
                               uint32_t netdev);  // kNoPort if none has it
@@ -16,8 +16,7 @@ PortId port_with_host_address(const Router& router, const Gid& gid,
 // can tell.
 void find_arrival_entry(const Router& router, const Envelope& request, Resolution& arrival);
 
-// `bound` is the ID's local address so far.
-Status resolve_path(const Router& router, const library::ResolveBody& wish, const Address& bound,
+Status resolve_path(const Router& router, const Endpoint& end, const library::ResolveBody& wish,
                     Resolution& result);
 
 }  // namespace madmux::cm

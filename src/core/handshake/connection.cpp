@@ -47,12 +47,7 @@ bool ConnectionTable::link(const Ids& ids) {
     index(connection, true);
     return true;
   };
-  const auto has_what_it_needs = [this](const auto& entry) {
-    const Endpoint& end = entry.second;
-    if (!of(end)) return !end.passive && !end.is_channel();
-    return !end.is_unread_request() || of(end)->state == State::Requested;
-  };
-  return connections_.link_all(linked) && std::ranges::all_of(ids.all(), has_what_it_needs);
+  return connections_.link_all(linked);
 }
 
 }  // namespace madmux::cm

@@ -1,6 +1,5 @@
 #include "src/core/handshake/mad_handshake.hpp"
 
-#include "src/core/handshake/addressing.hpp"
 #include "src/core/handshake/messages.hpp"
 #include "src/core/handshake/qp_attr.hpp"
 
@@ -59,15 +58,6 @@ void MadHandshake::catch_up() {
 const Connection* MadHandshake::in_state(const Endpoint& end, std::initializer_list<State> states) const {
   const Connection* connection = connections_.of(end);
   return connection && std::ranges::count(states, connection->state) > 0 ? connection : nullptr;
-}
-
-PortId MadHandshake::port_with_address(const Gid& gid, uint32_t netdev) const {
-  return port_with_host_address(router_, gid, netdev);
-}
-
-Status MadHandshake::resolve(const library::ResolveBody& wish, const Address& bound,
-                             Resolution& found) const {
-  return resolve_path(router_, wish, bound, found);
 }
 
 Status MadHandshake::check_params(const Endpoint& end, const madmux_conn_params& params, Kind kind) const {

@@ -16,6 +16,7 @@ class MadHandshake : public Handshake {
         receiver_(router, connections_, sender_, events, numbers, now_) {}
 
   Receiver& receiver() { return receiver_; }
+  bool has(const Endpoint& end) const { return connections_.of(end) != nullptr; }
   const Endpoint* endpoint_on(const Route& route) const;  // null if it is nobody's
 
   void begin_turn(Instant now);
@@ -27,8 +28,6 @@ class MadHandshake : public Handshake {
   bool link(const Ids& ids) { return connections_.link(ids); }
   void catch_up();
 
-  PortId port_with_address(const Gid& gid, uint32_t netdev) const override;
-  Status resolve(const library::ResolveBody& wish, const Address& bound, Resolution& found) const override;
   Status prepare(const Endpoint& end, const madmux_conn_params& params) override;
   void connect(const Endpoint& end) override;
   Status accept(const Endpoint& end, const madmux_conn_params& params) override;

@@ -6,8 +6,6 @@
 
 namespace madmux::cm {
 
-constexpr uint32_t kRdmaCmQkey = 0x01234567;
-
 // What the daemon chooses for a message.
 struct Stamp {
   uint64_t ca_guid;

@@ -28,20 +28,27 @@ Verdict Conversations::receive(ClientId context, std::span<const uint8_t> datagr
                                const Operations::OpenHandOff& open_hand_off) {
   Conversation& conversation = conversations_.at(context);
   auto reader = Reader::of(datagram);
-  if (!reader || reader->count > kCallWindow || reader->header.sequence <= conversation.last_received ||
+  const bool goes_on = std::exchange(conversation.is_waiting, false);
+  if (!reader || reader->count > kCallWindow ||
+      (!goes_on && reader->header.sequence <= conversation.last_received) ||
       reader->header.sequence > kLargestSequence) {
     return Verdict::Malformed;
   }
   for (uint64_t sequence = reader->header.sequence; const auto call = reader->next(); ++sequence) {
-    conversation.last_received = sequence;
-    answer(context, conversation, *call, open_hand_off);
+    if (sequence <= conversation.last_received) continue;
+    const uint64_t before = std::exchange(conversation.last_received, sequence);
+    if (!answer(context, conversation, *call, open_hand_off)) {
+      conversation.last_received = before;
+      conversation.is_waiting = true;
+      return Verdict::Waiting;
+    }
     conversation.out.mark_answered(sequence);
     if (static_cast<Op>(call->header.type) == Op::Close) return Verdict::Closed;
   }
   return Verdict::GoOn;
 }
 
-void Conversations::answer(ClientId context, Conversation& conversation, const Record& call,
+bool Conversations::answer(ClientId context, Conversation& conversation, const Record& call,
                            const Operations::OpenHandOff& open_hand_off) {
   const auto op = static_cast<Op>(call.header.type);
   const uint64_t sequence = conversation.last_received;
@@ -51,17 +58,20 @@ void Conversations::answer(ClientId context, Conversation& conversation, const R
     return end ? std::optional(end->options.user_data) : std::nullopt;
   };
   const auto user_data_before = user_data();
-  if (only_reads(op) || op == Op::Close)
-    return answer_reader(context, conversation, call, {sequence, user_data_before.value_or(0)});
+  if (only_reads(op) || op == Op::Close) {
+    answer_reader(context, conversation, call, {sequence, user_data_before.value_or(0)});
+    return true;
+  }
   if (sequence > programs_.calls.of(context).last_sequence) {
     outcome.status = operations_.carry_out(context, call, open_hand_off, outcome.made);
+    if (outcome.status == cm::kLater) return false;
     programs_.calls.record(context, outcome, kCallWindow);
     settle_();
   } else if (const cm::Outcome before = programs_.calls.recall(context, sequence);
              before.operation == outcome.operation) {
     outcome = before;
   }
-  if (outcome.status == 0 && call.header.flags & RecordHeader::kQuiet && op != Op::Export) return;
+  if (outcome.status == 0 && call.header.flags & RecordHeader::kQuiet && op != Op::Export) return true;
 
   Result result{sequence, user_data().value_or(user_data_before.value_or(0)), outcome.status};
   std::optional<Details> details;
@@ -77,6 +87,7 @@ void Conversations::answer(ClientId context, Conversation& conversation, const R
   }
   conversation.out.add(details ? &*details : nullptr, &result);
   if (result.has_descriptor) conversation.out.attach(outcome.made);
+  return true;
 }
 
 // These change nothing, so a repeat is simply answered afresh.

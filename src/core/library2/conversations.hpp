@@ -7,7 +7,8 @@
 
 namespace madmux::library2 {
 
-enum class Verdict { GoOn, Closed, Malformed };
+// After Waiting, the same datagram has to come again, and is carried on with.
+enum class Verdict { GoOn, Closed, Malformed, Waiting };
 
 // The daemon's side of library protocol 2, after the hello: it takes batches of calls, carries out each once,
 // and gathers their results and the context's events into batches to send.
@@ -30,10 +31,12 @@ class Conversations {
   struct Conversation {
     BatchWriter out{};
     uint64_t events_after = 0, last_received = 0;
+    bool is_waiting = false;
     cm::Id ids_told = 0;  // the end of the last range
   };
 
-  void answer(ClientId context, Conversation& conversation, const Record& call,
+  // False if the call has to wait.
+  bool answer(ClientId context, Conversation& conversation, const Record& call,
               const Operations::OpenHandOff& open_hand_off);
   void answer_reader(ClientId context, Conversation& conversation, const Record& call, Result result);
   Details details_of(const cm::Endpoint& end, const Conversation& conversation) const;

@@ -20,7 +20,7 @@ AddressWatch::AddressWatch(SavedTables& tables, const PortTable& ports, Ids& ids
 
 bool AddressWatch::is_absent(const Ids::PortAddress& address) const {
   const PortInfo& port = ports_.at(address.port);
-  return port.open && !port.simulated && !port.has_for_host(address.gid, address.netdev);
+  return port.is_usable() && !port.simulated && !port.has_for_host(address.gid, address.netdev);
 }
 
 // In the order of their making, so that a session reports the cause, and not the ending of its channels.
@@ -36,7 +36,7 @@ std::set<Id> AddressWatch::find_stranded(Instant now) {
   std::set<Id> stranded;
   deadline_ = Instant::max();
   for (const auto& [address, users] : ids_.by_address()) {
-    if (!ports_.at(address.port).open) stranded.insert(users.begin(), users.end());
+    if (!ports_.at(address.port).is_usable()) stranded.insert(users.begin(), users.end());
     if (!is_absent(address)) continue;
     const auto [entry, is_new] = deadlines.try_emplace(address, now + kLongAbsence);
     if (is_new) absences_.put(numbers_.next(), {address, entry->second});
@@ -79,7 +79,8 @@ void AddressWatch::review(Instant now) {
   for (const Id id : find_stranded(now)) {
     const Endpoint* end = ids_.find(id);
     if (!end || end->finished) continue;
-    const uint8_t type = ports_.at(end->port).open ? MADMUX_EVENT_ADDRESS_GONE : MADMUX_EVENT_DEVICE_GONE;
+    const uint8_t type =
+        ports_.at(end->port).is_usable() ? MADMUX_EVENT_ADDRESS_GONE : MADMUX_EVENT_DEVICE_GONE;
     connections_.fail(*end, {type});
     deadline_ = now;  // to forget the absence
   }

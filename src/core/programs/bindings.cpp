@@ -105,12 +105,10 @@ std::vector<Id> Bindings::samples_at(const Key& addresses) const {
   return samples;
 }
 
-Status Bindings::add(const Endpoint& end, const Binding& binding) {
-  if (const Status conflict = check(end.id, end.options, binding, false)) return conflict;
+void Bindings::add(const Endpoint& end, const Binding& binding) {
   Binding& added = bindings_.put(end.id, binding);
   added.traits = traits_of(end);
   index(end.id, added, true);
-  return 0;
 }
 
 bool Bindings::is_unused(uint64_t service_id) const {

@@ -24,7 +24,7 @@ class Bindings {
  public:
   Bindings(SavedTables& tables, Ids& ids);
 
-  Status add(const Endpoint& end, const Binding& binding);
+  void add(const Endpoint& end, const Binding& binding);  // that has passed check()
   const Binding* of(const Endpoint& end) const { return bindings_.find(end.id); }
   bool is_unused(uint64_t service_id) const;
   const PortShares& shares() const { return shares_; }

@@ -5,8 +5,13 @@
 namespace madmux::cm {
 
 Connections::Connections(Ids& ids, EventQueues& events, Listeners& listeners, Sessions& sessions,
-                         Handshake& handshake)
-    : ids_(ids), events_(events), listeners_(listeners), sessions_(sessions), handshake_(handshake) {
+                         SourcePorts& source_ports, Handshake& handshake)
+    : ids_(ids),
+      events_(events),
+      listeners_(listeners),
+      sessions_(sessions),
+      source_ports_(source_ports),
+      handshake_(handshake) {
   ids.add_follower({.closed = [this](const Endpoint& end) { handshake_.close(end); },
                     .erased = [this](const Endpoint& end) { handshake_.forget(end); },
                     .moved = [this](const Endpoint& end, ClientId) { handshake_.owner_changed(end); }});
@@ -66,6 +71,15 @@ void Connections::fail(const Endpoint& end, const Event& event) {
 void Connections::destroy(const Endpoint& end) {
   sessions_.undo_for(end, {MADMUX_EVENT_CLOSED});
   ids_.erase(end);
+}
+
+void Connections::rerouted(const Endpoint& end, const Resolution& found) {
+  const bool keeps_port = found.local.port == end.local.port;
+  if (!keeps_port) source_ports_.set_held(end, false);
+  ids_.update(end, [&](Endpoint& changed) {
+    static_cast<Resolution&>(changed) = found;
+    changed.has_source_port = changed.has_source_port && keeps_port;
+  });
 }
 
 void Connections::report(const Endpoint& end, Event event) {

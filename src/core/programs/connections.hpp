@@ -2,13 +2,15 @@
 
 #include "src/core/programs/listeners.hpp"
 #include "src/core/programs/sessions.hpp"
+#include "src/core/programs/source_ports.hpp"
 
 namespace madmux::cm {
 
 // Carries a program's calls to the handshake, and turns what comes back into the program's events.
 class Connections : public HandshakeEvents {
  public:
-  Connections(Ids& ids, EventQueues& events, Listeners& listeners, Sessions& sessions, Handshake& handshake);
+  Connections(Ids& ids, EventQueues& events, Listeners& listeners, Sessions& sessions,
+              SourcePorts& source_ports, Handshake& handshake);
 
   // Each takes any ID, and gives MADMUX_E_STATE for one that it does not fit.
   Status connect(const Endpoint& end, const madmux_conn_params& params);
@@ -24,12 +26,14 @@ class Connections : public HandshakeEvents {
   Admission admit(const Arrival& arrival) const override { return listeners_.admit(arrival); }
   const Endpoint* open_request(const Arrival& arrival) override { return listeners_.open_request(arrival); }
   void report(const Endpoint& end, Event event) override;
+  void rerouted(const Endpoint& end, const Resolution& found) override;
   void peer_stopped_waiting(const Endpoint& end) override { sessions_.review(end); }
 
   Ids& ids_;
   EventQueues& events_;
   Listeners& listeners_;
   Sessions& sessions_;
+  SourcePorts& source_ports_;
   Handshake& handshake_;
 };
 

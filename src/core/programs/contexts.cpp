@@ -5,6 +5,12 @@ namespace madmux::cm {
 void Contexts::open(const library::Key& key, library::ContextRole role, Credentials who, Instant now) {
   Context& context = contexts_.put(key.context, {key, role, std::move(who), now});
   context.hold = accounts_.open(key.context, context.credentials.uid);
+  if (context.credentials.is_elsewhere) elsewhere_.put(key.context, {});
+}
+
+void Contexts::set_elsewhere(ClientId id, bool is_elsewhere) {
+  contexts_.edit(id).credentials.is_elsewhere = is_elsewhere;
+  is_elsewhere ? void(elsewhere_.put(id, {})) : elsewhere_.erase(id);
 }
 
 void Contexts::begin_closing(ClientId id) {
@@ -16,6 +22,7 @@ void Contexts::begin_closing(ClientId id) {
 void Contexts::erase(ClientId id) {
   closing_.erase(id);
   contexts_.erase(id);
+  elsewhere_.erase(id);
 }
 
 const Context* Contexts::find(ClientId id) const {
@@ -47,6 +54,7 @@ Status Contexts::refuse(ClientId id, Reason reason, Status status) {
 bool Contexts::link() {
   return contexts_.link_all([this](ClientId id, Context& context) {
     context.key.context = id;
+    context.credentials.is_elsewhere = elsewhere_.find(id) != nullptr;
     context.hold = accounts_.open(id, context.credentials.uid);
     if (context.closing) closing_.insert(id);
     return id >= kFirstClientId && context.role <= library::ContextRole::HandOff &&

@@ -43,7 +43,10 @@ class ContextEvents {
 class Contexts {
  public:
   Contexts(SavedTables& tables, Accounts& accounts, ContextEvents& events)
-      : contexts_(tables, Table::Context), accounts_(accounts), events_(events) {}
+      : contexts_(tables, Table::Context),
+        elsewhere_(tables, Table::Elsewhere),
+        accounts_(accounts),
+        events_(events) {}
 
   void open(const library::Key& key, library::ContextRole role, Credentials who, Instant now);
   void begin_closing(ClientId id);
@@ -57,6 +60,7 @@ class Contexts {
   const Context& at(ClientId id) const { return contexts_.at(id); }
   const std::map<ClientId, Context>& all() const { return contexts_.all(); }
 
+  void set_elsewhere(ClientId id, bool is_elsewhere);
   void remember_taken(ClientId id, uint64_t event, Id listener);
   Status refuse(ClientId id, Reason reason, Status status = MADMUX_E_LIMIT);
   // The error for an ID that could not be added.
@@ -69,7 +73,12 @@ class Contexts {
   bool link();
 
  private:
+  struct Mark {
+    static void members(auto&, auto&) {}
+  };
+
   SavedMap<Context> contexts_;
+  SavedMap<Mark> elsewhere_;  // the contexts of other network namespaces
   Accounts& accounts_;
   ContextEvents& events_;
   std::set<ClientId> closing_;

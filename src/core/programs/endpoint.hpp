@@ -14,6 +14,7 @@ namespace madmux::cm {
 using Id = madmux_id;
 using Status = int;  // 0, or an enum madmux_error
 constexpr PortId kNoPort = UINT16_MAX;
+constexpr uint32_t kRdmaCmQkey = 0x01234567;
 
 // These follow the public enums' values, which saved state holds too.
 enum class State : uint8_t {

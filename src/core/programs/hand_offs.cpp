@@ -36,6 +36,8 @@ Status HandOffs::inherit(ClientId receiver, const library::Key& parent, Id id) {
 }
 
 Status HandOffs::receive(ClientId receiver, const Endpoint& end) {
+  if (contexts_.at(receiver).credentials.is_elsewhere && network_.is_in_kernel(end))
+    return contexts_.refuse(receiver, Reason::ForeignAddress, MADMUX_E_NAMESPACE);
   const Binding* binding = bindings_.of(end);
   const uid_t user = contexts_.at(receiver).credentials.uid;
   Refusal full = ids_.check_room_to_move(end, receiver);
@@ -47,9 +49,10 @@ Status HandOffs::receive(ClientId receiver, const Endpoint& end) {
 }
 
 Status HandOffs::give_back(const Endpoint& request, Id listener) {
-  if (handshake_.state(request) != State::Requested || !listeners_.has_room(listener) ||
-      listener > request.id || ids_.at(listener).owner != request.owner ||
-      contexts_.at(request.owner).taken_event != 0) {
+  const bool has_room =
+      network_.is_in_kernel(request) ? listeners_.all().contains(listener) : listeners_.has_room(listener);
+  if (handshake_.state(request) != State::Requested || !has_room || listener > request.id ||
+      ids_.at(listener).owner != request.owner || contexts_.at(request.owner).taken_event != 0) {
     return MADMUX_E_STATE;
   }
   madmux_info info{};

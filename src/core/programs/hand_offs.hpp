@@ -10,13 +10,14 @@ namespace madmux::cm {
 class HandOffs {
  public:
   HandOffs(Contexts& contexts, Ids& ids, EventQueues& events, const Bindings& bindings,
-           const Listeners& listeners, Sessions& sessions, Handshake& handshake)
+           const Listeners& listeners, Sessions& sessions, const Network& network, Handshake& handshake)
       : contexts_(contexts),
         ids_(ids),
         events_(events),
         bindings_(bindings),
         listeners_(listeners),
         sessions_(sessions),
+        network_(network),
         handshake_(handshake) {}
 
   Status give(const Endpoint& end, const library::Key& key);
@@ -35,6 +36,7 @@ class HandOffs {
   const Bindings& bindings_;
   const Listeners& listeners_;
   Sessions& sessions_;
+  const Network& network_;
   Handshake& handshake_;
 };
 

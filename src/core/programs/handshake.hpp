@@ -10,6 +10,33 @@ namespace madmux::cm {
 struct Arrival : Resolution {
   uint8_t qp_type = 0;
   bool has_ip_addresses = false;  // and not only GIDs
+  bool by_kernel = false;         // whose CM has told the peer to wait, so that it will not ask again
+};
+
+// No error of a program's: the call has done nothing yet, and is to be made again when the core says so.
+constexpr Status kLater = INT32_MIN;
+
+// What a binding needs of a CM that has other users too.
+struct Reservation {
+  uint64_t service_id = 0;
+  Address local{};
+  PortId port = kNoPort;
+  bool listens = false;
+};
+
+// Where IDs can be, and by which way they reach a peer.
+class Network {
+ public:
+  virtual ~Network() = default;
+
+  // kNoPort if the host has it on none. `netdev` may be 0, for any.
+  virtual PortId port_with_address(const Gid& gid, uint32_t netdev) const = 0;
+  // What follows from the ID's options and ports is left alone.
+  virtual Status resolve(const Endpoint& end, const library::ResolveBody& wish, Resolution& found) const = 0;
+  // It lasts until the ID is closed. After kLater, either ask again or withdraw.
+  virtual Status reserve(const Endpoint& end, const Reservation& wanted) = 0;
+  virtual void withdraw(const Endpoint& end) = 0;
+  virtual bool is_in_kernel(const Endpoint& end) const = 0;  // and so in the daemon's network namespace
 };
 
 // What comes back. The connection is in its new state already, and these may call the handshake again.
@@ -22,6 +49,7 @@ class HandshakeEvents {
   virtual const Endpoint* open_request(const Arrival& arrival) = 0;
   // REQUEST, RESPONSE, SIDR_RESPONSE, ESTABLISHED, REJECTED, UNREACHABLE, DISCONNECTED or TIMEWAIT_EXIT.
   virtual void report(const Endpoint& end, Event event) = 0;
+  virtual void rerouted(const Endpoint& end, const Resolution& found) = 0;  // to another path or source port
   virtual void peer_stopped_waiting(const Endpoint& end) = 0;  // for the answer to its disconnect
 };
 
@@ -30,18 +58,13 @@ class Handshake {
  public:
   virtual ~Handshake() = default;
 
-  // kNoPort if the host has it on none. `netdev` may be 0, for any.
-  virtual PortId port_with_address(const Gid& gid, uint32_t netdev) const = 0;
-  // `bound` is the ID's local address so far. What follows from the ID's options and ports is left alone.
-  virtual Status resolve(const library::ResolveBody& wish, const Address& bound, Resolution& found) const = 0;
-
   // Connecting takes two steps, so that a session can check all of its channels before it starts any.
   // From prepare() or open_request() until forget(), the endpoint must stay where it is.
   virtual Status prepare(const Endpoint& end, const madmux_conn_params& params) = 0;
   virtual void connect(const Endpoint& end) = 0;
   virtual Status accept(const Endpoint& end, const madmux_conn_params& params) = 0;
   virtual Status reject(const Endpoint& end, const madmux_reject_params& params) = 0;
-  virtual Status ignore(const Endpoint& end) = 0;  // closes a request in silence, so that the peer asks again
+  virtual Status ignore(const Endpoint& end) = 0;  // closes a request, if it can in silence
   virtual void delay(const Endpoint& end) = 0;     // asks a waiting peer for more time
   virtual Status establish(const Endpoint& end) = 0;
   virtual Status disconnect(const Endpoint& end) = 0;  // also answers the peer's

@@ -99,24 +99,51 @@ Status IdSetup::change_option(Endpoint& end, uint32_t option, uint64_t value) co
   }
 }
 
-// Fills in `local.port` if that is 0.
-Status IdSetup::claim_service(const Endpoint& end, Address& local, const Gid& remote, uint64_t service_id) {
-  const bool picks = end.port_space != MADMUX_PS_SERVICE && local.port == 0;
-  if (picks) local.port = source_ports_.pick(end);
-  if (picks && local.port == 0) return MADMUX_E_IN_USE;
-  service_id = service_of(end, local.port, service_id);
+// Fills in the local port if that is 0. Of `way` it takes the addresses, the port and a plain service ID.
+Status IdSetup::claim_service(const Endpoint& end, Resolution& way) {
+  const bool picks = end.port_space != MADMUX_PS_SERVICE && way.local.port == 0;
+  Status status = 0;
+  do {  // the kernel's CM may have given a picked port to another of its users
+    if (picks) way.local.port = source_ports_.pick(end);
+    status = picks && way.local.port == 0 ? MADMUX_E_IN_USE : try_service(end, way, picks);
+  } while (picks && (status == MADMUX_E_IN_USE || status == MADMUX_E_WILDCARD) &&
+           source_ports_.pick_anew(end));
+  if (status != 0 && status != kLater) network_.withdraw(end);
+  return status;
+}
+
+Status IdSetup::try_service(const Endpoint& end, const Resolution& way, bool is_picked) {
+  const Address& local = way.local;
+  const uint64_t service_id = service_of(end, local.port, way.service_id);
   const Credentials& who = contexts_.at(end.owner).credentials;
   const uid_t user = who.uid;
   // By the service ID, so that naming one directly is no way around the rule.
-  if (!picks && port_space_of(service_id) && (service_id & 0xffff) < who.lowest_port && user != 0)
+  if (!is_picked && port_space_of(service_id) && (service_id & 0xffff) < who.lowest_port && user != 0)
     return contexts_.refuse(end.owner, Reason::UserForbidden, MADMUX_E_DENIED);
   if (bindings_.exceeds_share(user, service_id)) return contexts_.refuse(end.owner, Reason::PortLimit);
-  if (const Status conflict = picks ? 0 : source_ports_.check(end, local.gid, service_id)) return conflict;
+  if (const Status conflict = is_picked ? 0 : source_ports_.check(end, local.gid, service_id))
+    return conflict;
   // A simulated port may know no netdevs, and then its requests come from none.
   const bool has_netdevs =
       std::ranges::any_of(ports_, [&](const auto& port) { return port.second.lists(local.gid); });
-  return bindings_.add(
-      end, {service_id, remote, local.gid, user, has_netdevs ? scope_of(local.gid, local.scope) : 0});
+  const Binding binding{service_id, way.remote.gid, local.gid, user,
+                        has_netdevs ? scope_of(local.gid, local.scope) : 0};
+  if (const Status conflict = bindings_.check(end.id, end.options, binding, false)) return conflict;
+  if (const Status status = network_.reserve(end, {service_id, local, way.port})) return status;
+  bindings_.add(end, binding);
+  return 0;
+}
+
+// What the kernel's CM makes for the daemon is in the daemon's network namespace. Without a port, the ID is
+// refused only if no other kind of port could serve it.
+Status IdSetup::check_namespace(const Endpoint& end, PortId port) {
+  if (!contexts_.at(end.owner).credentials.is_elsewhere) return 0;
+  const auto any = [this](bool PortInfo::*trait) {
+    return std::ranges::any_of(ports_, [&](const auto& entry) { return entry.second.*trait; });
+  };
+  const bool needs_kernel =
+      port == kNoPort ? any(&PortInfo::by_kernel) && !any(&PortInfo::open) : ports_.at(port).by_kernel;
+  return needs_kernel ? contexts_.refuse(end.owner, Reason::ForeignAddress, MADMUX_E_NAMESPACE) : 0;
 }
 
 Status IdSetup::refuse_address(const Endpoint& end, const Gid& gid, Status otherwise) {
@@ -134,11 +161,15 @@ Status IdSetup::bind(const Endpoint& end, const library::BindBody& wish) {
   if (remote->is_set() && !local->gid.is_zero() && remote->gid.is_ipv4() != local->gid.is_ipv4())
     return MADMUX_E_FAMILY;
   const bool needs_port = !local->is_wildcard() && !local->is_loopback();
-  const PortId port = needs_port ? handshake_.port_with_address(local->gid, local->scope) : kNoPort;
+  const PortId port = needs_port ? network_.port_with_address(local->gid, local->scope) : kNoPort;
+  if (const Status elsewhere = check_namespace(end, port)) return elsewhere;
   if (needs_port && port == kNoPort) return refuse_address(end, local->gid, MADMUX_E_NO_ADDRESS);
-  if (const Status status = claim_service(end, *local, remote->gid, wish.service_id)) return status;
+  if (needs_port && end.port_space == MADMUX_PS_SERVICE && ports_.at(port).by_kernel)
+    return MADMUX_E_NO_DEVICE;
+  Resolution bound{*local, *remote, wish.service_id, port};
+  if (const Status status = claim_service(end, bound)) return status;
 
-  Resolution bound{*local, *remote, bindings_.of(end)->service_id, port};
+  bound.service_id = bindings_.of(end)->service_id;
   if (needs_port) std::ranges::copy(local->gid.bytes, bound.path.sgid.raw);
   if (needs_port) bound.path.pkey = UINT16_MAX;
   bound.path.flow_label = flow_label_of(wish.local);
@@ -175,9 +206,11 @@ Status IdSetup::resolve(const Endpoint& end, const library::ResolveBody& wish) {
   const bool to_group = from_socket_address(wish.destination).value_or(Address{}).gid.is_multicast();
   if (to_group && !end.is_sidr()) return MADMUX_E_INVALID;
   Resolution found;
-  if (const Status status = handshake_.resolve(wish, end.local, found)) {
+  const Status unresolved = network_.resolve(end, wish, found);
+  if (const Status elsewhere = check_namespace(end, unresolved ? kNoPort : found.port)) return elsewhere;
+  if (unresolved) {
     const Address routed = from_socket_address(wish.routed_source).value_or(Address{});
-    return refuse_address(end, found.local.is_wildcard() ? routed.gid : found.local.gid, status);
+    return refuse_address(end, found.local.is_wildcard() ? routed.gid : found.local.gid, unresolved);
   }
   bool has_source_port = end.has_source_port;
   if (bindings_.of(end) || gets_path) {
@@ -186,9 +219,10 @@ Status IdSetup::resolve(const Endpoint& end, const library::ResolveBody& wish) {
     has_source_port = found.local.port == 0;
     if (has_source_port) found.local.port = source_ports_.pick(end);
     if (found.local.port == 0) return MADMUX_E_IN_USE;
-    if (const Status status = has_source_port ? 0 : claim_service(end, found.local, {}, 0)) return status;
+    Resolution source{.local = found.local, .port = found.port};
+    if (const Status status = has_source_port ? 0 : claim_service(end, source)) return status;
   }
-  if (!wish.has_path) complete_path(end, wish, found);
+  if (!wish.has_path || ports_.at(found.port).by_kernel) complete_path(end, wish, found);
   found.service_id = service_of(end, found.remote.port, wish.service_id);
   source_ports_.set_held(end, false);
   ids_.update(end, [&](Endpoint& changed) {

@@ -9,12 +9,13 @@ namespace madmux::cm {
 class IdSetup {
  public:
   IdSetup(const PortTable& ports, Contexts& contexts, Ids& ids, Bindings& bindings, SourcePorts& source_ports,
-          const Handshake& handshake, const Numbers& numbers)
+          Network& network, const Handshake& handshake, const Numbers& numbers)
       : ports_(ports),
         contexts_(contexts),
         ids_(ids),
         bindings_(bindings),
         source_ports_(source_ports),
+        network_(network),
         handshake_(handshake),
         numbers_(numbers) {}
 
@@ -27,7 +28,9 @@ class IdSetup {
 
  private:
   Status change_option(Endpoint& end, uint32_t option, uint64_t value) const;
-  Status claim_service(const Endpoint& end, Address& local, const Gid& remote, uint64_t service_id);
+  Status claim_service(const Endpoint& end, Resolution& way);
+  Status try_service(const Endpoint& end, const Resolution& way, bool is_picked);
+  Status check_namespace(const Endpoint& end, PortId port);
   Status refuse_address(const Endpoint& end, const Gid& gid, Status otherwise);
   void complete_path(const Endpoint& end, const library::ResolveBody& wish, Resolution& found) const;
 
@@ -36,6 +39,7 @@ class IdSetup {
   Ids& ids_;
   Bindings& bindings_;
   SourcePorts& source_ports_;
+  Network& network_;
   const Handshake& handshake_;
   const Numbers& numbers_;
 };

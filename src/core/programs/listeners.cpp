@@ -13,8 +13,13 @@ bool takes_qp_type(const Endpoint& listener, uint8_t type) {
 
 }  // namespace
 
-Listeners::Listeners(SavedTables& tables, const Contexts& contexts, Ids& ids, const Bindings& bindings)
-    : listeners_(tables, Table::Listener), contexts_(contexts), ids_(ids), bindings_(bindings) {
+Listeners::Listeners(SavedTables& tables, const Contexts& contexts, Ids& ids, const Bindings& bindings,
+                     Network& network)
+    : listeners_(tables, Table::Listener),
+      contexts_(contexts),
+      ids_(ids),
+      bindings_(bindings),
+      network_(network) {
   ids.add_follower({.closed = [this](const Endpoint& end) { listeners_.erase(end.id); }});
 }
 
@@ -22,8 +27,10 @@ Status Listeners::listen(const Endpoint& end, uint32_t backlog) {
   if (end.state != State::Bound && end.state != State::Listening) return MADMUX_E_STATE;
   // A listener that was handed to another user may overlap the giver's.
   if (end.state == State::Bound) {
-    if (const Status conflict = bindings_.check(end.id, end.options, *bindings_.of(end), true))
-      return conflict;
+    Status status = bindings_.check(end.id, end.options, *bindings_.of(end), true);
+    if (status == 0) status = network_.reserve(end, {end.service_id, end.local, end.port, true});
+    if (status != 0 && status != kLater) network_.withdraw(end);
+    if (status != 0) return status;
   }
   ids_.update(end, [](Endpoint& listener) {
     listener.kind = IdKind::Listener;
@@ -39,7 +46,7 @@ const Endpoint* Listeners::find(const Arrival& arrival) const {
   const bool fits = listener && contexts_.find(listener->owner) &&
                     takes_qp_type(*listener, arrival.qp_type) &&
                     (listener->port_space == MADMUX_PS_SERVICE || arrival.has_ip_addresses);
-  return fits ? listener : nullptr;
+  return fits && (!arrival.by_kernel || network_.is_in_kernel(*listener)) ? listener : nullptr;
 }
 
 bool Listeners::has_room(Id listener) const {
@@ -50,7 +57,8 @@ bool Listeners::has_room(Id listener) const {
 Admission Listeners::admit(const Arrival& arrival) const {
   const Endpoint* listener = find(arrival);
   if (!listener) return Admission::NoListener;
-  return has_room(listener->id) ? Admission::Accept : Admission::Full;
+  const bool may_wait = arrival.by_kernel && ids_.children_of(*listener).size() < kLargestBacklog;
+  return may_wait || has_room(listener->id) ? Admission::Accept : Admission::Full;
 }
 
 const Endpoint* Listeners::open_request(const Arrival& arrival) {

@@ -13,7 +13,8 @@ struct Listener {
 // The IDs that listen. A listener's children are its unread requests, and its backlog bounds them.
 class Listeners {
  public:
-  Listeners(SavedTables& tables, const Contexts& contexts, Ids& ids, const Bindings& bindings);
+  Listeners(SavedTables& tables, const Contexts& contexts, Ids& ids, const Bindings& bindings,
+            Network& network);
 
   Status listen(const Endpoint& end, uint32_t backlog);
   bool has_room(Id listener) const;  // false if it does not listen any more
@@ -29,6 +30,7 @@ class Listeners {
   const Contexts& contexts_;
   Ids& ids_;
   const Bindings& bindings_;
+  Network& network_;
 };
 
 }  // namespace madmux::cm

@@ -5,7 +5,7 @@
 namespace madmux::cm {
 
 Programs::Programs(SavedTables& tables, const PortTable& ports, const Limits& limits, Accounts& accounts,
-                   Numbers& numbers, Handshake& handshake, ContextEvents& outputs)
+                   Numbers& numbers, Network& network, Handshake& handshake, ContextEvents& outputs)
     : ports_(ports),
       handshake_(handshake),
       contexts(tables, accounts, outputs),
@@ -14,11 +14,11 @@ Programs::Programs(SavedTables& tables, const PortTable& ports, const Limits& li
       events(tables, contexts, ids, numbers, outputs),
       bindings(tables, ids),
       source_ports(ids, bindings, numbers),
-      listeners(tables, contexts, ids, bindings),
+      listeners(tables, contexts, ids, bindings, network),
       sessions(tables, contexts, ids, events, handshake, numbers),
-      connections(ids, events, listeners, sessions, handshake),
-      setup(ports, contexts, ids, bindings, source_ports, handshake, numbers),
-      hand_offs(contexts, ids, events, bindings, listeners, sessions, handshake),
+      connections(ids, events, listeners, sessions, source_ports, handshake),
+      setup(ports, contexts, ids, bindings, source_ports, network, handshake, numbers),
+      hand_offs(contexts, ids, events, bindings, listeners, sessions, network, handshake),
       addresses(tables, ports, ids, events, connections, numbers) {}
 
 const Endpoint* Programs::find(ClientId context, Id id) const {

@@ -14,7 +14,7 @@ class Programs {
 
  public:
   Programs(SavedTables& tables, const PortTable& ports, const Limits& limits, Accounts& accounts,
-           Numbers& numbers, Handshake& handshake, ContextEvents& outputs);
+           Numbers& numbers, Network& network, Handshake& handshake, ContextEvents& outputs);
 
   const Endpoint* find(ClientId context, Id id) const;  // null unless the context owns it, and knows of it
   State state_of(Id id) const { return handshake_.state(ids.at(id)); }

@@ -13,12 +13,16 @@ uint64_t service_at(const Endpoint& end, size_t port) {
 
 SourcePorts::SourcePorts(Ids& ids, const Bindings& bindings, const Numbers& numbers)
     : ids_(ids), bindings_(bindings), numbers_(numbers) {
-  ids.add_follower({.closed = [this](const Endpoint& end) { set_held(end, false); }});
+  ids.add_follower({.closed = [this](const Endpoint& end) {
+    set_held(end, false);
+    attempts_.erase(end.id);
+  }});
 }
 
 uint16_t SourcePorts::pick(const Endpoint& end) {
   const std::string_view held(held_[end.port_space].data(), kFreePorts);
-  const size_t start = numbers_.hash(end.id, UINT64_MAX) % kFreePorts;
+  const uint64_t attempt = attempts_.contains(end.id) ? attempts_.at(end.id) : 0;
+  const size_t start = numbers_.hash(end.id, UINT64_MAX - attempt) % kFreePorts;
   const auto next_unbound = [&](size_t at) { return bindings_.shares().next_unbound(end.port_space, at); };
   for (const size_t from : {start, size_t{0}}) {
     for (size_t at = next_unbound(from); at < kFreePorts; at = next_unbound(held.find('\0', at))) {
@@ -27,6 +31,11 @@ uint16_t SourcePorts::pick(const Endpoint& end) {
   }
   const size_t shared = next_unbound(start) < kFreePorts ? next_unbound(start) : next_unbound(0);
   return shared < kFreePorts ? static_cast<uint16_t>(kFirstFreePort + shared) : 0;
+}
+
+bool SourcePorts::pick_anew(const Endpoint& end) {
+  constexpr uint64_t kAttemptsMax = 64;
+  return ++attempts_[end.id] % kAttemptsMax != 0;
 }
 
 SourcePorts::Holders::const_iterator SourcePorts::first_holder(uint64_t service_id) const {

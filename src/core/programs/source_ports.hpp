@@ -12,6 +12,7 @@ class SourcePorts {
   // One that no other ID has. Once there is none, one that only unbound IDs have: a peer does no more than
   // report it, so the host need not stop at 28,232 connections. 0 if every one is bound.
   uint16_t pick(const Endpoint& end);
+  bool pick_anew(const Endpoint& end);            // makes pick() give another; false once it has too often
   void set_held(const Endpoint& end, bool held);  // its local address and port
   // An error if an unbound ID stands in the way of this one binding `local` and `service_id`.
   Status check(const Endpoint& end, const Gid& local, uint64_t service_id) const;
@@ -26,6 +27,7 @@ class SourcePorts {
   const Bindings& bindings_;
   const Numbers& numbers_;
   Holders holders_;
+  std::map<Id, uint64_t> attempts_;
   std::map<uint16_t, std::array<char, kFreePorts>> held_;  // by port space, to search quickly
 };
 

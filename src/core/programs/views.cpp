@@ -67,7 +67,9 @@ madmux_port view_port(const PortInfo& port) {
   view.lid = port.lid;
   view.port_num = port.number;
   view.link_layer = port.link_layer == LinkLayer::Ethernet ? MADMUX_LINK_ETHERNET : MADMUX_LINK_INFINIBAND;
-  view.usable = port.open;
+  view.usable = port.is_usable();
+  view.by_kernel = port.by_kernel;
+  view.iwarp = port.is_iwarp;
   view.active = port.active;
   view.simulated = port.simulated;
   return view;

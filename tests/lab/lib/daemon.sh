@@ -2,15 +2,17 @@
 # madmuxd, as a child of the scenario.
 
 GUEST_SOCKET=/var/run/rdmacm-mux-rxe0-1
+BACK_END=madmux # or kernel, in the scenarios that go through the kernel's CM
+DAEMON_PORTS=(-d rxe0)
 daemon_starts=0
 
 # The guests' socket is no sign: it listens before the other sockets do, and before saved addresses are read.
 daemon_settled() { daemon_said ' ready($|'$'\n)' || exited "$DAEMON_PID"; }
 
-# start_daemon [ARGUMENT...]: on rxe0. Sets DAEMON_PID and DAEMON_LOG.
+# start_daemon [ARGUMENT...]: after DAEMON_PORTS. Sets DAEMON_PID and DAEMON_LOG.
 start_daemon() {
   DAEMON_LOG=$LAB_OUT/madmuxd.$((++daemon_starts)).log
-  madmuxd -d rxe0 "$@" >"$DAEMON_LOG" 2>&1 &
+  madmuxd "${DAEMON_PORTS[@]}" "$@" >"$DAEMON_LOG" 2>&1 &
   DAEMON_PID=$!
   wait_until daemon_settled && daemon_runs && return
   abort "madmuxd starts: $(tail -n 1 "$DAEMON_LOG")"

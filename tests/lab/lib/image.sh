@@ -13,7 +13,7 @@ choose_kernel() {
   esac
 }
 
-# once FILE FUNCTION: runs FUNCTION in a scratch folder unless FILE exists. Other runs wait for it.
+# once FILE COMMAND...: runs it in a scratch folder unless FILE exists. Other runs wait for it.
 once() {
   [[ -e $1 ]] && return
   mkdir -p "$LAB_CACHE"
@@ -23,7 +23,7 @@ once() {
     scratch=$(mktemp -d "$LAB_KERNEL.XXXXXX")
     trap 'rm -rf "$scratch"' EXIT
     cd "$scratch" || exit
-    "$2"
+    "${@:2}"
   ) 9>"$LAB_KERNEL.lock"
 }
 
@@ -61,19 +61,19 @@ unpack_kernel() {
   mv root "$LAB_KERNEL"
 }
 
-# Debian's kernel leaves vmw_pvrdma out, so it is built from Debian's source, unchanged.
-build_guest_driver() {
-  local version source=linux-source-6.1/drivers/infiniband/hw/vmw_pvrdma
+# build_driver FOLDER OPTION: one that Debian's kernel leaves out, from Debian's source, unchanged.
+build_driver() {
+  local version name=${1##*/} source=linux-source-6.1/drivers/infiniband/$1
   version=$(kernel_version)
-  echo "Building vmw_pvrdma for $version" >&2
+  echo "Building $name for $version" >&2
   "$LAB_REPO/tools/deps" "linux-headers-$version" || {
     echo "If Debian has retired that kernel, remove $LAB_KERNEL and run again." >&2
     return 1
   }
   tar -xf /usr/src/linux-source-6.1.tar.xz --occurrence "$source"
-  make -s -C "/usr/src/linux-headers-$version" M="$PWD/$source" CONFIG_INFINIBAND_VMWARE_PVRDMA=m modules
-  strip --strip-debug "$source/vmw_pvrdma.ko"
-  mv "$source/vmw_pvrdma.ko" "$LAB_KERNEL"
+  make -s -C "/usr/src/linux-headers-$version" M="$PWD/$source" "$2=m" modules
+  strip --strip-debug "$source/$name.ko"
+  mv "$source/$name.ko" "$LAB_KERNEL"
 }
 
 # What installing systemd, udev and rdma-core would add to this machine, where they would start services.
@@ -103,7 +103,8 @@ provide_services() {
 }
 
 prepare_kernel() { once "$LAB_KERNEL" unpack_kernel; }
-prepare_guest_driver() { once "$LAB_KERNEL/vmw_pvrdma.ko" build_guest_driver; }
+prepare_guest_driver() { once "$LAB_KERNEL/vmw_pvrdma.ko" build_driver hw/vmw_pvrdma CONFIG_INFINIBAND_VMWARE_PVRDMA; }
+prepare_soft_iwarp() { once "$LAB_KERNEL/siw.ko" build_driver sw/siw CONFIG_RDMA_SIW; }
 
 make_initrd() {
   local tree=$1.tree module number=10

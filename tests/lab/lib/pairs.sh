@@ -5,11 +5,16 @@
 # What a librdmacm program is started with on this host.
 launcher=()
 
-# Takes the kernel's CM off host_a, and starts the daemon with these arguments in its place.
+# Starts the daemon on host_a with these arguments: in the place of the kernel's CM, unless BACK_END is that.
+# shellcheck disable=SC2034
 switch_to_daemon() {
   [[ $LAB_ROLE == host_a ]] || return 0
-  must wait_until modprobe -r rdma_ucm rdma_cm ib_cm
-  must modprobe ib_umad
+  if [[ $BACK_END == kernel ]]; then
+    local DAEMON_PORTS=(--kernel-cm)
+  else
+    must wait_until modprobe -r rdma_ucm rdma_cm ib_cm
+    must modprobe ib_umad
+  fi
   start_daemon "$@"
   launcher=(madmux-run)
 }

@@ -51,5 +51,5 @@ try_under_madmux_run() {
     prove "$program" client host_b host_a
     prove "$program" "both ends" host_a host_a
   done
-  on_a check "the kernel's CM stayed unloaded" kernel_cm_is_absent
+  [[ $BACK_END == kernel ]] || on_a check "the kernel's CM stayed unloaded" kernel_cm_is_absent
 }

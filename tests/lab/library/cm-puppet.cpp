@@ -122,10 +122,11 @@ class Puppet {
     return std::to_string(id);
   }
 
-  // ID
+  // ID [QP-NUMBER]: the number is given in place of its own QP's.
   std::string connect(const Arguments& arguments) {
     const madmux_id id = id_in(arguments);
-    const madmux_conn_params params = conn_params(&(endpoints_[id] = new_endpoint(id)));
+    madmux_conn_params params = conn_params(&(endpoints_[id] = new_endpoint(id)));
+    if (arguments.size() > 1) params.qp_num = std::stoul(arguments[1]);
     must(madmux_connect(context_, id, &params));
     return "ok";
   }

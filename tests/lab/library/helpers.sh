@@ -1,6 +1,18 @@
 # shellcheck shell=bash
 # What the library-* scenarios share. host_a tells the story, and host_b does as it is asked.
 
+# setup_library_host [ARGUMENT...]: these name the daemon's further devices, if it holds any.
+# shellcheck disable=SC2034
+setup_library_host() {
+  if [[ $BACK_END == kernel ]]; then
+    setup_peer_host
+    DAEMON_PORTS=(--kernel-cm)
+  else
+    setup_daemon_host
+    DAEMON_PORTS=(-d rxe0 "$@")
+  fi
+}
+
 # ---- The peer ----
 
 host_b() {
@@ -71,8 +83,10 @@ echoes() {
 
 finishes() { kill "${feeders[$1]}" && succeeds "${pids[$1]}"; }
 
+signal() { kill -s "$2" "${pids[$1]}"; }
+
 # stop NAME [SIGNAL]
-stop() { kill -s "${2:-TERM}" "${pids[$1]}" && wait_until exited "${pids[$1]}"; }
+stop() { signal "$1" "${2:-TERM}" && wait_until exited "${pids[$1]}"; }
 
 # round_trip COMMAND...: that echo client connects, gets its line back and disconnects.
 round_trip() {
@@ -84,10 +98,12 @@ round_trip() {
 
 declare -A commands answers
 
+# start_puppet NAME [COMMAND...]: the command runs cm-puppet in some other way.
 start_puppet() {
   local in out greeting
   mkfifo "/run/$1.commands" "/run/$1.answers"
-  cm-puppet "/run/$1.socket" <"/run/$1.commands" >"/run/$1.answers" &
+  (($# > 1)) || set -- "$1" cm-puppet
+  "${@:2}" "/run/$1.socket" <"/run/$1.commands" >"/run/$1.answers" &
   pids[$1]=$!
   exec {in}>"/run/$1.commands" {out}<"/run/$1.answers"
   commands[$1]=$in answers[$1]=$out

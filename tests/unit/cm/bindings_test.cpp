@@ -26,7 +26,8 @@ class Holders {
   const Endpoint* add(const Wish& wish) {
     const Endpoint& end = *ids.add(kFirstClientId, {});
     ids.update(end, [&](Endpoint& changed) { changed.options = wish.options; });
-    if (bindings.add(end, wish.binding) == 0 && check(end.id, wish) == 0) {
+    if (bindings.check(end.id, wish.options, wish.binding, false) == 0 && check(end.id, wish) == 0) {
+      bindings.add(end, wish.binding);
       ids.update(end,
                  [&](Endpoint& changed) { changed.state = wish.listens ? State::Listening : State::Bound; });
       return &end;

@@ -32,12 +32,22 @@ struct Host::Parts : test::QuietOutputs {
     core->set_port(core->port_named({port.device}), port);
     for (const auto& [uid, quota] : quotas) router().accounts().quota(uid).limit = quota;
     for (const auto& [guest, record] : core->guests()) router().set_away(guest, false);
+    if (!kernel) return;
+    kernel->queue.clear();
+    core->in_kernel(now, [&](auto& own) { own.resume(std::exchange(kernel->remains, {.has_ids = true})); });
+    core->in_kernel(now, [&](auto& own) { own.start(*kernel); });
   }
 
   void settle() {
-    for (int turn = 0; !reading && core->next_deadline() <= now; ++turn) {
+    for (int turn = 0; !reading; ++turn) {
       require(turn < 100'000, "a timer spins");
-      core->advance(now);
+      if (kernel && !kernel->is_stalled && !kernel->queue.empty()) {
+        core->in_kernel(now, [&](auto& own) { own.answered(kernel->carry_out_next()); });
+      } else if (core->next_deadline() <= now) {
+        core->advance(now);
+      } else {
+        return;
+      }
     }
   }
 
@@ -54,6 +64,7 @@ struct Host::Parts : test::QuietOutputs {
   void events_waiting(ClientId context) override { woken.insert(context); }
 
   HostLimits limits;
+  std::unique_ptr<FakeKernel> kernel;
   bool reading = false;
   PortInfo port{.device = "rxe0", .node_guid = kHostGuid};
   Instant now{std::chrono::hours(1)};
@@ -99,7 +110,22 @@ void Host::close_context(const library::Key& key) {
 library::Reply Host::call(const library::Key& key, const library::Request& request) {
   const library::Reply reply = parts_->core->call(key.context, request, parts_->now);
   parts_->settle();
-  return reply;
+  return reply.error == cm::kLater && parts_->core->take_verdicts() ? call(key, request) : reply;
+}
+
+FakeKernel& Host::use_kernel() {
+  parts_->kernel = std::make_unique<FakeKernel>();
+  restart();
+  return *parts_->kernel;
+}
+
+void Host::from_kernel(const kernel::Event& event) {
+  parts_->core->in_kernel(parts_->now, [&](auto& own) { own.receive(event); });
+  parts_->settle();
+}
+
+std::string Host::take_kernel_commands() {
+  return parts_->kernel ? std::exchange(parts_->kernel->words, {}) : "";
 }
 
 bool Host::was_woken(const library::Key& key) { return parts_->woken.erase(key.context) != 0; }
@@ -172,6 +198,8 @@ uint64_t Host::refusals(std::string_view reason) const {
   return parts_->earlier.refused[index] + parts_->router().counters().refused[index];
 }
 
-bool Host::is_empty() const { return parts_->records.is_drained(*parts_->core); }
+bool Host::is_empty() const {
+  return parts_->records.is_drained(*parts_->core) && (!parts_->kernel || parts_->kernel->ids.empty());
+}
 
 }  // namespace madmux::cm_test

@@ -11,6 +11,7 @@
 
 #include "proto/library.hpp"
 #include "src/core/common/ports.hpp"
+#include "tests/unit/cm/fake_kernel.hpp"
 
 namespace madmux::cm_test {
 
@@ -52,6 +53,10 @@ class Host {
   void send(uint64_t sender, const Envelope& envelope);    // from a guest, or kFabric
   void send_together(const std::function<void()>& sends);  // as in one read from the port
   std::vector<Output> take_outputs();
+
+  FakeKernel& use_kernel();
+  void from_kernel(const kernel::Event& event);
+  std::string take_kernel_commands();
 
   Time now() const;
   // Goes on to the next timer. False if there is none until `limit`, which is the time then.

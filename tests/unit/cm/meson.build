@@ -1,6 +1,6 @@
 test('cm',
   executable('cm-tests',
-    'bindings_test.cpp', 'fairness_test.cpp', 'host.cpp', 'networks_test.cpp',
+    'bindings_test.cpp', 'fairness_test.cpp', 'host.cpp', 'kernel_test.cpp', 'networks_test.cpp',
     'ownership_test.cpp', 'scene.cpp', 'sessions_test.cpp', 'states_test.cpp', 'traffic_test.cpp',
     override_options: one_unit,
     dependencies: [gtest_dep, core_dep, state_dep]),

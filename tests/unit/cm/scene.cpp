@@ -231,7 +231,7 @@ std::string Scene::mad_words() {
     if (kind == Kind::Rej || kind == Kind::SidrRep)
       words += fmt::format(":{}", envelope.mad.get(kind == Kind::Rej ? rej::reason : sidr_rep::status));
   }
-  return words;
+  return joined(words, host.take_kernel_commands());
 }
 
 // The order of events is promised for each ID, so they are sorted by ID.

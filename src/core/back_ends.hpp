@@ -1,0 +1,58 @@
+#pragma once
+
+#include "src/core/handshake/mad_handshake.hpp"
+#include "src/core/kernel/back_end.hpp"
+
+namespace madmux {
+
+// Gives each of a program's calls to the CM that serves its port: the daemon's own, or the kernel's.
+class BackEnds : public cm::Handshake, public cm::Network {
+ public:
+  using Endpoint = cm::Endpoint;
+  using Status = cm::Status;
+
+  // The last two are not used before the first call.
+  BackEnds(Router& router, cm::MadHandshake& own, kernel::BackEnd& kernel)
+      : router_(router), own_(own), kernel_(kernel) {}
+
+  bool link(const cm::Ids& ids);  // after a restart
+
+  PortId port_with_address(const Gid& gid, uint32_t netdev) const override;
+  Status resolve(const Endpoint& end, const library::ResolveBody& wish, cm::Resolution& found) const override;
+  Status reserve(const Endpoint& end, const cm::Reservation& wanted) override {
+    return kernel_.reserve(end, wanted);
+  }
+  void withdraw(const Endpoint& end) override { kernel_.claims().withdraw(end.id); }
+  bool is_in_kernel(const Endpoint& end) const override;
+
+  Status prepare(const Endpoint& end, const madmux_conn_params& params) override;
+  void connect(const Endpoint& end) override { of(end).connect(end); }
+  Status accept(const Endpoint& end, const madmux_conn_params& params) override;
+  Status reject(const Endpoint& end, const madmux_reject_params& params) override {
+    return of(end).reject(end, params);
+  }
+  Status ignore(const Endpoint& end) override;
+  void delay(const Endpoint& end) override { of(end).delay(end); }
+  Status establish(const Endpoint& end) override { return of(end).establish(end); }
+  Status disconnect(const Endpoint& end) override { return of(end).disconnect(end); }
+  void close(const Endpoint& end) override { of(end).close(end); }
+  void forget(const Endpoint& end) override { of(end).forget(end); }
+  void owner_changed(const Endpoint& end) override { of(end).owner_changed(end); }
+  cm::State state(const Endpoint& end) const override { return of(end).state(end); }
+  void describe(const Endpoint& end, madmux_info& info) const override { of(end).describe(end, info); }
+  Status qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const override {
+    return of(end).qp_attr(end, qp_state, attr);
+  }
+
+ private:
+  bool is_kernels(const Endpoint& end) const;
+  cm::Handshake& of(const Endpoint& end) const {
+    return is_kernels(end) ? static_cast<cm::Handshake&>(kernel_.handshake()) : own_;
+  }
+
+  Router& router_;
+  cm::MadHandshake& own_;
+  kernel::BackEnd& kernel_;
+};
+
+}  // namespace madmux

@@ -1,0 +1,174 @@
+#include "src/core/kernel/back_end.hpp"
+
+#include "proto/cm.hpp"
+#include "src/core/kernel/parameters.hpp"
+
+namespace madmux::kernel {
+
+BackEnd::BackEnd(SavedTables& tables, const PortTable& ports, const Limits& limits, cm::Numbers& numbers,
+                 cm::Programs& programs, CountRefusal count_refusal, const Instant& now)
+    : ports_(ports),
+      limits_(limits),
+      numbers_(numbers),
+      programs_(programs),
+      events_(programs.connections),
+      count_refusal_(std::move(count_refusal)),
+      now_(now),
+      progress_(tables, Table::KernelProgress),
+      commands_(tables, numbers),
+      claims_(tables, commands_, numbers, now),
+      handshake_(tables, ports, commands_, events_, now) {
+  // A listener from another network namespace covers the kernel's devices once it is in the host's.
+  const auto moved = [this](const cm::Endpoint& end, ClientId) {
+    const auto held = claims_.serves(end.id) ? std::nullopt : reservation_of(end);
+    if (held) claims_.keep(end, *held);
+  };
+  programs.ids.add_follower(
+      {.closed = [this](const cm::Endpoint& end) { claims_.release(end.id); }, .moved = moved});
+}
+
+bool BackEnd::link() { return commands_.link() && claims_.link() && handshake_.link(programs_.ids); }
+
+void BackEnd::resume(const Remains& remains) {
+  for (const uint64_t serial : remains.done) answered({serial});
+  if (remains.event) receive(*remains.event);
+  std::map<Key, Command> owned;
+  for (const auto& [key, claim] : claims_.all()) owned[key] = Claims::command_for(Verb::Adopt, key, claim);
+  for (const auto& [key, connection] : handshake_.all()) {
+    if (connection.number != kNoNumber) owned[key] = Handshake::command_for(Verb::Adopt, connection);
+  }
+  if (remains.has_ids) return commands_.adopt(std::move(owned));
+  for (const auto& [key, adoption] : owned) lose(key);
+  commands_.clear();
+}
+
+void BackEnd::start(Device& device) {
+  device_ = &device;
+  handshake_.use(device);
+  std::vector<std::pair<const cm::Endpoint*, cm::Reservation>> held;
+  for (const auto& [id, end] : programs_.ids.all()) {
+    if (const auto reservation = reservation_of(end)) held.emplace_back(&end, *reservation);
+  }
+  claims_.start(device, held);
+}
+
+void BackEnd::submit_ready() {
+  if (device_) commands_.submit_ready(*device_);
+}
+
+void BackEnd::advance() {
+  if (claims_.next_deadline() <= now_) claims_.retry();
+}
+
+bool BackEnd::has_ids() const { return !claims_.all().empty() || handshake_.live() > 0; }
+
+bool BackEnd::covers(const cm::Endpoint& end, const cm::Reservation& wanted) const {
+  return device_ && end.port_space != MADMUX_PS_SERVICE && !wanted.local.is_loopback() &&
+         !programs_.contexts.at(end.owner).credentials.is_elsewhere &&
+         (wanted.port == cm::kNoPort || !ports_.at(wanted.port).open);
+}
+
+std::optional<cm::Reservation> BackEnd::reservation_of(const cm::Endpoint& end) const {
+  const cm::Binding* binding = programs_.bindings.of(end);
+  if (!binding) return std::nullopt;
+  cm::Reservation held{binding->service_id, end.local, end.port, end.state == cm::State::Listening};
+  held.local.gid = binding->local;
+  if (held.local.is_wildcard()) held.port = cm::kNoPort;
+  return covers(end, held) ? std::optional(held) : std::nullopt;
+}
+
+cm::Status BackEnd::reserve(const cm::Endpoint& end, const cm::Reservation& wanted) {
+  if (!covers(end, wanted)) return 0;
+  if (const cm::Status full = check_room(end)) return full;
+  const cm::Status status = claims_.reserve(end, wanted);
+  if (status == MADMUX_E_DENIED) return programs_.contexts.refuse(end.owner, Reason::KernelRefused, status);
+  const bool by_wildcard = status == MADMUX_E_IN_USE && end.options.exclusive && wanted.local.is_wildcard();
+  return by_wildcard ? MADMUX_E_WILDCARD : status;
+}
+
+cm::Status BackEnd::check_room(const cm::Endpoint& end) {
+  if (!device_) return MADMUX_E_NO_DEVICE;
+  const bool is_behind = commands_.destroys_of(programs_.ids.user_of(end)) >= limits_.connections_per_client;
+  return is_behind ? programs_.contexts.refuse(end.owner, Reason::ConnectionLimit) : 0;
+}
+
+// The kernel takes the number on trust. On iWARP it would connect that QP, and elsewhere the peer would drop
+// that QP's connection as stale.
+cm::Status BackEnd::check_qp(const cm::Endpoint& end, uint32_t qp_number) {
+  const Credentials& who = programs_.contexts.at(end.owner).credentials;
+  if (who.uid == 0 || end.is_sidr() || !device_ ||
+      !device_->is_foreign_qp(who, ports_.at(end.port), qp_number))
+    return 0;
+  return programs_.contexts.refuse(end.owner, Reason::ForeignQp, MADMUX_E_IN_USE);
+}
+
+PortId BackEnd::port_at(uint32_t device_index, uint8_t number) const {
+  for (const auto& [id, port] : ports_) {
+    if (port.by_kernel && port.device_index == device_index && port.number == number) return id;
+  }
+  return cm::kNoPort;
+}
+
+void BackEnd::lose(Key key) {
+  claims_.lose(key, false);
+  handshake_.lose(key);
+}
+
+void BackEnd::answered(const Answer& answer) {
+  const auto command = commands_.finish(answer.serial);
+  if (!command) return;
+  if (command->verb == Verb::Inspect) return take_request(*command, answer);
+  if (command->verb == Verb::Adopt && answer.error != 0) {
+    commands_.cancel(command->key, command->lane);
+    return lose(command->key);
+  }
+  const bool is_unheard =
+      claims_.find(command->key) && answer.error != 0 && !claims_.is_awaited(command->key);
+  if (is_unheard) count_refusal_(Reason::KernelRefused);
+  claims_.answered(*command, answer.error);
+  handshake_.answered(*command, answer);
+}
+
+void BackEnd::receive(const Event& event) {
+  if (progress_.find(0) && event.serial <= progress_.at(0).last_event) return;
+  progress_.put(0, {event.serial});
+  if (event.type == EventType::DeviceRemoval) claims_.lose(event.key, true);
+  if (event.type != EventType::Request) return handshake_.receive(event);
+  const Claim* claim = claims_.find(event.key);
+  const Key key = numbers_.next();
+  commands_.add({.verb = Verb::Inspect,
+                 .key = key,
+                 .number = event.number,
+                 .lane = key,
+                 .port_space = claim ? claim->port_space() : uint16_t{MADMUX_PS_SERVICE},
+                 .qp_type = claim ? claim->qp_type : uint8_t{},
+                 .params = event.params});
+}
+
+void BackEnd::take_request(const Command& inspection, const Answer& answer) {
+  if (answer.error != 0) count_refusal_(Reason::KernelRefused);
+  const cm::Endpoint* end = answer.error == 0 ? open_request(inspection, answer.facts) : nullptr;
+  if (end) return handshake_.open_request(*end, inspection, answer.facts);
+  commands_.add({Verb::Destroy, inspection.key, inspection.number, inspection.lane});
+}
+
+const cm::Endpoint* BackEnd::open_request(const Command& inspection, const Facts& facts) {
+  const PortId port = port_at(facts.device_index, facts.port_number);
+  const bool is_withdrawn = inspection.qp_type != MADMUX_QP_UD && facts.qp_attrs.front().mask == 0;
+  if (port == cm::kNoPort || is_withdrawn) {
+    count_refusal_(is_withdrawn ? Reason::WrongState : Reason::PortDown);
+    return nullptr;
+  }
+  const uint64_t service_id = ip_service_id(static_cast<PortSpace>(inspection.port_space), facts.local.port);
+  cm::Arrival arrival{{facts.local, facts.remote, service_id, port}, inspection.qp_type, true, true};
+  if (arrival.qp_type == MADMUX_QP_XRC_SEND) arrival.qp_type = MADMUX_QP_XRC_RECV;
+  arrival.netdev = scope_of(facts.local.gid, facts.local.scope);
+  arrival.roce = ports_.at(port).default_roce;
+  take_facts(facts, ports_.at(port), arrival);
+  const Admission admission = events_.admit(arrival);
+  if (admission == Admission::Accept) return events_.open_request(arrival);
+  count_refusal_(admission == Admission::Full ? Reason::BacklogFull : Reason::NoListener);
+  return nullptr;
+}
+
+}  // namespace madmux::kernel

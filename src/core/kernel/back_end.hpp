@@ -1,0 +1,67 @@
+#pragma once
+
+#include "src/core/kernel/claims.hpp"
+#include "src/core/kernel/handshake.hpp"
+#include "src/core/programs/programs.hpp"
+
+namespace madmux::kernel {
+
+// All that programs have in the kernel's CM. It takes the kernel's events and answers to where they belong,
+// and lends no program the daemon's rights. Whatever changes something comes within a turn of the core.
+class BackEnd {
+ public:
+  using CountRefusal = std::function<void(Reason)>;
+
+  BackEnd(SavedTables& tables, const PortTable& ports, const Limits& limits, cm::Numbers& numbers,
+          cm::Programs& programs, CountRefusal count_refusal, const Instant& now);
+
+  // After a restart, and before start().
+  bool link();
+  void resume(const Remains& remains);
+  void start(Device& device);
+  void submit_ready();  // after each turn
+
+  void answered(const Answer& answer);
+  void receive(const Event& event);
+  void advance();
+  Instant next_deadline() const { return claims_.next_deadline(); }
+
+  cm::Status reserve(const cm::Endpoint& end, const cm::Reservation& wanted);
+  cm::Status check_qp(const cm::Endpoint& end, uint32_t qp_number);
+  cm::Status check_room(const cm::Endpoint& end);
+  PortId port_at(uint32_t device_index, uint8_t number) const;  // kNoPort if it is not known
+
+  Handshake& handshake() { return handshake_; }
+  const Handshake& handshake() const { return handshake_; }
+  Claims& claims() { return claims_; }
+  const Claims& claims() const { return claims_; }
+  const Commands& commands() const { return commands_; }
+  bool has_ids() const;
+
+ private:
+  struct Progress {
+    uint64_t last_event = 0;
+    static void members(auto& io, auto& self) { io(self.last_event); }
+  };
+
+  bool covers(const cm::Endpoint& end, const cm::Reservation& wanted) const;
+  std::optional<cm::Reservation> reservation_of(const cm::Endpoint& end) const;
+  void take_request(const Command& inspection, const Answer& answer);
+  const cm::Endpoint* open_request(const Command& inspection, const Facts& facts);
+  void lose(Key key);
+
+  const PortTable& ports_;
+  const Limits& limits_;
+  cm::Numbers& numbers_;
+  cm::Programs& programs_;
+  cm::HandshakeEvents& events_;
+  CountRefusal count_refusal_;
+  const Instant& now_;
+  Device* device_ = nullptr;
+  SavedMap<Progress> progress_;
+  Commands commands_;
+  Claims claims_;
+  Handshake handshake_;
+};
+
+}  // namespace madmux::kernel

@@ -1,0 +1,217 @@
+#include "src/core/kernel/claims.hpp"
+
+#include <cerrno>
+
+namespace madmux::kernel {
+namespace {
+
+constexpr Duration kRetryInterval = std::chrono::seconds(1);
+constexpr uint64_t kLaneOfPort = uint64_t{1} << 63;  // which no key has
+
+cm::Status status_of_bind(int error, const Place& place) {
+  switch (error) {
+    case EACCES: return MADMUX_E_DENIED;
+    case EADDRINUSE:
+    case EADDRNOTAVAIL: return MADMUX_E_IN_USE;  // the second is for a clash with a wildcard
+    case ENODEV: return place.gid.is_zero() ? MADMUX_E_NO_DEVICE : MADMUX_E_NO_ADDRESS;
+    default: return MADMUX_E_LIMIT;
+  }
+}
+
+}  // namespace
+
+// A port's commands share a lane, so that one claim has gone before the next binds.
+Command Claims::command_for(Verb verb, Key key, const Claim& claim, uid_t user) {
+  const Place& place = claim.place;
+  const Gid gid = place.is_ipv4 && place.gid.is_zero() ? cm::Address::kAnyIpv4 : place.gid;
+  return {.verb = verb,
+          .key = key,
+          .number = claim.number,
+          .lane = place.service_id | kLaneOfPort,
+          .user = user,
+          .local = {gid, place.scope, static_cast<uint16_t>(place.service_id),
+                    static_cast<uint16_t>(place.is_ipv4 ? AF_INET : AF_INET6)}};
+}
+
+Claims::User Claims::user_for(const cm::Endpoint& end, const cm::Reservation& wanted) {
+  const cm::Address& local = wanted.local;
+  const Gid gid = local.is_wildcard() ? Gid{} : local.gid;
+  User user{{{wanted.service_id, local.gid.is_ipv4(), gid, scope_of(gid, local.scope)}},
+            wanted.listens,
+            end.qp_type == 0 ? uint8_t{MADMUX_QP_RC} : end.qp_type,
+            end.charge.account().user};
+  if (local.gid.is_zero() && !end.options.af_only) user.places.push_back({wanted.service_id, true});
+  return user;
+}
+
+cm::Status Claims::reserve(const cm::Endpoint& end, const cm::Reservation& wanted) {
+  const User user = user_for(end, wanted);
+  if (!verdicts_.contains(end.id) || verdicts_.at(end.id).first != user) {
+    verdicts_.erase(end.id);
+    waiting_.try_emplace(end.id, serves(end.id) ? std::optional(users_.at(end.id)) : std::nullopt);
+    for (const Place& place : user.places) refused_.erase(cover_of(place));
+    set(end.id, user);
+  }
+  if (const auto verdict = verdicts_.extract(end.id)) return verdict.mapped().second;
+  if (!is_met(user)) return cm::kLater;
+  waiting_.erase(end.id);
+  return 0;
+}
+
+void Claims::withdraw(cm::Id id) {
+  verdicts_.erase(id);
+  if (const auto before = waiting_.extract(id)) set(id, before.mapped());
+}
+
+void Claims::keep(const cm::Endpoint& end, const cm::Reservation& held) { set(end.id, user_for(end, held)); }
+
+void Claims::release(cm::Id id) {
+  verdicts_.erase(id);
+  waiting_.erase(id);
+  set(id, std::nullopt);
+}
+
+void Claims::set(cm::Id id, const std::optional<User>& user) {
+  std::vector<Place> touched;
+  if (const auto before = users_.extract(id)) {
+    count(before.mapped(), -1);
+    touched = before.mapped().places;
+  }
+  if (user) {
+    count(users_[id] = *user, 1);
+    touched.insert(touched.end(), user->places.begin(), user->places.end());
+  }
+  for (const Place& place : touched) settle(place);
+}
+
+// A need stays until settle() has seen that it has no user.
+void Claims::count(const User& user, int change) {
+  const Need first{.qp_type = user.qp_type, .uid = user.uid};
+  for (const Place& place : user.places) {
+    for (Need* need : {&needs_.try_emplace(place, first).first->second,
+                       &needs_of_family_.try_emplace(place.widened(), first).first->second}) {
+      need->users += change;
+      need->listeners += user.listens ? change : 0;
+    }
+  }
+}
+
+Place Claims::cover_of(const Place& place) const {
+  const Place family = place.widened();
+  const auto wildcards = needs_.find(family);
+  return keys_.contains(family) || (wildcards != needs_.end() && wildcards->second.users > 0) ? family
+                                                                                              : place;
+}
+
+bool Claims::is_met(const User& user) const {
+  return std::ranges::all_of(user.places, [&](const Place& place) {
+    const auto key = keys_.find(cover_of(place));
+    return key != keys_.end() && (user.listens ? find(key->second)->listens : find(key->second)->is_bound);
+  });
+}
+
+void Claims::settle(const Place& place) {
+  const Place family = place.widened(), cover = cover_of(place);
+  const auto& needs = cover == family ? needs_of_family_ : needs_;
+  const Need need = needs.contains(cover) ? needs.at(cover) : Need{};
+  if (needs_.contains(place) && needs_.at(place).users == 0) needs_.erase(place);
+  if (needs_of_family_.contains(family) && needs_of_family_.at(family).users == 0)
+    needs_of_family_.erase(family);
+  if (need.users == 0) {
+    refused_.erase(cover);
+    return drop(cover, need.uid);
+  }
+  if (refused_.contains(cover)) return;
+  if (!keys_.contains(cover)) {
+    for (auto next = keys_.lower_bound(family);
+         cover == family && next != keys_.end() && next->first.widened() == family;)
+      drop(Place(next++->first), need.uid);
+    Claim claim{.place = cover, .qp_type = need.qp_type};
+    const Key key = numbers_.next();
+    claim.number = device_->create(key, claim.port_space(), claim.qp_type);
+    if (claim.number == kNoNumber) return fail(cover, MADMUX_E_LIMIT);
+    keys_[cover] = key;
+    commands_.add(command_for(Verb::Bind, key, claims_.put(key, claim), need.uid));
+  }
+  // Listening on an ID whose bind has failed would take a port of the kernel's choice.
+  const Key key = keys_.at(cover);
+  if (need.listeners == 0 || !find(key)->is_bound || find(key)->is_asked_to_listen) return;
+  claims_.edit(key).is_asked_to_listen = true;
+  commands_.add(command_for(Verb::Listen, key, *find(key), need.uid));
+}
+
+void Claims::drop(const Place& place, uid_t user, bool must_destroy) {
+  const auto entry = keys_.extract(place);
+  if (!entry) return;
+  if (must_destroy) commands_.add(command_for(Verb::Destroy, entry.mapped(), *find(entry.mapped()), user));
+  claims_.erase(entry.mapped());
+}
+
+bool Claims::waits_at(cm::Id id, const Place& place) const {
+  return std::ranges::any_of(users_.at(id).places, [&](const Place& own) { return place.contains(own); });
+}
+
+bool Claims::is_awaited(Key key) const {
+  return std::ranges::any_of(waiting_,
+                             [&](const auto& entry) { return waits_at(entry.first, find(key)->place); });
+}
+
+// Those who wait for the place get the error. For those who had it before, it is tried again.
+void Claims::fail(const Place& place, cm::Status status) {
+  if (refused_.empty()) retry_at_ = now_ + kRetryInterval;
+  refused_.insert(place);
+  has_verdicts_ = true;
+  const Place family = place.widened();
+  for (const auto& [id, before] : std::map(waiting_)) {
+    if (!waiting_.contains(id) || !waits_at(id, place)) continue;
+    const User asked = users_.at(id);
+    withdraw(id);
+    verdicts_[id] = {asked, status};
+  }
+  std::vector<Place> displaced;
+  for (auto next = needs_.upper_bound(family);
+       place == family && next != needs_.end() && next->first.widened() == family; ++next)
+    displaced.push_back(next->first);
+  for (const Place& narrow : displaced) settle(narrow);
+}
+
+void Claims::answered(const Command& command, int error) {
+  if (!find(command.key) || (command.verb != Verb::Bind && command.verb != Verb::Listen)) return;
+  Claim& claim = claims_.edit(command.key);
+  const Place place = claim.place;
+  // Where IPv6 is switched off, an iWARP driver cannot listen on it, and no request can come either.
+  if (error == EAFNOSUPPORT && !place.is_ipv4 && place.gid.is_zero()) error = 0;
+  (command.verb == Verb::Bind ? claim.is_bound : claim.listens) = error == 0;
+  has_verdicts_ = true;
+  if (error == 0) return device_ ? settle(place) : void();
+  claim.is_asked_to_listen = false;
+  if (!claim.is_bound) drop(place, command.user);
+  fail(place, status_of_bind(error, place));
+}
+
+void Claims::lose(Key key, bool must_destroy) {
+  if (!find(key)) return;
+  const Place place = find(key)->place;
+  drop(place, kNobody, must_destroy);
+  if (device_) fail(place, MADMUX_E_NO_DEVICE);
+}
+
+void Claims::retry() {
+  for (const Place& place : std::exchange(refused_, {})) settle(place);
+}
+
+// All are counted before any is settled, or one address would be claimed beside its family's wildcard.
+void Claims::start(Device& device, const std::vector<std::pair<const cm::Endpoint*, cm::Reservation>>& held) {
+  device_ = &device;
+  for (const auto& [end, reservation] : held) count(users_[end->id] = user_for(*end, reservation), 1);
+  for (const auto& [place, key] : std::map(keys_)) settle(place);
+  for (const auto& [place, need] : std::map(needs_)) settle(place);
+}
+
+bool Claims::link() {
+  return claims_.link_all([this](Key key, const Claim& claim) {
+    return numbers_.has_given(key) && keys_.emplace(claim.place, key).second;
+  });
+}
+
+}  // namespace madmux::kernel

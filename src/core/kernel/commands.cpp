@@ -1,0 +1,84 @@
+#include "src/core/kernel/commands.hpp"
+
+namespace madmux::kernel {
+
+size_t Commands::count(uid_t user, Verb verb) const {
+  const auto found = counts_.find({user, verb});
+  return found == counts_.end() ? 0 : found->second;
+}
+
+void Commands::tally(const Command& command, int change) {
+  const std::pair kind(command.user, command.verb);
+  if ((counts_[kind] += change) == 0) counts_.erase(kind);
+}
+
+void Commands::add(const Command& command) {
+  const uint64_t serial = numbers_.next();
+  tally(pending_.put(serial, command), 1);
+  std::list<uint64_t>& lane = lanes_[command.lane];
+  if (lane.empty()) ready_.insert(command.lane);
+  lane.insert(command.verb == Verb::Adopt ? lane.begin() : lane.end(), serial);
+}
+
+void Commands::erase(uint64_t serial) {
+  const Command& command = pending_.at(serial);
+  std::list<uint64_t>& lane = lanes_.at(command.lane);
+  if (lane.front() == serial) ready_.insert(command.lane);
+  lane.erase(std::ranges::find(lane, serial));
+  if (lane.empty()) {
+    ready_.erase(command.lane);
+    lanes_.erase(command.lane);
+  }
+  tally(command, -1);
+  pending_.erase(serial);
+}
+
+std::optional<Command> Commands::finish(uint64_t serial) {
+  if (!pending_.find(serial)) return std::nullopt;
+  const Command command = pending_.at(serial);
+  erase(serial);
+  return command;
+}
+
+void Commands::cancel(Key key, uint64_t lane) {
+  if (!lanes_.contains(lane)) return;
+  for (const uint64_t serial : std::list(lanes_.at(lane))) {
+    if (pending_.at(serial).key == key) erase(serial);
+  }
+}
+
+void Commands::submit_ready(Device& device) {
+  for (const uint64_t lane : std::exchange(ready_, {})) {
+    const uint64_t serial = lanes_.at(lane).front();
+    device.submit(serial, pending_.at(serial));
+  }
+}
+
+bool Commands::link() {
+  return pending_.link_all([this](uint64_t serial, const Command& command) {
+    tally(command, 1);
+    lanes_[command.lane].push_back(serial);
+    ready_.insert(command.lane);
+    return numbers_.has_given(serial) && command.verb > Verb::Adopt && command.verb <= Verb::Destroy &&
+           command.params.private_data_len <= MADMUX_MAX_PRIVATE_DATA;
+  });
+}
+
+// A Destroy with nothing before it may have been carried out, and its number may be another ID's by now. If
+// it has not, the ID ends with its event channel.
+void Commands::adopt(std::map<Key, Command> owned) {
+  std::vector<uint64_t> unsafe;
+  for (const auto& [serial, command] : pending_.all()) {
+    if (command.verb != Verb::Destroy)
+      owned.try_emplace(command.key, Command{Verb::Adopt, command.key, command.number, command.lane});
+    if (!owned.contains(command.key)) unsafe.push_back(serial);
+  }
+  for (const uint64_t serial : unsafe) erase(serial);
+  for (const auto& [key, adoption] : owned) add(adoption);
+}
+
+void Commands::clear() {
+  while (!pending_.all().empty()) erase(pending_.all().begin()->first);
+}
+
+}  // namespace madmux::kernel

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <list>
+#include <set>
+
+#include "src/core/kernel/device.hpp"
+#include "src/core/programs/numbers.hpp"
+
+namespace madmux::kernel {
+
+// The commands that have no answer yet. Each is saved before it leaves, and leaves again after a restart.
+class Commands {
+ public:
+  Commands(SavedTables& tables, cm::Numbers& numbers)
+      : pending_(tables, Table::KernelCommand), numbers_(numbers) {}
+
+  void add(const Command& command);
+  std::optional<Command> finish(uint64_t serial);
+  void cancel(Key key, uint64_t lane);  // none of them may have left
+  void submit_ready(Device& device);    // once the turn is saved
+
+  // Destroying can take long, and nothing else counts an ID meanwhile.
+  size_t destroys_of(uid_t user) const { return count(user, Verb::Destroy); }
+  size_t unowned() const { return count(kNobody, Verb::Inspect) + destroys_of(kNobody); }
+  bool is_adopting() const { return count(kNobody, Verb::Adopt) + count(kNobody, Verb::Inspect) > 0; }
+
+  // After a restart. `owned` has an Adopt for each ID that the core goes on using.
+  bool link();
+  void adopt(std::map<Key, Command> owned);
+  void clear();
+
+ private:
+  size_t count(uid_t user, Verb verb) const;
+  void tally(const Command& command, int change);
+  void erase(uint64_t serial);
+
+  SavedMap<Command> pending_;
+  cm::Numbers& numbers_;
+  std::map<uint64_t, std::list<uint64_t>> lanes_;
+  std::set<uint64_t> ready_;  // lanes whose first command has not left
+  std::map<std::pair<uid_t, Verb>, size_t> counts_;
+};
+
+}  // namespace madmux::kernel

@@ -1,0 +1,118 @@
+#pragma once
+
+// What the core asks of the kernel's CM, and what it hears back. src/kernel_cm carries it out.
+
+#include "src/core/programs/endpoint.hpp"
+
+namespace madmux::kernel {
+
+using Key = uint64_t;     // the core's name for a kernel ID, which is never reused
+using Number = uint32_t;  // the kernel's, which is reused at once
+constexpr Number kNoNumber = UINT32_MAX;
+constexpr uid_t kNobody = static_cast<uid_t>(-1);  // pays for a request that has no listener yet
+
+// Saved, so add only at the end.
+enum class Verb : uint8_t {
+  Adopt,    // from the event channel of an earlier run
+  Inspect,  // a new request
+  Describe,
+  Bind,
+  Listen,
+  ResolveAddress,
+  ResolveRoute,
+  Connect,
+  Accept,
+  Confirm,  // a response, by an RTU
+  Notify,   // that data has come
+  Reject,
+  Disconnect,
+  Destroy,
+};
+
+struct Command {
+  Verb verb = Verb::Adopt;
+  Key key = 0;
+  Number number = kNoNumber;
+  uint64_t lane = 0;  // the commands of one lane run one at a time, in order
+  uid_t user = kNobody;
+  uint16_t port_space = 0;
+  uint8_t qp_type = 0;
+  madmux_conn_params params{};  // of Inspect, the peer's
+  uint8_t reason = 0;           // of Reject
+
+  // Bind and ResolveAddress.
+  cm::Address local{}, remote{};
+  bool is_bound = false;  // or else the kernel picks another port if it has given this one away
+  uint8_t tos = 0, ack_timeout = cm::Options::kFromPath;
+  uint32_t flow_label = 0;
+
+  // Connect fails unless the kernel has chosen the same, since the QP is there.
+  uint32_t device_index = 0;
+  uint8_t port_number = 0;
+
+  bool is_transient() const { return verb == Verb::Adopt; }
+  static void members(auto& io, auto& self) {
+    io(self.verb, self.key, self.number, self.lane, self.user, self.port_space, self.qp_type, self.params);
+    io(self.reason, self.local, self.remote, self.is_bound, self.tos, self.ack_timeout, self.flow_label);
+    io(self.device_index, self.port_number);
+  }
+};
+
+struct Facts {
+  uint32_t device_index = 0;
+  uint8_t port_number = 0;
+  cm::Address local{}, remote{};
+  madmux_path path{};
+  library::QpAttrs qp_attrs{};  // with a mask of 0 where the kernel has none
+};
+
+struct Answer {
+  uint64_t serial = 0;  // of the command
+  int error = 0;        // an errno
+  Facts facts{};        // of Inspect and Describe
+};
+
+// As in librdmacm.
+enum class EventType : uint32_t {
+  AddressResolved,
+  AddressError,
+  RouteResolved,
+  RouteError,
+  Request,
+  Response,
+  ConnectError,
+  Unreachable,
+  Rejected,
+  Established,
+  Disconnected,
+  DeviceRemoval,
+  TimewaitExit = 15,
+};
+
+struct Event {
+  uint64_t serial = 0;  // rises for as long as the host is up
+  EventType type{};
+  Key key = 0;                // of a request, its listener's
+  Number number = kNoNumber;  // of a request, its own
+  int status = 0;             // a reason from the peer, or a negative errno
+  madmux_conn_params params{};
+};
+
+// What the last run has left.
+struct Remains {
+  bool has_ids = false;          // its event channels have been kept open
+  std::vector<uint64_t> done{};  // commands that succeeded, whether or not that was saved
+  std::optional<Event> event{};  // the last that was read, likewise
+};
+
+// None of these may wait, or call back.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual Number create(Key key, uint16_t port_space, uint8_t qp_type) = 0;  // kNoNumber if it fails
+  virtual bool is_foreign_qp(const Credentials& who, const PortInfo& port, uint32_t qp_number) = 0;
+  virtual void submit(uint64_t serial, const Command& command) = 0;
+};
+
+}  // namespace madmux::kernel

@@ -1,0 +1,275 @@
+#include "src/core/kernel/handshake.hpp"
+
+#include <cerrno>
+
+#include "proto/cm.hpp"
+#include "src/core/kernel/parameters.hpp"
+
+namespace madmux::kernel {
+
+using cm::Endpoint;
+using cm::State;
+using cm::Status;
+
+Command Handshake::command_for(Verb verb, const Connection& connection) {
+  const Endpoint& end = *connection.end;
+  const uid_t user = verb == Verb::Adopt ? kNobody : end.charge.account().user;
+  return {verb, end.id, connection.number, end.id, user, end.port_space, end.qp_type, connection.own};
+}
+
+const Connection* Handshake::in_state(const Endpoint& end, std::initializer_list<State> states) const {
+  const Connection* connection = of(end);
+  return connection && std::ranges::count(states, connection->state) > 0 ? connection : nullptr;
+}
+
+// Destroying the kernel's ID tells the peer whatever is still to be said.
+void Handshake::enter(const Connection& connection, State state) {
+  Connection& changed = connections_.edit(connection.end->id);
+  live_ += is_live(state) - is_live(changed.state);
+  changed.state = state;
+  changed.state_since = now_;
+  owner_changed(*connection.end);
+  if (state != State::Closed || connection.number == kNoNumber) return;
+  commands_.add(command_for(Verb::Destroy, connection));
+  changed.number = kNoNumber;
+}
+
+// The Disconnect answers the peer's DREQ, also one that has crossed ours.
+void Handshake::enter_timewait(const Connection& connection, bool wanted) {
+  enter(connection, wanted ? State::Timewait : State::Closed);
+  if (wanted) commands_.add(command_for(Verb::Disconnect, connection));
+}
+
+void Handshake::end_with(const Connection& connection, const cm::Event& event) {
+  enter(connection, State::Closed);
+  events_.report(*connection.end, event);
+}
+
+void Handshake::owner_changed(const Endpoint& end) {
+  if (!of(end)) return;
+  Connection& connection = connections_.edit(end.id);
+  connection.hold = is_live(connection.state) ? std::optional(end.charge.account().hold()) : std::nullopt;
+}
+
+Status Handshake::prepare(const Endpoint& end, const madmux_conn_params& params) {
+  const bool is_iwarp = ports_.at(end.port).is_iwarp;
+  if (end.remote.gid.is_multicast()) return MADMUX_E_INVALID;
+  if (const Status status = check_params(end, is_iwarp, params)) return status;
+  const Number number = device_->create(end.id, end.port_space, end.qp_type);
+  if (number == kNoNumber) return MADMUX_E_LIMIT;
+  connections_.put(end.id,
+                   {.end = &end, .number = number, .is_iwarp = is_iwarp, .own = params, .since = now_});
+  return 0;
+}
+
+void Handshake::connect(const Endpoint& end) {
+  Command command = command_for(Verb::ResolveAddress, *of(end));
+  // The kernel has no loopback device for RDMA, so that address stands for one of the port's.
+  command.local = end.local;
+  command.remote = end.remote;
+  if (end.local.is_loopback()) command.local.gid = end.source_gid();
+  if (end.remote.is_loopback()) command.remote.gid = end.destination_gid();
+  if (end.is_channel()) command.local.port = 0;
+  command.is_bound = !end.has_source_port && !end.is_channel();
+  command.tos = end.path.traffic_class;
+  command.ack_timeout = end.options.ack_timeout;
+  command.flow_label = end.path.flow_label;
+  commands_.add(command);
+  enter(*of(end), State::Connecting);
+}
+
+void Handshake::open_request(const Endpoint& end, const Command& inspection, const Facts& facts) {
+  const bool is_iwarp = ports_.at(end.port).is_iwarp;
+  const Connection& connection =
+      connections_.put(end.id, {.end = &end,
+                                .number = inspection.number,
+                                .is_iwarp = is_iwarp,
+                                .peer = padded(inspection.params, MADMUX_REQ_PRIVATE_DATA),
+                                .qp_attrs = facts.qp_attrs,
+                                .since = now_});
+  enter(connection, State::Requested);
+  events_.report(end, {MADMUX_EVENT_REQUEST, 0, cm::PeerMessage{connection.peer, {}, 0}});
+}
+
+Status Handshake::accept(const Endpoint& end, const madmux_conn_params& params) {
+  const Connection* connection = in_state(end, {State::Requested});
+  if (!connection) return MADMUX_E_STATE;
+  if (const Status status = check_params(end, connection->is_iwarp, params)) return status;
+  connections_.edit(end.id).own = params;
+  commands_.add(command_for(Verb::Accept, *connection));
+  enter(*connection, end.is_sidr() ? State::Closed : State::Accepted);
+  return 0;
+}
+
+Status Handshake::reject(const Endpoint& end, const madmux_reject_params& params) {
+  const Connection* connection = in_state(end, {State::Requested, State::Responded, State::Accepted});
+  if (!connection) return MADMUX_E_STATE;
+  Command command = command_for(Verb::Reject, *connection);
+  if (const Status status = fill_rejection(end, params, command)) return status;
+  // On iWARP the connection is up by the time of a response or an accept, and can only be closed.
+  if (!connection->is_iwarp || connection->state == State::Requested) commands_.add(command);
+  enter(*connection, State::Closed);
+  return 0;
+}
+
+// The kernel cannot let a request go in silence.
+Status Handshake::ignore(const Endpoint& end) {
+  const Connection* connection = in_state(end, {State::Requested});
+  if (connection) enter(*connection, State::Closed);
+  return connection ? 0 : MADMUX_E_STATE;
+}
+
+Status Handshake::establish(const Endpoint& end) {
+  const Connection* connection = in_state(end, {State::Responded, State::Accepted});
+  if (!connection) return in_state(end, {State::Established}) ? MADMUX_E_ALREADY : MADMUX_E_STATE;
+  if (!connection->is_iwarp)
+    commands_.add(command_for(end.passive ? Verb::Notify : Verb::Confirm, *connection));
+  enter(*connection, State::Established);
+  return 0;
+}
+
+Status Handshake::disconnect(const Endpoint& end) {
+  if (in_state(end, {State::Accepted})) establish(end);  // the kernel sends no DREQ before that
+  if (const Connection* up = in_state(end, {State::Established})) {
+    commands_.add(command_for(Verb::Disconnect, *up));
+    enter(*up, State::Disconnecting);
+  } else if (const Connection* asked = in_state(end, {State::PeerClosed})) {
+    enter_timewait(*asked, !end.finished);
+  }
+  return in_state(end, {State::Disconnecting, State::Timewait, State::Closed}) ? 0 : MADMUX_E_STATE;
+}
+
+void Handshake::close(const Endpoint& end) {
+  if (of(end) && of(end)->state != State::Closed) enter(*of(end), State::Closed);
+}
+
+void Handshake::describe(const Endpoint& end, madmux_info& info) const {
+  if (!of(end)) return;
+  info.peer = of(end)->peer;
+  info.qp_num = of(end)->own.qp_num;
+}
+
+Status Handshake::qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const {
+  const Connection none{.end = &end, .is_iwarp = ports_.at(end.port).is_iwarp};
+  return fill_qp_attr(of(end) ? *of(end) : none, ports_.at(end.port), qp_state, attr);
+}
+
+void Handshake::answered(const Command& command, const Answer& answer) {
+  const Connection* connection = connections_.find(command.key);
+  if (!connection) return;
+  const State state = connection->state;
+  if (command.verb == Verb::Disconnect && state == State::Timewait && connection->is_iwarp)
+    return leave_timewait(*connection);  // which iWARP does not have
+  if (answer.error == 0) {
+    if (command.verb == Verb::Describe && state == State::Connecting)
+      receive_response(*connection, answer.facts);
+  } else if (is_live(state) && state != State::PeerClosed && command.verb != Verb::Notify) {
+    if (state == State::Disconnecting) return receive_disconnect(*connection, ECONNRESET);
+    end_with(*connection, command.verb == Verb::Connect || command.verb == Verb::ResolveAddress
+                              ? failure_of(*connection, {.status = -answer.error})
+                              : cm::Event{MADMUX_EVENT_UNREACHABLE, ECONNRESET});
+  }
+}
+
+void Handshake::receive(const Event& event) {
+  const Connection* connection = connections_.find(event.key);
+  if (!connection || connection->state == State::Closed) return;
+  const State state = connection->state;
+  switch (event.type) {
+    case EventType::DeviceRemoval: return end_with(*connection, {MADMUX_EVENT_DEVICE_GONE});
+    case EventType::TimewaitExit: return leave_timewait(*connection);
+    case EventType::Disconnected: return receive_disconnect(*connection, -event.status);
+    case EventType::AddressError:
+    case EventType::RouteError:
+    case EventType::ConnectError:
+    case EventType::Unreachable:
+    case EventType::Rejected:
+      if (state == State::Disconnecting) return receive_disconnect(*connection, 0);
+      return end_with(*connection, failure_of(*connection, event));
+    default: break;
+  }
+  if (state == State::Connecting) return receive_while_connecting(*connection, event);
+  if (state != State::Accepted || event.type != EventType::Established) return;
+  enter(*connection, State::Established);
+  events_.report(*connection->end, {MADMUX_EVENT_ESTABLISHED});
+}
+
+void Handshake::receive_while_connecting(const Connection& connection, const Event& event) {
+  if (event.type == EventType::AddressResolved) commands_.add(command_for(Verb::ResolveRoute, connection));
+  if (event.type == EventType::RouteResolved) {
+    Command command = command_for(Verb::Connect, connection);
+    command.device_index = ports_.at(connection.end->port).device_index;
+    command.port_number = ports_.at(connection.end->port).number;
+    commands_.add(command);
+  }
+  // SIDR and iWARP have no third message, so there the kernel says that it is established.
+  if (event.type != EventType::Response && event.type != EventType::Established) return;
+  Connection& changed = connections_.edit(event.key);
+  changed.has_response = true;
+  changed.peer = connection.is_iwarp ? padded(event.params, MADMUX_REP_PRIVATE_DATA) : event.params;
+  commands_.add(command_for(Verb::Describe, connection));
+}
+
+void Handshake::receive_response(const Connection& connection, const Facts& facts) {
+  const Endpoint& end = *connection.end;
+  connections_.edit(end.id).qp_attrs = facts.qp_attrs;
+  cm::Resolution found = end;
+  take_facts(facts, ports_.at(end.port), found);
+  events_.rerouted(end, found);
+  const cm::PeerMessage message{connection.peer, {}, 0};
+  if (end.is_sidr()) return end_with(connection, {MADMUX_EVENT_SIDR_RESPONSE, 0, message});
+  enter(connection, State::Responded);
+  events_.report(end, {MADMUX_EVENT_RESPONSE, 0, message});
+  if (connection.peer_has_left) receive_disconnect(connection, 0);
+}
+
+void Handshake::receive_disconnect(const Connection& connection, uint32_t status) {
+  const Endpoint& end = *connection.end;
+  if (connection.state == State::Connecting && connection.has_response) {
+    connections_.edit(end.id).peer_has_left = true;
+  } else if (connection.state == State::Disconnecting) {
+    enter_timewait(connection, end.options.timewait_event);
+    events_.report(end, {MADMUX_EVENT_DISCONNECTED, status});
+  } else if (connection.state <= State::Established) {
+    enter(connection, State::PeerClosed);
+    events_.report(end, {MADMUX_EVENT_DISCONNECTED, status});
+  }
+}
+
+void Handshake::leave_timewait(const Connection& connection) {
+  if (connection.state != State::Timewait && connection.state != State::PeerClosed) return;
+  enter(connection, State::Closed);
+  events_.peer_stopped_waiting(*connection.end);
+  events_.report(*connection.end, {MADMUX_EVENT_TIMEWAIT_EXIT});
+}
+
+void Handshake::lose(Key key) {
+  const Connection* connection = connections_.find(key);
+  if (!connection || connection->state == State::Closed) return;
+  connections_.edit(key).number = kNoNumber;
+  const Endpoint& end = *connection->end;
+  if (connection->state < State::Established)
+    return end_with(*connection, {MADMUX_EVENT_UNREACHABLE, ECONNRESET});
+  const bool knows = connection->state > State::Disconnecting;
+  enter(*connection, State::Closed);
+  knows ? events_.peer_stopped_waiting(end) : events_.report(end, {MADMUX_EVENT_DISCONNECTED, ECONNRESET});
+  events_.report(end, {MADMUX_EVENT_TIMEWAIT_EXIT});
+}
+
+bool Handshake::link(const cm::Ids& ids) {
+  return connections_.link_all([&](Key id, Connection& connection) {
+    const Endpoint* end = connection.end = ids.find(id);
+    const State state = connection.state;
+    if (!end || end->kind != cm::IdKind::Connection || end->port == cm::kNoPort || state < State::Resolved ||
+        state > State::Closed || (state == State::Closed) != (connection.number == kNoNumber) ||
+        (end->state != State::Resolved && state != State::Closed) ||
+        connection.own.private_data_len > MADMUX_MAX_PRIVATE_DATA) {
+      return false;
+    }
+    live_ += is_live(state);
+    if (is_live(state)) connection.hold = end->charge.account().hold();
+    return true;
+  });
+}
+
+}  // namespace madmux::kernel

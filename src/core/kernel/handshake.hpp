@@ -1,0 +1,85 @@
+#pragma once
+
+#include "src/core/kernel/commands.hpp"
+#include "src/core/programs/handshake.hpp"
+#include "src/core/programs/ids.hpp"
+
+namespace madmux::kernel {
+
+// One ID's connection or SIDR exchange in the kernel's CM.
+struct Connection {
+  const cm::Endpoint* end = nullptr;
+  cm::State state = cm::State::Resolved;
+  Number number = kNoNumber;  // until it is closed
+  bool is_iwarp = false;
+  bool has_response = false, peer_has_left = false;  // while the response is being described
+  madmux_conn_params own{}, peer{};
+  library::QpAttrs qp_attrs{};
+  Instant since{}, state_since{};
+  std::optional<Charge> hold{};  // as a route has, so that it counts among its owner's connections
+
+  static void members(auto& io, auto& self) {
+    io(self.state, self.number, self.is_iwarp, self.has_response, self.peer_has_left, self.own, self.peer);
+    io(self.qp_attrs, self.since, self.state_since);
+  }
+};
+
+// Makes connections through the kernel's CM. A call changes the state at once and leaves a command; what
+// becomes of that, like all that the peer does, is reported as an event.
+class Handshake : public cm::Handshake {
+ public:
+  Handshake(SavedTables& tables, const PortTable& ports, Commands& commands, cm::HandshakeEvents& events,
+            const Instant& now)
+      : connections_(tables, Table::KernelConnection),
+        ports_(ports),
+        commands_(commands),
+        events_(events),
+        now_(now) {}
+
+  void use(Device& device) { device_ = &device; }
+  const Connection* of(const cm::Endpoint& end) const { return connections_.find(end.id); }
+  const std::map<Key, Connection>& all() const { return connections_.all(); }
+  size_t live() const { return live_; }
+
+  void open_request(const cm::Endpoint& end, const Command& inspection, const Facts& facts);
+  void answered(const Command& command, const Answer& answer);
+  void receive(const Event& event);
+  void lose(Key key);  // the kernel has no such ID any more
+  bool link(const cm::Ids& ids);
+  static Command command_for(Verb verb, const Connection& connection);
+
+  cm::Status prepare(const cm::Endpoint& end, const madmux_conn_params& params) override;
+  void connect(const cm::Endpoint& end) override;
+  cm::Status accept(const cm::Endpoint& end, const madmux_conn_params& params) override;
+  cm::Status reject(const cm::Endpoint& end, const madmux_reject_params& params) override;
+  cm::Status ignore(const cm::Endpoint& end) override;
+  void delay(const cm::Endpoint&) override {}  // the kernel asks for time by itself
+  cm::Status establish(const cm::Endpoint& end) override;
+  cm::Status disconnect(const cm::Endpoint& end) override;
+  void close(const cm::Endpoint& end) override;
+  void forget(const cm::Endpoint& end) override { connections_.erase(end.id); }
+  void owner_changed(const cm::Endpoint& end) override;
+  cm::State state(const cm::Endpoint& end) const override { return of(end) ? of(end)->state : end.state; }
+  void describe(const cm::Endpoint& end, madmux_info& info) const override;
+  cm::Status qp_attr(const cm::Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const override;
+
+ private:
+  const Connection* in_state(const cm::Endpoint& end, std::initializer_list<cm::State> states) const;
+  void enter(const Connection& connection, cm::State state);
+  void enter_timewait(const Connection& connection, bool wanted);
+  void end_with(const Connection& connection, const cm::Event& event);
+  void receive_while_connecting(const Connection& connection, const Event& event);
+  void receive_response(const Connection& connection, const Facts& facts);
+  void receive_disconnect(const Connection& connection, uint32_t status);
+  void leave_timewait(const Connection& connection);
+
+  SavedMap<Connection> connections_;
+  const PortTable& ports_;
+  Commands& commands_;
+  cm::HandshakeEvents& events_;
+  const Instant& now_;
+  Device* device_ = nullptr;
+  size_t live_ = 0;
+};
+
+}  // namespace madmux::kernel

@@ -1,0 +1,284 @@
+#include "src/kernel_cm/event_channel.hpp"
+
+#include <fcntl.h>
+#include <sys/uio.h>
+
+#include "src/core/programs/views.hpp"
+
+namespace madmux::kernel {
+namespace {
+
+// Linux gives up on a neighbour after 3 s, and does not ask again however long it is told to wait.
+constexpr uint32_t kResolveTimeoutMs = 4000;
+constexpr uint32_t kDataHasCome = 4;  // IB_EVENT_COMM_EST
+constexpr uint8_t kUsualHopLimit = 64;
+
+template <typename Body>
+struct Message {
+  rdma_ucm_cmd_hdr header;
+  Body body;
+
+  iovec piece() { return {this, sizeof header + sizeof body}; }
+};
+
+template <typename Body>
+Message<Body> message_of(uint32_t code, const Body& body, uint16_t response_size = 0) {
+  return {{code, sizeof body, response_size}, body};
+}
+
+uint64_t address_of(const void* place) { return reinterpret_cast<uintptr_t>(place); }
+
+// Gives 0 or an errno.
+template <typename Body>
+int send(int fd, uint32_t code, const Body& body, uint16_t response_size = 0) {
+  auto message = message_of(code, body, response_size);
+  const iovec piece = message.piece();
+  return ::write(fd, piece.iov_base, piece.iov_len) < 0 ? errno : 0;
+}
+
+template <typename Body, typename Response>
+int ask(int fd, uint32_t code, Body body, Response& response) {
+  body.response = address_of(&response);
+  return send(fd, code, body, sizeof response);
+}
+
+// The kernel takes each piece as a command, and stops at the first that fails.
+template <typename Body>
+int send_once(int fd, uint32_t code, const Body& body, Number number, rdma_ucm_query_addr_resp& receipt) {
+  auto command = message_of(code, body);
+  auto proof =
+      message_of(RDMA_USER_CM_CMD_QUERY,
+                 rdma_ucm_query{address_of(&receipt), number, RDMA_USER_CM_QUERY_ADDR}, sizeof receipt);
+  const std::array pieces{command.piece(), proof.piece()};
+  return ::writev(fd, pieces.data(), pieces.size()) < 0 ? errno : 0;
+}
+
+// An event's layout depends on its ID's QP type, which it does not tell.
+uint64_t uid_of(Key key, uint8_t qp_type) { return key << 1 | (qp_type == MADMUX_QP_UD ? 1 : 0); }
+
+sockaddr_in6 socket_address_of(const cm::Address& address) { return cm::to_socket_address(address).in6; }
+
+rdma_ucm_conn_param conn_param_of(const madmux_conn_params& params) {
+  rdma_ucm_conn_param param{};
+  param.qp_num = params.qp_num;
+  std::copy_n(params.private_data, params.private_data_len, param.private_data);
+  param.private_data_len = params.private_data_len;
+  param.srq = params.srq != 0;
+  param.responder_resources = params.responder_resources;
+  param.initiator_depth = params.initiator_depth;
+  param.flow_control = params.flow_control != 0;
+  param.retry_count = params.retry_count;
+  param.rnr_retry_count = params.rnr_retry_count;
+  param.valid = 1;
+  return param;
+}
+
+madmux_path path_of(const ib_user_path_rec& record, bool is_whole) {
+  madmux_path path{};
+  std::ranges::copy(record.sgid, path.sgid.raw);
+  std::ranges::copy(record.dgid, path.dgid.raw);
+  path.flow_label = be32toh(record.flow_label);
+  path.slid = be16toh(record.slid);
+  path.dlid = be16toh(record.dlid);
+  path.pkey = be16toh(record.pkey);
+  path.sl = record.sl;
+  path.mtu = static_cast<uint8_t>(record.mtu);
+  path.rate = record.rate;
+  path.packet_lifetime = record.packet_life_time;
+  path.hop_limit = is_whole ? record.hop_limit : kUsualHopLimit;
+  path.traffic_class = record.traffic_class;
+  return path;
+}
+
+madmux_qp_attr qp_attr_of(const ib_uverbs_qp_attr& from) {
+  constexpr uint32_t kAlternatePath = 1 << 14,
+                     kMigrationState = 1 << 18;  // madmux_qp_attr has no such fields
+  const ib_uverbs_ah_attr& way = from.ah_attr;
+  madmux_qp_attr attr{};
+  attr.mask = from.qp_attr_mask & ~(kAlternatePath | kMigrationState);
+  attr.qkey = from.qkey;
+  attr.rq_psn = from.rq_psn & 0xffffff;
+  attr.sq_psn = from.sq_psn;
+  attr.dest_qp_num = from.dest_qp_num;
+  attr.qp_access_flags = from.qp_access_flags;
+  attr.ah_attr = {{},
+                  way.grh.flow_label,
+                  way.dlid,
+                  way.grh.sgid_index,
+                  way.grh.hop_limit,
+                  way.grh.traffic_class,
+                  way.sl,
+                  way.src_path_bits,
+                  way.static_rate,
+                  way.is_global,
+                  way.port_num,
+                  {}};
+  std::ranges::copy(way.grh.dgid, attr.ah_attr.dgid.raw);
+  attr.pkey_index = from.pkey_index;
+  attr.path_mtu = static_cast<uint8_t>(from.path_mtu);
+  attr.max_rd_atomic = from.max_rd_atomic;
+  attr.max_dest_rd_atomic = from.max_dest_rd_atomic;
+  attr.min_rnr_timer = from.min_rnr_timer;
+  attr.port_num = from.port_num;
+  attr.timeout = from.timeout;
+  attr.retry_cnt = from.retry_cnt;
+  attr.rnr_retry = from.rnr_retry;
+  return attr;
+}
+
+}  // namespace
+
+Result<EventChannel> EventChannel::open() {
+  if (UniqueFd fd(::open(kDevicePath, O_RDWR | O_NONBLOCK | O_CLOEXEC)); fd)
+    return EventChannel(std::move(fd));
+  return fail("cannot open {}: {}; {}", kDevicePath, errno_text(),
+              errno == ENOENT || errno == ENODEV ? "load its module with 'modprobe rdma_ucm'"
+                                                 : "let the daemon's user read and write it");
+}
+
+Number EventChannel::create(Key key, uint16_t port_space, uint8_t qp_type) const {
+  rdma_ucm_create_id_resp made{kNoNumber};
+  ask(fd(), RDMA_USER_CM_CMD_CREATE_ID, rdma_ucm_create_id{uid_of(key, qp_type), 0, port_space, qp_type, {}},
+      made);
+  return made.id;
+}
+
+bool EventChannel::read_event(rdma_ucm_event_resp& event) const {
+  return ask(fd(), RDMA_USER_CM_CMD_GET_EVENT, rdma_ucm_get_event{}, event) == 0;
+}
+
+Event event_of(const Receipts::EventSlot& slot) {
+  const rdma_ucm_event_resp& from = slot.event;
+  const rdma_ucm_conn_param& conn = from.param.conn;
+  Event event{slot.serial, static_cast<EventType>(from.event), from.uid >> 1, from.id,
+              static_cast<int>(from.status)};
+  madmux_conn_params& params = event.params;
+  const auto take_data = [&](const auto& param) {
+    params.qp_num = param.qp_num;
+    params.qkey = param.qkey;
+    params.private_data_len = std::min<uint8_t>(param.private_data_len, sizeof params.private_data);
+    std::copy_n(param.private_data, params.private_data_len, params.private_data);
+  };
+  params.ece_vendor_id = from.ece.vendor_id;
+  params.ece_options = from.ece.attr_mod;
+  if (from.uid & 1) {
+    take_data(from.param.ud);
+    return event;
+  }
+  take_data(conn);
+  params.responder_resources = conn.responder_resources;
+  params.initiator_depth = conn.initiator_depth;
+  params.flow_control = conn.flow_control;
+  params.retry_count = conn.retry_count;
+  params.rnr_retry_count = conn.rnr_retry_count;
+  params.srq = conn.srq;
+  return event;
+}
+
+template <typename Value>
+void EventChannel::set_option(Number number, uint32_t name, Value value) const {
+  send(fd(), RDMA_USER_CM_CMD_SET_OPTION,
+       rdma_ucm_set_option{address_of(&value), number, RDMA_OPTION_ID, name, sizeof value});
+}
+
+// Only its opener may write to a channel, but anyone who has it can take its IDs.
+int EventChannel::adopt(Number number, std::span<const UniqueFd> earlier) const {
+  rdma_ucm_migrate_resp unused{};
+  const auto had_it = [&](const UniqueFd& channel) {
+    return ask(fd(), RDMA_USER_CM_CMD_MIGRATE_ID,
+               rdma_ucm_migrate_id{0, number, static_cast<uint32_t>(channel.get())}, unused) == 0;
+  };
+  return std::ranges::any_of(earlier, had_it) ? 0 : ENOENT;
+}
+
+int EventChannel::locate(Number number, Facts& facts) const {
+  rdma_ucm_query_route_resp route{};
+  if (const int error = ask(fd(), RDMA_USER_CM_CMD_QUERY_ROUTE, rdma_ucm_query{0, number, 0}, route))
+    return error;
+  facts.device_index = route.ibdev_index;
+  facts.port_number = route.port_num;
+  facts.local = cm::from_socket_address({.in6 = route.src_addr}).value_or(cm::Address{});
+  facts.remote = cm::from_socket_address({.in6 = route.dst_addr}).value_or(cm::Address{});
+  facts.path = path_of(route.ib_route[0], route.num_paths > 0);
+  return 0;
+}
+
+int EventChannel::describe(Number number, Facts& facts) const {
+  for (uint32_t state = MADMUX_QPS_INIT; madmux_qp_attr & attr : facts.qp_attrs) {
+    ib_uverbs_qp_attr given{};
+    if (ask(fd(), RDMA_USER_CM_CMD_INIT_QP_ATTR, rdma_ucm_init_qp_attr{0, number, state++}, given) == 0)
+      attr = qp_attr_of(given);
+  }
+  return locate(number, facts);
+}
+
+int EventChannel::resolve_address(const Command& command, rdma_ucm_query_addr_resp& receipt) const {
+  const Number number = command.number;
+  if (command.is_bound) set_option(number, RDMA_OPTION_ID_REUSEADDR, 1);  // its port's claim has it too
+  set_option(number, RDMA_OPTION_ID_TOS, command.tos);
+  if (command.ack_timeout != cm::Options::kFromPath)
+    set_option(number, RDMA_OPTION_ID_ACK_TIMEOUT, command.ack_timeout);
+  rdma_ucm_resolve_ip body{socket_address_of(command.local), socket_address_of(command.remote), number,
+                           kResolveTimeoutMs};
+  if (command.local.family == AF_INET6) body.src_addr.sin6_flowinfo = htobe32(command.flow_label);
+  const int error = send_once(fd(), RDMA_USER_CM_CMD_RESOLVE_IP, body, number, receipt);
+  if (command.is_bound || (error != EADDRINUSE && error != EADDRNOTAVAIL)) return error;
+  body.src_addr.sin6_port = 0;  // at the same place in both families
+  return send_once(fd(), RDMA_USER_CM_CMD_RESOLVE_IP, body, number, receipt);
+}
+
+int EventChannel::connect(const Command& command, rdma_ucm_query_addr_resp& receipt) const {
+  Facts facts;
+  if (const int error = locate(command.number, facts)) return error;
+  if (facts.device_index != command.device_index || facts.port_number != command.port_number) return ENODEV;
+  const madmux_conn_params& params = command.params;
+  return send_once(
+      fd(), RDMA_USER_CM_CMD_CONNECT,
+      rdma_ucm_connect{conn_param_of(params), command.number, 0, {params.ece_vendor_id, params.ece_options}},
+      command.number, receipt);
+}
+
+Answer EventChannel::carry_out(const Command& command, rdma_ucm_query_addr_resp& receipt,
+                               std::span<const UniqueFd> earlier) const {
+  const Number number = command.number;
+  const madmux_conn_params& params = command.params;
+  const auto once = [&](uint32_t code, const auto& body) {
+    return Answer{.error = send_once(fd(), code, body, number, receipt)};
+  };
+  Answer answer;
+  switch (command.verb) {
+    case Verb::Adopt: return {.error = adopt(number, earlier)};
+    case Verb::Inspect:
+      adopt(number, earlier);  // a listener takes its requests' events along, and leaves their IDs behind
+      [[fallthrough]];
+    case Verb::Describe: answer.error = describe(number, answer.facts); return answer;
+    case Verb::Bind:
+      set_option(number, RDMA_OPTION_ID_REUSEADDR, 1);  // for the ID that connects from this port
+      set_option(number, RDMA_OPTION_ID_AFONLY, 1);
+      return once(RDMA_USER_CM_CMD_BIND_IP, rdma_ucm_bind_ip{0, socket_address_of(command.local), number});
+    case Verb::Listen: return once(RDMA_USER_CM_CMD_LISTEN, rdma_ucm_listen{number, 0});
+    case Verb::ResolveAddress: return {.error = resolve_address(command, receipt)};
+    case Verb::ResolveRoute:
+      return once(RDMA_USER_CM_CMD_RESOLVE_ROUTE, rdma_ucm_resolve_route{number, kResolveTimeoutMs});
+    case Verb::Connect: return {.error = connect(command, receipt)};
+    case Verb::Accept:
+      return once(RDMA_USER_CM_CMD_ACCEPT, rdma_ucm_accept{uid_of(command.key, command.qp_type),
+                                                           conn_param_of(params),
+                                                           number,
+                                                           0,
+                                                           {params.ece_vendor_id, params.ece_options}});
+    case Verb::Confirm: return once(RDMA_USER_CM_CMD_ACCEPT, rdma_ucm_accept{0, {}, number, 0, {}});
+    case Verb::Notify: return once(RDMA_USER_CM_CMD_NOTIFY, rdma_ucm_notify{number, kDataHasCome});
+    case Verb::Reject: {
+      rdma_ucm_reject body{number, params.private_data_len, command.reason, {}, {}};
+      std::copy_n(params.private_data, params.private_data_len, body.private_data);
+      return once(RDMA_USER_CM_CMD_REJECT, body);
+    }
+    case Verb::Disconnect: return once(RDMA_USER_CM_CMD_DISCONNECT, rdma_ucm_disconnect{number});
+    case Verb::Destroy: break;
+  }
+  rdma_ucm_destroy_id_resp unused{};
+  return {.error = ask(fd(), RDMA_USER_CM_CMD_DESTROY_ID, rdma_ucm_destroy_id{0, number, 0}, unused)};
+}
+
+}  // namespace madmux::kernel

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "src/kernel_cm/receipts.hpp"
+
+namespace madmux::kernel {
+
+constexpr const char* kDevicePath = "/dev/infiniband/rdma_cm";
+
+// An open /dev/infiniband/rdma_cm, which owns IDs. Any thread may use it.
+class EventChannel {
+ public:
+  static Result<EventChannel> open();
+  int fd() const { return fd_.get(); }
+
+  // These two never wait.
+  Number create(Key key, uint16_t port_space, uint8_t qp_type) const;
+  bool read_event(rdma_ucm_event_resp& event) const;  // false if there is none
+
+  // This may wait for minutes. The kernel writes `receipt` if a command succeeds that may not be repeated.
+  // `earlier` are the channels of earlier runs.
+  Answer carry_out(const Command& command, rdma_ucm_query_addr_resp& receipt,
+                   std::span<const UniqueFd> earlier) const;
+
+ private:
+  explicit EventChannel(UniqueFd fd) : fd_(std::move(fd)) {}
+
+  int adopt(Number number, std::span<const UniqueFd> earlier) const;
+  int locate(Number number, Facts& facts) const;
+  int describe(Number number, Facts& facts) const;
+  int resolve_address(const Command& command, rdma_ucm_query_addr_resp& receipt) const;
+  int connect(const Command& command, rdma_ucm_query_addr_resp& receipt) const;
+  template <typename Value>
+  void set_option(Number number, uint32_t name, Value value) const;
+
+  UniqueFd fd_;
+};
+
+Event event_of(const Receipts::EventSlot& slot);
+
+}  // namespace madmux::kernel

@@ -1,0 +1,76 @@
+#include "src/kernel_cm/rdma_netlink.hpp"
+
+#include <netlink/attr.h>
+#include <netlink/msg.h>
+#include <netlink/netlink.h>
+#include <rdma/rdma_netlink.h>
+
+#include <functional>
+
+namespace madmux::kernel {
+namespace {
+
+using OnReply = std::function<void(nlmsghdr*)>;
+
+nlattr* attribute_of(nlmsghdr* reply, int type) { return nlmsg_find_attr(reply, 0, type); }
+
+// Gives 0 or libnl's error.
+int exchange(nl_sock* socket, int command, int flags, const std::map<int, uint32_t>& attributes,
+             OnReply on_reply) {
+  nl_msg* question = nlmsg_alloc_simple(RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, command), flags);
+  const std::unique_ptr<nl_msg, decltype(&nlmsg_free)> owner(question, nlmsg_free);
+  if (!question) return -NLE_NOMEM;
+  for (const auto& [type, value] : attributes) nla_put_u32(question, type, value);
+  const auto take = [](nl_msg* reply, void* then) -> int {
+    (*static_cast<OnReply*>(then))(nlmsg_hdr(reply));
+    return NL_OK;
+  };
+  nl_socket_modify_cb(socket, NL_CB_VALID, NL_CB_CUSTOM, take, &on_reply);
+  const int sent = nl_send_auto(socket, question);
+  return sent < 0 ? sent : nl_recvmsgs_default(socket);
+}
+
+}  // namespace
+
+Result<RdmaNetlink> RdmaNetlink::open() {
+  RdmaNetlink netlink;
+  netlink.socket_.reset(nl_socket_alloc(), nl_socket_free);
+  if (const int error = netlink.socket_ ? nl_connect(netlink.socket_.get(), NETLINK_RDMA) : -NLE_NOMEM)
+    return fail("cannot ask the kernel about RDMA devices: {}; that needs ib_core and AF_NETLINK",
+                nl_geterror(error));
+  nl_socket_disable_auto_ack(netlink.socket_.get());
+  return netlink;
+}
+
+Result<std::map<std::string, uint32_t>> RdmaNetlink::device_indexes() {
+  std::map<std::string, uint32_t> indexes;
+  const int error = exchange(socket_.get(), RDMA_NLDEV_CMD_GET, NLM_F_DUMP, {}, [&](nlmsghdr* reply) {
+    const nlattr *name = attribute_of(reply, RDMA_NLDEV_ATTR_DEV_NAME),
+                 *index = attribute_of(reply, RDMA_NLDEV_ATTR_DEV_INDEX);
+    if (name && index) indexes[nla_get_string(name)] = nla_get_u32(index);
+  });
+  if (error != 0)
+    return fail("cannot list the RDMA devices: {}; check them with 'rdma dev'", nl_geterror(error));
+  return indexes;
+}
+
+RdmaNetlink::QpOwner RdmaNetlink::owner_of(uint32_t device_index, uint32_t port, uint32_t qp_number) {
+  using enum QpOwner::Kind;
+  QpOwner owner;
+  const int error = exchange(socket_.get(), RDMA_NLDEV_CMD_RES_QP_GET, 0,
+                             {{RDMA_NLDEV_ATTR_DEV_INDEX, device_index},
+                              {RDMA_NLDEV_ATTR_PORT_INDEX, port},
+                              {RDMA_NLDEV_ATTR_RES_LQPN, qp_number}},
+                             [&](nlmsghdr* reply) {
+                               if (const nlattr* pid = attribute_of(reply, RDMA_NLDEV_ATTR_RES_PID))
+                                 owner = {Process, static_cast<pid_t>(nla_get_u32(pid))};
+                             });
+  switch (-error) {
+    case NLE_OBJ_NOTFOUND: return {NoSuchQp};
+    case NLE_AGAIN: return {NotOnThisPort};
+    case NLE_INVAL: return {NoSuchPort};
+    default: return owner;
+  }
+}
+
+}  // namespace madmux::kernel

@@ -1,0 +1,8 @@
+# shellcheck shell=bash disable=SC2034
+# run-programs, with madmux-run going through the kernel's CM.
+BACK_END=kernel
+# shellcheck source=tests/lab/run-programs.sh
+source "$LAB_HERE/run-programs.sh"
+
+# ib_send_bw's client connects again without waiting until its server listens again, and here it can win.
+unset 'PROGRAMS[-1]'

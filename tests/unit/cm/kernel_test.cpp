@@ -1,0 +1,212 @@
+// Programs on a port that the kernel's CM serves. The words in lower case before the events are its commands.
+
+#include "tests/unit/cm/scene.hpp"
+
+namespace madmux::cm_test {
+namespace {
+
+using kernel::EventType;
+using kernel::Verb;
+
+CM_SUITE(Kernel);
+
+class KernelScene : public Scene {
+ public:
+  explicit KernelScene(bool restarts, bool is_iwarp = false) : Scene(restarts), kernel(host.use_kernel()) {
+    host.set_port(
+        {.device = "rxe0",
+         .by_kernel = true,
+         .is_iwarp = is_iwarp,
+         .active = true,
+         .device_index = 7,
+         .gids = {{kHost, 0, RoceVersion::V2, "eth0", 1500}, {kSecondAddress, 1, RoceVersion::V2}}});
+    kernel.facts = {7, 1, {kHost, 0, kPort, AF_INET}, {kPeer, 0, 4000, AF_INET}};
+    for (madmux_qp_attr& attr : kernel.facts.qp_attrs) {
+      attr.mask = 1;
+      attr.dest_qp_num = 0x77;
+    }
+  }
+
+  kernel::Event event(EventType type, int status = 0) { return {++serial_, type, id, 0, status}; }
+  std::string hears(EventType type, int status = 0) {
+    host.from_kernel(event(type, status));
+    return news();
+  }
+  kernel::Event new_request() {
+    return {++serial_, EventType::Request, kernel.last.at(Verb::Listen).key, kernel.new_id()};
+  }
+  void take_request() {
+    host.from_kernel(new_request());
+    id = take_event().id;
+    news();
+  }
+  void connect() {
+    must(resolve_to(id = create()));
+    must(with_qp(request(Op::Connect, id)));
+    hears(EventType::AddressResolved);
+    hears(EventType::RouteResolved);
+  }
+  void establish() {
+    connect();
+    hears(EventType::Response);
+    after(request(Op::Establish, id));
+  }
+
+  FakeKernel& kernel;
+
+ private:
+  uint64_t serial_ = 0;
+};
+
+TEST_P(Kernel, ConnectsAndDisconnects) {
+  KernelScene s(GetParam());
+  EXPECT_EQ(s.after(resolve_to(s.id = s.create())), ">resolved");
+  EXPECT_EQ(s.after(with_qp(request(Op::Connect, s.id))), "resolve >connecting");
+  EXPECT_EQ(s.kernel.last.at(Verb::ResolveAddress).remote.gid, kPeer);
+  EXPECT_EQ(s.hears(EventType::AddressResolved), "route");
+  EXPECT_EQ(s.hears(EventType::RouteResolved), "connect");
+  EXPECT_EQ(s.kernel.last.at(Verb::Connect).params.qp_num, kQpn);
+  EXPECT_EQ(s.kernel.last.at(Verb::Connect).device_index, 7U);
+  EXPECT_EQ(s.hears(EventType::Response), "response >responded");
+  EXPECT_EQ(s.must(request(Op::QpAttr, s.id, MADMUX_QPS_RTR)).body.qp_attr.dest_qp_num, 0x77U);
+  EXPECT_EQ(s.after(request(Op::Establish, s.id)), "confirm established >established");
+  EXPECT_EQ(s.after(request(Op::Disconnect, s.id)), "disconnect >disconnecting");
+  EXPECT_EQ(s.hears(EventType::Disconnected), "destroy disconnected! >closed");
+}
+
+TEST_P(Kernel, AcceptsAndHearsTheEnd) {
+  KernelScene s(GetParam());
+  s.listen();
+  EXPECT_EQ(s.news(), "bind listen");
+  s.take_request();
+  EXPECT_EQ(s.after(with_qp(request(Op::Accept, s.id))), "accept >accepted");
+  EXPECT_EQ(s.hears(EventType::Established), "established >established");
+  EXPECT_EQ(s.hears(EventType::Disconnected), "destroy disconnected! >closed");
+}
+
+TEST_P(Kernel, TellsWhyAConnectFailed) {
+  struct Row {
+    bool is_iwarp;
+    EventType type;
+    int status;
+    std::string_view outcome;
+  };
+  for (const auto& [is_iwarp, type, status, outcome] :
+       std::vector<Row>{{false, EventType::Rejected, 8, "destroy rejected:8! >closed"},
+                        {false, EventType::Unreachable, -ETIMEDOUT, "destroy unreachable:110! >closed"},
+                        {false, EventType::DeviceRemoval, 0, "destroy device_gone! >closed"},
+                        {true, EventType::Rejected, -ECONNREFUSED, "destroy rejected:8! >closed"},
+                        {true, EventType::Rejected, -ECONNRESET, "destroy rejected:28! >closed"}}) {
+    KernelScene s(GetParam(), is_iwarp);
+    s.connect();
+    EXPECT_EQ(s.hears(type, status), outcome);
+  }
+}
+
+TEST_P(Kernel, IwarpHasNoThirdMessage) {
+  KernelScene s(GetParam(), true);
+  s.connect();
+  EXPECT_EQ(s.hears(EventType::Established), "response >responded");
+  EXPECT_EQ(s.after(request(Op::Establish, s.id)), "established >established");
+}
+
+TEST_P(Kernel, ACommandThatFailsEndsItsConnection) {
+  KernelScene s(GetParam());
+  s.listen();
+  s.take_request();
+  s.kernel.errors[Verb::Accept] = EINVAL;
+  EXPECT_EQ(s.after(with_qp(request(Op::Accept, s.id))), "accept destroy unreachable:104! >closed");
+}
+
+TEST_P(Kernel, APortThatIsTakenIsRefusedAndMayBeAskedForAgain) {
+  KernelScene s(GetParam());
+  s.kernel.errors[Verb::Bind] = EADDRINUSE;
+  EXPECT_EQ(s.after(bind_to(s.id = s.create(), kHost)), "E_IN_USE bind destroy >idle");
+  EXPECT_EQ(s.after(bind_to(s.id, kHost)), "bind >bound");
+  s.kernel.errors[Verb::Listen] = EADDRINUSE;
+  EXPECT_EQ(s.after(request(Op::Listen, s.id)), "E_IN_USE listen");
+  EXPECT_EQ(s.after(request(Op::Listen, s.id)), "listen >listening");
+}
+
+TEST_P(Kernel, NarrowedListenersShareOneKernelId) {
+  KernelScene s(GetParam());
+  s.names[s.listen()] = "wide";
+  const madmux_id narrow = s.create();
+  s.must(bind_to(narrow, kHost, kPort, kPeer));
+  s.must(request(Op::Listen, narrow));
+  EXPECT_EQ(s.news(), "bind listen");
+  s.host.from_kernel(s.new_request());
+  EXPECT_EQ(s.take_event().listener, narrow);
+  s.must(request(Op::Destroy, narrow));
+  s.news();
+  s.host.from_kernel(s.new_request());
+  EXPECT_EQ(s.take_event().listener, s.listener);
+}
+
+TEST_P(Kernel, ARequestThatNoListenerWantsIsRefusedAndCounted) {
+  KernelScene s(GetParam());
+  s.listen();
+  s.news();
+  s.kernel.facts.local.gid = kSecondAddress;
+  s.host.from_kernel(s.new_request());
+  EXPECT_EQ(s.news(), "destroy");
+  EXPECT_EQ(s.host.refusals("no_listener"), 1U);
+}
+
+TEST_P(Kernel, AnotherUsersQpIsRefused) {
+  KernelScene s(GetParam());
+  s.kernel.foreign_qp = kQpn;
+  s.listen();
+  s.take_request();
+  EXPECT_EQ(s.after(with_qp(request(Op::Accept, s.id))), "E_IN_USE");
+  s.must(resolve_to(s.id = s.create()));
+  EXPECT_EQ(s.after(with_qp(request(Op::Connect, s.id))), "E_IN_USE >resolved");
+  EXPECT_EQ(s.host.refusals("foreign_qp"), 2U);
+}
+
+TEST_P(Kernel, AHandOffNeedsNoCommand) {
+  KernelScene s(GetParam());
+  s.establish();
+  s.hand_over(s.open(kBob));
+  EXPECT_EQ(s.news(), "");
+  EXPECT_EQ(s.hears(EventType::Disconnected), "destroy disconnected! >closed");
+}
+
+TEST(KernelAfterAKill, ACommandIsCarriedOutOnce) {
+  for (const bool was_done : {false, true}) {
+    KernelScene s(false);
+    s.listen();
+    s.take_request();
+    s.kernel.is_stalled = true;
+    s.must(with_qp(request(Op::Accept, s.id)));
+    if (was_done) s.kernel.remains.done.push_back(s.kernel.carry_out_next().serial);
+    s.kernel.is_stalled = false;
+    s.host.restart();
+    EXPECT_EQ(s.news(), "accept >accepted");
+  }
+}
+
+TEST(KernelAfterAKill, TheEventThatWasBeingReadComesOnce) {
+  for (const bool was_saved : {false, true}) {
+    KernelScene s(false);
+    s.listen();
+    const kernel::Event event = s.new_request();
+    if (was_saved) s.host.from_kernel(event);
+    s.kernel.remains.event = event;
+    s.host.restart();
+    EXPECT_EQ(s.news(), "bind listen request");
+  }
+}
+
+TEST(KernelAfterAKill, WithoutItsChannelAConnectionEndsAndAListenerIsMadeAgain) {
+  KernelScene s(false);
+  s.listen();
+  s.establish();
+  s.kernel.remains.has_ids = false;
+  s.kernel.ids.clear();
+  s.host.restart();
+  EXPECT_EQ(s.news(), "bind listen disconnected:104! >closed");
+}
+
+}  // namespace
+}  // namespace madmux::cm_test
