@@ -1,6 +1,6 @@
 #include "src/base/stored_names.hpp"
 
-#include <charconv>
+#include "src/base/numbers.hpp"
 
 namespace madmux {
 namespace {
@@ -19,10 +19,7 @@ std::string client_fd_name(uint64_t client) {
 
 std::optional<uint64_t> client_of_long_fd_name(std::string_view name) {
   constexpr std::string_view kPrefix = "client-";
-  if (!name.starts_with(kPrefix)) return std::nullopt;
-  uint64_t client = 0;
-  const auto [end, error] = std::from_chars(name.begin() + kPrefix.size(), name.end(), client);
-  return error == std::errc{} && end == name.end() ? std::optional(client) : std::nullopt;
+  return name.starts_with(kPrefix) ? parse_number(name.substr(kPrefix.size())) : std::nullopt;
 }
 
 bool is_client_fd_name(std::string_view name) {

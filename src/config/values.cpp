@@ -4,7 +4,6 @@
 #include <pwd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <numeric>
 
 namespace madmux {
@@ -44,14 +43,6 @@ size_t edit_distance(std::string_view from, std::string_view to) {
 }
 
 }  // namespace
-
-std::optional<uint64_t> parse_number(std::string_view text, int base, uint64_t max) {
-  uint64_t value = 0;
-  const char* end = text.data() + text.size();
-  const auto parsed = std::from_chars(text.data(), end, value, base);
-  if (parsed.ec != std::errc{} || parsed.ptr != end || value > max) return std::nullopt;
-  return value;
-}
 
 Result<PortName> parse_port(const std::string& text, unsigned default_number) {
   const size_t colon = text.find(':');

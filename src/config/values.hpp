@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "src/base/numbers.hpp"
 #include "src/base/result.hpp"
 #include "src/config/settings.hpp"
 
@@ -11,7 +12,6 @@ namespace madmux {
 
 constexpr unsigned kReturnTimeoutSecondsMax = 86'400;
 
-std::optional<uint64_t> parse_number(std::string_view text, int base, uint64_t max);
 Result<PortName> parse_port(const std::string& text, unsigned default_number);  // DEVICE or DEVICE:PORT
 Result<mode_t> parse_mode(const std::string& text);
 Result<GidPrefix> parse_prefix(const std::string& text);

@@ -2,8 +2,6 @@
 
 #include <sys/stat.h>
 
-#include <charconv>
-
 #include "src/server/worker.hpp"
 
 namespace madmux {
@@ -327,13 +325,6 @@ Page refusals(const WorkerTables& worker, const Filter& filter) {
       rows.push_back({refusal, port.name()});
   }
   return {std::move(rows)};
-}
-
-template <typename Number>
-Number leading_number(const std::string& text) {
-  Number number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number;
 }
 
 Page disconnect(const WorkerTables& worker, const std::string& name) {

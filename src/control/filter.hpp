@@ -1,11 +1,11 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 
 #include "proto/cm.hpp"
 #include "proto/describe.hpp"
+#include "src/base/numbers.hpp"
 #include "src/core/common/ports.hpp"
 
 namespace madmux {
@@ -17,16 +17,10 @@ struct ServiceChoice {
 
   // "7471", "tcp:7471" or "0x1061d2f".
   static std::optional<ServiceChoice> parse(std::string_view text) {
-    const auto number = [](std::string_view digits, int base, uint64_t max) -> std::optional<uint64_t> {
-      uint64_t parsed = 0;
-      const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), parsed, base);
-      if (error != std::errc{} || end != digits.data() + digits.size() || parsed > max) return std::nullopt;
-      return parsed;
-    };
-    if (const auto id = text.starts_with("0x") ? number(text.substr(2), 16, UINT64_MAX) : std::nullopt)
+    if (const auto id = text.starts_with("0x") ? parse_number(text.substr(2), 16) : std::nullopt)
       return ServiceChoice{*id};
     const size_t colon = text.find(':');
-    const auto port = number(text.substr(colon + 1), 10, UINT16_MAX);
+    const auto port = parse_number(text.substr(colon + 1), 10, UINT16_MAX);
     if (!port) return std::nullopt;
     if (colon == std::string_view::npos) return ServiceChoice{*port, true};
     for (const PortSpace space : {PortSpace::Tcp, PortSpace::Udp, PortSpace::Ib, PortSpace::Ipoib}) {

@@ -1,8 +1,6 @@
 // Runs the fault simulation; see docs/reliability.md.
 
-#include <charconv>
-#include <cstring>
-
+#include "src/base/numbers.hpp"
 #include "tests/faults/simulation.hpp"
 
 namespace madmux::faults {
@@ -43,19 +41,13 @@ int run(uint64_t first_seed, uint64_t wanted_steps) {
   return 0;
 }
 
-std::optional<uint64_t> number(const char* text) {
-  uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text, text + std::strlen(text), value);
-  return error == std::errc{} && *end == '\0' ? std::optional(value) : std::nullopt;
-}
-
 }  // namespace
 }  // namespace madmux::faults
 
 int main(int argc, char** argv) {
   using namespace madmux::faults;
-  const auto first = argc == 3 ? number(argv[1]) : std::nullopt;
-  const auto second = argc == 3 ? number(argv[2]) : std::nullopt;
+  const auto first = argc == 3 ? madmux::parse_number(argv[1]) : std::nullopt;
+  const auto second = argc == 3 ? madmux::parse_number(argv[2]) : std::nullopt;
   if (first && second > 0U) return run(*first, second.value_or(0));
   if (second && argv[1] == std::string_view("--trace")) {
     Tally tally;

@@ -9,6 +9,10 @@
 namespace madmux::test {
 namespace {
 
+bool low_ports_end_at_1024() {
+  return read_file("/proc/sys/net/ipv4/ip_unprivileged_port_start") == "1024\n";
+}
+
 class Users : public testing::Test {
  protected:
   static constexpr uid_t kAlice = 61001, kBob = 61002;
@@ -27,8 +31,7 @@ class Users : public testing::Test {
 };
 
 TEST_F(Users, APrivilegedPortNeedsRoot) {
-  if (read_file("/proc/sys/net/ipv4/ip_unprivileged_port_start") != "1024\n")
-    GTEST_SKIP() << "the sysctl is changed";
+  if (!low_ports_end_at_1024()) GTEST_SKIP() << "the sysctl is changed";
   const auto alice = program_of(kAlice);
   EXPECT_EQ(alice->bind(alice->create(), kHost, 1023), MADMUX_E_DENIED);
   EXPECT_EQ(alice->bind(alice->create(), kHost, 1024), 0);
@@ -158,8 +161,7 @@ TEST_F(ChangingUser, AListenersPortGoesToItsNewOwner) {
 }
 
 TEST_F(ChangingUser, TheCapabilityOpensLowPortsToContextsThatWereOpenedWithIt) {
-  if (read_file("/proc/sys/net/ipv4/ip_unprivileged_port_start") != "1024\n")
-    GTEST_SKIP() << "the sysctl is changed";
+  if (!low_ports_end_at_1024()) GTEST_SKIP() << "the sysctl is changed";
   open_to_everyone();
   Child child([&] {
     const auto keep = [](uint32_t capabilities) {
@@ -183,8 +185,7 @@ TEST_F(ChangingUser, TheCapabilityOpensLowPortsToContextsThatWereOpenedWithIt) {
 }
 
 TEST_F(ChangingUser, AUserNamespaceOpensNoLowPort) {
-  if (read_file("/proc/sys/net/ipv4/ip_unprivileged_port_start") != "1024\n")
-    GTEST_SKIP() << "the sysctl is changed";
+  if (!low_ports_end_at_1024()) GTEST_SKIP() << "the sysctl is changed";
   open_to_everyone();
   constexpr int kNoNamespaces = 77;
   Child child([&] {

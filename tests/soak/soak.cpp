@@ -8,6 +8,7 @@
 #include <random>
 #include <thread>
 
+#include "src/base/numbers.hpp"
 #include "tests/daemon/common.hpp"
 
 namespace madmux::test {
@@ -187,6 +188,8 @@ TEST_F(Soak, KillsLoseNoEstablishedConnectionAndNothingLeaks) {
   if (files.rlim_max < 2 * kGuests)
     GTEST_SKIP() << "needs " << 2 * kGuests << " descriptors; raise `ulimit -Hn`";
 
+  const char* wanted = std::getenv("MADMUX_SOAK_KILLS");
+  const uint64_t kills = wanted ? parse_number(wanted).value() : kKills;
   const auto churn_through = [this](size_t connections) {
     for (const size_t until = closed_ + connections; closed_ < until;) churn(kHeld);
     return footprint();
@@ -194,14 +197,14 @@ TEST_F(Soak, KillsLoseNoEstablishedConnectionAndNothingLeaks) {
   const uint64_t idle_descriptors = footprint().descriptors;
   join();
   const Footprint first = churn_through(2 * kHeld);
-  for (uint32_t kill = 0; kill < kKills; ++kill) {
+  for (uint64_t kill = 0; kill < kills; ++kill) {
     churn_until_killed();
     restart();
   }
   const Footprint last = churn_through(8 * kHeld);
   while (!open_.empty()) churn(0);
   fmt::print("{} guests, {} kills, {} connections; descriptors {} and {}; memory {} and {} KiB\n", kGuests,
-             kKills, closed_, first.descriptors, last.descriptors, first.memory_kib, last.memory_kib);
+             kills, closed_, first.descriptors, last.descriptors, first.memory_kib, last.memory_kib);
   leave();
   EXPECT_TRUE(eventually([&] { return footprint().descriptors == idle_descriptors; }));
   if (!kSanitized) {

@@ -1,8 +1,8 @@
 #include "tools/ctl/owners.hpp"
 
 #include <algorithm>
-#include <charconv>
 
+#include "src/base/numbers.hpp"
 #include "tools/ctl/processes.hpp"
 #include "tools/ctl/socket_peers.hpp"
 
@@ -94,9 +94,7 @@ void Owners::scan() {
   saw_all_processes_ = for_each_open_file([this](pid_t pid, std::string_view target) {
     constexpr std::string_view kPrefix = "socket:[";
     if (!target.starts_with(kPrefix)) return;
-    ino_t inode = 0;
-    std::from_chars(target.data() + kPrefix.size(), target.data() + target.size(), inode);
-    std::vector<pid_t>& pids = holders_[inode];
+    std::vector<pid_t>& pids = holders_[leading_number<ino_t>(target.substr(kPrefix.size()))];
     if (pids.empty() || pids.back() != pid) pids.push_back(pid);
   });
 }

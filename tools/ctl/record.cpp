@@ -1,11 +1,11 @@
 #include "tools/ctl/record.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "src/base/json_writer.hpp"
+#include "src/base/numbers.hpp"
 
 namespace madmux::ctl {
 namespace {
@@ -56,13 +56,6 @@ std::string text_of(std::string_view value) {
   if (value.find('\\') == std::string_view::npos) return std::string(value.substr(1, value.size() - 2));
   const auto decoded = nlohmann::ordered_json::parse(value, nullptr, false);
   return decoded.is_string() ? decoded.get<std::string>() : "";
-}
-
-template <typename Number>
-Number number_in(std::string_view value) {
-  Number number = 0;
-  std::from_chars(value.data(), value.data() + value.size(), number);
-  return number;
 }
 
 }  // namespace
@@ -125,9 +118,9 @@ std::string Record::text(std::string_view key) const {
   return joined;
 }
 
-uint64_t Record::number(std::string_view key) const { return number_in<uint64_t>(raw(key)); }
+uint64_t Record::number(std::string_view key) const { return leading_number<uint64_t>(raw(key)); }
 
-double Record::real(std::string_view key) const { return number_in<double>(raw(key)); }
+double Record::real(std::string_view key) const { return leading_number<double>(raw(key)); }
 
 Record Record::child(std::string_view key) const {
   Record child;
