@@ -193,7 +193,9 @@ The types are MADMUX_EVENT\_ followed by:
 	information, and _conn_ the private data.
 
 *UNREACHABLE*
-	The peer did not answer, or gave up waiting.
+	The peer did not answer, or gave up waiting. With _status_ ENOBUFS, an
+	accepted request found its context at a limit. With EPERM, which only a port
+	of the kernel's CM gives, the QP is another user's.
 
 *DISCONNECTED*
 	By either end. _status_ is ETIMEDOUT if our DREQ had no answer.

@@ -12,7 +12,7 @@ madmux-run - run a librdmacm program through madmuxd
 
 *madmux-run* executes _program_ with a library preloaded that serves
 /dev/infiniband/rdma_cm from *madmuxd*(8). The program and librdmacm are
-unchanged, and ib_cm and rdma_ucm stay unloaded. Processes that the program
+unchanged. On a device that the daemon holds, it needs no rdma_ucm. Processes that the program
 starts inherit the library.
 
 Each process that uses the CM is one client of the daemon. Its connections show

@@ -24,7 +24,8 @@ and SRP do not work there, and librdmacm programs need *madmux-run*(1). Programs
 alone need no such device; see *--kernel-cm*.
 
 The daemon stays in the foreground. It saves its clients' GIDs and connections
-as they change, so neither stopping it nor killing it ends a connection.
+as they change, so neither stopping it nor killing it ends a connection. The one
+exception is under SYSTEMD.
 
 It is also installed as *rdmacm-mux*, and takes that program's *-d*, *-p* and
 *-s*. One daemon may serve many ports, or each port may have a daemon.

@@ -12,7 +12,8 @@ madmuxd.json - settings of the RDMA connection manager multiplexer
 
 The file is one JSON object in UTF-8, of 1 MiB at most. It may have // and
 /\* \*/ comments, a byte order mark and any kind of line ending. Every key is
-optional, but either the file or the command line must name a port.
+optional, but either the file or the command line must name a port, or turn on
+*all_devices* or *kernel_cm*.
 
 An unknown key, a repeated key or a bad value is an error that names the file,
 the line, the column and the likely intent. *madmuxd --check-config* _file_
@@ -133,7 +134,9 @@ They hold what programs get if they choose nothing. While the directory
 	The default is 0.
 
 *default_version*
-	The RoCE version, 1 or 2, on a port that has both. The default is 2.
+	The RoCE version, 1 or 2, on a port that has both. The default is 2. It
+	counts only on a port that the daemon holds; the kernel's CM goes by its
+	_default_roce_mode_.
 
 # RELOADING
 
@@ -143,7 +146,8 @@ no more; if the policy shuts its user out, the reason is *user_forbidden*. A GID
 that it has stays usable even outside the new prefixes, until *madmuxctl kick*.
 A port that is no longer listed is served until its last client has left.
 
-Only a restart changes *simulate*, *runtime_dir* and the sockets' *prefix*.
+Only a restart changes *kernel_cm*, *simulate*, *runtime_dir* and the sockets'
+*prefix*.
 *madmuxctl config* prints the settings that are in force.
 
 # EXAMPLE

@@ -379,7 +379,8 @@ enum madmux_event_type {
   MADMUX_EVENT_ESTABLISHED,      /* the connection is up */
   MADMUX_EVENT_REJECTED,         /* `status` is the REJ's reason or the SIDR status; see `info` and `conn` */
   MADMUX_EVENT_UNREACHABLE,      /* the peer did not answer the REQ, REP or SIDR_REQ, or gave up waiting; or,
-                                    with ENOBUFS, an accepted request found its context at a limit */
+                                    with ENOBUFS, an accepted request found its context at a limit; with
+                                    EPERM, the QP is another user's (only through the kernel's CM) */
   MADMUX_EVENT_DISCONNECTED,     /* by either end; `status` is ETIMEDOUT if our DREQ had no answer */
   MADMUX_EVENT_TIMEWAIT_EXIT,    /* MADMUX_OPT_TIMEWAIT_EVENT: the QP number may be used again */
   MADMUX_EVENT_SIDR_RESPONSE,    /* `conn` has the QP number, Q_Key and private data, and `ah_attr` the way */

@@ -61,8 +61,9 @@ bool may_bind_low_ports(const Credentials& who) {
 
 }  // namespace
 
-uint16_t lowest_port_for(const Credentials& who) {
+uint16_t lowest_port_for(const Credentials& who, bool by_kernel_cm) {
   if (may_bind_low_ports(who)) return 0;
+  if (by_kernel_cm) return Credentials{}.lowest_port;  // which does not heed the sysctl
   const auto start = read_small_file("/proc/sys/net/ipv4/ip_unprivileged_port_start");
   return start ? static_cast<uint16_t>(std::strtoul(start->c_str(), nullptr, 10)) : Credentials{}.lowest_port;
 }

@@ -13,6 +13,9 @@ namespace madmux {
 // Of all names together, with a separator each. The rest is for the sockets of socket units.
 constexpr size_t kStoredNameBytesMax = size_t{124} * 1024;
 
+// Of the descriptors that keep the daemon's IDs in the kernel's CM.
+constexpr std::string_view kKernelCmFdPrefix = "kernel-cm-";
+
 // "+" and the ID in base 62.
 std::string client_fd_name(uint64_t client);
 // The client of a name as madmux 0.1.0 made them: "client-" and the ID in decimal.

@@ -28,7 +28,7 @@ bool systemd_kept_clients() {
   const char* names = std::getenv("LISTEN_FDNAMES");
   std::istringstream list(names && names_this_process("LISTEN_PID") ? names : "");
   for (std::string name; std::getline(list, name, ':');) {
-    if (is_client_fd_name(name)) return true;
+    if (is_client_fd_name(name) || name.starts_with(kKernelCmFdPrefix)) return true;
   }
   return false;
 }

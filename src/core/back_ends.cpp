@@ -35,14 +35,7 @@ cm::Status BackEnds::resolve(const Endpoint& end, const library::ResolveBody& wi
 
 cm::Status BackEnds::prepare(const Endpoint& end, const madmux_conn_params& params) {
   if (const Status full = is_kernels(end) ? kernel_.check_room(end) : 0) return full;
-  if (const Status foreign = is_kernels(end) ? kernel_.check_qp(end, params.qp_num) : 0) return foreign;
   return of(end).prepare(end, params);
-}
-
-cm::Status BackEnds::accept(const Endpoint& end, const madmux_conn_params& params) {
-  const bool is_checked = is_kernels(end) && state(end) == cm::State::Requested;
-  if (const Status foreign = is_checked ? kernel_.check_qp(end, params.qp_num) : 0) return foreign;
-  return of(end).accept(end, params);
 }
 
 cm::Status BackEnds::ignore(const Endpoint& end) {

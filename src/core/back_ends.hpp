@@ -27,7 +27,9 @@ class BackEnds : public cm::Handshake, public cm::Network {
 
   Status prepare(const Endpoint& end, const madmux_conn_params& params) override;
   void connect(const Endpoint& end) override { of(end).connect(end); }
-  Status accept(const Endpoint& end, const madmux_conn_params& params) override;
+  Status accept(const Endpoint& end, const madmux_conn_params& params) override {
+    return of(end).accept(end, params);
+  }
   Status reject(const Endpoint& end, const madmux_reject_params& params) override {
     return of(end).reject(end, params);
   }

@@ -41,9 +41,19 @@ AddressKeeper::AddressKeeper(const Settings& settings, const HostAddresses& host
   load_ledger();
 }
 
+void AddressKeeper::note_trouble(const char* verb, const char* remedy) {
+  const std::string cause = errno_text();
+  if (std::exchange(is_in_trouble_, true)) return;
+  log_error("cannot {} {}: {}; {}. Until then guests get no addresses", verb,
+            settings_.runtime_file("addresses"), cause, remedy);
+}
+
 void AddressKeeper::load_ledger() {
   const std::string path = settings_.runtime_file("addresses");
   std::ifstream file(path);
+  is_loaded_ = file || errno == ENOENT;
+  if (!is_loaded_) return note_trouble("read", "let the daemon's user read it");
+  is_in_trouble_ = false;
   if (!file) return;
   std::ostringstream text;
   text << file.rdbuf();
@@ -59,6 +69,7 @@ void AddressKeeper::load_ledger() {
 }
 
 bool AddressKeeper::save_ledger() {
+  if (!is_loaded_) return false;
   std::vector<LedgerLine> lines;
   lines.reserve(ledger_.size());
   for (const auto& [address, added] : ledger_)
@@ -66,7 +77,11 @@ bool AddressKeeper::save_ledger() {
   std::string text = format_ledger(lines, boot_id_);
   const std::string path = settings_.runtime_file("addresses");
   if (text == saved_text_ && (lines.empty() || ::access(path.c_str(), F_OK) == 0)) return true;
-  if (!replace_file(path, text)) return false;
+  if (!replace_file(path, text)) {
+    note_trouble("write", "make room there");
+    return false;
+  }
+  is_in_trouble_ = false;
   saved_text_ = std::move(text);
   return true;
 }
@@ -128,6 +143,8 @@ AddressKeeper::Plan AddressKeeper::make_plan(const GuestGids& gids, const RocePo
 }
 
 bool AddressKeeper::reconcile(const GuestGids& gids, const RocePorts& ports, Instant now) {
+  if (!is_loaded_) load_ledger();
+  if (!is_loaded_) return true;  // its addresses would be taken for the host's
   const auto netdevs = Netdevs::read();
   if (!netdevs) return true;  // a dump is interrupted when addresses change meanwhile
   match_ledger_to(*netdevs);

@@ -50,6 +50,7 @@ class AddressKeeper {
     std::set<Gid> unplaced;  // in use, but their netdev is not known now
   };
 
+  void note_trouble(const char* verb, const char* remedy);  // with the ledger, by errno
   void load_ledger();
   void match_ledger_to(const Netdevs& netdevs);
   Plan make_plan(const GuestGids& gids, const RocePorts& ports, const Netdevs& netdevs);
@@ -64,6 +65,7 @@ class AddressKeeper {
   const std::string boot_id_;
   std::map<HostAddress, Added> ledger_;
   std::string saved_text_;
+  bool is_loaded_ = false, is_in_trouble_ = false;
   std::map<ClientId, size_t> added_for_;    // how many of those each guest has, in this pass
   std::map<HostAddress, Instant> missing_;  // with the time at which to warn, or max() once done
   std::set<Gid> host_owned_;

@@ -150,6 +150,7 @@ Result<> Daemon::mend_runtime_dir() {
     lock_ = std::move(*lock);
     log_warning("{} was deleted or emptied, and its files are made again; have nothing clean that directory",
                 settings_.runtime_dir);
+    keep_as_last_good(settings_);
     worker_->mailbox().post([this, directory] { worker_->save_in(std::move(*directory)); });
   }
   if (address_keeper_) address_keeper_->save_ledger();

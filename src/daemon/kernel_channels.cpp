@@ -1,6 +1,7 @@
 #include "src/daemon/kernel_channels.hpp"
 
 #include "src/base/log.hpp"
+#include "src/base/stored_names.hpp"
 
 namespace madmux {
 namespace {
@@ -8,7 +9,7 @@ namespace {
 constexpr const char* kReceiptsName = "kernel-cm-receipts";
 constexpr size_t kChannelsMax = kernel::kKeptMax - 1;
 
-std::string channel_name(size_t number) { return fmt::format("kernel-cm-{}", number); }
+std::string channel_name(size_t number) { return fmt::format("{}{}", kKernelCmFdPrefix, number); }
 
 }  // namespace
 

@@ -7,6 +7,9 @@
 
 #include <functional>
 
+#include "proto/cm.hpp"
+#include "src/core/programs/views.hpp"
+
 namespace madmux::kernel {
 namespace {
 
@@ -28,6 +31,23 @@ int exchange(nl_sock* socket, int command, int flags, const std::map<int, uint32
   nl_socket_modify_cb(socket, NL_CB_VALID, NL_CB_CUSTOM, take, &on_reply);
   const int sent = nl_send_auto(socket, question);
   return sent < 0 ? sent : nl_recvmsgs_default(socket);
+}
+
+std::optional<RdmaNetlink::Listener> listener_in(const nlattr* id) {
+  constexpr uint8_t kListen = 8;  // RDMA_CM_LISTEN
+  const auto field = [&](int type) {
+    return nla_find(static_cast<nlattr*>(nla_data(id)), nla_len(id), type);
+  };
+  const nlattr *state = field(RDMA_NLDEV_ATTR_RES_STATE), *space = field(RDMA_NLDEV_ATTR_RES_PS),
+               *source = field(RDMA_NLDEV_ATTR_RES_SRC_ADDR), *pid = field(RDMA_NLDEV_ATTR_RES_PID),
+               *name = field(RDMA_NLDEV_ATTR_RES_KERN_NAME);
+  if (!state || !space || !source || nla_get_u8(state) != kListen) return std::nullopt;
+  sockaddr_in6 address{};
+  nla_memcpy(&address, source, sizeof address);
+  const auto local = cm::from_socket_address({.in6 = address});
+  if (!local) return std::nullopt;
+  return {{ip_service_id(static_cast<PortSpace>(nla_get_u32(space)), local->port), *local,
+           name ? nla_get_string(name) : "", pid ? static_cast<pid_t>(nla_get_u32(pid)) : 0}};
 }
 
 }  // namespace
@@ -54,9 +74,25 @@ Result<std::map<std::string, uint32_t>> RdmaNetlink::device_indexes() {
   return indexes;
 }
 
+std::vector<RdmaNetlink::Listener> RdmaNetlink::listeners(uint32_t device_index) {
+  std::vector<Listener> found;
+  exchange(socket_.get(), RDMA_NLDEV_CMD_RES_CM_ID_GET, NLM_F_DUMP,
+           {{RDMA_NLDEV_ATTR_DEV_INDEX, device_index}}, [&](nlmsghdr* reply) {
+             const nlattr* table = attribute_of(reply, RDMA_NLDEV_ATTR_RES_CM_ID);
+             if (!table) return;
+             int left = nla_len(table);
+             for (auto* id = static_cast<nlattr*>(nla_data(table)); nla_ok(id, left);
+                  id = nla_next(id, &left)) {
+               if (auto listener = listener_in(id)) found.push_back(std::move(*listener));
+             }
+           });
+  return found;
+}
+
 RdmaNetlink::QpOwner RdmaNetlink::owner_of(uint32_t device_index, uint32_t port, uint32_t qp_number) {
   using enum QpOwner::Kind;
   QpOwner owner;
+  const std::lock_guard lock(*mutex_);
   const int error = exchange(socket_.get(), RDMA_NLDEV_CMD_RES_QP_GET, 0,
                              {{RDMA_NLDEV_ATTR_DEV_INDEX, device_index},
                               {RDMA_NLDEV_ATTR_PORT_INDEX, port},

@@ -2,15 +2,17 @@
 
 #include <map>
 #include <memory>
+#include <mutex>
 
 #include "src/base/result.hpp"
+#include "src/core/programs/endpoint.hpp"
 
 struct nl_sock;
 struct nl_msg;
 
 namespace madmux::kernel {
 
-// Asks the kernel about RDMA devices and their QPs, as `rdma` does.
+// Asks the kernel about RDMA devices, their QPs and their listeners, as `rdma` does.
 class RdmaNetlink {
  public:
   struct QpOwner {
@@ -19,13 +21,22 @@ class RdmaNetlink {
     pid_t pid = 0;
   };
 
+  struct Listener {
+    uint64_t service_id = 0;
+    cm::Address local{};
+    std::string module{};  // or else
+    pid_t pid = 0;
+  };
+
   static Result<RdmaNetlink> open();
 
   Result<std::map<std::string, uint32_t>> device_indexes();
-  QpOwner owner_of(uint32_t device_index, uint32_t port, uint32_t qp_number);
+  std::vector<Listener> listeners(uint32_t device_index);
+  QpOwner owner_of(uint32_t device_index, uint32_t port, uint32_t qp_number);  // any thread; may wait
 
  private:
   std::shared_ptr<nl_sock> socket_;
+  std::shared_ptr<std::mutex> mutex_ = std::make_shared<std::mutex>();
 };
 
 }  // namespace madmux::kernel

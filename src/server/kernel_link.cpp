@@ -10,14 +10,28 @@ constexpr size_t kKernelThreadsMax = 256, kEventsPerTurn = 64;
 constexpr size_t kUnownedRequestsMax = 256;
 constexpr Duration kTimeToSeeAPort = std::chrono::seconds(3);
 
+// A QP that has never left RESET is on no port. It has no connection to harm, but on iWARP it would get one.
+bool names_foreign_qp(const kernel::Command& command, kernel::RdmaNetlink& netlink) {
+  using enum kernel::RdmaNetlink::QpOwner::Kind;
+  if (command.namer.user == 0) return false;
+  kernel::RdmaNetlink::QpOwner owner{NotOnThisPort};
+  for (uint32_t number = 1; owner.kind == NotOnThisPort && number <= UINT8_MAX; ++number)
+    owner = netlink.owner_of(command.device_index, number, command.params.qp_num);
+  if (owner.kind == NoSuchQp || owner.kind == NoSuchPort) return command.is_iwarp;
+  return owner.kind != Process ||
+         (owner.pid != command.namer.pid && user_of_process(owner.pid) != command.namer.user);
+}
+
 // The earlier channels close when the worker lets go of them, and the last command that uses them has ended.
 kernel::CommandPool::CarryOut carrier_for(const KernelFiles& files) {
-  return [receipts = files.receipts, channel = files.channel, earlier = std::weak_ptr(files.earlier)](
-             uint64_t serial, const kernel::Command& command, size_t slot) {
-    const auto held = command.verb <= kernel::Verb::Inspect ? earlier.lock() : nullptr;
-    return channel->carry_out(command, receipts->expect_receipt(slot, serial),
-                              held ? std::span(*held) : std::span<const UniqueFd>{});
-  };
+  return
+      [receipts = files.receipts, channel = files.channel, netlink = files.netlink,
+       earlier = std::weak_ptr(files.earlier)](uint64_t serial, const kernel::Command& command, size_t slot) {
+        if (names_foreign_qp(command, *netlink)) return kernel::Answer{.error = kernel::kForeignQp};
+        const auto held = command.verb <= kernel::Verb::Inspect ? earlier.lock() : nullptr;
+        return channel->carry_out(command, receipts->expect_receipt(slot, serial),
+                                  held ? std::span(*held) : std::span<const UniqueFd>{});
+      };
 }
 
 }  // namespace
@@ -32,16 +46,6 @@ KernelLink::KernelLink(EventLoop& loop, Mailbox& mailbox, Core& core, const Kern
             [this, &mailbox] { mailbox.post([this] { take_answers(); }); }),
       watch_(loop, files.channel->fd(), [this](int) { read_events(); }) {
   core_.in_kernel(monotonic_now(), [this](kernel::BackEnd& kernel) { kernel.start(*this); });
-}
-
-// A QP that has never left RESET is on no port. It has no connection to harm, but on iWARP it would get one.
-bool KernelLink::is_foreign_qp(const Credentials& who, const PortInfo& port, uint32_t qp_number) {
-  using enum kernel::RdmaNetlink::QpOwner::Kind;
-  kernel::RdmaNetlink::QpOwner owner{NotOnThisPort};
-  for (uint32_t number = 1; owner.kind == NotOnThisPort && number <= UINT8_MAX; ++number)
-    owner = files_.netlink->owner_of(port.device_index, number, qp_number);
-  if (owner.kind == NoSuchQp || owner.kind == NoSuchPort) return port.is_iwarp;
-  return owner.kind != Process || (owner.pid != who.process.pid && user_of_process(owner.pid) != who.uid);
 }
 
 bool KernelLink::has_room_for_events() const {

@@ -99,7 +99,7 @@ cm::Status ProgramSockets::open_context(ContextRole role, ProgramSocket& socket,
     core_.set_elsewhere(key.context, who.is_elsewhere, monotonic_now());
     who = context->credentials;
   } else if (role == ContextRole::Program && who.uid != 0) {
-    who.lowest_port = lowest_port_for(who);
+    who.lowest_port = lowest_port_for(who, settings_.kernel_cm);
   }
   if (has_batches || who.lowest_port == 0)
     socket.hear_only(who.process.pid, [this, fd = socket.fd()] { refuse_message(fd); });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <list>
 #include <map>
 
@@ -26,7 +27,8 @@ struct RecentRefusal {
   ClientId client = kNoClient;  // that sent it, or else that it was for
 };
 
-// The counters say how often, and this says to whom. The entry that has not recurred for longest makes room.
+// The counters say how often, and this says to whom. Whoever has caused the most entries makes room, with the
+// one that has not recurred for longest. The fabric counts as one sender.
 class RecentRefusals {
  public:
   static constexpr size_t kCapacity = 512;
@@ -39,25 +41,43 @@ class RecentRefusals {
     // A SIDR_REQ has its service ID where a REQ has.
     const RecentRefusal::Key key{seen.port, envelope.source, envelope.destination, seen.reason,
                                  seen.reason ? 0 : envelope.mad.get(req::service_id)};
-    const auto [found, is_new] = by_key_.try_emplace(key);
-    if (is_new) found->second = entries_.insert(entries_.begin(), RecentRefusal{key});
-    entries_.splice(entries_.begin(), entries_, found->second);
-    RecentRefusal& entry = entries_.front();
+    const ClientId sender = seen.sender != kNoClient ? seen.payer : kNoClient;
+    Entries& entries = by_sender_[sender];
+    const auto [found, is_new] = by_key_.try_emplace({sender, key});
+    if (is_new) found->second = entries.insert(entries.begin(), RecentRefusal{key});
+    entries.splice(entries.begin(), entries, found->second);
+    RecentRefusal& entry = entries.front();
     entry = {key,
              entry.count + 1,
              std::chrono::steady_clock::now(),
              seen.fate,
              kind,
-             seen.sender != kNoClient ? seen.payer : seen.receiver};
-    if (entries_.size() <= kCapacity) return;
-    by_key_.erase(entries_.back().key);
-    entries_.pop_back();
+             sender != kNoClient ? sender : seen.receiver};
+    if (by_key_.size() > kCapacity) make_room();
   }
-  const std::list<RecentRefusal>& all() const { return entries_; }  // the latest first
+
+  // The latest first.
+  std::vector<RecentRefusal> all() const {
+    std::vector<RecentRefusal> all;
+    for (const auto& [sender, entries] : by_sender_) all.insert(all.end(), entries.begin(), entries.end());
+    std::ranges::stable_sort(all, std::greater{}, &RecentRefusal::time);
+    return all;
+  }
 
  private:
-  std::list<RecentRefusal> entries_;
-  std::map<RecentRefusal::Key, std::list<RecentRefusal>::iterator> by_key_;
+  using Entries = std::list<RecentRefusal>;
+
+  void make_room() {
+    const auto largest = std::ranges::max_element(by_sender_, {}, [](const auto& one) {
+      return std::pair(one.second.size(), Instant::max() - one.second.back().time);
+    });
+    by_key_.erase({largest->first, largest->second.back().key});
+    largest->second.pop_back();
+    if (largest->second.empty()) by_sender_.erase(largest);
+  }
+
+  std::map<ClientId, Entries> by_sender_;
+  std::map<std::pair<ClientId, RecentRefusal::Key>, Entries::iterator> by_key_;
 };
 
 }  // namespace madmux

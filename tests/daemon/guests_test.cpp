@@ -103,6 +103,15 @@ TEST_F(Guests, OwnWholeGids) {
   EXPECT_EQ(expect(wire, asker, Kind::Rej).mad.get(rej::reason), 8U);
 }
 
+TEST_F(Guests, KeepTheirPrivateDataOutOfTheLog) {
+  Envelope forged = End{.gid = kAlice, .id = 1, .peer_gid = kPeer}.make(Kind::Req);
+  std::fill(forged.mad.bytes.end() - 92, forged.mad.bytes.end(), 'z');
+  EXPECT_EQ(bob.send(forged), FrameError::Access);
+  daemon.await_log("gid_not_owned");
+  EXPECT_NE(daemon.log().find("[REQ "), std::string::npos);
+  for (const char* data : {"zzzz", "7a7a7a7a"}) EXPECT_EQ(daemon.log().find(data), std::string::npos);
+}
+
 TEST_F(Guests, CannotUseAnothersGid) {
   EXPECT_EQ(bob.register_gid(kAlice), FrameError::Access);
   EXPECT_EQ(bob.unregister_gid(kAlice), FrameError::Access);

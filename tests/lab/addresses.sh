@@ -151,6 +151,17 @@ the_ledger_is_old() {
   must ip address delete "$GUEST_V4/32" dev eth0
 }
 
+# Root may read any file, but can open no link to itself.
+the_ledger_cannot_be_read() {
+  leave_address_behind unread "$GUEST_V4"
+  must mv "$LEDGER" /run/ledger
+  must ln -s "$LEDGER" "$LEDGER"
+  start_daemon --manage-addresses "$MANAGED"
+  check "a list that cannot be read is reported" daemon_says 'cannot read .*addresses'
+  must mv /run/ledger "$LEDGER"
+  check "and counts once it can" wait_until not has_address "$GUEST_V4"
+}
+
 the_operator_takes_over() {
   start_sim handed "guest g $GUEST_V4; await $EVENTS/unmanaged; g reconnect; await $EVENTS/taken"
   must wait_until has_address "$GUEST_V4"
@@ -213,6 +224,7 @@ host_a() {
   a_guest_changes_all_its_addresses
   daemon_is_killed
   the_ledger_is_old
+  the_ledger_cannot_be_read
   the_operator_takes_over
   the_netdev_is_renamed
 }

@@ -63,6 +63,9 @@ shares_ports() {
   start plain linux-echo serve 7003
   must says plain listening
   check "a plain librdmacm server works beside the daemon" at_peer round_trip linux-echo connect "$A_IP" 7003
+  check "doctor knows of it" prints "linux-echo .* listens for tcp:7003" madmuxctl doctor --gid "$A_IP" --service 7003
+  check "but not on the held device" finds problem listener 'nothing listens' --gid "$A_SECOND_IP" --service 7003
+  check "nor on another port" finds problem listener 'nothing listens' --gid "$A_IP" --service 7009
   check "a program is refused its port" fails_with 'is taken' timeout "$LAB_TIMEOUT" echo-server 7003
   check "and it is refused a program's" fails_with 'in use|assign' timeout "$LAB_TIMEOUT" linux-echo serve 7000
   must stop plain
@@ -101,6 +104,7 @@ hands_off_beside_nvme() {
   local id
   must start_nvme_target
   require "the peer logs in to NVMe-oF on the device that the daemon uses" at_peer attach_nvme
+  check "doctor names the kernel's listener" prints "nvmet_rdma listens for tcp:4420" madmuxctl doctor --service 4420
   must at_peer start reader read_nvme
   start_puppet giver
   start_puppet taker

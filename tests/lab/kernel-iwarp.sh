@@ -19,14 +19,6 @@ host_a() {
   dismiss_peer
 }
 
-switch_to_iwarp() {
-  must rdma link delete rxe0
-  must modprobe -a crc32c_generic libcrc32c
-  must insmod "$LAB_KERNEL/siw.ko"
-  must rdma link add siw0 type siw netdev eth0
-  must wait_until file_has /sys/class/infiniband/siw0/ports/1/state ACTIVE
-}
-
 listens() {
   start server echo-server 7000
   must says server listening

@@ -28,6 +28,15 @@ as_user() { LD_LIBRARY_PATH=/opt setpriv --reuid "$1" --regid "$1" --clear-group
 
 ports() {
   check "a user is refused a low port" fails_with 'not allow|denied' as_user 1001 timeout "$LAB_TIMEOUT" /opt/echo-server 700
+  must sysctl -q net.ipv4.ip_unprivileged_port_start=0
+  check "whatever the sysctl says, as on the kernel's CM" \
+    fails_with 'not allow|denied' as_user 1001 timeout "$LAB_TIMEOUT" /opt/echo-server 700
+  check "which refuses it too" fails_with 'denied' as_user 1001 timeout "$LAB_TIMEOUT" rdma_server -p 700
+  must sysctl -q net.ipv4.ip_unprivileged_port_start=1024
+  start near as_user 1001 /opt/echo-server 7004 127.0.0.1
+  must says near listening
+  check "a listener on the loopback address is reached there" round_trip as_user 1001 /opt/echo-client 127.0.0.1 7004
+  check "and by no other host" not at_peer round_trip linux-echo connect "$A_IP" 7004
   start capable as_user 1001 --inh-caps +net_bind_service --ambient-caps +net_bind_service /opt/echo-server 700
   must says capable listening
   check "but has it with CAP_NET_BIND_SERVICE" at_peer round_trip linux-echo connect "$A_IP" 700
@@ -45,10 +54,11 @@ queue_pairs() {
   require "a user connects its own QP" echoes victim
   start_puppet thief as_user 1002 /opt/cm-puppet
   id=$(ask thief resolve tcp "$B_IP" 7000)
-  check "another user is refused that QP" fails_with 'is taken' ask thief connect "$id" "$(qp_of 'comm echo-client')"
+  must tell thief connect "$id" "$(qp_of 'comm echo-client')"
+  check "another user is refused that QP" gets thief unreachable
   check "which is counted" shows stats '.[0].refused.foreign_qp' 1
   check "the first user's connection goes on" echoes victim
-  must tell thief connect "$id"
+  must tell thief connect "$(ask thief resolve tcp "$B_IP" 7000)"
   check "the other's own QP is taken" gets thief response
 }
 

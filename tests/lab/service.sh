@@ -214,6 +214,8 @@ check_keeping_ib_cm_off() {
   must mend
   check "its commands give the daemon that port" journal_says 'rxe1-1: serving'
   check "and ib_cm loads no more" not modprobe --quiet rdma_ucm 2>/dev/null
+  must systemctl restart madmuxd
+  check "which doctor takes as meant" wait_until prints 'keeps the kernel.s CM off' madmuxctl doctor
 }
 
 host_a() {

@@ -4,7 +4,7 @@
 #   docs.sh MADMUXD MADMUXCTL MADMUX-SIM
 set -uo pipefail
 top=$(dirname "$(readlink -f "$0")")/../..
-pages=("$top"/{README.md,docs/{operations,qemu,networks}.md,docs/man/madmux{ctl.1,d.8,d.json.5}.scd})
+pages=("$top"/{README.md,docs/{operations,qemu,networks,kernel-cm}.md,docs/man/madmux{ctl.1,d.8,d.json.5}.scd})
 for program in "$@"; do PATH=$(dirname "$(readlink -f "$program")"):$PATH; done
 scratch=$(mktemp -d)
 trap 'jobs -p | xargs -r kill; wait; rm -rf "$scratch"' EXIT

@@ -10,6 +10,7 @@
 namespace madmux::ctl {
 
 constexpr const char* kShowLog = "journalctl -t madmuxd -n 50";
+constexpr const char* kKeepOffFile = "/etc/modprobe.d/madmux-no-ib-cm.conf";
 
 enum class Level { Ok, Note, Warning, Problem };
 

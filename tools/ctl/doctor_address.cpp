@@ -2,8 +2,12 @@
 
 #include <fmt/ranges.h>
 
+#include "src/base/text.hpp"
+#include "src/control/filter.hpp"
 #include "src/fabric/netdevs.hpp"
+#include "src/kernel_cm/rdma_netlink.hpp"
 #include "tools/ctl/doctor.hpp"
+#include "tools/ctl/processes.hpp"
 
 namespace madmux::ctl {
 namespace {
@@ -90,6 +94,42 @@ void report_listener(const Record& listener, const Options& options, Findings& f
       {Level::Warning, "listener",
        describe_listener(listener) + ", but its backlog is full: it does not take its requests",
        ctl_command(options, "listeners")});
+}
+
+// Whether one of the kernel CM's own users listens, on a device that has the address if one is given.
+bool report_kernel_listener(const std::string& service, const std::optional<Gid>& gid, bool counts_wildcards,
+                            const Survey& survey, Findings& findings) {
+  const auto choice = ServiceChoice::parse(service);
+  const auto is_asked_for = [&](const Record& entry) {
+    return !gid || entry.text("gid") == gid->to_string();
+  };
+  for (const Record& port : survey.ports) {
+    if (!choice || port.text("backend") != "kernel" ||
+        std::ranges::none_of(port.children("gids"), is_asked_for))
+      continue;
+    auto netlink = kernel::RdmaNetlink::open();
+    const auto devices = netlink.and_then(&kernel::RdmaNetlink::device_indexes);
+    if (!devices || !devices->contains(port.text("device"))) continue;
+    for (const auto& [service_id, local, name, pid] : netlink->listeners(devices->at(port.text("device")))) {
+      const bool is_wide =
+          counts_wildcards && local.is_wildcard() && (!gid || gid->is_ipv4() || !local.gid.is_ipv4());
+      if (!choice->covers(service_id) || (gid && local.gid != *gid && !is_wide)) continue;
+      findings.push_back(
+          {Level::Ok, "listener",
+           fmt::format("{} listens for {} on {}, through the kernel's CM",
+                       name.empty() ? fmt::format("{} (pid {})", command_of(pid), pid) : printable(name),
+                       describe_service(service_id), port.text("device"))});
+      return true;
+    }
+  }
+  return false;
+}
+
+// Where the daemon holds the device, the kernel's CM hears nothing.
+const char* advice_for_servers(const Survey& survey) {
+  const bool holds_any =
+      std::ranges::any_of(survey.ports, [](const Record& port) { return port.text("backend") != "kernel"; });
+  return holds_any ? ". A librdmacm server needs madmux-run" : "";
 }
 
 class AddressExam {
@@ -199,9 +239,11 @@ class AddressExam {
       report_listener(listener, options_, findings_);
     });
     if (found || service.empty()) return;
+    // Beside a program's listener, a wildcard in the kernel is the daemon's.
+    if (report_kernel_listener(service, gid_, elsewhere.empty(), survey_, findings_)) return;
     findings_.push_back({Level::Problem, "listener",
-                         fmt::format("nothing listens for {} on {}{}. A librdmacm server needs madmux-run",
-                                     service, text_, elsewhere),
+                         fmt::format("nothing listens for {} on {}{}{}", service, text_, elsewhere,
+                                     advice_for_servers(survey_)),
                          ctl_command(options_, "listeners")});
   }
 
@@ -230,14 +272,14 @@ void examine_service(const Options& options, const Daemons& daemons, const Surve
   filter.service = options.service;
   const size_t before = findings.size();
   for_rows(daemons, "listeners", filter, [&](const Record& row) { report_listener(row, options, findings); });
-  if (findings.size() > before) return;
+  if (findings.size() > before || report_kernel_listener(options.service, {}, true, survey, findings)) return;
   const bool has_guests = std::ranges::any_of(
       survey.clients, [](const Record& row) { return row.text("client_kind") != "program"; });
-  findings.push_back(
-      {has_guests ? Level::Warning : Level::Problem, "listener",
-       fmt::format("no program listens for {}{}. A librdmacm server needs madmux-run", options.service,
-                   has_guests ? ", and only a guest itself knows whether it does" : ""),
-       ctl_command(options, "listeners")});
+  findings.push_back({has_guests ? Level::Warning : Level::Problem, "listener",
+                      fmt::format("no program listens for {}{}{}", options.service,
+                                  has_guests ? ", and only a guest itself knows whether it does" : "",
+                                  advice_for_servers(survey)),
+                      ctl_command(options, "listeners")});
 }
 
 void examine_refusals(const Options& options, const Survey& survey, Findings& findings) {

@@ -13,7 +13,6 @@ namespace madmux::ctl {
 namespace {
 
 constexpr const char* kDataDir = MADMUX_DATA_DIR;
-constexpr const char* kKeepOffFile = "/etc/modprobe.d/madmux-no-ib-cm.conf";
 
 struct Contents {
   bool listed = false, has_ib_cm = false, keeps_it_off = false, by_dracut = false;

@@ -46,6 +46,12 @@ void examine_kernel_cm(const Daemon& daemon, Findings& findings) {
   const std::string problem = daemon.status.text("kernel_cm_problem");
   if (problem.empty()) return;
   const bool lacks_module = ::access("/sys/class/misc/rdma_cm", F_OK) != 0;
+  if (lacks_module && ::access(kKeepOffFile, F_OK) == 0) {
+    return findings.push_back(
+        {Level::Note, "kernel_cm",
+         fmt::format("{} keeps the kernel's CM off, so daemon {} serves only the ports that it holds",
+                     kKeepOffFile, daemon.name)});
+  }
   findings.push_back({Level::Problem, "kernel_cm",
                       fmt::format("daemon {} cannot use the kernel's CM: {}", daemon.name, problem),
                       lacks_module ? "modprobe rdma_ucm" : kShowLog});

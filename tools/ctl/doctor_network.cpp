@@ -26,12 +26,11 @@ void examine_versions(const ServedPort& served, Findings& findings) {
   const bool has_v1_guest = guest_with.contains(1);
   findings.push_back(
       {has_v1_guest ? Level::Warning : Level::Note, "roce_version",
-       fmt::format(
-           "{} has RoCE v1 and v2, and QEMU sends guests' data as v1{}. Other hosts connect with v2, and "
-           "then "
-           "no data moves. On each host that connects to a guest, set \"default_version\": 1 in madmuxd's "
-           "\"roce\", or for the kernel's CM run:",
-           port.text("port"), has_v1_guest ? ", as from " + guest_with[1] : ""),
+       fmt::format("{} has RoCE v1 and v2, and QEMU sends guests' data as v1{}. Other hosts connect with v2, "
+                   "and then no data moves. On each host that connects to a guest, set \"default_version\": "
+                   "1 in \"roce\" if madmuxd holds the port. For the kernel's CM run this; that directory's "
+                   "default_roce_tos then counts in place of madmuxd's \"default_tos\":",
+                   port.text("port"), has_v1_guest ? ", as from " + guest_with[1] : ""),
        "mkdir -p /sys/kernel/config/rdma_cm/DEVICE && "
        "echo 'IB/RoCE v1' >/sys/kernel/config/rdma_cm/DEVICE/ports/1/default_roce_mode"});
   if (!guest_with.contains(2)) return;

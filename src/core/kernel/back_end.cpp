@@ -17,7 +17,7 @@ BackEnd::BackEnd(SavedTables& tables, const PortTable& ports, const Limits& limi
       progress_(tables, Table::KernelProgress),
       commands_(tables, numbers),
       claims_(tables, commands_, numbers, now),
-      handshake_(tables, ports, commands_, events_, now) {
+      handshake_(tables, ports, programs.contexts, commands_, events_, now) {
   // A listener from another network namespace covers the kernel's devices once it is in the host's.
   const auto moved = [this](const cm::Endpoint& end, ClientId) {
     const auto held = claims_.serves(end.id) ? std::nullopt : reservation_of(end);
@@ -63,9 +63,9 @@ void BackEnd::advance() {
 bool BackEnd::has_ids() const { return !claims_.all().empty() || handshake_.live() > 0; }
 
 bool BackEnd::covers(const cm::Endpoint& end, const cm::Reservation& wanted) const {
-  return device_ && end.port_space != MADMUX_PS_SERVICE && !wanted.local.is_loopback() &&
+  return device_ && end.port_space != MADMUX_PS_SERVICE &&
          !programs_.contexts.at(end.owner).credentials.is_elsewhere &&
-         (wanted.port == cm::kNoPort || !ports_.at(wanted.port).open);
+         (wanted.port == cm::kNoPort || wanted.local.is_loopback() || !ports_.at(wanted.port).open);
 }
 
 std::optional<cm::Reservation> BackEnd::reservation_of(const cm::Endpoint& end) const {
@@ -86,20 +86,13 @@ cm::Status BackEnd::reserve(const cm::Endpoint& end, const cm::Reservation& want
   return by_wildcard ? MADMUX_E_WILDCARD : status;
 }
 
-cm::Status BackEnd::check_room(const cm::Endpoint& end) {
-  if (!device_) return MADMUX_E_NO_DEVICE;
-  const bool is_behind = commands_.destroys_of(programs_.ids.user_of(end)) >= limits_.connections_per_client;
-  return is_behind ? programs_.contexts.refuse(end.owner, Reason::ConnectionLimit) : 0;
+bool BackEnd::is_behind(const cm::Endpoint& end) const {
+  return commands_.destroys_of(programs_.ids.user_of(end)) >= limits_.connections_per_client;
 }
 
-// The kernel takes the number on trust. On iWARP it would connect that QP, and elsewhere the peer would drop
-// that QP's connection as stale.
-cm::Status BackEnd::check_qp(const cm::Endpoint& end, uint32_t qp_number) {
-  const Credentials& who = programs_.contexts.at(end.owner).credentials;
-  if (who.uid == 0 || end.is_sidr() || !device_ ||
-      !device_->is_foreign_qp(who, ports_.at(end.port), qp_number))
-    return 0;
-  return programs_.contexts.refuse(end.owner, Reason::ForeignQp, MADMUX_E_IN_USE);
+cm::Status BackEnd::check_room(const cm::Endpoint& end) {
+  if (!device_) return MADMUX_E_NO_DEVICE;
+  return is_behind(end) ? programs_.contexts.refuse(end.owner, Reason::ConnectionLimit) : 0;
 }
 
 PortId BackEnd::port_at(uint32_t device_index, uint8_t number) const {
@@ -125,6 +118,7 @@ void BackEnd::answered(const Answer& answer) {
   const bool is_unheard =
       claims_.find(command->key) && answer.error != 0 && !claims_.is_awaited(command->key);
   if (is_unheard) count_refusal_(Reason::KernelRefused);
+  if (answer.error == kForeignQp) count_refusal_(Reason::ForeignQp);
   claims_.answered(*command, answer.error);
   handshake_.answered(*command, answer);
 }
@@ -165,7 +159,19 @@ const cm::Endpoint* BackEnd::open_request(const Command& inspection, const Facts
   arrival.netdev = scope_of(facts.local.gid, facts.local.scope);
   arrival.roce = ports_.at(port).default_roce;
   take_facts(facts, ports_.at(port), arrival);
-  const Admission admission = events_.admit(arrival);
+  // The kernel has no loopback address, so a connect to one has come by the port's own.
+  if (!programs_.listeners.find(arrival) && facts.local.gid == facts.remote.gid) {
+    arrival.local.gid = arrival.remote.gid =
+        facts.local.gid.is_ipv4() ? cm::Address::kLoopbackIpv4 : cm::Address::kLoopbackIpv6;
+  }
+  const cm::Endpoint* listener = programs_.listeners.find(arrival);
+  if (listener && is_behind(*listener)) {
+    count_refusal_(Reason::ConnectionLimit);
+    return nullptr;
+  }
+  // iWARP listens on TCP whatever the port space, and would connect the QP that a SIDR answer names.
+  const bool is_misfit = ports_.at(port).is_iwarp && arrival.qp_type == MADMUX_QP_UD;
+  const Admission admission = is_misfit ? Admission::NoListener : events_.admit(arrival);
   if (admission == Admission::Accept) return events_.open_request(arrival);
   count_refusal_(admission == Admission::Full ? Reason::BacklogFull : Reason::NoListener);
   return nullptr;

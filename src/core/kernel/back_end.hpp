@@ -27,7 +27,6 @@ class BackEnd {
   Instant next_deadline() const { return claims_.next_deadline(); }
 
   cm::Status reserve(const cm::Endpoint& end, const cm::Reservation& wanted);
-  cm::Status check_qp(const cm::Endpoint& end, uint32_t qp_number);
   cm::Status check_room(const cm::Endpoint& end);
   PortId port_at(uint32_t device_index, uint8_t number) const;  // kNoPort if it is not known
 
@@ -48,6 +47,7 @@ class BackEnd {
   std::optional<cm::Reservation> reservation_of(const cm::Endpoint& end) const;
   void take_request(const Command& inspection, const Answer& answer);
   const cm::Endpoint* open_request(const Command& inspection, const Facts& facts);
+  bool is_behind(const cm::Endpoint& end) const;
   void lose(Key key);
 
   const PortTable& ports_;

@@ -35,7 +35,7 @@ Command Claims::command_for(Verb verb, Key key, const Claim& claim, uid_t user) 
 
 Claims::User Claims::user_for(const cm::Endpoint& end, const cm::Reservation& wanted) {
   const cm::Address& local = wanted.local;
-  const Gid gid = local.is_wildcard() ? Gid{} : local.gid;
+  const Gid gid = local.is_wildcard() || local.is_loopback() ? Gid{} : local.gid;  // alike to the kernel
   User user{{{wanted.service_id, local.gid.is_ipv4(), gid, scope_of(gid, local.scope)}},
             wanted.listens,
             end.qp_type == 0 ? uint8_t{MADMUX_QP_RC} : end.qp_type,
@@ -96,23 +96,29 @@ void Claims::count(const User& user, int change) {
   }
 }
 
+bool Claims::has_wildcard(const Place& family) const {
+  return needs_.contains(family) && needs_.at(family).users > 0;
+}
+
+bool Claims::is_shared(const Place& family) const { return keys_.contains(family) || has_wildcard(family); }
+
 Place Claims::cover_of(const Place& place) const {
-  const Place family = place.widened();
-  const auto wildcards = needs_.find(family);
-  return keys_.contains(family) || (wildcards != needs_.end() && wildcards->second.users > 0) ? family
-                                                                                              : place;
+  return is_shared(place.widened()) ? place.widened() : place;
 }
 
 bool Claims::is_met(const User& user) const {
   return std::ranges::all_of(user.places, [&](const Place& place) {
     const auto key = keys_.find(cover_of(place));
-    return key != keys_.end() && (user.listens ? find(key->second)->listens : find(key->second)->is_bound);
+    if (key == keys_.end()) return false;
+    // A bind that has displaced listeners stands or falls with the listen that serves them.
+    const Claim& claim = *find(key->second);
+    return user.listens || claim.is_asked_to_listen ? claim.listens : claim.is_bound;
   });
 }
 
 void Claims::settle(const Place& place) {
   const Place family = place.widened(), cover = cover_of(place);
-  const auto& needs = cover == family ? needs_of_family_ : needs_;
+  const auto& needs = is_shared(family) ? needs_of_family_ : needs_;
   const Need need = needs.contains(cover) ? needs.at(cover) : Need{};
   if (needs_.contains(place) && needs_.at(place).users == 0) needs_.erase(place);
   if (needs_of_family_.contains(family) && needs_of_family_.at(family).users == 0)
@@ -168,6 +174,7 @@ void Claims::fail(const Place& place, cm::Status status) {
     withdraw(id);
     verdicts_[id] = {asked, status};
   }
+  if (place == family && !has_wildcard(family)) drop(family, kNobody);
   std::vector<Place> displaced;
   for (auto next = needs_.upper_bound(family);
        place == family && next != needs_.end() && next->first.widened() == family; ++next)

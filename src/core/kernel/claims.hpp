@@ -80,6 +80,8 @@ class Claims {
   static User user_for(const cm::Endpoint& end, const cm::Reservation& wanted);
   void set(cm::Id id, const std::optional<User>& user);
   void count(const User& user, int change);
+  bool has_wildcard(const Place& family) const;
+  bool is_shared(const Place& family) const;
   Place cover_of(const Place& place) const;
   bool is_met(const User& user) const;
   bool waits_at(cm::Id id, const Place& place) const;

@@ -29,6 +29,14 @@ enum class Verb : uint8_t {
   Destroy,
 };
 
+// Who has named a QP. The kernel takes its number on trust: on iWARP it would connect that QP, and elsewhere
+// the peer would drop that QP's connection as stale. So Connect and Accept fail if it is another user's.
+struct QpNamer {
+  uid_t user = 0;  // root may name any
+  pid_t pid = 0;
+};
+constexpr int kForeignQp = -1;  // that error, which is no errno
+
 struct Command {
   Verb verb = Verb::Adopt;
   Key key = 0;
@@ -49,12 +57,14 @@ struct Command {
   // Connect fails unless the kernel has chosen the same, since the QP is there.
   uint32_t device_index = 0;
   uint8_t port_number = 0;
+  bool is_iwarp = false;
+  QpNamer namer{};
 
   bool is_transient() const { return verb == Verb::Adopt; }
   static void members(auto& io, auto& self) {
     io(self.verb, self.key, self.number, self.lane, self.user, self.port_space, self.qp_type, self.params);
     io(self.reason, self.local, self.remote, self.is_bound, self.tos, self.ack_timeout, self.flow_label);
-    io(self.device_index, self.port_number);
+    io(self.device_index, self.port_number, self.is_iwarp, self.namer.user, self.namer.pid);
   }
 };
 
@@ -111,7 +121,6 @@ class Device {
   virtual ~Device() = default;
 
   virtual Number create(Key key, uint16_t port_space, uint8_t qp_type) = 0;  // kNoNumber if it fails
-  virtual bool is_foreign_qp(const Credentials& who, const PortInfo& port, uint32_t qp_number) = 0;
   virtual void submit(uint64_t serial, const Command& command) = 0;
 };
 

@@ -17,6 +17,21 @@ Command Handshake::command_for(Verb verb, const Connection& connection) {
   return {verb, end.id, connection.number, end.id, user, end.port_space, end.qp_type, connection.own};
 }
 
+QpNamer Handshake::namer_for(const Endpoint& end) const {
+  const Credentials& who = contexts_.at(end.owner).credentials;
+  return end.is_sidr() ? QpNamer{} : QpNamer{who.uid, who.process.pid};
+}
+
+void Handshake::add_with_qp(Verb verb, const Connection& connection) {
+  Command command = command_for(verb, connection);
+  const PortInfo& port = ports_.at(connection.end->port);
+  command.device_index = port.device_index;
+  command.port_number = port.number;
+  command.is_iwarp = connection.is_iwarp;
+  command.namer = connection.namer;
+  commands_.add(command);
+}
+
 const Connection* Handshake::in_state(const Endpoint& end, std::initializer_list<State> states) const {
   const Connection* connection = of(end);
   return connection && std::ranges::count(states, connection->state) > 0 ? connection : nullptr;
@@ -57,8 +72,12 @@ Status Handshake::prepare(const Endpoint& end, const madmux_conn_params& params)
   if (const Status status = check_params(end, is_iwarp, params)) return status;
   const Number number = device_->create(end.id, end.port_space, end.qp_type);
   if (number == kNoNumber) return MADMUX_E_LIMIT;
-  connections_.put(end.id,
-                   {.end = &end, .number = number, .is_iwarp = is_iwarp, .own = params, .since = now_});
+  connections_.put(end.id, {.end = &end,
+                            .number = number,
+                            .is_iwarp = is_iwarp,
+                            .own = params,
+                            .namer = namer_for(end),
+                            .since = now_});
   return 0;
 }
 
@@ -96,7 +115,8 @@ Status Handshake::accept(const Endpoint& end, const madmux_conn_params& params) 
   if (!connection) return MADMUX_E_STATE;
   if (const Status status = check_params(end, connection->is_iwarp, params)) return status;
   connections_.edit(end.id).own = params;
-  commands_.add(command_for(Verb::Accept, *connection));
+  connections_.edit(end.id).namer = namer_for(end);
+  add_with_qp(Verb::Accept, *connection);
   enter(*connection, end.is_sidr() ? State::Closed : State::Accepted);
   return 0;
 }
@@ -164,7 +184,8 @@ void Handshake::answered(const Command& command, const Answer& answer) {
     if (command.verb == Verb::Describe && state == State::Connecting)
       receive_response(*connection, answer.facts);
   } else if (is_live(state) && state != State::PeerClosed && command.verb != Verb::Notify) {
-    if (state == State::Disconnecting) return receive_disconnect(*connection, ECONNRESET);
+    if (state == State::Disconnecting) return fail_while_disconnecting(*connection, ECONNRESET);
+    if (answer.error == kForeignQp) return end_with(*connection, {MADMUX_EVENT_UNREACHABLE, EPERM});
     end_with(*connection, command.verb == Verb::Connect || command.verb == Verb::ResolveAddress
                               ? failure_of(*connection, {.status = -answer.error})
                               : cm::Event{MADMUX_EVENT_UNREACHABLE, ECONNRESET});
@@ -184,7 +205,7 @@ void Handshake::receive(const Event& event) {
     case EventType::ConnectError:
     case EventType::Unreachable:
     case EventType::Rejected:
-      if (state == State::Disconnecting) return receive_disconnect(*connection, 0);
+      if (state == State::Disconnecting) return fail_while_disconnecting(*connection, 0);
       return end_with(*connection, failure_of(*connection, event));
     default: break;
   }
@@ -196,12 +217,7 @@ void Handshake::receive(const Event& event) {
 
 void Handshake::receive_while_connecting(const Connection& connection, const Event& event) {
   if (event.type == EventType::AddressResolved) commands_.add(command_for(Verb::ResolveRoute, connection));
-  if (event.type == EventType::RouteResolved) {
-    Command command = command_for(Verb::Connect, connection);
-    command.device_index = ports_.at(connection.end->port).device_index;
-    command.port_number = ports_.at(connection.end->port).number;
-    commands_.add(command);
-  }
+  if (event.type == EventType::RouteResolved) add_with_qp(Verb::Connect, connection);
   // SIDR and iWARP have no third message, so there the kernel says that it is established.
   if (event.type != EventType::Response && event.type != EventType::Established) return;
   Connection& changed = connections_.edit(event.key);
@@ -234,6 +250,12 @@ void Handshake::receive_disconnect(const Connection& connection, uint32_t status
     enter(connection, State::PeerClosed);
     events_.report(end, {MADMUX_EVENT_DISCONNECTED, status});
   }
+}
+
+// The kernel reports the end of timewait only where it has reported a disconnect.
+void Handshake::fail_while_disconnecting(const Connection& connection, uint32_t status) {
+  receive_disconnect(connection, status);
+  leave_timewait(connection);
 }
 
 void Handshake::leave_timewait(const Connection& connection) {

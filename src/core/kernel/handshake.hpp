@@ -14,13 +14,14 @@ struct Connection {
   bool is_iwarp = false;
   bool has_response = false, peer_has_left = false;  // while the response is being described
   madmux_conn_params own{}, peer{};
+  QpNamer namer{};  // of the QP in `own`; the ID may have another owner by now
   library::QpAttrs qp_attrs{};
   Instant since{}, state_since{};
   std::optional<Charge> hold{};  // as a route has, so that it counts among its owner's connections
 
   static void members(auto& io, auto& self) {
     io(self.state, self.number, self.is_iwarp, self.has_response, self.peer_has_left, self.own, self.peer);
-    io(self.qp_attrs, self.since, self.state_since);
+    io(self.namer.user, self.namer.pid, self.qp_attrs, self.since, self.state_since);
   }
 };
 
@@ -28,10 +29,11 @@ struct Connection {
 // becomes of that, like all that the peer does, is reported as an event.
 class Handshake : public cm::Handshake {
  public:
-  Handshake(SavedTables& tables, const PortTable& ports, Commands& commands, cm::HandshakeEvents& events,
-            const Instant& now)
+  Handshake(SavedTables& tables, const PortTable& ports, const cm::Contexts& contexts, Commands& commands,
+            cm::HandshakeEvents& events, const Instant& now)
       : connections_(tables, Table::KernelConnection),
         ports_(ports),
+        contexts_(contexts),
         commands_(commands),
         events_(events),
         now_(now) {}
@@ -65,16 +67,20 @@ class Handshake : public cm::Handshake {
 
  private:
   const Connection* in_state(const cm::Endpoint& end, std::initializer_list<cm::State> states) const;
+  QpNamer namer_for(const cm::Endpoint& end) const;
+  void add_with_qp(Verb verb, const Connection& connection);
   void enter(const Connection& connection, cm::State state);
   void enter_timewait(const Connection& connection, bool wanted);
   void end_with(const Connection& connection, const cm::Event& event);
   void receive_while_connecting(const Connection& connection, const Event& event);
   void receive_response(const Connection& connection, const Facts& facts);
   void receive_disconnect(const Connection& connection, uint32_t status);
+  void fail_while_disconnecting(const Connection& connection, uint32_t status);
   void leave_timewait(const Connection& connection);
 
   SavedMap<Connection> connections_;
   const PortTable& ports_;
+  const cm::Contexts& contexts_;
   Commands& commands_;
   cm::HandshakeEvents& events_;
   const Instant& now_;

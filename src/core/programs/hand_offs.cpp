@@ -49,10 +49,9 @@ Status HandOffs::receive(ClientId receiver, const Endpoint& end) {
 }
 
 Status HandOffs::give_back(const Endpoint& request, Id listener) {
-  const bool has_room =
-      network_.is_in_kernel(request) ? listeners_.all().contains(listener) : listeners_.has_room(listener);
-  if (handshake_.state(request) != State::Requested || !has_room || listener > request.id ||
-      ids_.at(listener).owner != request.owner || contexts_.at(request.owner).taken_event != 0) {
+  if (handshake_.state(request) != State::Requested || !listeners_.can_take_back(listener, request) ||
+      listener > request.id || ids_.at(listener).owner != request.owner ||
+      contexts_.at(request.owner).taken_event != 0) {
     return MADMUX_E_STATE;
   }
   madmux_info info{};

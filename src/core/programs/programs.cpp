@@ -64,7 +64,7 @@ void Programs::return_event(ClientId context) {
   if (!event) return;
   const Endpoint& end = ids.at(event->id);
   const Id listener = contexts.at(context).taken_from;
-  if (listener == 0 || (handshake_.state(end) == State::Requested && listeners.has_room(listener)))
+  if (listener == 0 || (handshake_.state(end) == State::Requested && listeners.can_take_back(listener, end)))
     return events.return_taken(context);
   if (connections.ignore(end) != 0) connections.destroy(end);
 }

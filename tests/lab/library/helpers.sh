@@ -160,3 +160,11 @@ crash_and_restart_daemon() {
   stop_daemon KILL
   start_daemon "$@"
 }
+
+switch_to_iwarp() {
+  must rdma link delete rxe0
+  must modprobe -a crc32c_generic libcrc32c
+  must insmod "$LAB_KERNEL/siw.ko"
+  must rdma link add siw0 type siw netdev eth0
+  must wait_until file_has /sys/class/infiniband/siw0/ports/1/state ACTIVE
+}

@@ -22,9 +22,6 @@ struct FakeKernel : kernel::Device {
     return number;
   }
   kernel::Number create(kernel::Key, uint16_t, uint8_t) override { return new_id(); }
-  bool is_foreign_qp(const Credentials&, const PortInfo&, uint32_t qp_number) override {
-    return qp_number == foreign_qp;
-  }
   void submit(uint64_t serial, const kernel::Command& command) override {
     queue.emplace_back(serial, command);
   }
@@ -50,7 +47,6 @@ struct FakeKernel : kernel::Device {
   std::string words;  // the commands so far, but for those that change nothing
   kernel::Facts facts;
   kernel::Remains remains{.has_ids = true};  // for the next restart
-  uint32_t foreign_qp = 0;
   bool is_stalled = false;
 };
 

@@ -155,13 +155,70 @@ TEST_P(Kernel, ARequestThatNoListenerWantsIsRefusedAndCounted) {
 
 TEST_P(Kernel, AnotherUsersQpIsRefused) {
   KernelScene s(GetParam());
-  s.kernel.foreign_qp = kQpn;
+  s.kernel.errors = {{Verb::Accept, kernel::kForeignQp}, {Verb::Connect, kernel::kForeignQp}};
   s.listen();
   s.take_request();
-  EXPECT_EQ(s.after(with_qp(request(Op::Accept, s.id))), "E_IN_USE");
+  EXPECT_EQ(s.after(with_qp(request(Op::Accept, s.id))), "accept destroy unreachable:1! >closed");
   s.must(resolve_to(s.id = s.create()));
-  EXPECT_EQ(s.after(with_qp(request(Op::Connect, s.id))), "E_IN_USE >resolved");
+  s.after(with_qp(request(Op::Connect, s.id)));
+  s.hears(EventType::AddressResolved);
+  EXPECT_EQ(s.hears(EventType::RouteResolved), "connect destroy unreachable:1! >closed");
   EXPECT_EQ(s.host.refusals("foreign_qp"), 2U);
+  EXPECT_EQ(s.kernel.last.at(Verb::Accept).namer.user, kAlice);
+}
+
+TEST_P(Kernel, AQpIsJudgedByTheUserWhoNamedIt) {
+  KernelScene s(GetParam());
+  s.must(resolve_to(s.id = s.create()));
+  s.after(with_qp(request(Op::Connect, s.id)));
+  s.hand_over(s.open(kBob));
+  s.hears(EventType::AddressResolved);
+  s.hears(EventType::RouteResolved);
+  EXPECT_EQ(s.kernel.last.at(Verb::Connect).namer.user, kAlice);
+}
+
+TEST_P(Kernel, OnIwarpNoRequestReachesASidrListener) {
+  KernelScene s(GetParam(), true);
+  s.must(bind_to(s.id = s.create(MADMUX_PS_UDP), kHost));
+  s.after(request(Op::Listen, s.id));
+  s.host.from_kernel(s.new_request());
+  EXPECT_EQ(s.news(), "destroy");
+  EXPECT_EQ(s.host.refusals("no_listener"), 1U);
+}
+
+TEST_P(Kernel, AWildcardThatFailsLeavesNarrowerListenersAsTheyWere) {
+  for (const Verb failing : {Verb::Bind, Verb::Listen}) {
+    KernelScene s(GetParam());
+    s.listen();
+    s.news();
+    s.kernel.errors[failing] = EADDRINUSE;
+    EXPECT_TRUE(s.after(bind_to(s.create(), cm::Address::kAnyIpv4)).starts_with("E_IN_USE"));
+    EXPECT_EQ(s.kernel.last.at(Verb::Listen).local.gid, kHost);
+    EXPECT_EQ(s.kernel.ids.size(), 1U);
+    s.pass(std::chrono::seconds(5));
+    EXPECT_EQ(s.news(), "");
+  }
+}
+
+TEST_P(Kernel, ALoopbackListenerHearsItsOwnHostAlone) {
+  KernelScene s(GetParam());
+  s.must(bind_to(s.id = s.create(), cm::Address::kLoopbackIpv4));
+  s.after(request(Op::Listen, s.id));
+  s.host.from_kernel(s.new_request());
+  EXPECT_EQ(s.news(), "destroy");
+  s.kernel.facts.remote.gid = kHost;
+  s.host.from_kernel(s.new_request());
+  EXPECT_EQ(s.take_event().listener, s.id);
+}
+
+TEST_P(Kernel, ADisconnectThatCrossesARejectionStillEndsTimewait) {
+  KernelScene s(GetParam());
+  s.listen();
+  s.take_request();
+  s.must(request(Op::SetOption, s.id, MADMUX_OPT_TIMEWAIT_EVENT, 1));
+  s.after(with_qp(request(Op::Accept, s.id)));
+  s.after(request(Op::Disconnect, s.id));
+  EXPECT_EQ(s.hears(EventType::Rejected, 28), "disconnect destroy disconnected timewait_exit! >closed");
 }
 
 TEST_P(Kernel, AHandOffNeedsNoCommand) {
