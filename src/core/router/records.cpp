@@ -8,17 +8,39 @@ void lease_members(Io& io, L& lease) {
   io(lease.client, lease.user, lease.port, lease.gid, lease.registered);
 }
 
+// A route's bit fields, as wide as they are saved.
+struct Widened {
+  Transport transport = Transport::Unknown;
+  uint32_t client_qpn = 0, peer_qpn = 0;
+  RouteState state{};
+  uint8_t retries = 0, max_retries = 0;
+  uint8_t remote_cm_timeout = 0, local_cm_timeout = 0, ack_timeout = 0, mra_timeout = 0;
+};
+
+template <typename From, typename To>
+void copy_bit_fields(const From& from, To& to) {
+  to.transport = from.transport;
+  to.client_qpn = from.client_qpn;
+  to.peer_qpn = from.peer_qpn;
+  to.state = from.state;
+  to.retries = from.retries;
+  to.max_retries = from.max_retries;
+  to.remote_cm_timeout = from.remote_cm_timeout;
+  to.local_cm_timeout = from.local_cm_timeout;
+  to.ack_timeout = from.ack_timeout;
+  to.mra_timeout = from.mra_timeout;
+}
+
 template <typename Io, typename R>
-void route_members(Io& io, R& route) {
+void route_members(Io& io, R& route, Widened& wide) {
   auto& path = route.path;
   io(route.peer_gid, path.lid, path.pkey_index, path.service_level, path.path_bits, path.roce, path.global);
-  if (io.version() >= 2)
-    io(path.traffic_class, path.hop_limit, path.flow_label, path.netdev, route.transport);
+  if (io.version() >= 2) io(path.traffic_class, path.hop_limit, path.flow_label, path.netdev, wide.transport);
   io(route.service_id, route.tid, route.client_guid, route.peer_guid);
   io(route.created, route.state_since, route.deadline, route.lease);
-  io(route.client_id, route.wire_id, route.peer_id, route.peer_alias, route.client_qpn, route.peer_qpn);
-  io(route.state, route.retries, route.max_retries);
-  io(route.remote_cm_timeout, route.local_cm_timeout, route.ack_timeout, route.mra_timeout);
+  io(route.client_id, route.wire_id, route.peer_id, route.peer_alias, wide.client_qpn, wide.peer_qpn);
+  io(wide.state, wide.retries, wide.max_retries);
+  io(wide.remote_cm_timeout, wide.local_cm_timeout, wide.ack_timeout, wide.mra_timeout);
 }
 
 }  // namespace
@@ -32,7 +54,9 @@ std::optional<Lease> decode_lease(Decoder in) {
 }
 
 void encode(Encoder& out, const Route& route) {
-  route_members(out, route);
+  Widened wide;
+  copy_bit_fields(route, wide);
+  route_members(out, route, wide);
   out(static_cast<uint8_t>(route.passive | route.local << 1 | route.has_client_id << 2 |
                            route.has_peer_id << 3 | route.client_owes_drep << 4 | route.peer_owes_drep << 5 |
                            route.orphan << 6 | route.superseded << 7),
@@ -42,7 +66,9 @@ void encode(Encoder& out, const Route& route) {
 std::optional<Route> decode_route(Decoder in) {
   Route route;
   uint8_t flags = 0;
-  route_members(in, route);
+  Widened wide;
+  route_members(in, route, wide);
+  copy_bit_fields(wide, route);
   in(flags);
   bool half_open = route.state == RouteState::ReqReceived || route.state == RouteState::RepSent ||
                    route.state == RouteState::SidrReceived;
@@ -50,8 +76,8 @@ std::optional<Route> decode_route(Decoder in) {
   route.half_open = half_open;
   // Times are subtracted from each other later.
   const auto plausible = [](Instant time) { return time >= Instant{}; };
-  if (!in.is_complete() || route.state > RouteState::SidrReceived || route.path.roce > RoceVersion::V2 ||
-      route.max_retries > 15 || !plausible(route.created) || !plausible(route.state_since) ||
+  if (!in.is_complete() || wide.state > RouteState::SidrReceived || route.path.roce > RoceVersion::V2 ||
+      wide.max_retries > 15 || !plausible(route.created) || !plausible(route.state_since) ||
       !plausible(route.deadline)) {
     return std::nullopt;
   }

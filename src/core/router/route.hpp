@@ -37,9 +37,11 @@ struct Lease {
 };
 
 // One client's end of a connection or SIDR exchange. Two local ends make two routes.
+// There may be millions, so it has no padding, and numbers are as wide as they are in a MAD.
 struct Route {
   Gid peer_gid{};
   Path path{};
+  uint32_t lease = kNone;
   uint64_t service_id = 0;
   uint64_t tid = 0;  // of the request
   uint64_t client_guid = 0;
@@ -47,21 +49,20 @@ struct Route {
   Instant created{};
   Instant state_since{};
   Instant deadline = Instant::max();
-  uint32_t lease = kNone;
 
   uint32_t client_id = 0;   // the client's comm ID, as the client knows it
   uint32_t wire_id = 0;     // and as the peer knows it: unique on the port
   uint32_t peer_id = 0;     // the peer's comm ID, as the peer knows it
   uint32_t peer_alias = 0;  // and as the client knows it: unique for that client
-  uint32_t client_qpn = 0;
-  uint32_t peer_qpn = 0;
 
-  RouteState state = RouteState::ReqSent;
-  Transport transport = Transport::Unknown;
-  uint8_t retries = 0;  // repeats seen or sent in the last state that had any
-  uint8_t max_retries = 0;
+  uint32_t client_qpn : 24 = 0;
+  uint32_t retries : 8 = 0;  // repeats seen or sent in the last state that had any
+  uint32_t peer_qpn : 24 = 0;
+  uint32_t max_retries : 4 = 0;
+  RouteState state : 4 = RouteState::ReqSent;
   // Timeout exponents: the REQ's three, and that of an MRA in this state (0 for none).
-  uint8_t remote_cm_timeout = 0, local_cm_timeout = 0, ack_timeout = 0, mra_timeout = 0;
+  uint32_t remote_cm_timeout : 5 = 0, local_cm_timeout : 5 = 0, ack_timeout : 5 = 0, mra_timeout : 5 = 0;
+  Transport transport : 2 = Transport::Unknown;
 
   bool passive : 1 = false;  // the peer asked
   bool local : 1 = false;    // the peer is a client too, and the fabric sees nothing

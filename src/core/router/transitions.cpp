@@ -48,6 +48,11 @@ Step apply_mra(Route& route, const Mad& mad, bool from_requester, Instant now) {
   return Step::Continues;
 }
 
+void set_qpn(Route& route, bool of_client, uint32_t qpn) {
+  if (of_client) route.client_qpn = qpn;
+  if (!of_client) route.peer_qpn = qpn;
+}
+
 Step apply_rep(Route& route, const Mad& mad, bool from_client, Instant now) {
   // The client was only slow, and not established by data.
   if (route.state == RouteState::Established && route.half_open) {
@@ -58,7 +63,7 @@ Step apply_rep(Route& route, const Mad& mad, bool from_client, Instant now) {
   if (!awaits_reply_to_req(route)) return Step::Continues;
   const bool xrc =
       route.transport == Transport::Unknown ? mad.get(rep::qpn) == 0 : route.transport == Transport::Xrc;
-  (from_client ? route.client_qpn : route.peer_qpn) = mad.get32(xrc ? rep::xrc_qpn : rep::qpn);
+  set_qpn(route, from_client, mad.get32(xrc ? rep::xrc_qpn : rep::qpn));
   (from_client ? route.client_guid : route.peer_guid) = mad.get(rep::ca_guid);
   begin_waiting(route, from_client ? RouteState::RepSent : RouteState::RepReceived, false, now);
   return Step::Continues;
@@ -145,7 +150,7 @@ Route route_for_request(const Mad& request, bool from_client, Instant now) {
     begin_waiting(route, from_client ? RouteState::SidrSent : RouteState::SidrReceived, true, now);
     return route;
   }
-  (from_client ? route.client_qpn : route.peer_qpn) = request.get32(req::qpn);
+  set_qpn(route, from_client, request.get32(req::qpn));
   (from_client ? route.client_guid : route.peer_guid) = request.get(req::ca_guid);
   route.transport =
       request.get(req::transport) == req::kExtendedTransport ? Transport::Xrc : Transport::Plain;
