@@ -1,5 +1,5 @@
 test('soak', executable('soak', 'soak.cpp', dependencies: [test_support_dep, base_dep]),
-  protocol: 'gtest', depends: madmuxd_exe, timeout: 600)
+  protocol: 'gtest', depends: madmuxd_exe, timeout: 600, priority: 2)  # the longest starts first
 test('programs soak',
   executable('programs-soak', 'programs_soak.cpp', dependencies: [test_support_dep, base_dep, madmux_dep]),
   protocol: 'gtest', depends: madmuxd_exe, timeout: 600)
