@@ -57,7 +57,11 @@ struct BusyHost : Rates {
   void take_turn(Clock::duration length) {
     const auto cpu_before = subject.cpu_time();
     const auto start = Clock::now();
-    const auto ask = [this](uint32_t i) { guests[i].write(guests[i].make_req(i + 1, peer_gid(0))); };
+    const auto ask = [this](uint32_t i) {
+      Mad req = guests[i].make_req(i + 1, peer_gid(0));
+      req.set(header::tid, ++requests);  // the kernel refuses rdmacm-mux a TID that it has just used
+      guests[i].write(req);
+    };
     for (uint32_t i = 0; i < kGuests; ++i) ask(i);
     double mads = 0;
     for (uint32_t asking = kGuests; asking > 0;) {
@@ -82,6 +86,7 @@ struct BusyHost : Rates {
   Subject subject;
   std::vector<Guest> guests;
   Poller poller;
+  uint32_t requests = 0;
 };
 
 // A port has one agent, so each turn has a process of its own. A kernel's CM at peer 0 refuses the requests.
@@ -91,8 +96,8 @@ void measure_throughput_of_device(const Plan& plan) {
   for (unsigned round = 0; round < plan.rounds; ++round) {
     for (Rates& one : all) {
       BusyHost host(plan, one.contender);
-      for (const auto length : {200ms, 2000ms})
-        host.take_turn(Clock::duration(length) / plan.divisor);  // one to warm up
+      for (const auto length : {3000ms, 2000ms})  // the first outlasts start-up
+        host.take_turn(Clock::duration(length) / plan.divisor);
       one.rates.push_back(host.rates.back());
       one.cpu_us_per_mad.push_back(host.cpu_us_per_mad.back());
     }
