@@ -43,11 +43,6 @@ void Timer::start(std::chrono::nanoseconds delay, std::chrono::milliseconds repe
   uv_timer_start(handle(), call, std::max<int64_t>(milliseconds, 0), repeat.count());
 }
 
-BeforeWait::BeforeWait(EventLoop& loop, Callback callback) : LoopHandle(std::move(callback)) {
-  uv_prepare_init(loop.get(), handle());
-  uv_prepare_start(handle(), call);
-}
-
 SignalWatch::SignalWatch(EventLoop& loop, int signal, Callback callback) : LoopHandle(std::move(callback)) {
   uv_signal_init(loop.get(), handle());
   uv_signal_start(

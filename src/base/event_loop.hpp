@@ -22,6 +22,7 @@ class EventLoop {
   EventLoop& operator=(const EventLoop&) = delete;
 
   void run() { uv_run(&loop_, UV_RUN_DEFAULT); }
+  void run_once() { uv_run(&loop_, UV_RUN_ONCE); }  // waits, unless stop() is called before that
   void stop() { uv_stop(&loop_); }
   uv_loop_t* get() { return &loop_; }
 
@@ -80,12 +81,6 @@ class Timer : LoopHandle<uv_timer_t> {
   void start(std::chrono::nanoseconds delay, std::chrono::milliseconds repeat = {});
   void stop() { uv_timer_stop(handle()); }
   bool is_running() const { return uv_is_active(reinterpret_cast<uv_handle_t*>(handle())) != 0; }
-};
-
-// Runs each time that the loop is about to wait.
-class BeforeWait : LoopHandle<uv_prepare_t> {
- public:
-  BeforeWait(EventLoop& loop, Callback callback);
 };
 
 class SignalWatch : LoopHandle<uv_signal_t> {

@@ -4,12 +4,11 @@
 #include <unistd.h>
 
 #include "proto/cm.hpp"
+#include "src/base/descriptors.hpp"
 
 namespace madmux {
 namespace {
 
-// A umad header has one byte for the index, however large the table is.
-constexpr size_t kUsableGids = 256;
 // A guest may send from a missing GID as often as it likes.
 constexpr std::chrono::milliseconds kRereadInterval{100};
 
@@ -28,17 +27,20 @@ Result<uint32_t> read_of_netdev(const std::string& sysfs, const std::string& net
 }  // namespace
 
 GidTable::GidTable(const std::string& device, unsigned number, LinkLayer link_layer, std::string sysfs)
-    : sysfs_(std::move(sysfs)), directory_(port_directory(device, number, sysfs_)), link_layer_(link_layer) {
-  for (size_t index = 0; index < first_gids_.size(); ++index) {
-    first_gids_[index].reset(
-        ::open(fmt::format("{}/gids/{}", directory_, index).c_str(), O_RDONLY | O_CLOEXEC));
+    : sysfs_(std::move(sysfs)), directory_(port_directory(device, number, sysfs_)), link_layer_(link_layer) {}
+
+void GidTable::open_gid_files(size_t count) {
+  for (size_t index = open_gid_files_; index < count; open_gid_files_ = ++index) {
+    UniqueFd file(::open(fmt::format("{}/gids/{}", directory_, index).c_str(), O_RDONLY | O_CLOEXEC));
+    if (!file || !may_keep_descriptor(DescriptorUser::Client, file.get())) return;
+    gid_files_[index] = std::move(file);
   }
 }
 
 Result<Gid> GidTable::read_gid(uint8_t index) const {
   std::array<char, 64> buffer;
-  const bool is_open = index < first_gids_.size() && first_gids_[index];
-  const ssize_t size = is_open ? ::pread(first_gids_[index].get(), buffer.data(), buffer.size(), 0) : -1;
+  const ssize_t size =
+      index < open_gid_files_ ? ::pread(gid_files_[index].get(), buffer.data(), buffer.size(), 0) : -1;
   const auto text = size > 0 ? std::string(buffer.data(), size - 1)
                              : read_attribute(fmt::format("{}/gids/{}", directory_, index));
   if (!text) return tl::unexpected(text.error());
@@ -80,6 +82,7 @@ Result<> GidTable::reread() {
     if (!entry) return tl::unexpected(entry.error());
     if (const auto& used = *entry) entries.push_back(*used);
   }
+  if (!entries.empty()) open_gid_files(entries.back().index + 1U);
   const std::lock_guard lock(mutex_);
   entries_ = std::move(entries);
   slots_ = slots;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <mutex>
 
@@ -38,14 +39,19 @@ class GidTable {
   Found at(uint8_t index, const Mad& arrived) const;
 
  private:
+  // A umad header has one byte for the index, however large the table is.
+  static constexpr size_t kUsableGids = 256;
+
+  void open_gid_files(size_t count);
   Result<Gid> read_gid(uint8_t index) const;  // zero for an empty slot
   Result<std::optional<GidEntry>> read_entry(uint8_t index) const;
   Found find_remembered(const Gid& gid, RoceVersion roce, uint32_t netdev) const;
 
   const std::string sysfs_, directory_;
   const LinkLayer link_layer_;
-  // Opening costs far more than reading, and there is a read for each MAD. Few ports use more entries.
-  std::array<UniqueFd, 32> first_gids_;
+  // Opening costs far more than reading, and there is a read for each MAD.
+  std::array<UniqueFd, kUsableGids> gid_files_;
+  std::atomic<size_t> open_gid_files_ = 0;  // the first so many
   mutable std::mutex mutex_;
   std::vector<GidEntry> entries_;
   size_t slots_ = 0;

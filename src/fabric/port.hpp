@@ -9,11 +9,15 @@
 
 namespace madmux {
 
-// One sender thread's way onto the fabric.
+// One thread's way onto the fabric.
 class Transmitter {
  public:
   virtual ~Transmitter() = default;
   virtual Refusal send(const Envelope& envelope) = 0;  // may block
+  // The same, but it gives nothing where it knows that it would have to wait. It may still block.
+  virtual std::optional<Refusal> try_send(const Envelope& envelope) {
+    return std::make_optional(send(envelope));
+  }
 };
 
 // An open port, real or simulated. The worker receives, senders transmit, and the main thread queries.

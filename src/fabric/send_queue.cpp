@@ -93,24 +93,33 @@ SendQueue::Rank SendQueue::next_rank() const {
   return kRankCount;
 }
 
-Outbound SendQueue::take() {
-  const Rank rank = next_rank();
+Outbound SendQueue::take(Rank rank) {
   ++takes_;
   Peer& peer = peers_.at(next_line(rank)->peers.front());
   leave_line(peer);
   peer.busy = true;
   const Flow& flow = peer.flows.front();
   ++tiers_[rank].busy;
-  ++tiers_[rank].busy_for[flow.sender];
+  if (rank != kAnswering) ++tiers_[rank].busy_for[flow.sender];
   return {flow.sender, flow.mads.front()};
+}
+
+void SendQueue::end_service(Peer& peer, ClientId sender) {
+  peer.busy = false;
+  --tiers_[peer.rank].busy;
+  if (peer.rank != kAnswering) count_down(tiers_[peer.rank].busy_for, sender, 1);
+}
+
+void SendQueue::put_back(const Outbound& taken, Instant now) {
+  const auto entry = peers_.find(taken.envelope.destination);
+  end_service(entry->second, taken.sender);
+  line_up(entry->first, entry->second, now);
 }
 
 std::vector<Outbound> SendQueue::finish(const Outbound& taken, Refusal result, Instant now) {
   const auto entry = peers_.find(taken.envelope.destination);
   Peer& peer = entry->second;
-  peer.busy = false;
-  --tiers_[peer.rank].busy;
-  count_down(tiers_[peer.rank].busy_for, taken.sender, 1);
+  end_service(peer, taken.sender);
 
   std::list<Envelope>& mads = peer.flows.front().mads;
   mads.pop_front();

@@ -29,7 +29,11 @@ class SendQueue {
   // False if the client has `limit` MADs waiting already.
   bool push(const Outbound& outbound, size_t limit, Instant now);
   bool has_work() const { return next_rank() != kRankCount; }
-  Outbound take();  // needs has_work()
+  Outbound take() { return take(next_rank()); }  // needs has_work()
+  // A MAD for a peer that is known to answer, unless a thread is serving such peers already.
+  bool has_prompt_work() const { return tiers_[kAnswering].busy == 0 && !tiers_[kAnswering].lines.empty(); }
+  Outbound take_prompt() { return take(kAnswering); }
+  void put_back(const Outbound& taken, Instant now);  // in place of finish()
   // Ends what take() began. If the peer was unreachable, returns the rest of that client's MADs to it:
   // each would block as long, and their senders retry anyway.
   std::vector<Outbound> finish(const Outbound& taken, Refusal result, Instant now);
@@ -73,6 +77,8 @@ class SendQueue {
   void line_up(const Gid& gid, Peer& peer, Instant now);
   void leave_line(const Peer& peer);
   Rank next_rank() const;
+  Outbound take(Rank rank);
+  void end_service(Peer& peer, ClientId sender);
   const Line* next_line(Rank rank) const;
   void release(ClientId sender, size_t count);
 

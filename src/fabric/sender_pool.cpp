@@ -13,6 +13,7 @@ constexpr std::chrono::seconds kIdleLifetime{30};
 constexpr std::chrono::milliseconds kDrainTime{200};
 constexpr std::chrono::seconds kGrowthPause{1};
 constexpr size_t kThreadsKept = 2;
+constexpr size_t kDirectMadsMax = 64;
 
 }  // namespace
 
@@ -30,6 +31,9 @@ SenderPool::~SenderPool() {
   lock.unlock();
   work_.notify_all();
   port_->interrupt_transmitters();
+  lock.lock();
+  quiet_.wait(lock, [this] { return !sending_directly_; });
+  lock.unlock();
   for (std::thread& thread : threads_) thread.join();
   if (retired_.joinable()) retired_.join();
 
@@ -42,25 +46,46 @@ SenderPool::~SenderPool() {
 }
 
 Refusal SenderPool::submit(const Outbound& outbound, size_t limit_per_client, Instant now) {
-  std::unique_lock lock(mutex_);
+  const std::lock_guard lock(mutex_);
   if (threads_.empty()) start_thread();
   if (!queue_.push(outbound, limit_per_client, now)) return Reason::SendQueueFull;
   queued_.store(queue_.size(), std::memory_order_relaxed);
-  const bool wake = ++submitted_in_turn_ == 1 && queue_.has_work();
-  lock.unlock();
-  if (wake) work_.notify_one();
   return {};
 }
 
+void SenderPool::send_directly(Deputy& deputy) {
+  if (queued() == 0) return;
+  std::unique_lock lock(mutex_);
+  wants_direct_ = !direct_;
+  Instant now = std::chrono::steady_clock::now();
+  for (size_t sent = 0; sent < kDirectMadsMax && direct_ && queue_.has_prompt_work(); ++sent) {
+    const Outbound outbound = queue_.take_prompt();
+    sending_directly_ = true;
+    lock.unlock();
+    deputy.leave(now);
+    const std::optional<Refusal> result = direct_->try_send(outbound.envelope);
+    const bool was_missed = deputy.come_back();
+    now = std::chrono::steady_clock::now();
+    lock.lock();
+    sending_directly_ = false;
+    result ? finish(outbound, *result, now) : queue_.put_back(outbound, now);
+    if (was_missed) return quiet_.notify_all();  // the pool may be waiting to end
+    if (!result) return;
+  }
+}
+
 void SenderPool::end_turn() {
-  if (std::exchange(submitted_in_turn_, 0) > 1) work_.notify_one();
+  if (queued() == 0) return;
+  std::unique_lock lock(mutex_);
+  const bool has_work = queue_.has_work();
+  lock.unlock();
+  if (has_work) work_.notify_one();
 }
 
 void SenderPool::heard_from(const Gid& peer, Instant now) {
   if (port_->max_transmitters() == 1) return;
   const std::lock_guard lock(mutex_);
   queue_.heard_from(peer, now);
-  if (queue_.has_work()) work_.notify_one();
 }
 
 void SenderPool::start_thread() {
@@ -91,6 +116,7 @@ void SenderPool::run(Threads::iterator self) {
     // Rather than lose a MAD, leave it to a thread that can send.
     if (!transmitter && transmitters_ > 0) break;
     if (!stopping_ && queue_.has_work()) send_next(lock, transmitter.get());
+    if (wants_direct_ && transmitter) open_direct(lock);
   }
   --idle_;
   if (transmitter) --transmitters_;
@@ -114,6 +140,14 @@ std::unique_ptr<Transmitter> SenderPool::open_transmitter(std::unique_lock<std::
   return transmitter;
 }
 
+void SenderPool::open_direct(std::unique_lock<std::mutex>& lock) {
+  wants_direct_ = false;
+  if (direct_ || std::chrono::steady_clock::now() < next_growth_) return;
+  auto transmitter = open_transmitter(lock);
+  if (transmitter) --transmitters_;  // no sender can use it
+  if (!direct_) direct_ = std::move(transmitter);
+}
+
 bool SenderPool::may_grow() const {
   return threads_.size() < port_->max_transmitters() && !memory_reserve_is_spent() &&
          std::chrono::steady_clock::now() >= next_growth_;
@@ -131,6 +165,10 @@ void SenderPool::send_next(std::unique_lock<std::mutex>& lock, Transmitter* tran
 
   lock.lock();
   ++idle_;
+  finish(outbound, result, now);
+}
+
+void SenderPool::finish(const Outbound& outbound, Refusal result, Instant now) {
   std::vector<Outbound> lost = queue_.finish(outbound, result, now);
   queued_.store(queue_.size(), std::memory_order_relaxed);
   if (queue_.size() == 0) quiet_.notify_all();

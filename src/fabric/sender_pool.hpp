@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "src/base/deputy.hpp"
 #include "src/fabric/port.hpp"
 #include "src/fabric/send_queue.hpp"
 
@@ -23,9 +24,12 @@ class SenderPool {
   // Gives queued MADs a moment to leave, then waits for blocked writes. Not for the worker thread.
   ~SenderPool();
 
-  // A turn's first MAD wakes a sender at once. The rest share one wake-up, at end_turn().
+  // Nothing leaves until send_directly() or end_turn().
   Refusal submit(const Outbound& outbound, size_t limit_per_client, Instant now);
-  void end_turn();
+  // Writes a few MADs from the calling thread, to peers that answer, which spares waking a sender for them.
+  // If one blocks after all, the deputy does that thread's work meanwhile, and may even give up the pool.
+  void send_directly(Deputy& deputy);
+  void end_turn();  // wakes a sender for what is left
   void heard_from(const Gid& peer, Instant now);
   size_t queued() const { return queued_.load(std::memory_order_relaxed); }
 
@@ -35,8 +39,10 @@ class SenderPool {
   void run(Threads::iterator self);
   bool wait_for_work(std::unique_lock<std::mutex>& lock);
   std::unique_ptr<Transmitter> open_transmitter(std::unique_lock<std::mutex>& lock);
+  void open_direct(std::unique_lock<std::mutex>& lock);
   bool may_grow() const;
   void send_next(std::unique_lock<std::mutex>& lock, Transmitter* transmitter);
+  void finish(const Outbound& outbound, Refusal result, Instant now);
 
   std::shared_ptr<Port> port_;
   OnLoss on_loss_;
@@ -50,7 +56,8 @@ class SenderPool {
   size_t transmitters_ = 0;
   Instant next_growth_{};
   bool stopping_ = false;
-  size_t submitted_in_turn_ = 0;  // the submitter's alone
+  std::unique_ptr<Transmitter> direct_;  // for send_directly(). Opening is slow, so a sender does that.
+  bool wants_direct_ = false, sending_directly_ = false;
 };
 
 }  // namespace madmux

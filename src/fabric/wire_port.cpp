@@ -14,13 +14,17 @@ class WireTransmitter : public Transmitter {
   explicit WireTransmitter(int socket) : socket_(socket) {}
 
   Refusal send(const Envelope& envelope) override {
-    const WireDatagram datagram = encode_wire(envelope);
-    while (::send(socket_, datagram.data(), datagram.size(), MSG_NOSIGNAL) < 0) {
-      if (errno != EAGAIN && errno != EINTR) return Reason::PortDown;
-      pollfd writable{socket_, POLLOUT, 0};
-      ::poll(&writable, 1, -1);
+    for (pollfd writable{socket_, POLLOUT, 0};; ::poll(&writable, 1, -1)) {
+      if (const auto result = try_send(envelope)) return *result;
     }
-    return {};
+  }
+
+  std::optional<Refusal> try_send(const Envelope& envelope) override {
+    const WireDatagram datagram = encode_wire(envelope);
+    if (::send(socket_, datagram.data(), datagram.size(), MSG_NOSIGNAL) >= 0)
+      return std::make_optional<Refusal>();
+    if (errno == EAGAIN || errno == EINTR) return std::nullopt;
+    return std::make_optional<Refusal>(Reason::PortDown);
   }
 
  private:

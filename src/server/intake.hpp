@@ -2,6 +2,7 @@
 
 #include <ctime>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "src/core/common/types.hpp"
@@ -24,9 +25,10 @@ class Intake {
       return read_until_ = polled;
     }
     const Duration worked = work_time();
+    if (backlog_ && backlog_->thread != std::this_thread::get_id()) backlog_.reset();  // another's clock
     if (backlog_ && worked - backlog_->work_time < kLongestCatchUp) return read_until_;
     if (backlog_) read_until_ = backlog_->since;
-    backlog_ = {now, worked};
+    backlog_ = {now, worked, std::this_thread::get_id()};
     return read_until_;
   }
 
@@ -43,6 +45,7 @@ class Intake {
   struct Backlog {
     Instant since;
     Duration work_time;
+    std::thread::id thread;
   };
   std::optional<Backlog> backlog_;
   Instant last_turn_{}, read_until_{};

@@ -122,6 +122,12 @@ Refusal PortSet::transmit(PortId port, const Envelope& envelope, ClientId sender
   return {};
 }
 
+void PortSet::send_directly(Deputy& deputy) {
+  for (const auto& [id, slot] : slots_) {
+    if (slot.open.senders) slot.open.senders->send_directly(deputy);
+  }
+}
+
 void PortSet::wake_senders() {
   for (const auto& [id, slot] : slots_) {
     if (slot.open.senders) slot.open.senders->end_turn();

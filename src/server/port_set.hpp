@@ -51,6 +51,7 @@ class PortSet {
   Refusal transmit(PortId port, const Envelope& envelope, ClientId sender);
   // Carries MADs between simulated ports that have no wire. False if there were none.
   bool carry_crossings(Instant now);
+  void send_directly(Deputy& deputy);
   void wake_senders();  // at the end of each turn
   size_t queued_mads() const;
   // A slot with no acceptor is not served any more.

@@ -38,8 +38,12 @@ Worker::Worker(Settings settings, WorkerEvents& events, FdStore& fd_store)
           std::bind_front(&WorkerEvents::port_lost, &events)),
       guests_(loop_, core_, gatekeeper_, refusal_log_, fd_store, settings_),
       programs_(loop_, core_, gatekeeper_, refusal_log_, settings_),
-      alarm_(loop_, [this] { alarm_at_ = Instant::max(); }),
-      end_of_turn_(loop_, [this] { end_turn(); }) {
+      alarm_(loop_,
+             [this] {
+               alarm_at_ = Instant::max();
+               loop_.stop();  // or a turn that begins with the alarm would go on to wait
+             }),
+      deputy_([this] { return take_turn(); }, [this] { mailbox_.post([] {}); }) {
   gatekeeper_.settings_changed();
 }
 
@@ -67,15 +71,12 @@ Result<> Worker::do_without_state(const LoadError& error) {
 void Worker::start() {
   state_.start(monotonic_now());
   mailbox_.run_pending();  // so that ports are in place before the first timer or client
-  thread_ = std::thread([this] {
-    become_helper_thread("madmux-worker");
-    loop_.run();
-  });
+  thread_ = std::thread([this] { run(); });
 }
 
 void Worker::stop() {
   if (!thread_.joinable()) return;
-  mailbox_.post([this] { loop_.stop(); });
+  mailbox_.post([this] { stopping_ = true; });
   thread_.join();
   state_.stop();
 }
@@ -94,6 +95,24 @@ void Worker::apply(Settings settings) {
   gatekeeper_.settings_changed();
 }
 
+// A write may block, and the deputy then takes the turns. So it is made between two, outside libuv.
+void Worker::run() {
+  become_helper_thread("madmux-worker");
+  const bool has_deputy = deputy_.start();
+  end_turn();
+  do {
+    if (has_deputy) ports_.send_directly(deputy_);
+  } while (!stopping_ && take_turn());
+  deputy_.stop();
+}
+
+bool Worker::take_turn() {
+  ports_.wake_senders();
+  loop_.run_once();
+  if (!stopping_) end_turn();
+  return !stopping_;
+}
+
 // Each stage can make work for another, which is why deliveries come after all that may send.
 void Worker::end_turn() {
   const Instant time = monotonic_now();
@@ -105,7 +124,6 @@ void Worker::end_turn() {
   while (core_.take_verdicts()) programs_.go_on();
   if (ports_.carry_crossings(time)) next = time;
   programs_.send_events();
-  ports_.wake_senders();
   if (kernel_) next = std::min(next, kernel_->start_commands(time));
   next = std::min(
       {next, guests_.advance(time, read_until), state_.advance(time, room_is_short), core_.next_deadline()});

@@ -95,6 +95,8 @@ class Worker : private CoreOutputs {
   void context_closed(ClientId context) override { programs_.forget(context); }
   void refused(Reason reason, const cm::Context& context) override { programs_.log_refusal(reason, context); }
 
+  void run();
+  bool take_turn();  // false if it was the last
   void end_turn();
   bool watch_memory(Instant now);
 
@@ -121,7 +123,8 @@ class Worker : private CoreOutputs {
   std::function<void(const Observation&)> tap_;
   Timer alarm_;
   Instant alarm_at_ = Instant::max();
-  BeforeWait end_of_turn_;
+  bool stopping_ = false;
+  Deputy deputy_;
   std::set<uint32_t> changed_leases_;
   std::thread thread_;
 };

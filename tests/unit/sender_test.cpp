@@ -109,6 +109,7 @@ class BlockingPort : public Port, public Transmitter {
   }
 
   Refusal send(const Envelope& envelope) override {
+    last_thread = std::this_thread::get_id();
     if (envelope.destination < peer(kFirstDeadPeer)) {
       change([&] { sent.push_back(number_of(envelope)); });
       return {};
@@ -123,6 +124,10 @@ class BlockingPort : public Port, public Transmitter {
     what();
     changed_.notify_all();
   }
+  bool is_blocked() {
+    const std::lock_guard lock(mutex_);
+    return blocked > 0;
+  }
   bool await(const std::function<bool()>& condition) {
     std::unique_lock lock(mutex_);
     return changed_.wait_for(lock, 120s, condition);
@@ -131,6 +136,7 @@ class BlockingPort : public Port, public Transmitter {
   std::vector<uint32_t> sent;
   size_t blocked = 0, lost = 0;
   std::atomic<int> transmitters_left = 512;
+  std::atomic<std::thread::id> last_thread;
 
  private:
   struct Forwarder : Transmitter {
@@ -175,6 +181,81 @@ TEST(SenderPool, AThreadWithoutADescriptorLosesNoMad) {
   while (port->transmitters_left == 0) std::this_thread::yield();
   port->interrupt_transmitters();
   EXPECT_TRUE(port->await([&] { return port->sent.size() == 100; }));
+}
+
+// The test's thread is the worker. The deputy's turns do what the test has left for them.
+class DirectSending : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_TRUE(deputy.start());
+    // A sender opens the worker's descriptor after its first MAD.
+    submit(1, 0);
+    pool->send_directly(deputy);
+    pool->end_turn();
+    while (port->last_thread.load() != std::this_thread::get_id()) {
+      while (pool->queued() > 0) std::this_thread::yield();
+      submit(1, 0);
+      pool->send_directly(deputy);
+      pool->end_turn();
+    }
+    port->change([this] { port->sent.clear(); });
+  }
+
+  void submit(unsigned to, uint32_t number) {
+    ASSERT_FALSE(pool->submit(mad(2, to, number), kNoLimit, now()));
+  }
+  static Instant now() { return std::chrono::steady_clock::now(); }
+
+  bool take_turn() {
+    if (const auto work = port->is_blocked() ? std::exchange(deputys_work, {}) : nullptr) work();
+    std::this_thread::yield();
+    return true;
+  }
+
+  const std::shared_ptr<BlockingPort> port = std::make_shared<BlockingPort>();
+  std::unique_ptr<SenderPool> pool = std::make_unique<SenderPool>(
+      port, [this](const auto& lost, Reason) { port->change([&] { port->lost += lost.size(); }); });
+  std::function<void()> deputys_work;
+  Deputy deputy{[this] { return take_turn(); }, [] {}};
+};
+
+TEST_F(DirectSending, LeavesAStrangerToTheSenders) {
+  submit(kFirstDeadPeer, 0);
+  pool->send_directly(deputy);
+  EXPECT_EQ(pool->queued(), 1U);
+  pool->end_turn();
+  EXPECT_TRUE(port->await([&] { return port->blocked == 1; }));
+}
+
+TEST_F(DirectSending, APeerThatHasJustDiedHoldsUpNoOther) {
+  pool->heard_from(peer(kFirstDeadPeer), now());
+  submit(kFirstDeadPeer, 0);
+  submit(1, 1);
+  deputys_work = [&] {
+    submit(kFirstDeadPeer, 0);
+    submit(1, 2);
+    pool->end_turn();
+    EXPECT_TRUE(port->await([&] { return port->sent == std::vector<uint32_t>{1, 2}; }));
+    port->interrupt_transmitters();
+  };
+  pool->send_directly(deputy);
+  EXPECT_FALSE(deputys_work);
+  EXPECT_TRUE(port->await([&] { return port->blocked == 1 && port->lost == 2; }));
+
+  // It is known to fail now.
+  submit(kFirstDeadPeer, 0);
+  pool->send_directly(deputy);
+  EXPECT_EQ(pool->queued(), 1U);
+}
+
+TEST_F(DirectSending, ThePoolOutlastsABlockedWrite) {
+  pool->heard_from(peer(kFirstDeadPeer), now());
+  submit(kFirstDeadPeer, 0);
+  SenderPool& senders = *pool;
+  std::jthread closer;
+  deputys_work = [&] { closer = std::jthread([this] { pool.reset(); }); };
+  senders.send_directly(deputy);
+  EXPECT_TRUE(port->await([&] { return port->lost == 1; }));
 }
 
 }  // namespace
