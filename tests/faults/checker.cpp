@@ -3,6 +3,8 @@
 #include <bitset>
 #include <numeric>
 
+#include "proto/describe.hpp"
+
 namespace madmux::faults {
 namespace {
 
@@ -77,7 +79,11 @@ std::optional<Truth> Checker::leaving(const Router& router, const Envelope& enve
   const bool right_client = !receiver || !truth.to || !truth.to->is_honest() || truth.to == receiver;
   const bool right_source = truth.to_gid.is_zero() || envelope.source == cause_->envelope.source;
   if (right_gid && right_client && right_source) return truth;
-  require(truth.may_stray, "ownership: a {} went to another than its sender meant", name_of(kind));
+  require(truth.may_stray,
+          "ownership: a {} went to another than its sender meant: {} from {} to {} left as {} from {} to {}",
+          name_of(kind), describe(cause_->envelope.mad), cause_->envelope.source.to_ip_string(),
+          truth.to_gid.to_ip_string(), describe(envelope.mad), envelope.source.to_ip_string(),
+          envelope.destination.to_ip_string());
   return std::nullopt;
 }
 

@@ -146,7 +146,9 @@ void ModelCm::on_timer(Connection& connection) {
   }
   // A REP that is read late may pass for the answer to a copy of its REQ.
   const bool must_be_heard = connection.state == State::DreqSent || connection.state == State::RepSent;
-  if (!say(connection, connection.repeated) && must_be_heard) unheard_.insert(connection.id);
+  const bool is_heard = say(connection, connection.repeated);
+  if (!is_heard && must_be_heard) unheard_.insert(connection.id);
+  if (!is_heard && connection.state == State::ReqSent) connection.has_late_req = true;
   set_timer(connection, connection.each_try);
 }
 
@@ -297,7 +299,8 @@ void ModelCm::read_reply(Connection& connection, const Letter& letter) {
     case Kind::Lap:
       if (state == State::Established) say(connection, message(connection, Kind::Apr));
       return;
-    case Kind::Rej:
+    // A REQ that is read after its REJ opens a new route, which a stale REP and this end's RTU establish.
+    case Kind::Rej: return forget(connection, state != State::Established || !connection.has_late_req);
     case Kind::SidrRep: return forget(connection);
     default: return;
   }

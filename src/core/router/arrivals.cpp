@@ -64,8 +64,11 @@ RouteId Arrivals::find_for_peer(const Transit& transit) const {
   // No wire ID is 0, so this is a requester that has not learnt ours.
   if (rej && recipient_id == 0) {
     const RouteId id = find_by_requester(transit);
-    const bool names_guid = is_timeout_rej(mad) && mad.get(rej::info_length) >= sizeof(uint64_t);
-    return id != kNone && names_guid && mad.get(rej::timeout_ca_guid) != routes_[id].peer_guid ? kNone : id;
+    if (id == kNone) return kNone;
+    // A guest finds only a timeout by its sender, and would take any other REJ as meant for its own ID 0.
+    if (!is_timeout_rej(mad)) return routes_.lease(routes_[id].lease).of_host() ? id : kNone;
+    const bool names_guid = mad.get(rej::info_length) >= sizeof(uint64_t);
+    return names_guid && mad.get(rej::timeout_ca_guid) != routes_[id].peer_guid ? kNone : id;
   }
   const RouteId id = routes_.by_wire_id(transit.port, false, recipient_id);
   if (id == kNone) return kNone;

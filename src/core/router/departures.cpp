@@ -147,7 +147,7 @@ RouteId Departures::find_for_client(const Transit& transit) const {
   // A REJ under ID 0 is most likely a late refusal of some request, and must not end the client's own ID 0.
   const bool names_sender = local_id != 0 || is_timeout_rej(mad);
   if (rej && names_sender && remote_id == 0) return id;
-  return route.has_peer_id && (remote_id == route.peer_alias || remote_id == route.peer_id) ? id : kNone;
+  return route.has_peer_id && remote_id == route.peer_alias ? id : kNone;
 }
 
 Refusal Departures::send_on_route(Transit& transit, RouteId id) {

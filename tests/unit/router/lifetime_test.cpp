@@ -155,6 +155,25 @@ TEST_P(Lifetime, AnIdReusedAfterACloseSurvivesTheOldTimer) {
   disconnect(requester, listener);
 }
 
+TEST_F(RouterTest, ARejThatNamesNoRecipientDoesNotReachAGuestsIdZero) {
+  End a = guest("192.0.2.1"), x = peer("192.0.2.9");
+  request(x, a);
+  Mad rej = x.message(Kind::Rej);
+  rej.set(rej::reason, static_cast<uint16_t>(RejectReason::ConsumerDefined));
+  ASSERT_EQ(rej.get(header::remote_id), 0U);
+  expect_drop(x, rej, Reason::UnknownConnection);
+}
+
+TEST_F(RouterTest, ALateAnswerDoesNotReachAnotherPeerThatHasTheSameId) {
+  End a = guest("192.0.2.1"), x = peer("192.0.2.9"), y = peer("192.0.2.10").with_id(x.id);
+  connect(a, x);
+  const Mad late = a.message(Kind::Drep);
+  disconnect(x, a);
+  connect(a, y);
+  expect_drop(a, late, Reason::UnknownConnection);
+  disconnect(a, y);
+}
+
 TEST_F(RouterTest, APeerThatReusesAnIdBeforeTheDrepGetsANewRoute) {
   End a = guest("192.0.2.1"), x = peer("192.0.2.9"), a2 = a.with_id(2);
   connect(x, a);
