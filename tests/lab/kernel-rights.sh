@@ -35,7 +35,7 @@ ports() {
   must sysctl -q net.ipv4.ip_unprivileged_port_start=1024
   start near as_user 1001 /opt/echo-server 7004 127.0.0.1
   must says near listening
-  check "a listener on the loopback address is reached there" round_trip as_user 1001 /opt/echo-client 127.0.0.1 7004
+  check "a listener on the loopback address is reached there" round_trip echo-client 127.0.0.1 7004
   check "and by no other host" not at_peer round_trip linux-echo connect "$A_IP" 7004
   start capable as_user 1001 --inh-caps +net_bind_service --ambient-caps +net_bind_service /opt/echo-server 700
   must says capable listening
@@ -57,6 +57,7 @@ queue_pairs() {
   must tell thief connect "$id" "$(qp_of 'comm echo-client')"
   check "another user is refused that QP" gets thief unreachable
   check "which is counted" shows stats '.[0].refused.foreign_qp' 1
+  check "and logged" daemon_says 'uid 1002.*foreign_qp'
   check "the first user's connection goes on" echoes victim
   must tell thief connect "$(ask thief resolve tcp "$B_IP" 7000)"
   check "the other's own QP is taken" gets thief response

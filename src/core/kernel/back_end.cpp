@@ -118,7 +118,8 @@ void BackEnd::answered(const Answer& answer) {
   const bool is_unheard =
       claims_.find(command->key) && answer.error != 0 && !claims_.is_awaited(command->key);
   if (is_unheard) count_refusal_(Reason::KernelRefused);
-  if (answer.error == kForeignQp) count_refusal_(Reason::ForeignQp);
+  if (const cm::Endpoint* end = answer.error == kForeignQp ? programs_.ids.find(command->key) : nullptr)
+    programs_.contexts.refuse(end->owner, Reason::ForeignQp);
   claims_.answered(*command, answer.error);
   handshake_.answered(*command, answer);
 }
