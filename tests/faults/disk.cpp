@@ -49,7 +49,6 @@ void Disk::restated(Table table, uint64_t key, std::span<const uint8_t> value) {
 }
 
 void Disk::changed(Table table, uint64_t key, const std::optional<std::vector<uint8_t>>& value) {
-  restated_.erase({table, key});
   changed_while_serving_ = true;
   value ? journal().put(table, key, *value) : journal().erase(table, key);
 }

@@ -23,6 +23,7 @@ class Disk {
   bool is_restating() const { return run_ && run_->restating; }
   void restated(Table table, uint64_t key, std::span<const uint8_t> value);
   void changed(Table table, uint64_t key, const std::optional<std::vector<uint8_t>>& value);  // or erased
+  void committed(Table table, uint64_t key) { restated_.erase({table, key}); }  // a kill can undo a batch
 
   void inject_fault();
 

@@ -131,6 +131,7 @@ void Host::save(const RecordName& name, RecordValue value) {
 }
 
 void Host::store(const RecordName& name, RecordValue value) {
+  if (disk_) disk_->committed(name.first, name.second);
   if (value) {
     MemoryRecords::put(name.first, name.second, *value);
   } else {
