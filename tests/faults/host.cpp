@@ -245,7 +245,7 @@ Refusal Host::deliver(ClientId receiver, const Envelope& envelope, ClientId /*se
   if (!up_ || !truth) return {};
   ++guest.unread;
   guest.reads_at = std::max(guest.reads_at, world_.now()) + 50us;
-  world_.at(guest.reads_at, [this, &guest, letter = Letter{envelope, *truth, run_}] {
+  world_.at(guest.reads_at, [this, &guest, letter = Letter{envelope, *truth, run_, world_.now()}] {
     --guest.unread;
     // A kill loses the daemon's queue, but not what is in the socket.
     if (!guest.alive || (letter.daemon_run != run_ && world_.random.percent(50))) return;

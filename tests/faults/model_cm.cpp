@@ -147,6 +147,7 @@ void ModelCm::on_timer(Connection& connection) {
   // A REP that is read late may pass for the answer to a copy of its REQ.
   const bool must_be_heard = connection.state == State::DreqSent || connection.state == State::RepSent;
   const bool is_heard = say(connection, connection.repeated);
+  connection.last_repeat = world_.now();
   if (!is_heard && must_be_heard) unheard_.insert(connection.id);
   if (!is_heard && connection.state == State::ReqSent) connection.has_late_req = true;
   set_timer(connection, connection.each_try);
@@ -299,8 +300,13 @@ void ModelCm::read_reply(Connection& connection, const Letter& letter) {
     case Kind::Lap:
       if (state == State::Established) say(connection, message(connection, Kind::Apr));
       return;
-    // A REQ that is read after its REJ opens a new route, which a stale REP and this end's RTU establish.
-    case Kind::Rej: return forget(connection, state != State::Established || !connection.has_late_req);
+    case Kind::Rej: {
+      // A REQ or REP that has crossed the REJ meets a stale copy of the peer's, and they make a new route.
+      const bool has_crossed = state == State::Established
+                                   ? connection.has_late_req
+                                   : state == State::RepSent && connection.last_repeat >= letter.delivered;
+      return forget(connection, !host || !has_crossed);
+    }
     case Kind::SidrRep: return forget(connection);
     default: return;
   }

@@ -21,6 +21,7 @@ class ModelCm : public Actor {
     Mad request{}, repeated{};
     int tries_left = 0;
     Duration each_try{};
+    Instant last_repeat{};
     uint64_t timer = 0;
     bool got_mra = false, has_late_req = false, ended_by_operator = false;
     unsigned daemon_run = 0;

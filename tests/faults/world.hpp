@@ -70,6 +70,7 @@ struct Letter {
   Envelope envelope{};
   Truth truth{};
   unsigned daemon_run = 0;  // which run of its daemon gave it to a client
+  Instant delivered{};      // by that daemon
 };
 
 struct Faults {
