@@ -52,6 +52,13 @@ link_drops() {
   check "the guest gets replies without a link" sim_says first 'answered again'
   must ip link set eth0 up
   check "its return is logged" daemon_says 'the link is down.*rxe0-1: the link is up'
+  if [[ $(rdma resource show qp link rxe0/1) == *'GSI state ERR'* ]]; then
+    skip "the same device serves after its link has dropped" "this kernel's Soft-RoCE has ended QP1, for its own CM too"
+    must rdma link delete rxe0
+    must daemon_says 'the link is up.*rxe0-1: the device is gone'
+    add_device rxe0 eth0
+    must daemon_says 'the link is up.*rxe0-1: serving'
+  fi
   announce up
   check "the guest reaches the peer again, also from the link-local address that went with the link" \
     sim_says first 'reached again'

@@ -3,6 +3,3 @@
 BACK_END=kernel
 # shellcheck source=tests/lab/run-programs.sh
 source "$LAB_HERE/run-programs.sh"
-
-# ib_send_bw's client connects again without waiting until its server listens again, and here it can win.
-unset 'PROGRAMS[-1]'
