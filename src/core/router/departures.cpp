@@ -146,7 +146,7 @@ RouteId Departures::find_for_client(const Transit& transit) const {
   const Route& route = routes_[id];
   // A REJ under ID 0 is most likely a late refusal of some request, and must not end the client's own ID 0.
   const bool names_sender = local_id != 0 || is_timeout_rej(mad);
-  if (rej && names_sender && remote_id == 0) return id;
+  if (rej && names_sender && remote_id == 0 && !route.passive) return id;
   return route.has_peer_id && remote_id == route.peer_alias ? id : kNone;
 }
 

@@ -174,6 +174,13 @@ TEST_F(RouterTest, ALateAnswerDoesNotReachAnotherPeerThatHasTheSameId) {
   disconnect(a, y);
 }
 
+TEST_F(RouterTest, AWithdrawalDoesNotReachAPeerThatTheSameIdHasAnswered) {
+  End a = guest("192.0.2.1"), x = peer("192.0.2.9");
+  request(x, a);
+  pass(a, x, Kind::Rep);
+  expect_drop(a, make_timeout_rej(1, a.id, a.guid), Reason::UnknownConnection);
+}
+
 TEST_F(RouterTest, APeerThatReusesAnIdBeforeTheDrepGetsANewRoute) {
   End a = guest("192.0.2.1"), x = peer("192.0.2.9"), a2 = a.with_id(2);
   connect(x, a);
