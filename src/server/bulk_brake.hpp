@@ -11,7 +11,7 @@ class BulkBrake {
  public:
   struct Account {
     Instant last_bulk{};
-    TokenBucket<64, 1000> reads{};
+    TokenBucket<128, 2000> reads{};
   };
 
   // Notes one read from a client, and returns when the next may follow.

@@ -11,7 +11,7 @@ namespace madmux {
 // (docs/guest-protocol.md).
 class GuestLink {
  public:
-  static constexpr size_t kFramesPerTurn = 8;
+  static constexpr size_t kFramesPerTurn = 4;
   using OnFrame = std::function<FrameError(const QemuFrame&)>;
   struct Options {
     size_t replies_max;  // waiting for room in the socket; beyond it the guest's requests wait too

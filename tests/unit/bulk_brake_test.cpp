@@ -24,9 +24,9 @@ class Brake : public testing::Test {
 TEST_F(Brake, HoldsBackABulkWriterOnlyWhileAModestOneIsAtWork) {
   EXPECT_EQ(free_reads(flooder_), 1000);
   EXPECT_EQ(brake_.note_read(other_, false, now_), now_);
-  EXPECT_EQ(free_reads(flooder_), 64);
+  EXPECT_EQ(free_reads(flooder_), 128);
   now_ += 3ms;
-  EXPECT_EQ(free_reads(flooder_), 3);
+  EXPECT_EQ(free_reads(flooder_), 6);
   EXPECT_EQ(brake_.note_read(other_, false, now_), now_);
   now_ += 101ms;
   EXPECT_EQ(free_reads(flooder_), 1000);
