@@ -1,5 +1,6 @@
 // A guest's byte stream, cut at any place, through the real link and into the router.
 
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "src/server/guest_link.hpp"
@@ -52,7 +53,8 @@ void play(Input input) {
   for (size_t sent = 0; sent < stream.size();) {
     const size_t piece = input.has_more() ? 1 + 9 * input.byte() : kQemuFrameSize;
     sent += ::send(guest.get(), &stream[sent], std::min(piece, stream.size() - sent), 0);
-    require(link.serve(FdWatch::kReadable, options, on_frame), "no content ends the link");
+    for (int unread = 1; unread > 0; ::ioctl(link.socket(), FIONREAD, &unread))
+      require(link.serve(FdWatch::kReadable, options, on_frame), "no content ends the link");
     for (QemuFrameBytes reply; ::recv(guest.get(), reply.data(), reply.size(), 0) == kQemuFrameSize;) {
       replied += QemuFrame::decode(reply).type == FrameType::Reply;
     }
