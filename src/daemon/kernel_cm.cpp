@@ -24,7 +24,7 @@ Result<> KernelCm::start() {
   worker_.resume_kernel(settings_.kernel_cm ? *remains : kernel::Remains{});
   channels_.forget_remains();
   if (!settings_.kernel_cm) channels_.let_go();
-  const Result<> checked = settings_.kernel_cm ? check(true) : Result<>{};
+  Result<> checked = settings_.kernel_cm ? check(true) : Result<>{};
   const bool has_nothing_else =
       settings_.ports.empty() && !settings_.all_devices && !settings_.wait_for_ports;
   if (!checked && !channels_.is_open() && has_nothing_else) return checked;

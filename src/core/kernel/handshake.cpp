@@ -171,7 +171,8 @@ void Handshake::describe(const Endpoint& end, madmux_info& info) const {
 
 Status Handshake::qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const {
   const Connection none{.end = &end, .is_iwarp = ports_.at(end.port).is_iwarp};
-  return fill_qp_attr(of(end) ? *of(end) : none, ports_.at(end.port), qp_state, attr);
+  const Connection* connection = of(end);
+  return fill_qp_attr(connection ? *connection : none, ports_.at(end.port), qp_state, attr);
 }
 
 void Handshake::answered(const Command& command, const Answer& answer) {

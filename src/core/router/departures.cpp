@@ -203,7 +203,7 @@ void Departures::tell_peer(RouteId id, Instant now, ClientId payer) {
   transit.payer = payer;
 
   // A requester that misses its refusal asks again by itself, and a DREQ likewise.
-  int sends = route.max_retries + 1;
+  uint32_t sends = route.max_retries + 1U;
   if (route.state == RouteState::ReqSent || route.state == RouteState::RepReceived) sends = kRejSends;
   if (route.state == RouteState::ReqReceived || route.is_sidr() || route.client_owes_drep) sends = 1;
   // A peer that got the REP may be established and silent, so the REJ is followed by DREQs.
