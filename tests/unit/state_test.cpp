@@ -37,7 +37,7 @@ TEST(StateSample, Version1StillReads) {
     EXPECT_EQ(route.peer_gid.to_ip_string(), "192.0.2.2");
     EXPECT_EQ(route.client_id, 0xb8b01eecU);
     EXPECT_EQ(route.service_id, ip_service_id(PortSpace::Tcp, 7001));
-    EXPECT_EQ(route.max_retries, 15);
+    EXPECT_EQ(route.max_retries, 15U);
     EXPECT_TRUE(route.has_client_id && route.has_peer_id && !route.passive && !route.orphan);
   }
   EXPECT_EQ(routes.at("192.0.2.1").wire_id, 0xb8b01eecU);
