@@ -28,12 +28,6 @@ std::optional<Gid> Gid::parse(std::string_view text) {
   return std::nullopt;
 }
 
-Gid Gid::from_bytes(const uint8_t* sixteen) {
-  Gid gid;
-  std::copy_n(sixteen, gid.bytes.size(), gid.bytes.begin());
-  return gid;
-}
-
 Gid Gid::from_ipv4(const uint8_t* four) {
   Gid gid;
   std::copy_n(four, 4, std::copy(kIpv4Prefix.begin(), kIpv4Prefix.end(), gid.bytes.begin()));

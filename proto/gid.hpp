@@ -3,6 +3,7 @@
 #include <array>
 #include <compare>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,7 +16,11 @@ struct Gid {
   std::array<uint8_t, 16> bytes{};
 
   static std::optional<Gid> parse(std::string_view text);  // IPv6 or dotted IPv4
-  static Gid from_bytes(const uint8_t* sixteen);
+  static Gid from_bytes(const uint8_t* sixteen) {
+    Gid gid;
+    std::memcpy(gid.bytes.data(), sixteen, sizeof gid.bytes);
+    return gid;
+  }
   static Gid from_ipv4(const uint8_t* four);
 
   bool is_zero() const { return *this == Gid{}; }

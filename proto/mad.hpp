@@ -1,8 +1,11 @@
 #pragma once
 
+#include <endian.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
 #include "proto/gid.hpp"
@@ -11,13 +14,15 @@ namespace madmux {
 
 constexpr size_t kMadSize = 256;
 
-// Places in a MAD. Offsets count from its first byte; proto/cm.hpp names them.
+// Places in a MAD. Offsets count from its first byte; proto/cm.hpp names them. A field touches at most 8
+// bytes.
 struct Field {  // a big-endian number: `bits` wide, starting `skip` bits below the top of byte `offset`
   uint8_t offset;
   uint8_t bits;
   uint8_t skip = 0;
-  constexpr unsigned bytes() const { return (skip + bits + 7U) / 8; }
-  constexpr unsigned shift() const { return bytes() * 8 - skip - bits; }
+  // Where the 64-bit word that holds it starts, and its place in that word.
+  constexpr size_t word() const { return std::min<size_t>(offset, kMadSize - sizeof(uint64_t)); }
+  constexpr size_t shift() const { return 64 - 8 * (offset - word()) - skip - bits; }
   constexpr uint64_t mask() const { return ~uint64_t{0} >> (64 - bits); }
 };
 struct GidField {
@@ -40,10 +45,9 @@ struct Mad {
   std::span<const uint8_t> get(Area area) const { return {&bytes[area.offset], area.size}; }
 
   void set(Field field, uint64_t value) {
-    uint64_t word = load(field) & ~(field.mask() << field.shift());
-    word |= (value & field.mask()) << field.shift();
-    for (unsigned i = field.bytes(); i-- > 0; word >>= 8)
-      bytes[field.offset + i] = static_cast<uint8_t>(word);
+    const uint64_t others = load(field) & ~(field.mask() << field.shift());
+    const uint64_t word = htobe64(others | (value & field.mask()) << field.shift());
+    std::memcpy(&bytes[field.word()], &word, sizeof word);
   }
   void set(GidField field, const Gid& gid) {
     std::copy(gid.bytes.begin(), gid.bytes.end(), &bytes[field.offset]);
@@ -58,8 +62,8 @@ struct Mad {
  private:
   uint64_t load(Field field) const {
     uint64_t word = 0;
-    for (unsigned i = 0; i < field.bytes(); ++i) word = word << 8 | bytes[field.offset + i];
-    return word;
+    std::memcpy(&word, &bytes[field.word()], sizeof word);
+    return be64toh(word);
   }
 };
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <random>
 
+#include "proto/mad.hpp"
 #include "src/base/process.hpp"
 #include "src/base/text.hpp"
 #include "src/base/unique_fd.hpp"
@@ -12,6 +13,27 @@
 
 namespace madmux {
 namespace {
+
+TEST(MadField, HasJustItsOwnBitsAtEveryPlace) {
+  constexpr uint64_t kPattern = 0xd3a5'96c7'1e2f'48b1;
+  for (size_t first = 0; first < 8 * kMadSize; ++first) {
+    for (const uint8_t bits : {1, 5, 24, 64}) {
+      if (first + bits > 8 * kMadSize || first % 8 + bits > 64) continue;
+      Mad mad;
+      mad.bytes.fill(0x5a);
+      Mad expected = mad;
+      for (size_t bit = first; bit < first + bits; ++bit) {
+        const unsigned mask = 0x80 >> bit % 8;
+        uint8_t& byte = expected.bytes.at(bit / 8);
+        byte = (kPattern >> (first + bits - 1 - bit) & 1) != 0 ? byte | mask : byte & ~mask;
+      }
+      const Field field{static_cast<uint8_t>(first / 8), bits, static_cast<uint8_t>(first % 8)};
+      mad.set(field, kPattern);
+      ASSERT_EQ(mad, expected) << "bit " << first;
+      ASSERT_EQ(mad.get(field), kPattern & field.mask());
+    }
+  }
+}
 
 TEST(Printable, KeepsOrdinaryText) {
   EXPECT_EQ(printable("vm-1 \"é\" 仮想 🙂"), "vm-1 \"é\" 仮想 🙂");

@@ -29,7 +29,12 @@ class Encoder {
  public:
   template <typename... T>
   Encoder& operator()(const T&... values) {
-    (add(values), ...);
+    if constexpr ((Plain<T> && ...)) {
+      uint8_t* next = extend((sizeof values + ...));
+      ((std::memcpy(next, &values, sizeof values), next += sizeof values), ...);
+    } else {
+      (add(values), ...);
+    }
     return *this;
   }
   static constexpr uint32_t version() { return kStateVersion; }
@@ -40,11 +45,14 @@ class Encoder {
   std::span<const uint8_t> bytes() const { return {buffer_.data(), size_}; }
 
  private:
+  uint8_t* extend(size_t bytes) {
+    size_ += bytes;
+    if (buffer_.size() < size_) buffer_.resize(2 * size_);
+    return &buffer_[size_ - bytes];
+  }
   template <Plain T>
   void add(const T& value) {
-    if (buffer_.size() < size_ + sizeof value) buffer_.resize(2 * (size_ + sizeof value));
-    std::memcpy(&buffer_[size_], &value, sizeof value);
-    size_ += sizeof value;
+    (*this)(value);
   }
   template <typename Sequence>
   requires(!Plain<Sequence>) void add(const Sequence& items) {

@@ -87,8 +87,11 @@ bool Clients::may_send_from(ClientId client, PortId port, const Gid& gid) const 
 
 Refusal Clients::check_claims(const Transit& transit) const {
   const Mad& mad = transit.envelope.mad;
-  const auto foreign = [&](const Gid& gid) { return !may_send_from(transit.sender, transit.port, gid); };
-  if (foreign(transit.envelope.source)) return Reason::GidNotOwned;
+  const Gid& source = transit.envelope.source;
+  if (!may_send_from(transit.sender, transit.port, source)) return Reason::GidNotOwned;
+  const auto foreign = [&](const Gid& gid) {
+    return gid != source && !may_send_from(transit.sender, transit.port, gid);
+  };
   if (transit.kind == Kind::Lap && foreign(mad.get(lap::local_gid))) return Reason::GidNotOwned;
   if (transit.kind == Kind::Req) {
     const Gid alternate = mad.get(req::alternate_local_gid);
