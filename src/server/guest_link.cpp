@@ -10,6 +10,8 @@ namespace {
 // Adding to and removing from the drain watch costs more than a few needless reports.
 constexpr unsigned kIdleDrainsMax = 4;
 
+using Frames = std::array<uint8_t, GuestLink::kFramesPerTurn * kQemuFrameSize>;
+
 int socket_bytes(int socket, unsigned long request) {
   int bytes = 0;
   ::ioctl(socket, request, &bytes);
@@ -36,11 +38,14 @@ bool GuestLink::serve(int events, const Options& options, const OnFrame& on_fram
     }
     return false;
   }
-  if (events & FdWatch::kWritable) flush();
-  if (events & FdWatch::kReadable && read_requests(options, on_frame) == Read::Ended) return false;
+  const bool may_read = events & FdWatch::kReadable && replies_.size() < options.replies_max;
+  return !may_read || read_requests(options, on_frame) != Read::Ended;
+}
+
+void GuestLink::answer(const Options& options) {
+  flush();
   has_room_for_replies_ = replies_.size() < options.replies_max;
   update_watch();
-  return true;
 }
 
 void GuestLink::update_watch() {
@@ -54,7 +59,8 @@ void GuestLink::pause_reading(bool paused) {
 }
 
 GuestLink::Read GuestLink::read_requests(const Options& options, const OnFrame& on_frame) {
-  std::array<uint8_t, kFramesPerTurn * kQemuFrameSize> buffer;
+  flush();  // libuv polls again in the same turn if very many descriptors were ready
+  Frames buffer;
   uint8_t* fresh = std::copy_n(partial_.data(), partial_size_, buffer.data());
   const ssize_t count = ::recv(socket_.get(), fresh, buffer.size() - partial_size_,
                                options.kept_across_restarts ? MSG_PEEK : 0);
@@ -67,8 +73,7 @@ GuestLink::Read GuestLink::read_requests(const Options& options, const OnFrame& 
   }
   partial_size_ = rest.size();
   std::copy(rest.begin(), rest.end(), partial_.begin());
-  flush();
-  if (options.kept_across_restarts) ::recv(socket_.get(), buffer.data(), count, 0);
+  if (options.kept_across_restarts) peeked_ = count;
   return Read::Some;
 }
 
@@ -78,7 +83,14 @@ size_t GuestLink::write_some(std::span<const uint8_t> bytes) {
   return std::max<ssize_t>(count, 0);
 }
 
+// Requests leave the socket only after their replies, so that the next daemon finds any that has none.
 void GuestLink::flush() {
+  if (has_output()) write_replies();
+  Frames handled;
+  if (peeked_ > 0) ::recv(socket_.get(), handled.data(), std::exchange(peeked_, 0), 0);
+}
+
+void GuestLink::write_replies() {
   if (!unfinished_.empty()) {
     unfinished_.erase(unfinished_.begin(),
                       unfinished_.begin() + static_cast<ptrdiff_t>(write_some(unfinished_)));
@@ -89,7 +101,7 @@ void GuestLink::flush() {
     // mistook for this reply.
     QemuFrame reply = last_mad_;
     reply.type = FrameType::Reply;
-    std::array<uint8_t, kFramesPerTurn * kQemuFrameSize> batch;
+    Frames batch;
     const size_t frames = std::min(kFramesPerTurn, replies_.size() - sent);
     for (size_t i = 0; i < frames; ++i) {
       reply.error = replies_[sent + i];

@@ -25,8 +25,9 @@ class GuestLink {
             std::function<void(int)> on_ready);
   ~GuestLink();
 
-  // Handles a bounded number of requests. False once the guest has gone.
+  // Handles a bounded number of requests. False once the guest has gone; otherwise answer() must follow.
   bool serve(int events, const Options& options, const OnFrame& on_frame);
+  void answer(const Options& options);
   // After Later, serve() or the drain watch will follow. After Unwatched, nothing may.
   Write write_mad(const Envelope& envelope);
   void nothing_to_write();
@@ -39,6 +40,7 @@ class GuestLink {
   enum class Read { Some, Nothing, Ended };
   Read read_requests(const Options& options, const OnFrame& on_frame);
   void flush();
+  void write_replies();
   void update_watch();
   bool has_output() const { return !replies_.empty() || !unfinished_.empty(); }
   size_t write_some(std::span<const uint8_t> bytes);
@@ -49,6 +51,7 @@ class GuestLink {
   FdWatch watch_;
   QemuFrameBytes partial_{};
   size_t partial_size_ = 0;
+  size_t peeked_ = 0;     // bytes that have been handled, and are still in the socket
   QemuFrame last_mad_{};  // op code 0 before any MAD
   std::vector<FrameError> replies_;
   std::vector<uint8_t> unfinished_;  // of a frame that the socket took in part

@@ -108,22 +108,36 @@ bool Guests::remove(ClientId client) {
   return true;
 }
 
+GuestLink::Options Guests::link_options() const {
+  return {core_.router().limits().queued_mads, fd_store_.is_active()};
+}
+
 void Guests::serve(ClientId client, int events) {
   Guest& guest = *by_id_.at(client);
   if (!guest.link) return;
-  const GuestLink::Options options{core_.router().limits().queued_mads, fd_store_.is_active()};
   size_t frames = 0;
   const auto on_frame = [&](const QemuFrame& frame) {
     ++frames;
     return handle(client, guest, frame);
   };
-  if (guest.link->serve(events, options, std::cref(on_frame))) {
+  if (guest.link->serve(events, link_options(), std::cref(on_frame))) {
     if (frames > 0) brake_if_bulk(client, guest, frames);
-    if (!guest.inbox.empty()) mark_ready(client, guest);
+    served_.push_back(client);
     return;
   }
   if (guest.link->has_partial_frame()) refuse_frame(client, guest, Reason::BadFrame, {});
   remove(client);
+}
+
+void Guests::answer() {
+  const GuestLink::Options options = link_options();
+  for (const ClientId client : served_) {
+    Guest* guest = lookup(client);
+    if (!guest || !guest->link) continue;
+    guest->link->answer(options);
+    if (!guest->inbox.empty()) mark_ready(client, *guest);
+  }
+  served_.clear();
 }
 
 void Guests::brake_if_bulk(ClientId client, Guest& guest, size_t frames) {

@@ -39,6 +39,8 @@ class Guests {
 
   void accept(PortId port, UniqueFd socket);
   Refusal deliver(ClientId receiver, const Envelope& envelope, ClientId sender);
+  // Replies to the turn's requests. Written back to back, they cost fewer wake-ups than between the reads.
+  void answer();
   // Writes what may be written, and returns when it must run again at the latest.
   Instant advance(Instant now, Instant read_until);
   bool remove(ClientId client);
@@ -55,6 +57,7 @@ class Guests {
   Guest* lookup(ClientId client);
   Guest& add(ClientId client, Gatekeeper::Ticket ticket);
   void attach(ClientId client, Guest& guest, UniqueFd socket);
+  GuestLink::Options link_options() const;
   void serve(ClientId client, int events);
   FrameError handle(ClientId client, Guest& guest, const QemuFrame& frame);
   Refusal refuse_frame(ClientId client, const Guest& guest, Reason reason, const Gid& source);
@@ -73,7 +76,7 @@ class Guests {
   DrainWatch drains_;
   std::map<ClientId, Guest> guests_;
   std::unordered_map<ClientId, Guest*> by_id_;  // for the path of a MAD
-  std::vector<ClientId> ready_;
+  std::vector<ClientId> served_, ready_;
   std::set<std::pair<Instant, ClientId>> wakes_;
   size_t queued_mads_ = 0;
   BulkBrake brake_;

@@ -109,6 +109,7 @@ void Worker::run() {
 bool Worker::take_turn() {
   ports_.wake_senders();
   loop_.run_once();
+  guests_.answer();
   if (!stopping_) end_turn();
   return !stopping_;
 }

@@ -53,8 +53,10 @@ void play(Input input) {
   for (size_t sent = 0; sent < stream.size();) {
     const size_t piece = input.has_more() ? 1 + 9 * input.byte() : kQemuFrameSize;
     sent += ::send(guest.get(), &stream[sent], std::min(piece, stream.size() - sent), 0);
-    for (int unread = 1; unread > 0; ::ioctl(link.socket(), FIONREAD, &unread))
+    for (int unread = 1; unread > 0; ::ioctl(link.socket(), FIONREAD, &unread)) {
       require(link.serve(FdWatch::kReadable, options, on_frame), "no content ends the link");
+      link.answer(options);
+    }
     for (QemuFrameBytes reply; ::recv(guest.get(), reply.data(), reply.size(), 0) == kQemuFrameSize;) {
       replied += QemuFrame::decode(reply).type == FrameType::Reply;
     }

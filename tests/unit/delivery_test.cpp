@@ -182,10 +182,15 @@ class Interleaving {
     }
   }
 
+  // A turn may read a socket twice before it answers.
   void serve() {
-    link_->serve(FdWatch::kReadable | FdWatch::kWritable, options_, [this](const QemuFrame&) {
-      return ++answered_ % 3 == 0 ? FrameError::Access : FrameError::Ok;
-    });
+    for (auto reads = 1 + random_() % 2; reads > 0; --reads) {
+      link_->serve(FdWatch::kReadable | FdWatch::kWritable, options_, [this](const QemuFrame&) {
+        return ++answered_ % 3 == 0 ? FrameError::Access : FrameError::Ok;
+      });
+      run_qemu();
+    }
+    link_->answer(options_);
   }
 
   std::mt19937 random_;
