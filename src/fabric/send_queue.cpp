@@ -1,5 +1,7 @@
 #include "src/fabric/send_queue.hpp"
 
+#include <utility>
+
 namespace madmux {
 namespace {
 
@@ -8,6 +10,7 @@ constexpr size_t kReputationsMax = 16'384;
 constexpr Duration kAnsweringFor = std::chrono::seconds(15), kFailingFor = std::chrono::seconds(120);
 // Above the first, a client gets room only while the port as a whole is below the second.
 constexpr size_t kAssuredMads = 64, kPortMadsMax = 1U << 20;
+constexpr size_t kPromptMadsMax = 256;  // they are searched one by one
 
 void count_down(std::unordered_map<ClientId, size_t>& counts, ClientId client, size_t by) {
   const auto found = counts.find(client);
@@ -34,6 +37,42 @@ bool SendQueue::has_room(const Outbound& outbound, size_t limit) const {
 
 bool SendQueue::push(const Outbound& outbound, size_t limit, Instant now) {
   if (!has_room(outbound, limit)) return false;
+  const Gid& peer = outbound.envelope.destination;
+  // Prompt MADs are counted against their clients only when they line up.
+  const bool fits = prompt_.size() < kPromptMadsMax && queued_by(outbound.sender) + prompt_.size() < limit;
+  if (fits && !peers_.contains(peer) && rank_of(peer, now) == kAnswering) {
+    prompt_.push_back(outbound);
+    return true;
+  }
+  if (!fits || has_prompt_for(peer)) line_up_prompt(now);
+  if (!has_room(outbound, limit)) return false;
+  enqueue(outbound, now);
+  return true;
+}
+
+bool SendQueue::has_prompt_for(const Gid& peer) const {
+  return std::ranges::any_of(prompt_, [&](const Outbound& one) { return one.envelope.destination == peer; });
+}
+
+Outbound SendQueue::take_prompt() {
+  prompt_is_taken_ = true;
+  return prompt_[prompt_done_];
+}
+
+void SendQueue::line_up_prompt(Instant now) {
+  for (const Outbound& outbound : std::span(prompt_).subspan(prompt_done_)) enqueue(outbound, now);
+  // The first may be in the middle of its write, and no sender may overtake that.
+  if (prompt_is_taken_) begin_service(peers_.at(prompt_[prompt_done_].envelope.destination));
+  clear_prompt();
+}
+
+void SendQueue::clear_prompt() {
+  prompt_.clear();
+  prompt_done_ = 0;
+  prompt_is_taken_ = false;
+}
+
+void SendQueue::enqueue(const Outbound& outbound, Instant now) {
   const size_t queued = ++queued_by_[outbound.sender];
   ++size_;
 
@@ -43,16 +82,14 @@ bool SendQueue::push(const Outbound& outbound, size_t limit, Instant now) {
   if (is_new_flow) flow->second = peer.flows.insert(peer.flows.end(), {outbound.sender, {}});
   flow->second->mads.push_back(outbound.envelope);
   // A peer that is far back in one client's long line must not hold up another client.
-  if (!is_new && (!is_new_flow || queued >= queued_by(peer.sponsor))) return true;
+  if (!is_new && (!is_new_flow || queued >= queued_by(peer.sponsor))) return;
   if (!is_new && !peer.busy) leave_line(peer);
   peer.sponsor = outbound.sender;
   if (!peer.busy) line_up(entry->first, peer, now);
-  return true;
 }
 
 void SendQueue::line_up(const Gid& gid, Peer& peer, Instant now) {
-  // With one thread there is none to keep free, and ranks would only reorder.
-  peer.rank = threads_ == 1 ? kAnswering : rank_of(gid, now);
+  peer.rank = rank_of(gid, now);
   Tier& tier = tiers_[peer.rank];
   const ClientId sender = peer.sponsor;
   const auto [line, is_new] = tier.line_of.try_emplace(sender);
@@ -93,14 +130,18 @@ SendQueue::Rank SendQueue::next_rank() const {
   return kRankCount;
 }
 
-Outbound SendQueue::take(Rank rank) {
+Outbound SendQueue::take() {
+  const Line* line = next_line(next_rank());
   ++takes_;
-  Peer& peer = peers_.at(next_line(rank)->peers.front());
+  return begin_service(peers_.at(line->peers.front()));
+}
+
+Outbound SendQueue::begin_service(Peer& peer) {
   leave_line(peer);
   peer.busy = true;
   const Flow& flow = peer.flows.front();
-  ++tiers_[rank].busy;
-  if (rank != kAnswering) ++tiers_[rank].busy_for[flow.sender];
+  ++tiers_[peer.rank].busy;
+  if (peer.rank != kAnswering) ++tiers_[peer.rank].busy_for[flow.sender];
   return {flow.sender, flow.mads.front()};
 }
 
@@ -111,12 +152,21 @@ void SendQueue::end_service(Peer& peer, ClientId sender) {
 }
 
 void SendQueue::put_back(const Outbound& taken, Instant now) {
+  line_up_prompt(now);
   const auto entry = peers_.find(taken.envelope.destination);
   end_service(entry->second, taken.sender);
   line_up(entry->first, entry->second, now);
 }
 
 std::vector<Outbound> SendQueue::finish(const Outbound& taken, Refusal result, Instant now) {
+  const bool is_prompt = !peers_.contains(taken.envelope.destination);
+  if (is_prompt && !result) {
+    prompt_is_taken_ = false;
+    if (++prompt_done_ == prompt_.size()) clear_prompt();
+    remember(taken.envelope.destination, kAnswering, now);
+    return {};
+  }
+  if (is_prompt) line_up_prompt(now);
   const auto entry = peers_.find(taken.envelope.destination);
   Peer& peer = entry->second;
   end_service(peer, taken.sender);
@@ -161,6 +211,7 @@ void SendQueue::heard_from(const Gid& peer, Instant now) {
 }
 
 SendQueue::Rank SendQueue::rank_of(const Gid& peer, Instant now) const {
+  if (threads_ == 1) return kAnswering;  // there is no thread to keep free, and ranks would only reorder
   const auto found = reputations_.find(peer);
   return found != reputations_.end() && now < found->second.until ? found->second.rank : kUnknown;
 }

@@ -22,6 +22,9 @@ struct Outbound {
 // One thread at a time serves a peer, which keeps each client's MADs to it in order; clients take turns.
 // A write to a peer that does not answer blocks for a second, so peers are ranked by what is known of
 // them, and the lower ranks may occupy only part of the threads.
+//
+// MADs for a peer that answers, and for which nothing else waits, are prompt: they skip all that, and the
+// thread that pushed them may write them in their order of arrival.
 class SendQueue {
  public:
   explicit SendQueue(size_t threads) : threads_(threads) {}
@@ -29,16 +32,16 @@ class SendQueue {
   // False if the client has `limit` MADs waiting already.
   bool push(const Outbound& outbound, size_t limit, Instant now);
   bool has_work() const { return next_rank() != kRankCount; }
-  Outbound take() { return take(next_rank()); }  // needs has_work()
-  // A MAD for a peer that is known to answer, unless a thread is serving such peers already.
-  bool has_prompt_work() const { return tiers_[kAnswering].busy == 0 && !tiers_[kAnswering].lines.empty(); }
-  Outbound take_prompt() { return take(kAnswering); }
+  Outbound take();  // needs has_work()
+  bool has_prompt_work() const { return prompt_done_ < prompt_.size(); }
+  Outbound take_prompt();                             // one at a time
+  void line_up_prompt(Instant now);                   // makes them work for take()
   void put_back(const Outbound& taken, Instant now);  // in place of finish()
   // Ends what take() began. If the peer was unreachable, returns the rest of that client's MADs to it:
   // each would block as long, and their senders retry anyway.
   std::vector<Outbound> finish(const Outbound& taken, Refusal result, Instant now);
   void heard_from(const Gid& peer, Instant now);
-  size_t size() const { return size_; }  // including those being sent
+  size_t size() const { return size_ + prompt_.size() - prompt_done_; }  // including those being sent
 
  private:
   enum Rank : uint8_t { kAnswering, kUnknown, kFailing, kRankCount };
@@ -72,18 +75,24 @@ class SendQueue {
 
   size_t queued_by(ClientId sender) const;
   bool has_room(const Outbound& outbound, size_t limit) const;
+  bool has_prompt_for(const Gid& peer) const;
+  void clear_prompt();
+  void enqueue(const Outbound& outbound, Instant now);
   Rank rank_of(const Gid& peer, Instant now) const;
   void remember(const Gid& peer, Rank rank, Instant now);
   void line_up(const Gid& gid, Peer& peer, Instant now);
   void leave_line(const Peer& peer);
   Rank next_rank() const;
-  Outbound take(Rank rank);
+  Outbound begin_service(Peer& peer);
   void end_service(Peer& peer, ClientId sender);
   const Line* next_line(Rank rank) const;
   void release(ClientId sender, size_t count);
 
   size_t threads_;
-  std::map<Gid, Peer> peers_;  // those with MADs
+  std::vector<Outbound> prompt_;
+  size_t prompt_done_ = 0;
+  bool prompt_is_taken_ = false;
+  std::map<Gid, Peer> peers_;  // those with MADs. None of them has a prompt one.
   // They outlast a peak. Scattered over the heap, each would keep a page of it from being given back.
   std::pmr::unsynchronized_pool_resource reputation_memory_;
   std::pmr::map<Gid, Reputation> reputations_{&reputation_memory_};

@@ -77,6 +77,7 @@ void SenderPool::send_directly(Deputy& deputy) {
 void SenderPool::end_turn() {
   if (queued() == 0) return;
   std::unique_lock lock(mutex_);
+  queue_.line_up_prompt(std::chrono::steady_clock::now());
   const bool has_work = queue_.has_work();
   lock.unlock();
   if (has_work) work_.notify_one();

@@ -1,6 +1,9 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <deque>
+#include <random>
+#include <set>
 
 #include "src/fabric/sender_pool.hpp"
 
@@ -92,6 +95,126 @@ TEST(SendQueue, OnePeersFloodLeavesRoomToAnswerAnother) {
   }
   EXPECT_EQ(queue.size(), 100U);
   for (unsigned to = 2; to < 500; ++to) EXPECT_EQ(queue.push(mad(kNoClient, to), 100, kNow), to < 102);
+}
+
+TEST(SendQueue, OnlyMadsForAPeerThatAnswersArePrompt) {
+  SendQueue queue(8);
+  queue.heard_from(peer(1), kNow);
+  queue.push(mad(2, 1, 1), kNoLimit, kNow);
+  queue.push(mad(2, 2, 2), kNoLimit, kNow);
+  queue.push(mad(3, 1, 3), kNoLimit, kNow);
+  EXPECT_EQ(take_all(queue), 1U);
+  for (const uint32_t number : {1, 3}) {
+    ASSERT_TRUE(queue.has_prompt_work());
+    const Outbound taken = queue.take_prompt();
+    EXPECT_EQ(number_of(taken.envelope), number);
+    queue.finish(taken, {}, kNow);
+  }
+  queue.push(mad(2, 1), kNoLimit, kNow + 1h);
+  EXPECT_FALSE(queue.has_prompt_work()) << "it has been silent for long";
+}
+
+TEST(SendQueue, AClientAtItsLimitLeavesOthersMadsPrompt) {
+  SendQueue queue(8);
+  queue.heard_from(peer(1), kNow);
+  while (queue.push(mad(3, 2), 4, kNow)) {
+  }
+  ASSERT_TRUE(queue.push(mad(2, 1), 4, kNow));
+  EXPECT_FALSE(queue.push(mad(3, 1), 4, kNow));
+  EXPECT_TRUE(queue.has_prompt_work());
+}
+
+// The worker and the senders use one queue, in an order that a seed decides.
+class SharedQueue {
+ public:
+  explicit SharedQueue(unsigned seed) : random_(seed), limit_(seed % 2 == 0 ? 5 : 200) {}
+
+  void step() {
+    const auto choice = random_() % 32;
+    if (choice == 0) queue_.line_up_prompt(now_);
+    if (choice == 1) now_ += 6s;
+    if (choice == 2 || choice == 3) queue_.heard_from(peer(random_() % kPeers), now_);
+    if (choice >= 4 && choice < 12) push();
+    if (choice >= 12 && choice < 20 && queue_.has_work()) senders_.push_back(check(queue_.take()));
+    if (choice >= 20 && !senders_.empty()) end_sending();
+    if (choice >= 24) work();
+    size_t waiting = 0;
+    for (const auto& [sender, count] : queued_by_) waiting += count;
+    ASSERT_EQ(queue_.size(), waiting);
+  }
+
+  size_t prompt_writes = 0;
+
+ private:
+  static constexpr unsigned kPeers = 4;
+
+  std::deque<uint32_t>& flow_of(const Outbound& one) {
+    return flows_[{one.sender, one.envelope.destination}];
+  }
+
+  void push() {
+    const ClientId sender = 2 + random_() % 3;
+    const Outbound outbound = mad(sender, random_() % kPeers, ++pushed_);
+    const bool has_room = queued_by_[sender] < limit_;
+    ASSERT_EQ(queue_.push(outbound, limit_, now_), has_room);
+    if (has_room) flow_of(outbound).push_back(pushed_);
+    queued_by_[sender] += has_room;
+  }
+
+  Outbound check(const Outbound& taken) {
+    EXPECT_EQ(number_of(taken.envelope), flow_of(taken).at(0));
+    EXPECT_TRUE(served_.insert(taken.envelope.destination).second) << "two threads serve one peer";
+    return taken;
+  }
+
+  void finish(const Outbound& taken) {
+    const Refusal result = random_() % 16 == 0 ? Reason::PeerUnreachable : Refusal{};
+    std::deque<uint32_t>& flow = flow_of(taken);
+    const size_t ended = result ? flow.size() : 1;
+    EXPECT_EQ(queue_.finish(taken, result, now_).size(), ended - 1);
+    flow.erase(flow.begin(), flow.begin() + static_cast<ptrdiff_t>(ended));
+    queued_by_[taken.sender] -= ended;
+    served_.erase(taken.envelope.destination);
+  }
+
+  void end_sending() {
+    finish(senders_.front());
+    senders_.pop_front();
+  }
+
+  void work() {
+    if (!workers_ && queue_.has_prompt_work()) {
+      workers_ = check(queue_.take_prompt());
+      ++prompt_writes;
+    } else if (const auto taken = std::exchange(workers_, {}); taken && random_() % 8 == 0) {
+      queue_.put_back(*taken, now_);
+      served_.erase(taken->envelope.destination);
+    } else if (taken) {
+      finish(*taken);
+    }
+  }
+
+  std::mt19937 random_;
+  size_t limit_;
+  SendQueue queue_{8};
+  Instant now_ = kNow;
+  uint32_t pushed_ = 0;
+  std::map<std::pair<ClientId, Gid>, std::deque<uint32_t>> flows_;
+  std::map<ClientId, size_t> queued_by_;
+  std::set<Gid> served_;
+  std::deque<Outbound> senders_;
+  std::optional<Outbound> workers_;
+};
+
+TEST(SendQueue, PromptMadsKeepOrderAndLimits) {
+  size_t prompt_writes = 0;
+  for (unsigned seed = 0; seed < 50 && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    SharedQueue queue(seed);
+    for (int step = 0; step < 2000 && !HasFailure(); ++step) queue.step();
+    prompt_writes += queue.prompt_writes;
+  }
+  EXPECT_GT(prompt_writes, 1000U);
 }
 
 // Writes to dead peers block until the test, or the pool's end, lets them fail.
