@@ -25,7 +25,8 @@ OrErrno<FileStatus> status_at(int fd, const char* name, int flags) {
 // A part of a file. Only so much is mapped at a time, so the file does not count as the daemon's memory.
 class Window {
  public:
-  explicit Window(size_t bytes) : bytes_(bytes) {}
+  // It reaches `slack` into the next step. If it is to move at all, `step` is a multiple of the page size.
+  Window(size_t step, size_t slack) : step_(step), bytes_(step + slack) {}
   Window(const Window&) = delete;
   Window& operator=(const Window&) = delete;
   ~Window() { unmap(); }
@@ -33,7 +34,7 @@ class Window {
   int write(int fd, size_t offset, std::span<const uint8_t> bytes) {
     if (!memory_ || offset < start_ || offset + bytes.size() > start_ + bytes_) {
       unmap();
-      start_ = offset - offset % static_cast<size_t>(::sysconf(_SC_PAGESIZE));
+      start_ = offset - offset % step_;
       void* mapped = ::mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd,
                             static_cast<off_t>(start_));
       if (mapped == MAP_FAILED) return errno;
@@ -47,7 +48,7 @@ class Window {
     if (memory_) ::munmap(std::exchange(memory_, nullptr), bytes_);
   }
 
-  size_t bytes_;
+  size_t step_, bytes_;
   size_t start_ = 0;
   uint8_t* memory_ = nullptr;
 };
@@ -83,11 +84,12 @@ class MappedFile : public StoredFile {
   }
 
  private:
-  static constexpr size_t kHeadBytes = 4096, kTailBytes = 128 * 1024;
+  static constexpr size_t kHeadBytes = 4096;
 
   UniqueFd fd_;
   DirectoryStorage::HasMemory has_memory_;
-  Window head_{kHeadBytes}, tail_{kTailBytes};  // the header is written in turns with the end
+  Window head_{kHeadBytes, 0},
+      tail_{kGrowthBytes, kWriteBytesMax};  // the header is written in turns with the end
 };
 
 }  // namespace

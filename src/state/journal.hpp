@@ -6,7 +6,7 @@
 namespace madmux {
 
 struct JournalSizes {
-  size_t growth = size_t{128} * 1024;
+  size_t growth = StoredFile::kGrowthBytes;
   size_t smallest_rewrite = size_t{1024} * 1024;
 };
 

@@ -41,7 +41,7 @@ int JournalFile::append(std::span<const uint8_t> record) {
 
 int JournalFile::reserve(size_t bytes) {
   if (length_ + bytes <= reserved_) return 0;
-  const size_t growth = std::max(growth_bytes_, length_ + bytes - reserved_);
+  const size_t growth = (length_ + bytes + growth_bytes_ - 1) / growth_bytes_ * growth_bytes_ - reserved_;
   if (reserved_ + growth >= kFileBytesMax) return EFBIG;
   // Growing would hide a truncation behind a hole.
   const auto status = file_->status();

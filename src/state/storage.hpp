@@ -34,6 +34,8 @@ class StoredFile {
   virtual int truncate(size_t size) = 0;
 
   static constexpr size_t kWriteBytesMax = 4096;
+  // Appending is cheapest if the size is a multiple of this, since that much is mapped at once.
+  static constexpr size_t kGrowthBytes = size_t{128} * 1024;
 };
 
 // A directory.
