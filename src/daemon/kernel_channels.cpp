@@ -6,9 +6,9 @@
 namespace madmux {
 namespace {
 
-constexpr const char* kReceiptsName = "kernel-cm-receipts";
 constexpr size_t kChannelsMax = kernel::kKeptMax - 1;
 
+std::string receipts_name() { return fmt::format("{}receipts", kKernelCmFdPrefix); }
 std::string channel_name(size_t number) { return fmt::format("{}{}", kKernelCmFdPrefix, number); }
 
 }  // namespace
@@ -16,7 +16,7 @@ std::string channel_name(size_t number) { return fmt::format("{}{}", kKernelCmFd
 Result<kernel::Remains> KernelChannels::take_over() {
   auto kept = keeper_.fetch();
   if (!kept) return tl::unexpected(kept.error());
-  if (UniqueFd stored = kept->empty() ? fd_store_.inherited(kReceiptsName) : UniqueFd{})
+  if (UniqueFd stored = kept->empty() ? fd_store_.inherited(receipts_name()) : UniqueFd{})
     kept->push_back(std::move(stored));
   for (size_t number = 0; number < kChannelsMax; ++number) {
     UniqueFd stored = kept->empty() ? UniqueFd{} : fd_store_.inherited(channel_name(number));
@@ -70,7 +70,7 @@ Result<KernelFiles> KernelChannels::open() {
 
 Result<> KernelChannels::keep() {
   if (fd_store_.is_active()) {
-    fd_store_.keep(kReceiptsName, files_.receipts->fd());
+    fd_store_.keep(receipts_name(), files_.receipts->fd());
     fd_store_.keep(name_, files_.channel->fd());
     fd_store_.flush();
     return {};
@@ -96,7 +96,7 @@ void KernelChannels::let_go() {
   keeper_.dismiss();
   for (const std::string& name : std::exchange(earlier_names_, {})) fd_store_.forget(name);
   if (is_open()) fd_store_.forget(name_);
-  if (files_.receipts) fd_store_.forget(kReceiptsName);
+  if (files_.receipts) fd_store_.forget(receipts_name());
   files_ = {};
 }
 

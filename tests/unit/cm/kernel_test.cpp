@@ -12,7 +12,8 @@ CM_SUITE(Kernel);
 
 class KernelScene : public Scene {
  public:
-  explicit KernelScene(bool restarts, bool is_iwarp = false) : Scene(restarts), kernel(host.use_kernel()) {
+  explicit KernelScene(bool restarts, bool is_iwarp = false, HostLimits limits = {})
+      : Scene(restarts, limits), kernel(host.use_kernel()) {
     host.set_port(
         {.device = "rxe0",
          .by_kernel = true,
@@ -151,6 +152,39 @@ TEST_P(Kernel, ARequestThatNoListenerWantsIsRefusedAndCounted) {
   s.host.from_kernel(s.new_request());
   EXPECT_EQ(s.news(), "destroy");
   EXPECT_EQ(s.host.refusals("no_listener"), 1U);
+}
+
+// The kernel takes the peer's retries for repeats, so a request that was dropped would not come again.
+TEST_P(Kernel, AReturnedRequestKeepsItsPlaceInAFullBacklog) {
+  KernelScene s(GetParam());
+  s.listen(1);
+  s.host.from_kernel(s.new_request());
+  const madmux_id first = s.take_event().id;
+  s.host.from_kernel(s.new_request());
+  s.must(request(Op::ReturnEvent, 0, 0, s.program->sequence));
+  EXPECT_EQ(s.take_event().id, first);
+  EXPECT_EQ(s.news(), "bind listen request");
+}
+
+TEST(KernelThatStalls, RefusesRequestsForAUserWhoseIdsWaitToBeDestroyed) {
+  KernelScene s(false, false, {.ids_per_context = 3});
+  s.listen();
+  decltype(s.kernel.queue) hanging;
+  for (int count = 0; count < 3; ++count) {
+    s.take_request();
+    s.kernel.is_stalled = true;
+    s.must(request(Op::Destroy, s.id));
+    hanging.insert(hanging.end(), s.kernel.queue.begin(), s.kernel.queue.end());
+    s.kernel.queue.clear();
+    s.kernel.is_stalled = false;
+  }
+  s.news();
+  s.host.from_kernel(s.new_request());
+  EXPECT_EQ(s.news(), "destroy");
+  EXPECT_EQ(s.host.refusals("connection_limit"), 1U);
+  s.kernel.queue = hanging;
+  s.host.from_kernel(s.new_request());
+  EXPECT_EQ(s.take_event().listener, s.listener);
 }
 
 TEST_P(Kernel, AnotherUsersQpIsRefused) {
