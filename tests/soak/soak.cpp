@@ -21,7 +21,7 @@ constexpr bool kSanitized = true;  // slow, and it keeps what is freed
 #else
 constexpr bool kSanitized = false;
 #endif
-constexpr uint32_t kGuests = kSanitized ? 100 : 1000, kKills = kSanitized ? 10 : 100;
+constexpr uint32_t kGuests = kSanitized ? 100 : 1000, kKills = kSanitized ? 10 : KILLS;
 constexpr uint32_t kStalled = kGuests, kFlooder = kGuests + 1, kWire = kGuests + 2;
 constexpr size_t kHeld = 4 * kGuests, kBatch = 16;
 
