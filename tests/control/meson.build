@@ -5,7 +5,7 @@ test('control',
     'network_test.cpp', 'record_test.cpp', 'settings_test.cpp', 'tables_test.cpp', record_source,
     cpp_args: control_test_args, override_options: one_unit,
     dependencies: [test_support_dep, base_dep, json_dep, madmux_dep]),
-  protocol: 'gtest', depends: [madmuxd_exe, madmuxctl_exe], timeout: 600)
+  protocol: 'gtest', depends: [madmuxd_exe, madmuxctl_exe], timeout: 600, priority: 2)
 
 executable('listing-scale', 'listing_scale.cpp',
   cpp_args: control_test_args, dependencies: [test_support_dep, base_dep], build_by_default: false)

@@ -5,4 +5,4 @@ fault_simulation = executable('fault-simulation',
   override_options: one_unit,
   dependencies: [core_dep, state_dep])
 test('fault simulation', fault_simulation, args: ['1', get_option('optimization') in ['plain', '0'] ? '200000' : '2000000'],
-  timeout: 600)
+  timeout: 600, priority: 1)

@@ -4,7 +4,7 @@ test('library',
     'protocol2_test.cpp', 'session_test.cpp', 'users_test.cpp', 'waiting_test.cpp',
     override_options: one_unit,
     dependencies: [test_support_dep, base_dep, madmux_dep]),
-  protocol: 'gtest', depends: madmuxd_exe, timeout: 600)
+  protocol: 'gtest', depends: madmuxd_exe, timeout: 600, priority: 2)
 
 # Apart, since the public header and src/base each have a madmux::Error.
 test('wrapper', executable('wrapper-tests', 'wrapper_test.cpp', dependencies: [test_support_dep, base_dep, madmux_dep]),
