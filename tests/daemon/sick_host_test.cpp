@@ -122,7 +122,13 @@ TEST_F(SickHost, ClientsLeaveDescriptorsForTheOperatorAndTheState) {
       crowd.push_back(connect_unix(daemon.runtime_file("cm"), SOCK_SEQPACKET));  // which never says hello
       crowd.push_back(connect_unix(daemon.guest_socket(), SOCK_STREAM));
     }
-    EXPECT_THROW(daemon.guest(kBob), std::runtime_error);
+    // Places may come free meanwhile, as the daemon finds the last round's crowd gone.
+    std::vector<GuestLink> late;
+    const auto take_all_places = [&] {
+      while (late.size() < limit)
+        late.push_back(daemon.guest(gid(fmt::format("2001:db8::{}:{}", limit, late.size()))));
+    };
+    EXPECT_THROW(take_all_places(), std::runtime_error);
     EXPECT_GE(daemon.figure("status", "guests"), 1U);
     for (rlim_t i = 0; i < limit; ++i) crowd.push_back(connect_unix(daemon.runtime_file("ctl"), SOCK_STREAM));
     fs::remove(state_path);
