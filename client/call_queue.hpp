@@ -26,7 +26,7 @@ struct Call {
   }
   template <typename Body>
   Body body() const {
-    return library2::Record{{}, std::span(record).subspan(sizeof(library2::RecordHeader))}.as<Body>();
+    return value_of<Body>(std::span(record).subspan(sizeof(library2::RecordHeader)));
   }
   // The daemon need not wake the caller just to say that it went well.
   void make_quiet() { record[offsetof(library2::RecordHeader, flags)] = library2::RecordHeader::kQuiet; }

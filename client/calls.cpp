@@ -41,14 +41,10 @@ int call_for(madmux_context* context, const Body& body, Value Attached::*member,
   return 0;
 }
 
-socklen_t size_of(const sockaddr& address) {
-  return address.sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-}
-
 bool copy_address(const sockaddr* from, madmux_address& to) {
   if (!from || from->sa_family == AF_UNSPEC) return true;
   if (from->sa_family != AF_INET && from->sa_family != AF_INET6) return false;
-  std::memcpy(&to, from, size_of(*from));
+  std::memcpy(&to, from, from->sa_family == AF_INET ? sizeof to.in : sizeof to.in6);
   return true;
 }
 
@@ -216,7 +212,7 @@ int madmux_export(madmux_context* context, madmux_id id, int* fd) {
   if (!context || !fd) return MADMUX_E_INVALID;
   if (context->is_inherited()) return MADMUX_E_FORKED;
   // If the descriptor could not be received, the ID would end with it.
-  if (!PrivateFd().open([&] { return ::fcntl(context->fd(), F_DUPFD_CLOEXEC, 0); })) return MADMUX_E_SYSTEM;
+  if (!PrivateFd().open_copy_of(context->fd())) return MADMUX_E_SYSTEM;
   Answer answer;
   const int result = call(context, Export{id}, answer);
   if (result >= 0) context->groups().leave_all(id);
@@ -234,8 +230,7 @@ int madmux_import(madmux_context* context, int fd, madmux_id* id) {
     Call import = Call::of(Import{ticket.key});
     // The caller may close its copy at once, and the last one's closing would end the ID.
     import.kept_open = std::make_shared<PrivateFd>();
-    if (!context->is_blocking() && !import.kept_open->open([fd] { return ::fcntl(fd, F_DUPFD_CLOEXEC, 0); }))
-      return int{MADMUX_E_SYSTEM};
+    if (!context->is_blocking() && !import.kept_open->open_copy_of(fd)) return int{MADMUX_E_SYSTEM};
     const int result = context->call(std::move(import), answer);
     if (result == 0) *id = answer.new_id;
     return result;

@@ -110,11 +110,6 @@ std::optional<Answer> Client::recall(const Call& call) const {
   return std::nullopt;
 }
 
-madmux_address Client::bound_address(madmux_id id) const {
-  const auto found = bound_.find(id);
-  return found == bound_.end() ? madmux_address{.in6 = {}} : found->second;
-}
-
 std::optional<WaitingEvent> Client::take_event() {
   last_result_.reset();
   const WaitingEvent* next = inbox_.peek();
@@ -165,7 +160,7 @@ void Client::opened(int error) {
   if (never_waits_) report({Op::Hello}, {.error = error});
 }
 
-void Client::event_arrived(const Event& event, std::shared_ptr<const Attachment> details) {
+void Client::event_arrived(const EventRecord& event, std::shared_ptr<const Attachment> details) {
   const auto* attached = std::get_if<Details>(details.get());
   attached ? known_.learn(event.event.id, *attached) : known_.forget_details(event.event.id);
   inbox_.add({event.number, event.session, event.event, {.attachment = std::move(details)}});

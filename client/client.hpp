@@ -30,7 +30,7 @@ class Client : private Link::Receiver {
   bool is_sure_to_create() const { return unanswered_creates_ < link_.sure_creates(); }
   // The answer to a call that only reads, if it is known.
   std::optional<Answer> recall(const Call& call) const;
-  madmux_address bound_address(madmux_id id) const;
+  madmux_address bound_address(madmux_id id) const { return value_in(bound_, id); }
 
   std::optional<WaitingEvent> take_event();
   // Whether calls are waiting that the daemon should hear of without delay.
@@ -38,7 +38,7 @@ class Client : private Link::Receiver {
 
  private:
   void opened(int error) override;
-  void event_arrived(const library2::Event& event, std::shared_ptr<const Attachment> details) override;
+  void event_arrived(const library2::EventRecord& event, std::shared_ptr<const Attachment> details) override;
   void event_withdrawn(uint64_t number) override;
   void link_dropped() override;
 

@@ -78,8 +78,7 @@ bool madmux_context::can_be_freed() {
 int madmux_context::open() {
   send_pending_closes(blocking_);
   if (!readiness_.open()) return MADMUX_E_SYSTEM;
-  if (blocking_ && !poller_wakeup_.open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }))
-    return MADMUX_E_SYSTEM;
+  if (blocking_ && !poller_wakeup_.open_eventfd()) return MADMUX_E_SYSTEM;
   Turn turn(*this);
   Link& link = client_.link();
   link.advance();
@@ -301,7 +300,7 @@ Link::Target madmux_context::bequeath(PrivateFd& keep_alive) {
   const Turn turn(*this);
   Link& link = client_.link();
   link.flush();
-  if (link.socket() >= 0) keep_alive.open([&] { return ::fcntl(link.socket(), F_DUPFD_CLOEXEC, 0); });
+  if (link.socket() >= 0) keep_alive.open_copy_of(link.socket());
   return {link.daemon(), {.sponsor = link.welcome().key, .is_heritable = 1}, true};
 }
 

@@ -4,11 +4,12 @@
 
 #include "client/route.hpp"
 #include "client/rtnetlink.hpp"
+#include "proto/ucma.hpp"
 
 namespace madmux::client {
 namespace {
 
-constexpr uint32_t kMulticastQpn = 0xffffff, kGroupQkey = 0x01234567;
+constexpr uint32_t kMulticastQpn = 0xffffff;
 constexpr uint8_t kRoutedHopLimit = 64;
 
 // As Linux maps it: only RoCE v2 can carry an IPv4 address as it is.
@@ -46,7 +47,7 @@ int Membership::join(const library2::Details& details, const madmux_address& gro
     }
   }
   group_.qp_num = kMulticastQpn;
-  group_.qkey = kGroupQkey;
+  group_.qkey = kRdmaCmQkey;
   madmux_ah_attr& way = group_.ah_attr;
   way.dgid = group_gid(group, is_v2);
   way.sgid_index = static_cast<uint8_t>(details.for_groups.gid_index);

@@ -4,11 +4,6 @@ namespace madmux::client {
 
 using library2::Details;
 
-const KnownIds::Known* KnownIds::find(madmux_id id) const {
-  const auto found = known_.find(id);
-  return found == known_.end() ? nullptr : &found->second;
-}
-
 void KnownIds::prune(Map::iterator entry) {
   const Known& known = entry->second;
   if (!known.details && known.changes == 0 && known.error == 0) known_.erase(entry);
@@ -34,7 +29,7 @@ void KnownIds::forget_details(madmux_id id) {
 }
 
 const Details* KnownIds::details(madmux_id id) const {
-  const Known* known = find(id);
+  const Known* known = find_in(known_, id);
   return known && known->details ? &*known->details : nullptr;
 }
 
@@ -61,11 +56,6 @@ void KnownIds::end_change(madmux_id id) {
   prune(found);
 }
 
-std::optional<uint64_t> KnownIds::new_user_data(madmux_id id) const {
-  const Known* known = find(id);
-  return known ? known->user_data : std::nullopt;
-}
-
 void KnownIds::orphan(madmux_id id, int error, const Details* last_details) {
   Known& known = known_[id];
   known.error = error;
@@ -73,11 +63,6 @@ void KnownIds::orphan(madmux_id id, int error, const Details* last_details) {
   known.details = Details{.info = last_details->info};
   known.details->info.state = MADMUX_STATE_CLOSED;
   known.details->info.user_data = known.user_data.value_or(last_details->info.user_data);
-}
-
-int KnownIds::error_of(madmux_id id) const {
-  const Known* known = find(id);
-  return known ? known->error : 0;
 }
 
 void KnownIds::remove(madmux_id id) {

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "proto/library2.hpp"
+#include "src/core/common/maps.hpp"
 
 namespace madmux::client {
 
@@ -19,12 +20,12 @@ class KnownIds {
   void begin_change(madmux_id id, uint64_t sequence);
   void begin_relabel(madmux_id id, uint64_t user_data);
   void end_change(madmux_id id);
-  std::optional<uint64_t> new_user_data(madmux_id id) const;
+  std::optional<uint64_t> new_user_data(madmux_id id) const { return value_in(known_, id).user_data; }
 
   // The program has the ID, and the daemon does not: its creation failed, or it is a request that was
   // withdrawn as the program took it. Calls on it give `error` until it is destroyed.
   void orphan(madmux_id id, int error, const library2::Details* last_details);
-  int error_of(madmux_id id) const;
+  int error_of(madmux_id id) const { return value_in(known_, id).error; }
   void remove(madmux_id id);
 
  private:
@@ -36,7 +37,6 @@ class KnownIds {
     int error = 0;
   };
   using Map = std::unordered_map<madmux_id, Known>;
-  const Known* find(madmux_id id) const;
   void prune(Map::iterator entry);
 
   Map known_;

@@ -176,7 +176,7 @@ int Link::decode(std::span<const uint8_t> datagram, const std::shared_ptr<Privat
       case Notice::Details: attachment = std::make_shared<Attachment>(record->as<Details>()); break;
       case Notice::Port: attachment = std::make_shared<Attachment>(record->as<Port>()); break;
       case Notice::PortGid: attachment = std::make_shared<Attachment>(record->as<PortGid>()); break;
-      case Notice::Event: receiver_.event_arrived(record->as<Event>(), std::move(attachment)); break;
+      case Notice::Event: receiver_.event_arrived(record->as<EventRecord>(), std::move(attachment)); break;
       case Notice::Withdrawal: receiver_.event_withdrawn(record->as<Withdrawal>().event); break;
       case Notice::Result: {
         const auto result = record->as<Result>();

@@ -14,7 +14,8 @@ class Link {
    public:
     virtual ~Receiver() = default;
     virtual void opened(int error) = 0;  // once
-    virtual void event_arrived(const library2::Event& event, std::shared_ptr<const Attachment> details) = 0;
+    virtual void event_arrived(const library2::EventRecord& event,
+                               std::shared_ptr<const Attachment> details) = 0;
     virtual void event_withdrawn(uint64_t number) = 0;
     virtual void link_dropped() = 0;  // the events that were not taken will come again, or never
   };

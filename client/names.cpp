@@ -59,8 +59,7 @@ constexpr Meaning kMeanings[] = {
      "a wildcard bind cannot share the port; madmuxctl listeners shows who has it"},
     {MADMUX_E_NAMESPACE, ENODEV,
      "the address is in another network namespace than madmuxd, as on a container's macvlan or ipvlan; give "
-     "the "
-     "container the host's network"},
+     "the container the host's network"},
 };
 constexpr Meaning kUnknown{0, EIO, "unknown error; libmadmux may be older than madmuxd"};
 

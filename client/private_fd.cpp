@@ -6,6 +6,7 @@
 #include <sys/select.h>
 #include <unistd.h>
 
+#include <sys/eventfd.h>
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -51,6 +52,14 @@ int move_fd(int fd, int lowest) {
 
 unsigned fork_generation() { return generation; }
 std::mutex& process_lock() { return lock; }
+
+bool PrivateFd::open_copy_of(int fd) {
+  return open([fd] { return ::fcntl(fd, F_DUPFD_CLOEXEC, 0); });
+}
+
+bool PrivateFd::open_eventfd() {
+  return open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+}
 
 bool PrivateFd::adopt(int fd) {
   if (fd < 0) return false;

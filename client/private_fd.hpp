@@ -28,6 +28,8 @@ class PrivateFd {
     const std::lock_guard held(process_lock());
     return adopt(create());
   }
+  bool open_copy_of(int fd);
+  bool open_eventfd();
   void reset();
   int release();  // from now on, it is the program's
 

@@ -7,8 +7,7 @@
 namespace madmux::client {
 
 bool Readiness::open() {
-  return poller_.open([] { return ::epoll_create1(EPOLL_CLOEXEC); }) &&
-         flag_.open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }) &&
+  return poller_.open([] { return ::epoll_create1(EPOLL_CLOEXEC); }) && flag_.open_eventfd() &&
          timer_.open([] { return ::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); }) &&
          control(EPOLL_CTL_ADD, flag_.get(), EPOLLIN) && control(EPOLL_CTL_ADD, timer_.get(), EPOLLIN);
 }

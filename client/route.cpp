@@ -58,7 +58,7 @@ uint32_t netdev_with(const Rtnetlink& netlink, const Address& address) {
   return found ? value_of<uint32_t>(local.attribute(RTA_OIF)) : 0;
 }
 
-void read_route(const Question<rtmsg>& answer, const Address& destination, Route& route) {
+void read_route(const Question<rtmsg>& answer, const Address& destination, IpRoute& route) {
   if (route.source.sa.sa_family == AF_UNSPEC) route.source = address_of(answer.attribute(RTA_PREFSRC));
   route.hop_limit = value_of<uint32_t>(find_attribute(answer.attribute(RTA_METRICS), RTAX_HOPLIMIT));
   if (answer.header().rtm_type != RTN_UNICAST) return;
@@ -72,7 +72,7 @@ void read_route(const Question<rtmsg>& answer, const Address& destination, Route
 }
 
 // Connecting a UDP socket sends nothing, and shows the source and the default hop limit. 0 or an errno.
-int probe(Address destination, Route& route) {
+int probe(Address destination, IpRoute& route) {
   const UniqueFd udp(open_udp_socket(destination.sa.sa_family));
   if (!udp) return errno;
   constexpr uint16_t kDiscardPort = 9;
@@ -101,8 +101,8 @@ bool is_shortage(int error) {
   return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
 }
 
-Route ask_kernel(const Address& source, const Address& destination) {
-  Route route;
+IpRoute ask_kernel(const Address& source, const Address& destination) {
+  IpRoute route;
   const bool bound = is_specific(source) && source.sa.sa_family == destination.sa.sa_family;
   if (bound) route.source = source;
   int asked = EOPNOTSUPP;
@@ -140,10 +140,10 @@ int open_udp_socket(sa_family_t family) {
 }
 
 // The latest route is kept for a moment, since connections to one peer come in bursts.
-Route find_route(const Address& source, const Address& destination) {
+IpRoute find_route(const Address& source, const Address& destination) {
   thread_local struct {
     std::array<sockaddr_in6, 2> ends{};
-    Route route;
+    IpRoute route;
     std::chrono::steady_clock::time_point expiry;
   } latest;
   const std::array ends{plain(is_specific(source) ? source : address_of({})).in6, plain(destination).in6};
@@ -155,7 +155,7 @@ Route find_route(const Address& source, const Address& destination) {
 
 int look_up_route(library::ResolveBody& body) {
   const Address source = plain(body.source);
-  const Route route = find_route(source, plain(body.destination));
+  const IpRoute route = find_route(source, plain(body.destination));
   if (is_shortage(route.error)) {
     errno = route.error;
     return MADMUX_E_SYSTEM;

@@ -6,7 +6,7 @@
 
 namespace madmux::client {
 
-struct Route {
+struct IpRoute {
   int error = 0;  // the kernel's errno
   madmux_address source{.in6 = {}};
   madmux_address next_hop{
@@ -23,7 +23,7 @@ bool is_multicast(const madmux_address& address);
 int open_udp_socket(sa_family_t family);
 // As Linux's RDMA CM does it: a source other than a wildcard is given to the lookup, with its netdev, so that
 // routing rules apply.
-Route find_route(const madmux_address& source, const madmux_address& destination);
+IpRoute find_route(const madmux_address& source, const madmux_address& destination);
 // Fills in `routed_source` and `route`. No route is not an error, since the daemon may need none.
 int look_up_route(library::ResolveBody& body);
 

@@ -12,24 +12,10 @@
 #include <cstring>
 #include <span>
 
+#include "proto/bytes.hpp"
 #include "src/base/unique_fd.hpp"
 
 namespace madmux::client {
-
-using ByteView = std::span<const uint8_t>;
-
-template <typename Value>
-ByteView bytes_of(const Value& value) {
-  return {reinterpret_cast<const uint8_t*>(&value), sizeof value};
-}
-
-// Zero if there are too few bytes.
-template <typename Value>
-Value value_of(ByteView bytes) {
-  Value value{};
-  if (bytes.size() >= sizeof value) memcpy(&value, bytes.data(), sizeof value);
-  return value;
-}
 
 inline ByteView ip_of(const madmux_address& address) {
   return address.sa.sa_family == AF_INET ? bytes_of(address.in.sin_addr) : bytes_of(address.in6.sin6_addr);

@@ -133,7 +133,7 @@ std::optional<IpHeader> read_ip_header(const Mad& request) {
 }
 
 void write_ip_header(Mad& request, const IpHeader& ip) {
-  const IpHeaderFields fields = ip_header_fields(kind_of(request).value_or(Kind::Req));
+  const IpHeaderFields fields = ip_header_fields(known_kind(request));
   const bool ipv4 = ip.destination.is_ipv4();
   const auto address = [ipv4](Gid gid) {
     if (ipv4) gid.bytes[10] = gid.bytes[11] = 0;

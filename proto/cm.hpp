@@ -23,12 +23,8 @@ enum class Answered : uint8_t { Req, Rep, Other };
 enum class RejectReason : uint16_t {
   NoResources = 3,
   Timeout = 4,
-  Unsupported = 5,
-  InvalidCommId = 6,
   InvalidServiceId = 8,
-  InvalidTransport = 9,
   StaleConnection = 10,
-  InvalidGid = 12,
   ConsumerDefined = 28,
 };
 

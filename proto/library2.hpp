@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "proto/bytes.hpp"
 #include "proto/library.hpp"
 
 namespace madmux::library2 {
@@ -262,7 +263,7 @@ struct Result {
   madmux_id new_id = 0;
 };
 
-struct Event {
+struct EventRecord {
   static constexpr Notice kType = Notice::Event;
   uint64_t number = 0;
   madmux_id session = 0;  // of a channel
@@ -334,10 +335,7 @@ struct Record {
   // What was left out reads as zero, and what a later version has added is passed over.
   template <typename Body>
   Body as() const {
-    Body value;
-    std::memset(static_cast<void*>(&value), 0, sizeof value);
-    std::memcpy(static_cast<void*>(&value), body.data(), std::min(body.size(), sizeof value));
-    return value;
+    return value_of<Body>(body);
   }
 };
 
@@ -347,7 +345,7 @@ class Reader {
   static std::optional<Reader> of(std::span<const uint8_t> datagram) {
     Reader reader;
     if (datagram.size() < sizeof(Header) || datagram.size() > kDatagramBytesMax) return std::nullopt;
-    std::memcpy(static_cast<void*>(&reader.header), datagram.data(), sizeof(Header));
+    reader.header = value_of<Header>(datagram);
     reader.rest_ = datagram.subspan(sizeof(Header));
     Reader trial = reader;
     while (trial.next()) ++reader.count;
@@ -355,10 +353,8 @@ class Reader {
   }
 
   std::optional<Record> next() {
-    RecordHeader head;
-    if (rest_.size() < sizeof head) return std::nullopt;
-    std::memcpy(static_cast<void*>(&head), rest_.data(), sizeof head);
-    if (rest_.size() - sizeof head < head.size) return std::nullopt;
+    const auto head = value_of<RecordHeader>(rest_);
+    if (rest_.size() < sizeof head + head.size) return std::nullopt;
     const Record record{head, rest_.subspan(sizeof head, head.size)};
     rest_ = rest_.subspan(sizeof head + head.size);
     return record;

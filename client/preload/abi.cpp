@@ -6,6 +6,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include "proto/bytes.hpp"
+
 namespace madmux::preload {
 namespace {
 
@@ -18,7 +20,7 @@ static_assert(sizeof(ibv_path_record) == sizeof(ib_path_rec_data::path_rec));
 
 }  // namespace
 
-rdma_ucm_event_resp event_of(EventType type, int status) {
+rdma_ucm_event_resp event_of(CmEventType type, int status) {
   rdma_ucm_event_resp event{};
   event.event = static_cast<uint32_t>(type);
   event.status = status;
@@ -46,26 +48,15 @@ std::optional<madmux_conn_params> from_abi(const rdma_ucm_conn_param& param, con
   params.qp_num = param.qp_num & 0xffffff;
   params.ece_vendor_id = ece.vendor_id;
   params.ece_options = ece.attr_mod;
-  params.responder_resources = param.responder_resources;
-  params.initiator_depth = param.initiator_depth;
-  params.flow_control = param.flow_control;
-  params.retry_count = param.retry_count;
-  params.rnr_retry_count = param.rnr_retry_count;
-  params.srq = param.srq;
+  copy_qp_options(param, params);
   params.private_data_len = param.private_data_len;
   memcpy(params.private_data, param.private_data, param.private_data_len);
   return params;
 }
 
 void copy_connection(const madmux_conn_params& from, rdma_ucm_event_resp& to) {
-  rdma_ucm_conn_param& conn = to.param.conn;
-  conn.qp_num = from.qp_num;
-  conn.responder_resources = from.responder_resources;
-  conn.initiator_depth = from.initiator_depth;
-  conn.flow_control = from.flow_control;
-  conn.retry_count = from.retry_count;
-  conn.rnr_retry_count = from.rnr_retry_count;
-  conn.srq = from.srq;
+  to.param.conn.qp_num = from.qp_num;
+  copy_qp_options(from, to.param.conn);
   to.ece = {from.ece_vendor_id, from.ece_options};
   copy_private_data(from, false, to);
 }
@@ -79,16 +70,7 @@ void copy_private_data(const madmux_conn_params& from, bool datagram, rdma_ucm_e
 ib_uverbs_ah_attr to_abi(const madmux_ah_attr& attr) {
   ib_uverbs_ah_attr out{};
   memcpy(out.grh.dgid, attr.dgid.raw, sizeof out.grh.dgid);
-  out.grh.flow_label = attr.flow_label;
-  out.grh.sgid_index = attr.sgid_index;
-  out.grh.hop_limit = attr.hop_limit;
-  out.grh.traffic_class = attr.traffic_class;
-  out.dlid = attr.dlid;
-  out.sl = attr.sl;
-  out.src_path_bits = attr.src_path_bits;
-  out.static_rate = attr.static_rate;
-  out.is_global = attr.is_global;
-  out.port_num = attr.port_num;
+  copy_ah_attr(attr, attr, out, out.grh);
   return out;
 }
 
@@ -96,21 +78,8 @@ ib_uverbs_qp_attr to_abi(const struct madmux_qp_attr& attr) {
   ib_uverbs_qp_attr out{};
   out.qp_attr_mask = attr.mask;
   out.qp_state = attr.qp_state;
-  out.path_mtu = attr.path_mtu;
-  out.qkey = attr.qkey;
-  out.rq_psn = attr.rq_psn;
-  out.sq_psn = attr.sq_psn;
-  out.dest_qp_num = attr.dest_qp_num;
-  out.qp_access_flags = attr.qp_access_flags;
   out.ah_attr = to_abi(attr.ah_attr);
-  out.pkey_index = attr.pkey_index;
-  out.max_rd_atomic = attr.max_rd_atomic;
-  out.max_dest_rd_atomic = attr.max_dest_rd_atomic;
-  out.min_rnr_timer = attr.min_rnr_timer;
-  out.port_num = attr.port_num;
-  out.timeout = attr.timeout;
-  out.retry_cnt = attr.retry_cnt;
-  out.rnr_retry = attr.rnr_retry;
+  copy_qp_attr(attr, out);
   return out;
 }
 
@@ -155,8 +124,7 @@ ib_path_rec_data pack_path(const madmux_path& path, uint64_t service_id) {
 }
 
 madmux_path unpack_path(const ib_path_rec_data& data) {
-  ibv_path_record record{};
-  memcpy(&record, data.path_rec, sizeof record);
+  const auto record = value_of<ibv_path_record>(bytes_of(data.path_rec));
   madmux_path path{};
   memcpy(path.dgid.raw, record.dgid.raw, sizeof path.dgid);
   memcpy(path.sgid.raw, record.sgid.raw, sizeof path.sgid);

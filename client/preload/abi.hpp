@@ -8,27 +8,11 @@
 
 #include <optional>
 
+#include "proto/ucma.hpp"
+
 namespace madmux::preload {
 
-// librdmacm's enum rdma_cm_event_type, whose header cannot be included beside the kernel's.
-enum class EventType : uint32_t {
-  kAddrResolved = 0,
-  kAddrError = 1,
-  kRouteResolved = 2,
-  kConnectRequest = 4,
-  kConnectResponse = 5,
-  kConnectError = 6,
-  kUnreachable = 7,
-  kRejected = 8,
-  kEstablished = 9,
-  kDisconnected = 10,
-  kDeviceRemoval = 11,
-  kMulticastJoin = 12,
-  kAddrChange = 14,
-  kTimewaitExit = 15,
-};
-
-rdma_ucm_event_resp event_of(EventType type, int status = 0);
+rdma_ucm_event_resp event_of(CmEventType type, int status = 0);
 
 // The errno that Linux gives where libmadmux gives `result`, or 0.
 int to_errno(int result);

@@ -7,7 +7,6 @@
 #include <cstring>
 #include <fstream>
 
-#include "client/route.hpp"
 #include "src/base/unique_fd.hpp"
 
 namespace madmux::preload {
@@ -36,14 +35,6 @@ Address wildcard(sa_family_t family, in_port_t port) {
 
 bool is_ip(const Address& address) {
   return address.sa.sa_family == AF_INET || address.sa.sa_family == AF_INET6;
-}
-
-bool is_any(const Address& address) {
-  if (address.sa.sa_family == AF_INET6) {
-    return IN6_IS_ADDR_UNSPECIFIED(&address.in6.sin6_addr) || IN6_IS_ADDR_LOOPBACK(&address.in6.sin6_addr);
-  }
-  const uint32_t ip = ntohl(address.in.sin_addr.s_addr);
-  return ip == INADDR_ANY || ip >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
 bool is_link_local(const Address& address) {

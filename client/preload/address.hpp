@@ -2,6 +2,8 @@
 
 #include <madmux/madmux.h>
 
+#include "client/route.hpp"
+
 namespace madmux::preload {
 
 using Address = madmux_address;
@@ -14,7 +16,7 @@ Address wildcard(sa_family_t family, in_port_t port = 0);
 
 bool is_ip(const Address& address);
 // Linux's CM treats a loopback address as it does a wildcard.
-bool is_any(const Address& address);
+inline bool is_any(const Address& address) { return !client::is_specific(address); }
 bool is_link_local(const Address& address);
 // Whether some interface of the host has it.
 bool is_on_host(const Address& address);

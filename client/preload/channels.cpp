@@ -7,13 +7,13 @@
 
 namespace madmux::preload {
 
-bool Channels::open_watch() {
+bool EventChannels::open_watch() {
   if (watch_) return true;
   last_serial_ = getpid() * 4099U;  // so that another process's channel is hardly ever taken for one of ours
   return watch_.open([] { return epoll_create1(EPOLL_CLOEXEC); });
 }
 
-int Channels::add(int flags) {
+int EventChannels::add(int flags) {
   Held channel;  // Both are let go of outside the lock.
   UniqueFd fd;
   const std::lock_guard held(lock_);
@@ -29,26 +29,26 @@ int Channels::add(int flags) {
   return fd.release();
 }
 
-Channels::Held Channels::find(uint32_t serial) {
+EventChannels::Held EventChannels::find(uint32_t serial) {
   const std::lock_guard held(lock_);
   const auto found = channels_.find(serial);
   return found == channels_.end() ? nullptr : found->second;
 }
 
-Channels::Held Channels::extract(uint32_t serial) {
+EventChannels::Held EventChannels::extract(uint32_t serial) {
   const std::lock_guard held(lock_);
   auto entry = channels_.extract(serial);
   return entry ? std::move(entry.mapped()) : nullptr;
 }
 
 // Of an inherited channel the kernel cannot tell us, since the parent may have it open.
-void Channels::closed(uint32_t serial) {
+void EventChannels::closed(uint32_t serial) {
   if (const Held channel = find(serial); channel && channel->parent && !channel->is_open_here())
     extract(serial);
   sweep();
 }
 
-void Channels::sweep(bool also_inherited) {
+void EventChannels::sweep(bool also_inherited) {
   const std::lock_guard one_at_a_time(sweeping_);
   std::vector<uint32_t> ended;
   {
@@ -63,7 +63,7 @@ void Channels::sweep(bool also_inherited) {
 }
 
 // The parent's other threads do not exist here, and will never let go of what they held.
-void Channels::thaw_in_child(const std::shared_ptr<ParentContext>& parent) {
+void EventChannels::thaw_in_child(const std::shared_ptr<ParentContext>& parent) {
   std::construct_at(&sweeping_);
   for (auto& [serial, channel] : channels_) {
     if (!channel->parent) channel->parent = parent;

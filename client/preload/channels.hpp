@@ -10,12 +10,12 @@ namespace madmux::preload {
 // The process's event channels. Like an open file in Linux, one lasts until every copy of its descriptor is
 // closed and no call holds it. It has locks of its own, so that a call finds its channel ahead of a later
 // close().
-class Channels {
+class EventChannels {
  public:
   using Held = std::shared_ptr<EventChannel>;
 
   // `release` gets each channel that has ended, to delete it.
-  explicit Channels(std::function<void(EventChannel*)> release) : release_(std::move(release)) {}
+  explicit EventChannels(std::function<void(EventChannel*)> release) : release_(std::move(release)) {}
 
   bool open_watch();   // with the Device's lock; false, with errno
   int add(int flags);  // the program's descriptor, or -1 with errno

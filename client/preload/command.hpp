@@ -6,6 +6,7 @@
 #include <span>
 
 #include "client/preload/abi.hpp"
+#include "proto/bytes.hpp"
 
 namespace madmux::preload {
 
@@ -19,9 +20,7 @@ struct Command {
   // What the program did not send reads as zero.
   template <typename Body>
   Body as() const {
-    Body value{};
-    memcpy(&value, body.data(), std::min(body.size(), sizeof value));
-    return value;
+    return value_of<Body>(body);
   }
 
   // 0 or an errno. `least` is the size of the oldest form of the response.

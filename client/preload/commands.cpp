@@ -26,8 +26,7 @@ bool has_size(const __kernel_sockaddr_storage& address, size_t size) {
 }
 
 bool is_ib_wildcard(const __kernel_sockaddr_storage& address) {
-  sockaddr_ib ib{};
-  memcpy(&ib, &address, sizeof ib);
+  const auto ib = value_of<sockaddr_ib>(bytes_of(address));
   return ib.sib_family == AF_IB && ib_addr_any(&ib.sib_addr);
 }
 
@@ -142,7 +141,7 @@ int Commands::dispatch_addressing(EventChannel& channel, const Command& command)
     case RDMA_USER_CM_CMD_RESOLVE_ROUTE:
       return on_id<rdma_ucm_resolve_route>(channel, command, [this](Id& id, auto& body) {
         const int error = body.timeout_ms ? id.resolve_route() : EINVAL;
-        if (!error) ids_.post(body.id, event_of(EventType::kRouteResolved));
+        if (!error) ids_.post(body.id, event_of(CmEventType::RouteResolved));
         return error;
       });
     case RDMA_USER_CM_CMD_QUERY_ROUTE:
@@ -241,7 +240,7 @@ int Commands::set_option(Id& id, const rdma_ucm_set_option& option) {
     memcpy(&path, value + offset, sizeof path);
     if (path.flags != kPrimaryPath) continue;
     const int error = id.set_path(unpack_path(path));
-    if (!error && ids_.is_current(option.id, id)) ids_.post(option.id, event_of(EventType::kRouteResolved));
+    if (!error && ids_.is_current(option.id, id)) ids_.post(option.id, event_of(CmEventType::RouteResolved));
     return error;
   }
   return EINVAL;

@@ -85,7 +85,7 @@ int Daemon::create(const library2::Create& create, madmux_id& id) {
   return unlocked([&](auto context) { return context ? context->create(create, id) : MADMUX_E_LOST; });
 }
 
-void Daemon::post(Call call, bool reported) {
+void Daemon::post_call(Call call, bool reported) {
   if (!context_) return;
   posted_ = call.op;
   context_->post(std::move(call), !reported);
@@ -126,9 +126,7 @@ std::optional<library2::Details> Daemon::recall(madmux_id id) const {
   return answer ? std::optional(*answer->attached<library2::Details>()) : std::nullopt;
 }
 
-bool Daemon::open_wakeup() {
-  return wakeup_ || wakeup_.open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
-}
+bool Daemon::open_wakeup() { return wakeup_ || wakeup_.open_eventfd(); }
 
 void Daemon::wake() {
   if (wakeup_ && !std::exchange(is_woken_, true)) ::eventfd_write(wakeup_.get(), 1);

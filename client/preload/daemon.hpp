@@ -28,7 +28,7 @@ class Daemon {
   void end_command();
 
   // Only a failure has a MADMUX_EVENT_RESULT, unless `reported`.
-  void post(Call call, bool reported = false);
+  void post(const auto& body, bool reported = false) { post_call(Call::of(body), reported); }
   madmux_id post_create(const library2::Create& create) {
     return context_ ? context_->post_create(create) : 0;
   }
@@ -61,6 +61,7 @@ class Daemon {
  private:
   template <typename Action>
   int unlocked(Action action);
+  void post_call(Call call, bool reported);
 
   std::mutex& device_lock_;
   std::shared_ptr<madmux_context> context_;

@@ -42,7 +42,7 @@ int Device::execute(EventChannel& channel, int fd, const void* data, size_t size
   const Command command{
       header.cmd, {static_cast<const uint8_t*>(data) + sizeof header, header.in}, header.out};
   const bool migrates = command.code == RDMA_USER_CM_CMD_MIGRATE_ID;
-  const Channels::Held old =
+  const EventChannels::Held old =
       migrates
           ? channels_.find(EventChannel::serial_at(static_cast<int>(command.as<rdma_ucm_migrate_id>().fd)))
           : nullptr;

@@ -13,7 +13,7 @@ namespace madmux::preload {
 class Device {
  public:
   pid_t process() const { return process_; }
-  Channels& channels() { return channels_; }
+  EventChannels& channels() { return channels_; }
 
   // The program's descriptor, or a negative errno.
   int open_channel(int flags);
@@ -37,7 +37,7 @@ class Device {
   std::mutex lock_;  // Never held while waiting for the daemon.
   Daemon daemon_{lock_};
   IdTable ids_{daemon_};
-  Channels channels_{[this](EventChannel* ended) { release(ended); }};
+  EventChannels channels_{[this](EventChannel* ended) { release(ended); }};
   Commands commands_{daemon_, ids_};
   EventThread thread_{lock_, daemon_, ids_, channels_};
   std::shared_ptr<ParentContext> for_child_;

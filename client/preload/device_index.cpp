@@ -14,7 +14,7 @@ namespace {
 using Indexes = std::map<std::string, uint32_t, std::less<>>;
 
 Indexes list_devices() {
-  using client::find_attribute, client::value_of;
+  using client::find_attribute;
   Indexes indexes;
   const UniqueFd netlink(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_RDMA));
   const nlmsghdr request{sizeof request, RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET),
@@ -22,12 +22,12 @@ Indexes list_devices() {
   if (send(netlink.get(), &request, sizeof request, 0) < 0) return indexes;
   std::array<uint8_t, 8192> buffer{};
   for (ssize_t size = 0; (size = recv(netlink.get(), buffer.data(), buffer.size(), MSG_DONTWAIT)) > 0;) {
-    for (client::ByteView rest(buffer.data(), size); !rest.empty();) {
+    for (ByteView rest(buffer.data(), size); !rest.empty();) {
       const auto header = value_of<nlmsghdr>(rest);
       if (header.nlmsg_type != request.nlmsg_type || NLMSG_ALIGN(header.nlmsg_len) > rest.size())
         return indexes;
-      const client::ByteView attributes = rest.first(header.nlmsg_len).subspan(sizeof header);
-      const client::ByteView name = find_attribute(attributes, RDMA_NLDEV_ATTR_DEV_NAME);
+      const ByteView attributes = rest.first(header.nlmsg_len).subspan(sizeof header);
+      const ByteView name = find_attribute(attributes, RDMA_NLDEV_ATTR_DEV_NAME);
       indexes[{name.begin(), std::ranges::find(name, 0)}] =
           value_of<uint32_t>(find_attribute(attributes, RDMA_NLDEV_ATTR_DEV_INDEX));
       rest = rest.subspan(NLMSG_ALIGN(header.nlmsg_len));

@@ -77,7 +77,7 @@ int open_device(int flags) {
 ssize_t write_device(int fd, uint32_t serial, const void* data, size_t size) {
   pthread_testcancel();
   Device* device = own_device();
-  const Channels::Held channel = device ? device->channels().find(serial) : nullptr;
+  const EventChannels::Held channel = device ? device->channels().find(serial) : nullptr;
   // Linux, too, refuses commands on a descriptor that another process has opened.
   if (!channel || channel->parent)
     return guarded([&] { return channel_at(fd) == serial ? -EACCES : -EBADF; });

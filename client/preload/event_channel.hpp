@@ -19,7 +19,7 @@ struct QueuedEvent {
   uint32_t owner;  // The ID that it is counted for: the listener, in the case of a request.
   rdma_ucm_event_resp body;
 
-  bool is(EventType type) const { return body.event == static_cast<uint32_t>(type); }
+  bool is(CmEventType type) const { return body.event == static_cast<uint32_t>(type); }
 };
 
 // What the child of a fork() has of the context in which an inherited channel's IDs are.

@@ -9,7 +9,7 @@ namespace madmux::preload {
 // when it is the process's last, so that the process does.
 class EventThread {
  public:
-  EventThread(std::mutex& device_lock, Daemon& daemon, IdTable& ids, Channels& channels)
+  EventThread(std::mutex& device_lock, Daemon& daemon, IdTable& ids, EventChannels& channels)
       : device_lock_(device_lock), daemon_(daemon), ids_(ids), channels_(channels) {}
 
   // These are called with the Device's lock.
@@ -26,7 +26,7 @@ class EventThread {
   std::mutex& device_lock_;
   Daemon& daemon_;
   IdTable& ids_;
-  Channels& channels_;
+  EventChannels& channels_;
   bool is_started_ = false;
   std::mutex polling_;        // held inside poll()
   client::PrivateFd status_;  // /proc/self/stat, which a later chroot() would hide

@@ -12,10 +12,10 @@ int export_id(Daemon& daemon, IdTable& ids, Handle handle, madmux_rdma_transfer&
   const std::shared_ptr<Id> id = ids.at(handle).id;
   if (!id->can_be_exported()) return EINVAL;
   // If the descriptor could not be received, the ID would end with it.
-  if (!client::PrivateFd().open([&] { return fcntl(daemon.fd(), F_DUPFD_CLOEXEC, 0); })) return errno;
+  if (!client::PrivateFd().open_copy_of(daemon.fd())) return errno;
   for (const Handle unread : ids.unread_requests_of(handle)) {
     if (const madmux_id request = ids.at(unread).id->disown())
-      daemon.post(Call::of(library2::GiveBack{request, id->in_daemon()}));
+      daemon.post(library2::GiveBack{request, id->in_daemon()});
   }
   ids.drop_unread_requests(handle);
 
@@ -26,7 +26,7 @@ int export_id(Daemon& daemon, IdTable& ids, Handle handle, madmux_rdma_transfer&
   if (ids.is_current(handle, *id)) {
     // Their peers will ask again, and find the new owner.
     for (const Handle late : ids.unread_requests_of(handle))
-      daemon.post(Call::of(library2::Ignore{ids.at(late).id->disown()}));
+      daemon.post(library2::Ignore{ids.at(late).id->disown()});
     ids.drop_unread_requests(handle);
   }
   transfer.fd = answer.descriptor ? answer.descriptor->release() : -1;
@@ -49,13 +49,13 @@ int import_id(Daemon& daemon, IdTable& ids, Handle handle, madmux_rdma_transfer&
   const bool is_listener = info.state == MADMUX_STATE_LISTENING;
   if (!ids.is_current(handle, *id) || !id->is_idle() ||
       (!is_listener && info.state != MADMUX_STATE_REQUESTED) || info.port_space == MADMUX_PS_SERVICE) {
-    daemon.post(Call::of(library2::Destroy{answer.new_id}));
+    daemon.post(library2::Destroy{answer.new_id});
     return info.state >= MADMUX_STATE_TIMEWAIT ? ESTALE : EINVAL;
   }
   // It may have come from libmadmux.
   for (const madmux_option option :
        {MADMUX_OPT_TIMEWAIT_EVENT, MADMUX_OPT_MANUAL_DREP, MADMUX_OPT_KEEP_ADDRESS})
-    daemon.post(Call::of(library2::SetOption{answer.new_id, option, 1}));
+    daemon.post(library2::SetOption{answer.new_id, option, 1});
   id->become_listener(is_listener ? answer.new_id : 0, info);
   if (!is_listener) {
     madmux_event request{};
@@ -89,8 +89,7 @@ int inherit_id(Daemon& daemon, IdTable& ids, Handle handle, const ParentContext&
   // Only now, so that no event finds one of them on the inherited channel.
   for (const auto& [number, index] : taken) {
     const auto& [one, id] = wanted[index];
-    ids.is_current(one, *id) ? void(daemon.handles[number] = one)
-                             : daemon.post(Call::of(library2::Destroy{number}));
+    ids.is_current(one, *id) ? void(daemon.handles[number] = one) : daemon.post(library2::Destroy{number});
   }
   return ids.is_current(handle, *wanted.front().second) ? 0 : ENOENT;
 }

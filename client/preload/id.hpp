@@ -35,7 +35,7 @@ class Id {
   // With 0 it only stands in for the listener of a request.
   void become_listener(madmux_id id, const madmux_info& info);
 
-  int set_option(uint32_t name, const void* value, size_t size);
+  int set_option(uint32_t name, const uint8_t* value, size_t size);
   int bind(const Address& address);
   int bind_to_nothing();
   int listen(uint32_t backlog);

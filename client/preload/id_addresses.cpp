@@ -20,11 +20,8 @@ constexpr uint8_t kMaxAckTimeout = 31;
 constexpr uint32_t kMaxBacklog = 1024;  // Linux's default for net.rdma_ucm.max_backlog
 
 template <typename Value>
-std::optional<Value> option_value(const void* bytes, size_t size) {
-  Value value{};
-  if (size != sizeof value) return std::nullopt;
-  memcpy(&value, bytes, sizeof value);
-  return value;
+std::optional<Value> option_value(const uint8_t* bytes, size_t size) {
+  return size == sizeof(Value) ? std::optional(value_of<Value>({bytes, size})) : std::nullopt;
 }
 
 bool ipv6_is_only_ipv6() { return std::ifstream("/proc/sys/net/ipv6/bindv6only").get() == '1'; }
@@ -50,7 +47,7 @@ void Id::destroy() {
 void Id::forget_in_daemon() {
   if (!daemon_id_) return;
   daemon_.handles.erase(daemon_id_);
-  daemon_.post(Daemon::Call::of(library2::Destroy{std::exchange(daemon_id_, 0)}));
+  daemon_.post(library2::Destroy{std::exchange(daemon_id_, 0)});
 }
 
 void Id::orphan() {
@@ -88,11 +85,10 @@ library2::Create Id::creation() const {
 }
 
 void Id::created(madmux_id id) {
-  if (daemon_id_ || is_removed()) return daemon_.post(Daemon::Call::of(library2::Destroy{id}));
+  if (daemon_id_ || is_removed()) return daemon_.post(library2::Destroy{id});
   daemon_id_ = id;
   daemon_.handles[id] = handle_;
-  for (const auto& [option, value] : options_)
-    daemon_.post(Daemon::Call::of(library2::SetOption{id, option, value}));
+  for (const auto& [option, value] : options_) daemon_.post(library2::SetOption{id, option, value});
 }
 
 int Id::ask_for_details(Daemon::Call call, library2::Details& details) {
@@ -119,7 +115,7 @@ int Id::set(madmux_option option, uint64_t value) {
   return to_errno(ask_for_info(Daemon::Call::of(library2::Query{daemon_id_})));
 }
 
-int Id::set_option(uint32_t name, const void* value, size_t size) {
+int Id::set_option(uint32_t name, const uint8_t* value, size_t size) {
   const auto byte = option_value<uint8_t>(value, size);
   const auto flag = option_value<int>(value, size);
   switch (name) {
@@ -233,7 +229,7 @@ std::optional<rdma_ucm_event_resp> Id::go_on_resolving(Neighbours& neighbours) {
   library2::Resolve resolve{daemon_id_};
   if (!error) error = look_up_route(resolve.wish);
   if (error) return end_resolving(error);
-  daemon_.post(Daemon::Call::of(resolve), true);
+  daemon_.post(resolve, true);
   asked_daemon_ = true;
   return std::nullopt;
 }
@@ -246,7 +242,7 @@ rdma_ucm_event_resp Id::end_resolving(int error) {
   if (error && !has_port_) forget_in_daemon();  // which may not have had room for it
   has_port_ = has_port_ || !error;
   state_ = error ? State::kBound : State::kAddressResolved;
-  return event_of(error ? EventType::kAddrError : EventType::kAddrResolved, -error);
+  return event_of(error ? CmEventType::AddressError : CmEventType::AddressResolved, -error);
 }
 
 int Id::resolve_route() {

@@ -9,12 +9,6 @@
 #include "client/preload/id.hpp"
 
 namespace madmux::preload {
-namespace {
-
-constexpr uint32_t kDatagramQkey = 0x01234567;
-constexpr uint8_t kConsumerDefined = 28, kVendorOptionNotSupported = 35;
-
-}  // namespace
 
 Id::Id(const Id& listener, Handle handle, madmux_id request, const madmux_info& info)
     : daemon_(listener.daemon_),
@@ -42,7 +36,7 @@ int Id::connect(const rdma_ucm_connect& command) {
     return EINVAL;
   const library2::Connect connect{daemon_id_, *params};
   if (is_known_to_be(MADMUX_STATE_RESOLVED)) {
-    daemon_.post(Daemon::Call::of(connect));
+    daemon_.post(connect);
   } else if (const int result = ask(connect)) {
     return to_errno(result);
   }
@@ -58,7 +52,7 @@ int Id::accept(const rdma_ucm_accept& command) {
   const size_t room = is_datagram() ? MADMUX_SIDR_REP_PRIVATE_DATA : MADMUX_REP_PRIVATE_DATA;
   const auto carry_out = [this](const auto& body, madmux_state fitting) {
     if (!is_known_to_be(fitting)) return ask(body);
-    daemon_.post(Daemon::Call::of(body));
+    daemon_.post(body);
     return 0;
   };
   int result = MADMUX_E_INVALID;
@@ -69,7 +63,7 @@ int Id::accept(const rdma_ucm_accept& command) {
     // At the connecting end, librdmacm makes its own event from the response.
     result = carry_out(library2::Establish{.id = daemon_id_, .without_event = 1}, MADMUX_STATE_RESPONDED);
   }
-  if (result != 0) daemon_.post(Daemon::Call::of(library2::Reject{daemon_id_}));
+  if (result != 0) daemon_.post(library2::Reject{daemon_id_});
   return result == MADMUX_E_ALREADY ? EINVAL : to_errno(result);
 }
 
@@ -101,7 +95,7 @@ int Id::notify(uint32_t event) {
 // Linux reports success even where there is nothing to disconnect yet.
 int Id::disconnect() {
   if (!has_connection()) return state_ == State::kListening && has_device() ? 0 : EINVAL;
-  daemon_.post(Daemon::Call::of(library2::Disconnect{daemon_id_}));
+  daemon_.post(library2::Disconnect{daemon_id_});
   return 0;
 }
 
@@ -110,7 +104,7 @@ int Id::local_qp_attr(uint32_t state, ib_uverbs_qp_attr& attr) const {
   attr.qp_state = state;
   attr.qp_attr_mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
   attr.qp_attr_mask |= is_datagram() ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
-  attr.qkey = is_datagram() ? kDatagramQkey : 0;
+  attr.qkey = is_datagram() ? kRdmaCmQkey : 0;
   attr.pkey_index = info_.path.pkey_index;
   attr.port_num = info_.port.port_num;
   return 0;
@@ -141,8 +135,8 @@ std::optional<rdma_ucm_event_resp> Id::translate_result(library2::Op op, const D
       answer.error == MADMUX_E_LOST) {
     return std::nullopt;
   }
-  if (op == library2::Op::Accept) daemon_.post(Daemon::Call::of(library2::Reject{daemon_id_}));
-  return event_of(EventType::kConnectError, -to_errno(answer.error));
+  if (op == library2::Op::Accept) daemon_.post(library2::Reject{daemon_id_});
+  return event_of(CmEventType::ConnectError, -to_errno(answer.error));
 }
 
 std::optional<rdma_ucm_event_resp> Id::translate(const madmux_event& event) {
@@ -151,32 +145,31 @@ std::optional<rdma_ucm_event_resp> Id::translate(const madmux_event& event) {
   switch (event.type) {
     case MADMUX_EVENT_REQUEST:
     case MADMUX_EVENT_RESPONSE:
-      out = event_of(event.type == MADMUX_EVENT_REQUEST ? EventType::kConnectRequest
-                                                        : EventType::kConnectResponse);
+      out = event_of(event.type == MADMUX_EVENT_REQUEST ? CmEventType::Request : CmEventType::Response);
       if (!is_datagram()) copy_connection(event.conn, out);
       copy_private_data(event.conn, is_datagram(), out);
       return out;
-    case MADMUX_EVENT_ESTABLISHED: return event_of(EventType::kEstablished);
+    case MADMUX_EVENT_ESTABLISHED: return event_of(CmEventType::Established);
     case MADMUX_EVENT_SIDR_RESPONSE:
-      out = event_of(EventType::kEstablished);
+      out = event_of(CmEventType::Established);
       out.param.ud.qp_num = event.conn.qp_num;
       out.param.ud.qkey = event.conn.qkey;
       out.param.ud.ah_attr = to_abi(event.ah_attr);
       copy_private_data(event.conn, true, out);
       return out;
     case MADMUX_EVENT_REJECTED:
-      out = event_of(is_datagram() ? EventType::kUnreachable : EventType::kRejected, status);
+      out = event_of(is_datagram() ? CmEventType::Unreachable : CmEventType::Rejected, status);
       copy_private_data(event.conn, is_datagram(), out);
       return out;
-    case MADMUX_EVENT_UNREACHABLE: return event_of(EventType::kUnreachable, -ETIMEDOUT);
+    case MADMUX_EVENT_UNREACHABLE: return event_of(CmEventType::Unreachable, -ETIMEDOUT);
     case MADMUX_EVENT_DISCONNECTED:
       state_ = State::kDisconnected;
-      return event_of(EventType::kDisconnected, -status);
+      return event_of(CmEventType::Disconnected, -status);
     case MADMUX_EVENT_TIMEWAIT_EXIT:
       if (state_ != State::kDisconnected || info_.port.iwarp) return std::nullopt;
-      return event_of(EventType::kTimewaitExit);
-    case MADMUX_EVENT_ADDRESS_CHANGED: return event_of(EventType::kAddrChange);
-    case MADMUX_EVENT_DEVICE_GONE: state_ = State::kRemoved; return event_of(EventType::kDeviceRemoval);
+      return event_of(CmEventType::TimewaitExit);
+    case MADMUX_EVENT_ADDRESS_CHANGED: return event_of(CmEventType::AddressChange);
+    case MADMUX_EVENT_DEVICE_GONE: state_ = State::kRemoved; return event_of(CmEventType::DeviceRemoval);
     default: return std::nullopt;
   }
 }

@@ -65,8 +65,7 @@ std::vector<Handle> IdTable::unread_requests_of(Handle listener) {
   if (at(listener).unread_requests == 0) return requests;
   const EventChannel& channel = *at(listener).channel;
   for (const QueuedEvent& event : channel.events()) {
-    if (event.owner == listener && event.is(EventType::kConnectRequest) &&
-        channel.ids.contains(event.body.id))
+    if (event.owner == listener && event.is(CmEventType::Request) && channel.ids.contains(event.body.id))
       requests.push_back(event.body.id);
   }
   return requests;
@@ -76,9 +75,8 @@ void IdTable::drop_unread_requests(Handle listener) {
   if (at(listener).unread_requests == 0) return;
   for (const Handle request : unread_requests_of(listener)) remove(request);
   at(listener).unread_requests = 0;
-  at(listener).channel->extract([=](const QueuedEvent& event) {
-    return event.owner == listener && event.is(EventType::kConnectRequest);
-  });
+  at(listener).channel->extract(
+      [=](const QueuedEvent& event) { return event.owner == listener && event.is(CmEventType::Request); });
 }
 
 // The listener goes first, so that no repeat of a request finds it.
@@ -109,7 +107,7 @@ void IdTable::destroy_all(EventChannel& channel) {
 
 Handle IdTable::add_group(Handle handle, uint64_t uid, std::unique_ptr<client::Membership> membership) {
   while (groups_.contains(++last_group_)) continue;
-  rdma_ucm_event_resp event = event_of(EventType::kMulticastJoin);
+  rdma_ucm_event_resp event = event_of(CmEventType::MulticastJoin);
   event.uid = uid;
   event.id = last_group_;
   event.param.ud.qp_num = membership->group().qp_num;
@@ -127,7 +125,7 @@ int IdTable::leave_group(const EventChannel& channel, Handle group, uint32_t& ev
   Entry* owner = nullptr;
   if (const int error = look_up(channel, found->second.owner, owner)) return error;
   owner->channel->extract([=](const QueuedEvent& event) {
-    return event.is(EventType::kMulticastJoin) && event.body.id == group;
+    return event.is(CmEventType::MulticastJoin) && event.body.id == group;
   });
   owner->groups.erase(group);
   events_reported = found->second.events_reported;
@@ -146,8 +144,8 @@ rdma_ucm_event_resp IdTable::take_event(EventChannel& channel) {
   const QueuedEvent event = channel.pop();
   Entry& owner = at(event.owner);
   ++owner.events_reported;
-  if (event.is(EventType::kConnectRequest)) --owner.unread_requests;
-  if (event.is(EventType::kMulticastJoin)) ++groups_.at(event.body.id).events_reported;
+  if (event.is(CmEventType::Request)) --owner.unread_requests;
+  if (event.is(CmEventType::MulticastJoin)) ++groups_.at(event.body.id).events_reported;
   return event.body;
 }
 
@@ -160,7 +158,7 @@ void IdTable::unlink() {
     if (entry.channel->parent) continue;
     const bool knew = entry.id->is_removed();
     entry.id->orphan();
-    if (!knew) post(handle, event_of(EventType::kDeviceRemoval));
+    if (!knew) post(handle, event_of(CmEventType::DeviceRemoval));
   }
 }
 
@@ -180,7 +178,7 @@ void IdTable::deliver(const client::WaitingEvent& taken) {
   const madmux_event& event = taken.event;
   const bool is_request = event.type == MADMUX_EVENT_REQUEST;
   if (taken.is_result() && taken.call.op == library2::Op::GiveBack)
-    return daemon_.post(Daemon::Call::of(library2::Ignore{event.id}));
+    return daemon_.post(library2::Ignore{event.id});
   const auto found = daemon_.handles.find(is_request ? event.listener : event.id);
   if (found == daemon_.handles.end() && expectations_ > 0) return unclaimed_.push_back(taken);
   const Entry* entry = found == daemon_.handles.end() ? nullptr : &at(found->second);
@@ -189,7 +187,7 @@ void IdTable::deliver(const client::WaitingEvent& taken) {
     // A peer that the kernel's CM has told to wait would be refused, and would not ask again.
     if (details && entry && (details->info.port.by_kernel || entry->unread_requests < entry->id->backlog()))
       return add_request(found->second, event, details->info);
-    return daemon_.post(Daemon::Call::of(library2::Ignore{event.id}));
+    return daemon_.post(library2::Ignore{event.id});
   }
   if (!entry) return;
   const Handle handle = found->second;

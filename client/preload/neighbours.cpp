@@ -14,7 +14,7 @@ constexpr in_port_t kDiscardPort = 9;
 
 // Where the kernel cannot be asked, the next hop counts as known, and a dead peer shows at connect.
 int find_next_hop(const Address& source, const Address& destination) {
-  const client::Route route = client::find_route(source, destination);
+  const client::IpRoute route = client::find_route(source, destination);
   if (route.error != 0 || !is_ip(route.next_hop)) return route.error;
   constexpr int kUsable = NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE | NUD_PROBE | NUD_STALE | NUD_DELAY;
   ndmsg header{};

@@ -3,10 +3,11 @@
 #include <chrono>
 
 #include "client/preload/address.hpp"
+#include "client/socket.hpp"
 
 namespace madmux::preload {
 
-using Clock = std::chrono::steady_clock;
+using client::Clock;
 
 // Linux reports an address as resolved only once its next hop has answered ARP or neighbour discovery, and
 // programs count on that to notice a host that is down. libmadmux does not wait for it, so the preload does.

@@ -42,9 +42,9 @@ void Deputy::set_alarm(std::chrono::nanoseconds delay) {
 void Deputy::leave(std::chrono::steady_clock::time_point now) {
   const std::lock_guard lock(mutex_);
   state_ = State::Away;
-  if (alarm_at_ - now >= kPatience / 2) return;
-  alarm_at_ = now + kPatience;
-  set_alarm(kPatience);
+  if (alarm_at_ - now >= kLongestStall / 2) return;
+  alarm_at_ = now + kLongestStall;
+  set_alarm(kLongestStall);
 }
 
 bool Deputy::come_back() {

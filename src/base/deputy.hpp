@@ -15,7 +15,7 @@ namespace madmux {
 class Deputy {
  public:
   // The loop stands still for at most this long.
-  static constexpr std::chrono::milliseconds kPatience{4};
+  static constexpr std::chrono::milliseconds kLongestStall{4};
 
   // `take_turn` runs the loop once, and returns false if it has ended. `interrupt` ends that turn's waiting.
   Deputy(std::function<bool()> take_turn, std::function<void()> interrupt);

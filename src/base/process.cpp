@@ -113,12 +113,21 @@ std::optional<Credentials> credentials_of_peer(int socket) {
   return credentials;
 }
 
-void become_helper_thread(const char* name) {
-  pthread_setname_np(pthread_self(), name);
+void mask_signals(int how) {
   sigset_t handled;
   sigemptyset(&handled);
   for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&handled, signal);
-  pthread_sigmask(SIG_BLOCK, &handled, nullptr);
+  pthread_sigmask(how, &handled, nullptr);
+}
+
+void become_helper_thread(const char* name) {
+  pthread_setname_np(pthread_self(), name);
+  mask_signals(SIG_BLOCK);
+}
+
+bool names_this_process(const char* variable) {
+  const char* pid = std::getenv(variable);
+  return pid && std::to_string(::getpid()) == pid;
 }
 
 uint64_t random_word() {

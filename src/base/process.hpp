@@ -20,6 +20,12 @@ uint16_t lowest_port_for(const Credentials& who, bool by_kernel_cm);
 std::string boot_id();
 uint64_t random_word();
 
+// For systemd's variables, which are inherited and mean nothing to a process that it did not start itself.
+bool names_this_process(const char* variable);
+
+// Those that the main loop handles. At any other time, above all during the shutdown, one would kill the
+// daemon.
+void mask_signals(int how);
 // Names the calling thread, and leaves signals to the main one.
 void become_helper_thread(const char* name);
 

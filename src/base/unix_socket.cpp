@@ -5,6 +5,7 @@
 #include <sys/un.h>
 
 #include <cstring>
+#include <vector>
 
 namespace madmux {
 namespace {
@@ -109,6 +110,21 @@ std::optional<uint64_t> namespace_of_socket(int fd) {
   socklen_t size = sizeof cookie;
   return ::getsockopt(fd, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size) == 0 ? std::optional(cookie)
                                                                             : std::nullopt;
+}
+
+std::optional<uint64_t> own_network_namespace() {
+  return namespace_of_socket(UniqueFd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)).get());
+}
+
+bool send_with_descriptors(int socket, ByteView bytes, std::span<const int> descriptors) {
+  iovec piece{const_cast<uint8_t*>(bytes.data()), bytes.size()};
+  std::vector<uint8_t> control(descriptors.empty() ? 0 : CMSG_SPACE(descriptors.size_bytes()));
+  const msghdr message{nullptr, 0, &piece, 1, control.data(), control.size(), 0};
+  if (cmsghdr* rights = CMSG_FIRSTHDR(&message)) {
+    *rights = {CMSG_LEN(descriptors.size_bytes()), SOL_SOCKET, SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
+  }
+  return ::sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
 }
 
 bool listens_at(int fd, const std::string& path, int type) {

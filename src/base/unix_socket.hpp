@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "proto/bytes.hpp"
 #include "src/base/result.hpp"
 #include "src/base/unique_fd.hpp"
 
@@ -25,6 +26,10 @@ Result<> set_socket_access(const std::string& path, mode_t mode, std::optional<g
 
 // Names the network namespace in which it was made. For an accepted Unix socket that is its peer's.
 std::optional<uint64_t> namespace_of_socket(int fd);
+std::optional<uint64_t> own_network_namespace();
+
+// As one message, without waiting. On failure errno says why.
+bool send_with_descriptors(int socket, ByteView bytes, std::span<const int> descriptors);
 
 // Whether `fd` listens at `path`, under any name of its directory, and is of `type`.
 bool listens_at(int fd, const std::string& path, int type);

@@ -139,12 +139,6 @@ Result<> apply_rest(const Flags& flags, Settings& settings) {
   return {};
 }
 
-const Node* member_of(const Node* object, std::string_view key) {
-  if (!object) return nullptr;
-  const auto found = std::ranges::find(object->children, key, &Node::key);
-  return found == object->children.end() ? nullptr : &*found;
-}
-
 // Text from a flag or a default is put down to the file as a whole.
 size_t offset_of(const std::string& text, const Node* node, const Node& root) {
   return node && node->text == text ? node->offset : root.offset;
@@ -152,13 +146,13 @@ size_t offset_of(const std::string& text, const Node* node, const Node& root) {
 
 // Of the prefix and the port that make a socket's path, the longer is to blame.
 size_t offset_of_guest_socket(const Settings& settings, const PortName& port, const Node& root) {
-  if (const Node* ports = member_of(&root, "ports");
-      ports && port.device.size() > settings.socket_prefix.size()) {
+  if (const Node* ports = root.member("ports"); ports && port.device.size() > settings.socket_prefix.size()) {
     for (const Node& entry : ports->children) {
       if (parse_port(entry.text, 1) == port) return entry.offset;
     }
   }
-  return offset_of(settings.socket_prefix, member_of(member_of(&root, "sockets"), "prefix"), root);
+  const Node* sockets = root.member("sockets");
+  return offset_of(settings.socket_prefix, sockets ? sockets->member("prefix") : nullptr, root);
 }
 
 // What only shows once the file and the flags are put together.
@@ -178,7 +172,7 @@ std::optional<Error> check_whole(const Settings& settings, const Document& docum
       return document.error_at(offset_of_guest_socket(settings, port, root), checked.error().message);
   }
   if (const auto checked = check_socket_path(settings.runtime_file("ctl")); !checked) {
-    return document.error_at(offset_of(settings.runtime_dir, member_of(&root, "runtime_dir"), root),
+    return document.error_at(offset_of(settings.runtime_dir, root.member("runtime_dir"), root),
                              checked.error().message);
   }
   return std::nullopt;

@@ -2,6 +2,7 @@
 
 #include <net/if.h>
 
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <set>
 
@@ -73,9 +74,7 @@ std::string advice_on_key(const std::string& key, const Section& here) {
     if (const auto there = likely_meant(key, other->keys))
       return fmt::format("did you mean \"{}\", {}?", *there, other->place);
   }
-  std::string known;
-  for (const std::string_view name : here.keys) known += fmt::format("{}{}", known.empty() ? "" : ", ", name);
-  return "the keys here are " + known;
+  return fmt::format("the keys here are {}", fmt::join(here.keys, ", "));
 }
 
 // An object that has no key but its section's.
@@ -91,10 +90,7 @@ class Members {
     }
   }
 
-  const Node* find(std::string_view key) const {
-    const auto found = std::ranges::find(object_.children, key, &Node::key);
-    return found == object_.children.end() ? nullptr : &*found;
-  }
+  const Node* find(std::string_view key) const { return object_.member(key); }
 
   template <typename Target, typename Convert>
   void read(std::string_view key, Target& target, Convert convert) const {
@@ -267,8 +263,6 @@ Limits to_limits(const Node& node) {
   return limits;
 }
 
-bool fits_all(const PolicyRule& rule) { return rule.users.empty() && rule.groups.empty(); }
-
 PolicyRule to_rule(const Node& node) {
   const Members members(node, kRule);
   PolicyRule rule;
@@ -279,7 +273,7 @@ PolicyRule to_rule(const Node& node) {
   members.read("max_connections", rule.max_connections, to_quota);
   // Taking the last name out of a rule must not open it to all.
   for (const char* key : {"users", "groups"}) {
-    if (const Node* names = members.find(key); names && fits_all(rule))
+    if (const Node* names = members.find(key); names && rule.fits_all())
       refuse(*names, "\"{}\" is empty; remove the rule to admit nobody by it, or the key to admit everybody",
              key);
   }
@@ -294,7 +288,7 @@ std::vector<PolicyRule> to_policy(const Node& node) {
            "nobody");
   }
   for (size_t i = 1; i < rules.size(); ++i) {
-    if (fits_all(rules[i - 1]))
+    if (rules[i - 1].fits_all())
       refuse(node.children[i],
              "this rule never applies, because the one before it fits everybody; put that one last");
   }

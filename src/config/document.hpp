@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string_view>
 #include <vector>
 
@@ -17,6 +18,11 @@ struct Node {
   std::string key{};  // if it is a member of an object
   size_t key_offset = 0;
   std::vector<Node> children{};
+
+  const Node* member(std::string_view name) const {
+    const auto found = std::ranges::find(children, name, &Node::key);
+    return found == children.end() ? nullptr : &*found;
+  }
 };
 
 // A file of JSON with comments. Every error from here has the exit status of a bad configuration.

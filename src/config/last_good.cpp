@@ -6,17 +6,12 @@
 #include <sstream>
 
 #include "src/base/log.hpp"
+#include "src/base/process.hpp"
 #include "src/base/stored_names.hpp"
 #include "src/base/text.hpp"
 
 namespace madmux {
 namespace {
-
-// The variables below are inherited, and mean nothing to a process that systemd did not start itself.
-bool names_this_process(const char* variable) {
-  const char* pid = std::getenv(variable);
-  return pid && std::to_string(::getpid()) == pid;
-}
 
 std::string copy_path() {
   const char* directory = std::getenv("RUNTIME_DIRECTORY");

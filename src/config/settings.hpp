@@ -30,6 +30,8 @@ struct PolicyRule {
   std::optional<std::vector<GidPrefix>> gid_prefixes{};  // that it may register; unset allows any
   size_t max_clients = SIZE_MAX;                         // for each user, over all its sockets
   size_t max_connections = SIZE_MAX;                     // likewise
+
+  bool fits_all() const { return users.empty() && groups.empty(); }
 };
 
 // The first rule that names a port applies. One that names none fits all.

@@ -58,11 +58,9 @@ Daemon::~Daemon() {
   fd_store_.flush();
   // They may hold ports, whose senders report to the worker.
   mailbox_.discard_pending();
-  const WorkerTables tables = worker_->tables();
-  const bool saved = tables.state.status().saving;
-  log_line(
-      saved ? LogLevel::Info : LogLevel::Error,
-      fmt::format("stopped; {} connections are {}saved", tables.core.connections(), saved ? "" : "not "));
+  const bool saved = worker_->is_saving();
+  log_line(saved ? LogLevel::Info : LogLevel::Error,
+           fmt::format("stopped; {} connections are {}saved", worker_->connections(), saved ? "" : "not "));
 }
 
 Result<> Daemon::start() {
@@ -109,8 +107,7 @@ Result<> Daemon::restore_state() {
   };
   if (const auto restored = make_worker().restore(); !restored)
     return make_worker().do_without_state(restored.error());
-  const size_t guests = worker_->tables().guests.all().size();
-  const size_t routes = worker_->tables().core.connections();
+  const size_t guests = worker_->guests(), routes = worker_->connections();
   if (guests + routes > 0) log_info("restored {} guests and {} connections", guests, routes);
   return {};
 }

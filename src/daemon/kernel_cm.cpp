@@ -16,7 +16,7 @@ constexpr unsigned kFailuresBeforeReport = 3, kTicksPerReread = 15;
 Result<> KernelCm::start() {
   if (settings_.kernel_cm) {
     if (auto fits = check_socket_path(settings_.runtime_file("keep")); !fits) return fits;
-    if (!namespace_of_socket(UniqueFd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)).get()))
+    if (!own_network_namespace())
       return fail("--kernel-cm needs Linux 5.14 or later, to tell a program's network namespace");
   }
   const auto remains = channels_.take_over();
@@ -67,7 +67,7 @@ void KernelCm::addresses_changed() {
 }
 
 void KernelCm::stop() {
-  if (!worker_.tables().core.kernel().has_ids()) channels_.let_go();
+  if (!worker_.has_kernel_ids()) channels_.let_go();
 }
 
 }  // namespace madmux

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "src/base/process.hpp"
 #include "src/base/text.hpp"
 #include "src/config/last_good.hpp"
 #include "src/daemon/daemon.hpp"
@@ -24,15 +25,6 @@ void raise_descriptor_limit() {
   if (::getrlimit(RLIMIT_NOFILE, &files) != 0) return;
   files.rlim_cur = files.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &files);
-}
-
-// They are open only on the main thread, and only while its loop runs. At any other time, above all during
-// the shutdown, one would kill the daemon.
-void mask_signals(int how) {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int number : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, number);
-  ::pthread_sigmask(how, &signals, nullptr);
 }
 
 // No mistake, since the file may be for another host, or the device may come later.

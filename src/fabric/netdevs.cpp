@@ -25,7 +25,7 @@ int for_each(Fetch fetch, Visit visit) {
   return 0;
 }
 
-std::span<const uint8_t> bytes_of(const nl_addr* address) {
+std::span<const uint8_t> octets_of(const nl_addr* address) {
   if (!address) return {};
   return {static_cast<const uint8_t*>(nl_addr_get_binary_addr(address)), nl_addr_get_len(address)};
 }
@@ -38,7 +38,7 @@ Netdev netdev_of(rtnl_link* link) {
   // A veth's link is its peer, and an index of another namespace means nothing here.
   if (int32_t other = 0; type != "veth" && rtnl_link_get_link_netnsid(link, &other) != 0)
     netdev.parent = static_cast<uint32_t>(rtnl_link_get_link(link));
-  for (const uint8_t byte : bytes_of(rtnl_link_get_addr(link))) netdev.mac = netdev.mac << 8 | byte;
+  for (const uint8_t byte : octets_of(rtnl_link_get_addr(link))) netdev.mac = netdev.mac << 8 | byte;
   if (type == "bond") netdev.kind = Netdev::Kind::Bond;
   if (type == "bridge") netdev.kind = Netdev::Kind::Bridge;
   if (type != "vlan") return netdev;
@@ -53,7 +53,7 @@ Netdev netdev_of(rtnl_link* link) {
 
 void add_address(ByIndex& netdevs, rtnl_addr* address) {
   const auto netdev = netdevs.find(rtnl_addr_get_ifindex(address));
-  const auto bytes = bytes_of(rtnl_addr_get_local(address));
+  const auto bytes = octets_of(rtnl_addr_get_local(address));
   if (netdev == netdevs.end() || bytes.empty()) return;
   const auto length = static_cast<unsigned>(rtnl_addr_get_prefixlen(address));
   if (rtnl_addr_get_family(address) == AF_INET)
@@ -110,11 +110,6 @@ Result<Netdevs> Netdevs::read() {
 
 Netdevs::Netdevs(const std::vector<Netdev>& netdevs) {
   for (const Netdev& netdev : netdevs) by_index_[netdev.index] = netdev;
-}
-
-const Netdev* Netdevs::find(uint32_t index) const {
-  const auto found = by_index_.find(index);
-  return found == by_index_.end() ? nullptr : &found->second;
 }
 
 const Netdev* Netdevs::find(const std::string& name) const {

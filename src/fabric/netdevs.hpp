@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "src/base/result.hpp"
+#include "src/core/common/maps.hpp"
 #include "src/core/common/ports.hpp"
 
 namespace madmux {
@@ -35,7 +36,7 @@ class Netdevs {
   explicit Netdevs(const std::vector<Netdev>& netdevs);
 
   const std::map<uint32_t, Netdev>& all() const { return by_index_; }
-  const Netdev* find(uint32_t index) const;
+  const Netdev* find(uint32_t index) const { return find_in(by_index_, index); }
   const Netdev* find(const std::string& name) const;
 
   // `base` and all that is stacked on it. Their addresses are the ones that get into its port's GID table.

@@ -2,33 +2,23 @@
 
 #include <utility>
 
+#include "src/core/common/accounts.hpp"
+
 namespace madmux {
 namespace {
 
 constexpr size_t kReputationsMax = 16'384;
 // Shorter than the kernel trusts a neighbour entry; and longer than a CM's whole series of retries.
 constexpr Duration kAnsweringFor = std::chrono::seconds(15), kFailingFor = std::chrono::seconds(120);
-// Above the first, a client gets room only while the port as a whole is below the second.
-constexpr size_t kAssuredMads = 64, kPortMadsMax = 1U << 20;
 constexpr size_t kPromptMadsMax = 256;  // they are searched one by one
 
-void count_down(std::unordered_map<ClientId, size_t>& counts, ClientId client, size_t by) {
-  const auto found = counts.find(client);
-  if ((found->second -= by) == 0) counts.erase(found);
-}
-
 }  // namespace
-
-size_t SendQueue::queued_by(ClientId sender) const {
-  const auto counted = queued_by_.find(sender);
-  return counted == queued_by_.end() ? 0 : counted->second;
-}
 
 // The daemon's own MADs are answers, which peers cause. Past the limit there is still room for a peer that
 // has none waiting.
 bool SendQueue::has_room(const Outbound& outbound, size_t limit) const {
   const size_t queued = queued_by(outbound.sender);
-  if (queued >= kAssuredMads && size_ >= kPortMadsMax) return false;
+  if (!has_room_in_queue(queued, SIZE_MAX, size_)) return false;
   if (queued < limit) return true;
   if (outbound.sender != kNoClient || queued >= 2 * limit) return false;
   const auto peer = peers_.find(outbound.envelope.destination);
@@ -112,8 +102,8 @@ const SendQueue::Line* SendQueue::next_line(Rank rank) const {
   if (rank != kAnswering && tier.busy >= (rank == kUnknown ? threads_ * 3 / 4 : threads_ / 8 + 1))
     return nullptr;
   for (const Line& line : tier.lines) {
-    const auto busy = tier.busy_for.find(line.sender);
-    if (rank == kAnswering || busy == tier.busy_for.end() || busy->second < threads_ / 2) return &line;
+    const size_t busy = rank == kAnswering ? 0 : value_in(tier.busy_for, line.sender);
+    if (busy == 0 || busy < threads_ / 2) return &line;
   }
   return nullptr;
 }
@@ -148,7 +138,7 @@ Outbound SendQueue::begin_service(Peer& peer) {
 void SendQueue::end_service(Peer& peer, ClientId sender) {
   peer.busy = false;
   --tiers_[peer.rank].busy;
-  if (peer.rank != kAnswering) count_down(tiers_[peer.rank].busy_for, sender, 1);
+  if (peer.rank != kAnswering) add_count(tiers_[peer.rank].busy_for, sender, -1);
 }
 
 void SendQueue::put_back(const Outbound& taken, Instant now) {
@@ -178,7 +168,8 @@ std::vector<Outbound> SendQueue::finish(const Outbound& taken, Refusal result, I
     for (const Envelope& envelope : mads) abandoned.push_back({taken.sender, envelope});
     mads.clear();
   }
-  release(taken.sender, 1 + abandoned.size());
+  add_count(queued_by_, taken.sender, -1 - std::ssize(abandoned));
+  size_ -= 1 + abandoned.size();
   if (!result || result == Reason::PeerUnreachable)
     remember(entry->first, result ? kFailing : kAnswering, now);
 
@@ -195,11 +186,6 @@ std::vector<Outbound> SendQueue::finish(const Outbound& taken, Refusal result, I
     line_up(entry->first, peer, now);
   }
   return abandoned;
-}
-
-void SendQueue::release(ClientId sender, size_t count) {
-  count_down(queued_by_, sender, count);
-  size_ -= count;
 }
 
 void SendQueue::heard_from(const Gid& peer, Instant now) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "proto/cm.hpp"
+#include "src/core/common/maps.hpp"
 #include "src/core/common/reason.hpp"
 #include "src/core/common/types.hpp"
 
@@ -73,7 +74,7 @@ class SendQueue {
     Instant until;
   };
 
-  size_t queued_by(ClientId sender) const;
+  size_t queued_by(ClientId sender) const { return value_in(queued_by_, sender); }
   bool has_room(const Outbound& outbound, size_t limit) const;
   bool has_prompt_for(const Gid& peer) const;
   void clear_prompt();
@@ -86,7 +87,6 @@ class SendQueue {
   Outbound begin_service(Peer& peer);
   void end_service(Peer& peer, ClientId sender);
   const Line* next_line(Rank rank) const;
-  void release(ClientId sender, size_t count);
 
   size_t threads_;
   std::vector<Outbound> prompt_;

@@ -63,12 +63,9 @@ rdma_ucm_conn_param conn_param_of(const madmux_conn_params& params) {
   param.qp_num = params.qp_num;
   std::copy_n(params.private_data, params.private_data_len, param.private_data);
   param.private_data_len = params.private_data_len;
+  copy_qp_options(params, param);
   param.srq = params.srq != 0;
-  param.responder_resources = params.responder_resources;
-  param.initiator_depth = params.initiator_depth;
   param.flow_control = params.flow_control != 0;
-  param.retry_count = params.retry_count;
-  param.rnr_retry_count = params.rnr_retry_count;
   param.valid = 1;
   return param;
 }
@@ -91,38 +88,14 @@ madmux_path path_of(const ib_user_path_rec& record, bool is_whole) {
 }
 
 madmux_qp_attr qp_attr_of(const ib_uverbs_qp_attr& from) {
-  constexpr uint32_t kAlternatePath = 1 << 14,
-                     kMigrationState = 1 << 18;  // madmux_qp_attr has no such fields
-  const ib_uverbs_ah_attr& way = from.ah_attr;
+  // madmux_qp_attr has no such fields.
+  constexpr uint32_t kAlternatePath = 1 << 14, kMigrationState = 1 << 18;
   madmux_qp_attr attr{};
   attr.mask = from.qp_attr_mask & ~(kAlternatePath | kMigrationState);
-  attr.qkey = from.qkey;
-  attr.rq_psn = from.rq_psn & 0xffffff;
-  attr.sq_psn = from.sq_psn;
-  attr.dest_qp_num = from.dest_qp_num;
-  attr.qp_access_flags = from.qp_access_flags;
-  attr.ah_attr = {{},
-                  way.grh.flow_label,
-                  way.dlid,
-                  way.grh.sgid_index,
-                  way.grh.hop_limit,
-                  way.grh.traffic_class,
-                  way.sl,
-                  way.src_path_bits,
-                  way.static_rate,
-                  way.is_global,
-                  way.port_num,
-                  {}};
-  std::ranges::copy(way.grh.dgid, attr.ah_attr.dgid.raw);
-  attr.pkey_index = from.pkey_index;
-  attr.path_mtu = static_cast<uint8_t>(from.path_mtu);
-  attr.max_rd_atomic = from.max_rd_atomic;
-  attr.max_dest_rd_atomic = from.max_dest_rd_atomic;
-  attr.min_rnr_timer = from.min_rnr_timer;
-  attr.port_num = from.port_num;
-  attr.timeout = from.timeout;
-  attr.retry_cnt = from.retry_cnt;
-  attr.rnr_retry = from.rnr_retry;
+  copy_qp_attr(from, attr);
+  attr.rq_psn &= 0xffffff;
+  copy_ah_attr(from.ah_attr, from.ah_attr.grh, attr.ah_attr, attr.ah_attr);
+  std::ranges::copy(from.ah_attr.grh.dgid, attr.ah_attr.dgid.raw);
   return attr;
 }
 
@@ -147,11 +120,11 @@ bool EventChannel::read_event(rdma_ucm_event_resp& event) const {
   return ask(fd(), RDMA_USER_CM_CMD_GET_EVENT, rdma_ucm_get_event{}, event) == 0;
 }
 
-Event event_of(const Receipts::EventSlot& slot) {
+CmEvent event_of(const Receipts::EventSlot& slot) {
   const rdma_ucm_event_resp& from = slot.event;
   const rdma_ucm_conn_param& conn = from.param.conn;
-  Event event{slot.serial, static_cast<EventType>(from.event), from.uid >> 1, from.id,
-              static_cast<int>(from.status)};
+  CmEvent event{slot.serial, static_cast<CmEventType>(from.event), from.uid >> 1, from.id,
+                static_cast<int>(from.status)};
   madmux_conn_params& params = event.params;
   const auto take_data = [&](const auto& param) {
     params.qp_num = param.qp_num;
@@ -166,12 +139,7 @@ Event event_of(const Receipts::EventSlot& slot) {
     return event;
   }
   take_data(conn);
-  params.responder_resources = conn.responder_resources;
-  params.initiator_depth = conn.initiator_depth;
-  params.flow_control = conn.flow_control;
-  params.retry_count = conn.retry_count;
-  params.rnr_retry_count = conn.rnr_retry_count;
-  params.srq = conn.srq;
+  copy_qp_options(conn, params);
   return event;
 }
 

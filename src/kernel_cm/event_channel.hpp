@@ -35,6 +35,6 @@ class EventChannel {
   UniqueFd fd_;
 };
 
-Event event_of(const Receipts::EventSlot& slot);
+CmEvent event_of(const Receipts::EventSlot& slot);
 
 }  // namespace madmux::kernel

@@ -20,33 +20,22 @@ namespace {
 constexpr int kReviewMs = 1000, kAnswerMs = 10'000;
 
 // One message is one byte and all the descriptors.
-struct Rights {
-  char byte = 0;
-  iovec piece{&byte, 1};
-  alignas(cmsghdr) char control[CMSG_SPACE(kKeptMax * sizeof(int))]{};
-  msghdr message{nullptr, 0, &piece, 1, control, sizeof control, 0};
-};
-
 bool send_descriptors(int socket, std::span<const int> descriptors) {
-  Rights carrier;
-  cmsghdr* rights = CMSG_FIRSTHDR(&carrier.message);
-  rights->cmsg_len = CMSG_LEN(descriptors.size_bytes());
-  rights->cmsg_level = SOL_SOCKET;
-  rights->cmsg_type = SCM_RIGHTS;
-  std::ranges::copy(std::as_bytes(descriptors), reinterpret_cast<std::byte*>(CMSG_DATA(rights)));
-  carrier.message.msg_controllen = descriptors.empty() ? 0 : CMSG_SPACE(descriptors.size_bytes());
-  return ::sendmsg(socket, &carrier.message, MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
+  return send_with_descriptors(socket, bytes_of(uint8_t{}), descriptors);
 }
 
 // Nothing after a hang-up.
 std::optional<std::vector<UniqueFd>> receive_descriptors(int socket) {
-  Rights carrier;
+  char byte = 0;
+  iovec piece{&byte, 1};
+  alignas(cmsghdr) char control[CMSG_SPACE(kKeptMax * sizeof(int))]{};
+  msghdr message{nullptr, 0, &piece, 1, control, sizeof control, 0};
   ssize_t size = 0;
   // A peer that leaves a message unread causes one reset, and what it had sent is still there.
-  while ((size = ::recvmsg(socket, &carrier.message, MSG_CMSG_CLOEXEC)) < 0 && errno == ECONNRESET) continue;
+  while ((size = ::recvmsg(socket, &message, MSG_CMSG_CLOEXEC)) < 0 && errno == ECONNRESET) continue;
   if (size <= 0) return std::nullopt;
   std::vector<UniqueFd> descriptors;
-  const cmsghdr* rights = CMSG_FIRSTHDR(&carrier.message);
+  const cmsghdr* rights = CMSG_FIRSTHDR(&message);
   for (size_t at = 0; rights && CMSG_LEN(at + sizeof(int)) <= rights->cmsg_len; at += sizeof(int)) {
     int fd = -1;
     std::memcpy(&fd, CMSG_DATA(rights) + at, sizeof fd);

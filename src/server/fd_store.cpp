@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "src/base/log.hpp"
+#include "src/base/process.hpp"
 #include "src/base/unix_socket.hpp"
 
 namespace madmux {
@@ -19,11 +20,8 @@ constexpr size_t kChangesPerTurn = 64;
 bool systemd_keeps_descriptors() {
   if (!std::getenv("NOTIFY_SOCKET")) return false;
   if (const char* room = std::getenv("FDSTORE")) return std::string_view(room) != "0";
-  const char* started = std::getenv("SYSTEMD_EXEC_PID");
-  return started && std::to_string(::getpid()) == started;
+  return names_this_process("SYSTEMD_EXEC_PID");
 }
-
-UniqueFd copy_of(int fd) { return UniqueFd(::fcntl(fd, F_DUPFD_CLOEXEC, 0)); }
 
 }  // namespace
 
@@ -85,7 +83,7 @@ bool FdStore::count_name(const std::string& name) {
 }
 
 void FdStore::keep(const std::string& name, int fd) {
-  UniqueFd copy = active_ ? copy_of(fd) : UniqueFd{};
+  UniqueFd copy(active_ ? ::fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1);
   if (!copy) return;
   const std::lock_guard lock(mutex_);
   if (!count_name(name)) return;

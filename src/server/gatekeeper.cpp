@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "src/base/descriptors.hpp"
+#include "src/core/common/maps.hpp"
 
 namespace madmux {
 namespace {
@@ -33,21 +34,17 @@ const PolicyRule* Gatekeeper::rule_for(const Credentials& credentials) const {
   static const PolicyRule kOpen;
   if (settings_.policy.empty()) return &kOpen;
   for (const PolicyRule& rule : settings_.policy) {
-    const auto& groups = credentials.groups;
-    if ((rule.users.empty() && rule.groups.empty()) ||
-        std::find(rule.users.begin(), rule.users.end(), credentials.uid) != rule.users.end() ||
-        std::find_first_of(groups.begin(), groups.end(), rule.groups.begin(), rule.groups.end()) !=
-            groups.end()) {
+    if (rule.fits_all() || std::ranges::count(rule.users, credentials.uid) > 0 ||
+        std::ranges::find_first_of(rule.groups, credentials.groups) != rule.groups.end()) {
       return rule.max_clients == 0 ? nullptr : &rule;
     }
   }
   return nullptr;
 }
 
-std::optional<Gatekeeper::Ticket> Gatekeeper::admit(const Credentials& credentials, Refusal* why) {
+tl::expected<Gatekeeper::Ticket, Reason> Gatekeeper::admit(const Credentials& credentials) {
   const PolicyRule* rule = rule_for(credentials);
-  const auto user = users_.find(credentials.uid);
-  const size_t of_user = user == users_.end() ? 0 : user->second.clients;
+  const size_t of_user = value_in(users_, credentials.uid).clients;
   if (rule && of_user < rule->max_clients && clients_ < settings_.limits.clients && !short_of_memory_ &&
       has_free_descriptor(DescriptorUser::Client)) {
     return Ticket(*this, credentials);
@@ -55,12 +52,11 @@ std::optional<Gatekeeper::Ticket> Gatekeeper::admit(const Credentials& credentia
   const Reason reason = !rule              ? Reason::UserForbidden
                         : short_of_memory_ ? Reason::OutOfMemory
                                            : Reason::ClientLimit;
-  if (why) *why = reason;
   router_.count_refusal(reason);
   log_.note(reason, credentials.uid, [&] {
     return fmt::format("refused a socket of pid {} (uid {})", credentials.process.pid, credentials.uid);
   });
-  return std::nullopt;
+  return tl::unexpected(reason);
 }
 
 void Gatekeeper::refuse_for_lack_of_descriptors() {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "src/base/process.hpp"
+#include "src/base/result.hpp"
 #include "src/config/settings.hpp"
 #include "src/core/router/router.hpp"
 #include "src/server/refusal_log.hpp"
@@ -28,7 +29,7 @@ class Gatekeeper {
   Gatekeeper(const Settings& settings, Router& router, RefusalLog& log);
 
   // For a new socket. A client that was admitted before a restart gets its Ticket by construction.
-  std::optional<Ticket> admit(const Credentials& credentials, Refusal* why = nullptr);
+  tl::expected<Ticket, Reason> admit(const Credentials& credentials);
   void refuse_for_lack_of_descriptors();
   Refusal register_gid(ClientId client, PortId port, const Credentials& credentials, const Gid& gid);
 

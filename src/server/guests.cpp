@@ -39,13 +39,6 @@ Guests::Guests(EventLoop& loop, Core& core, Gatekeeper& gatekeeper, RefusalLog& 
         if (Guest* guest = lookup(client)) mark_ready(client, *guest);
       }) {}
 
-Guest* Guests::lookup(ClientId client) {
-  const auto found = by_id_.find(client);
-  return found == by_id_.end() ? nullptr : found->second;
-}
-
-const Guest* Guests::find(ClientId client) const { return const_cast<Guests*>(this)->lookup(client); }
-
 std::string Guests::describe(ClientId client) const {
   if (client == kHostClient) return "a program";
   const Guest* guest = find(client);

@@ -48,13 +48,13 @@ class Guests {
   void await_restored(Instant now);  // the guests that the core has from before a restart
 
   const std::map<ClientId, Guest>& all() const { return guests_; }
-  const Guest* find(ClientId client) const;
+  const Guest* find(ClientId client) const { return value_in(by_id_, client); }
   std::string describe(ClientId client) const;  // any client, for the log
   bool has_absentees() const { return !away_.empty(); }
   size_t queued_mads() const { return queued_mads_; }
 
  private:
-  Guest* lookup(ClientId client);
+  Guest* lookup(ClientId client) { return value_in(by_id_, client); }
   Guest& add(ClientId client, Gatekeeper::Ticket ticket);
   void attach(ClientId client, Guest& guest, UniqueFd socket);
   GuestLink::Options link_options() const;

@@ -60,7 +60,7 @@ void KernelLink::read_events() {
       files_.earlier.reset();
       return on_adopted_();
     }
-    const kernel::Event event = kernel::event_of(*files_.receipts->last_event());
+    const kernel::CmEvent event = kernel::event_of(*files_.receipts->last_event());
     core_.in_kernel(now, [&](kernel::BackEnd& kernel) { kernel.receive(event); });
   }
 }

@@ -4,22 +4,9 @@
 
 #include <cstring>
 
+#include "src/base/unix_socket.hpp"
+
 namespace madmux {
-namespace {
-
-ssize_t send_with_descriptor(int socket, std::span<const uint8_t> bytes, int fd) {
-  iovec piece{const_cast<uint8_t*>(bytes.data()), bytes.size()};
-  alignas(cmsghdr) char control[CMSG_SPACE(sizeof fd)]{};
-  const msghdr message{nullptr, 0, &piece, 1, control, sizeof control, 0};
-  cmsghdr* rights = CMSG_FIRSTHDR(&message);
-  rights->cmsg_len = CMSG_LEN(sizeof fd);
-  rights->cmsg_level = SOL_SOCKET;
-  rights->cmsg_type = SCM_RIGHTS;
-  std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
-  return ::sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
-}  // namespace
 
 ProgramSocket::ProgramSocket(EventLoop& loop, UniqueFd fd, std::function<void()> on_readable)
     : fd_(std::move(fd)),
@@ -46,9 +33,9 @@ void ProgramSocket::set_paused(bool paused) {
   watch();
 }
 
-void ProgramSocket::hear_only(pid_t process, std::function<void()> on_stranger) {
+void ProgramSocket::hear_only(pid_t process, std::function<void()> on_other_sender) {
   speaker_ = process;
-  on_stranger_ = std::move(on_stranger);
+  on_other_sender_ = std::move(on_other_sender);
   const int on = 1;
   ::setsockopt(fd_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
 }
@@ -57,14 +44,14 @@ std::optional<std::span<const uint8_t>> ProgramSocket::receive(std::span<uint8_t
   ucred sender{};
   iovec piece{buffer.data(), buffer.size()};
   alignas(cmsghdr) char control[CMSG_SPACE(sizeof sender)];  // which leaves no room for descriptors
-  msghdr message{nullptr, 0, &piece, 1, control, on_stranger_ ? sizeof control : 0, 0};
+  msghdr message{nullptr, 0, &piece, 1, control, on_other_sender_ ? sizeof control : 0, 0};
   const ssize_t size = ::recvmsg(fd_.get(), &message, MSG_DONTWAIT);
   if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET)) return std::nullopt;
   if (size >= 0 && CMSG_FIRSTHDR(&message))
     std::memcpy(&sender, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof sender);
   // An empty message ends the context, and a hang-up has no sender.
   if (size >= 0 && (size > 0 || sender.pid != 0) && sender.pid != speaker_) {
-    on_stranger_();
+    on_other_sender_();
     return std::nullopt;
   }
   return buffer.first(std::max<ssize_t>(size, 0));
@@ -72,7 +59,7 @@ std::optional<std::span<const uint8_t>> ProgramSocket::receive(std::span<uint8_t
 
 // False if the socket is full. After any other failure it is shut, so that reading comes to its end.
 bool ProgramSocket::try_to_send(std::span<const uint8_t> message, const UniqueFd& passed) {
-  if (passed && send_with_descriptor(fd_.get(), message, passed.get()) >= 0) return true;
+  if (passed && send_with_descriptors(fd_.get(), message, std::array{passed.get()})) return true;
   if (passed && errno == EAGAIN) return false;
   if (::send(fd_.get(), message.data(), message.size(), MSG_DONTWAIT | MSG_NOSIGNAL) >= 0) return true;
   if (errno == EAGAIN) return false;

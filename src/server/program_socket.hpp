@@ -23,7 +23,7 @@ class ProgramSocket {
   void set_paused(bool paused);  // nothing is read meanwhile
   // From now on, what another process sends is dropped: a child may hold the socket. So is a message that
   // waits already, unless it names its sender.
-  void hear_only(pid_t process, std::function<void()> on_stranger);
+  void hear_only(pid_t process, std::function<void()> on_other_sender);
   // Nothing if no message waits, and an empty one once the program has hung up. One that is longer than the
   // buffer fills it.
   std::optional<std::span<const uint8_t>> receive(std::span<uint8_t> buffer);
@@ -42,7 +42,7 @@ class ProgramSocket {
   std::function<void()> on_readable_;
   bool paused_ = false;
   pid_t speaker_ = 0;
-  std::function<void()> on_stranger_;
+  std::function<void()> on_other_sender_;
   FdWatch watch_;
   std::list<Waiting> waiting_;
 };

@@ -18,15 +18,10 @@ constexpr size_t kBeforeHelloMax = 64;
 constexpr size_t kReviewsPerTurn = 64;
 constexpr Duration kReviewInterval = std::chrono::milliseconds(100);
 
-std::span<const uint8_t> bytes_of(const Reply& reply) {
-  return {reinterpret_cast<const uint8_t*>(&reply), sizeof reply};
-}
-
 std::optional<Request> as_request(std::span<const uint8_t> message) {
-  Request request;
-  if (message.size() != sizeof request) return std::nullopt;
-  std::memcpy(static_cast<void*>(&request), message.data(), sizeof request);
-  return request.preamble == library::Preamble{} ? std::optional(request) : std::nullopt;
+  const auto request = value_of<Request>(message);
+  const bool fits = message.size() == sizeof request && request.preamble == library::Preamble{};
+  return fits ? std::optional(request) : std::nullopt;
 }
 
 std::optional<library2::Hello> as_hello(std::span<const uint8_t> message) {
@@ -38,6 +33,10 @@ std::optional<library2::Hello> as_hello(std::span<const uint8_t> message) {
 
 bool are_different(const ProcessId& one, const ProcessId& other) {
   return one.is_known() && (other.is_known() ? one != other : one.pid != other.pid);
+}
+
+cm::Status status_of_refusal(Reason why) {
+  return why == Reason::UserForbidden ? MADMUX_E_DENIED : MADMUX_E_LIMIT;
 }
 
 bool holds_device(const PortTable& ports, std::string_view device) {
@@ -59,8 +58,7 @@ std::unique_ptr<Lobby> ProgramSockets::make_lobby(UniqueFd listener, bool needs_
 
 void ProgramSockets::listen(UniqueFd listener) {
   // Not the listener's, which systemd may have made in another.
-  if (!own_namespace_)
-    own_namespace_ = namespace_of_socket(UniqueFd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)).get());
+  if (!own_namespace_) own_namespace_ = own_network_namespace();
   lobby_ = make_lobby(std::move(listener), false);
 }
 
@@ -75,15 +73,8 @@ void ProgramSockets::greet(std::unique_ptr<ProgramSocket> socket, Message messag
   if (const auto hello = as_hello(message)) return greet2(std::move(socket), *hello, *who, needs_key);
   const auto hello = as_request(message);
   if (hello && hello->op == Op::Hello && !needs_key) return greet1(std::move(socket), *hello, *who);
-  socket->send(bytes_of({.error = MADMUX_E_VERSION}));  // its preamble is the same for every version
+  socket->send(bytes_of(Reply{.error = MADMUX_E_VERSION}));  // its preamble is the same for every version
   refuse_message(socket->fd());
-}
-
-cm::Status ProgramSockets::admit(const Credentials& who, std::optional<Gatekeeper::Ticket>& ticket) {
-  Refusal why;
-  if (auto granted = gatekeeper_.admit(who, &why)) ticket.emplace(std::move(*granted));
-  if (ticket) return 0;
-  return why == Reason::UserForbidden ? MADMUX_E_DENIED : MADMUX_E_LIMIT;
 }
 
 // A context's rights are those of the process that opens it, at that moment, and serve that process alone:
@@ -104,8 +95,8 @@ cm::Status ProgramSockets::open_context(ContextRole role, ProgramSocket& socket,
   if (has_batches || who.lowest_port == 0)
     socket.hear_only(who.process.pid, [this, fd = socket.fd()] { refuse_message(fd); });
   if (role == ContextRole::Returning) return 0;
-  std::optional<Gatekeeper::Ticket> ticket;
-  if (const cm::Status status = admit(who, ticket)) return status;
+  auto ticket = gatekeeper_.admit(who);
+  if (!ticket) return status_of_refusal(ticket.error());
   key = core_.open_context(role, std::move(who), {random_word(), random_word()}, monotonic_now());
   links_.emplace(key.context, Link{std::move(*ticket)});
   return 0;
@@ -171,7 +162,7 @@ void ProgramSockets::greet1(std::unique_ptr<ProgramSocket> socket, const Request
   library::Key key = hello.body.key;
   if (const cm::Status status =
           open_context(static_cast<ContextRole>(hello.small), *socket, std::move(who), false, key))
-    return socket->send(bytes_of({.error = status, .sequence = hello.sequence}));
+    return socket->send(bytes_of(Reply{.error = status, .sequence = hello.sequence}));
   Reply reply = welcome_for(key, contexts().at(key.context).role);
   reply.sequence = hello.sequence;
   reply.has_events = core_.programs().events.has_events(key.context);
@@ -241,8 +232,8 @@ void ProgramSockets::serve2(ClientId context, Message message) {
 }
 
 cm::Status ProgramSockets::admit_hand_off(const Credentials& who, library::Key& key) {
-  std::optional<Gatekeeper::Ticket> ticket;
-  if (const cm::Status status = admit(who, ticket)) return status;
+  auto ticket = gatekeeper_.admit(who);
+  if (!ticket) return status_of_refusal(ticket.error());
   key.token = {random_word(), random_word()};
   links_.emplace(key.context, Link{std::move(*ticket)});
   if (make_hand_off_socket(key)) return 0;

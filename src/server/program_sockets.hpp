@@ -40,7 +40,6 @@ class ProgramSockets {
   const cm::Contexts& contexts() const { return core_.programs().contexts; }
   std::unique_ptr<Lobby> make_lobby(UniqueFd listener, bool needs_key);
   void greet(std::unique_ptr<ProgramSocket> socket, Message message, bool needs_key);
-  cm::Status admit(const Credentials& who, std::optional<Gatekeeper::Ticket>& ticket);
   cm::Status open_context(library::ContextRole role, ProgramSocket& socket, Credentials who, bool has_batches,
                           library::Key& key);
   cm::Status check_sponsor(const library::Key& sponsor, Credentials& who);

@@ -135,13 +135,13 @@ void Worker::end_turn() {
 
 // Returns whether memory is short.
 bool Worker::watch_memory(Instant now) {
-  constexpr size_t kFarewellBytes = 96;  // that a route grows by while its peer waits to be told of its end
+  constexpr size_t kOrphanBytes = 96;  // that a route grows by while its peer waits to be told of its end
   const size_t routes = core_.router().routes().size();
   // On tmpfs a rewrite takes memory too, and at most as much as the file that it replaces.
   const size_t for_rewrite =
       journal_.size_bytes() - std::min(journal_.size_bytes(), journal_.rewritten_bytes());
   const bool is_short =
-      memory_.is_short(now, routes * kFarewellBytes, storage_.is_in_memory() ? for_rewrite : 0);
+      memory_.is_short(now, routes * kOrphanBytes, storage_.is_in_memory() ? for_rewrite : 0);
   gatekeeper_.set_short_of_memory(is_short);
   const size_t load = routes + core_.programs().ids.all().size() + gatekeeper_.clients() +
                       guests_.queued_mads() + ports_.queued_mads();

@@ -71,6 +71,12 @@ class Worker : private CoreOutputs {
   void set_host_addresses(std::set<Gid> addresses) { gatekeeper_.set_host_addresses(std::move(addresses)); }
   GuestGidChanges take_gid_changes();
 
+  // While it does not run.
+  size_t guests() const { return guests_.all().size(); }
+  size_t connections() const { return core_.connections(); }
+  bool is_saving() const { return journal_.is_saving(); }
+  bool has_kernel_ids() const { return core_.kernel().has_ids(); }
+
   // For the main thread's parts, each of which gets one.
   Mailbox& mailbox() { return mailbox_; }
   PortSet& ports() { return ports_; }

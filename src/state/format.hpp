@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 
+#include "proto/bytes.hpp"
 #include "src/core/common/records.hpp"
 
 namespace madmux {
@@ -42,10 +43,5 @@ uint32_t record_checksum(const RecordHeader& header, std::span<const uint8_t> va
 // Lays a record out at the start of `buffer`, with its size, checksum and padding, and returns that part.
 std::span<const uint8_t> seal_record(RecordHeader header, std::span<const uint8_t> value,
                                      std::span<uint8_t> buffer);
-
-template <typename T>
-std::span<const uint8_t> bytes_of(const T& value) {
-  return {reinterpret_cast<const uint8_t*>(&value), sizeof value};
-}
 
 }  // namespace madmux

@@ -31,9 +31,8 @@ tl::unexpected<LoadError> unreadable(int error) {
 
 // Of the record at the start of `bytes`, if all of it is there.
 std::optional<RecordHeader> header_of(std::span<const uint8_t> bytes) {
-  RecordHeader header;
-  if (bytes.size() < sizeof header) return std::nullopt;
-  std::memcpy(static_cast<void*>(&header), bytes.data(), sizeof header);
+  if (bytes.size() < sizeof(RecordHeader)) return std::nullopt;
+  const auto header = value_of<RecordHeader>(bytes);
   const bool fits = header.value_size <= std::min(bytes.size() - sizeof header, kValueBytesMax);
   return fits && header.table != Table{} ? std::optional(header) : std::nullopt;
 }
@@ -46,9 +45,8 @@ std::optional<RecordHeader> valid_header_of(std::span<const uint8_t> bytes) {
 }
 
 SavedState::Loaded<StateHeader> check_header(std::span<const uint8_t> bytes) {
-  StateHeader header;
+  const auto header = value_of<StateHeader>(bytes);
   if (bytes.size() < sizeof header) return unusable("it is damaged: too short for a state file");
-  std::memcpy(static_cast<void*>(&header), bytes.data(), sizeof header);
   if (header.magic != StateHeader{}.magic || header.version == 0)
     return unusable("it is damaged: the header is not that of a state file");
   if (header.version > kStateVersion) {

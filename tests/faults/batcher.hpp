@@ -36,7 +36,7 @@ class Batcher {
   std::deque<library2::Bytes> unanswered_;
   uint64_t first_ = 1;
   madmux_id next_id_ = 0;
-  std::deque<library2::Event> inbox_;
+  std::deque<library2::EventRecord> inbox_;
 };
 
 }  // namespace madmux::faults

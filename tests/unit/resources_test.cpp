@@ -110,7 +110,7 @@ TEST(Slab, GivesTheLowestFreeIdAndFreesWhatAPeakTook) {
   }
   for (uint32_t id = 0; id < 20'000; ++id) {
     ASSERT_EQ(slab.contains(id), !free.contains(id));
-    if (free.contains(id)) slab.put(id, id);
+    if (free.contains(id)) slab.add(id, id);
   }
   for (uint32_t id = 0; id < 20'000; ++id) {
     ASSERT_EQ(slab[id], id);

@@ -46,7 +46,7 @@ TEST(StateSample, Version1StillReads) {
 
 TEST(Slab, RestoredIdsAreSkippedAndGapsAreFilled) {
   Slab<int> slab;
-  for (const uint32_t id : {1U, 3U, 1U << 26}) slab.put(id, 7);
+  for (const uint32_t id : {1U, 3U, 1U << 26}) slab.add(7, id);
   slab.remove(3);
   EXPECT_FALSE(slab.contains(1U << 25));
   for (const uint32_t id : {0, 2, 3, 4}) EXPECT_EQ(slab.add(0), id);

@@ -1,5 +1,7 @@
 #include "src/core/common/accounts.hpp"
 
+#include "src/core/common/maps.hpp"
+
 namespace madmux {
 
 Charge::Charge(Meter& meter) : meter_(&meter) { meter.account.count(meter, 1); }
@@ -18,7 +20,7 @@ void Account::count(Charge::Meter& meter, int change) {
     const Gid peer = *meter.peer;
     half_open_ += change;
     accounts_.half_open_ += change;
-    if ((accounts_.half_open_by_peer_[peer] += change) == 0) accounts_.half_open_by_peer_.erase(peer);
+    add_count(accounts_.half_open_by_peer_, peer, change);
     if (meter.used == 0) peers_.erase(peer);
   }
   if (connections_.used + holds_.used + half_open_ == 0) accounts_.accounts_.erase(ClientId{client});
@@ -42,10 +44,8 @@ Refusal Account::check_room(const Limits& limits, size_t count) const {
 }
 
 Refusal Account::check_room_for(const Gid& peer, const Limits& limits) const {
-  const auto here = peers_.find(peer);
-  const auto anywhere = accounts_.half_open_by_peer_.find(peer);
-  const size_t of_peer_here = here == peers_.end() ? 0 : here->second.used;
-  const size_t of_peer = anywhere == accounts_.half_open_by_peer_.end() ? 0 : anywhere->second;
+  const Charge::Meter* here = find_in(peers_, peer);
+  const size_t of_peer_here = here ? here->used : 0, of_peer = value_in(accounts_.half_open_by_peer_, peer);
   // One peer is not led to expect more connections than the client could keep.
   if (const Refusal full = check_room(limits, of_peer_here + 1)) return full;
   const bool fits = (of_peer_here + half_open_) / 2 < most_connections(limits) &&

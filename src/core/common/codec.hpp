@@ -50,14 +50,14 @@ class Encoder {
     if (buffer_.size() < size_) buffer_.resize(2 * size_);
     return &buffer_[size_ - bytes];
   }
-  template <Plain T>
+  template <typename T>
   void add(const T& value) {
-    (*this)(value);
-  }
-  template <typename Sequence>
-  requires(!Plain<Sequence>) void add(const Sequence& items) {
-    add(static_cast<uint32_t>(items.size()));
-    for (const auto& item : items) add(item);
+    if constexpr (Plain<T>) {
+      (*this)(value);
+    } else {
+      (*this)(static_cast<uint32_t>(value.size()));
+      for (const auto& item : value) add(item);
+    }
   }
 
   std::vector<uint8_t> buffer_;

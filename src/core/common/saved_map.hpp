@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "src/core/common/codec.hpp"
+#include "src/core/common/maps.hpp"
 
 namespace madmux {
 
@@ -32,10 +33,7 @@ class SavedMap : private SavedTable {
 
   const std::map<uint64_t, Value>& all() const { return values_; }
   const Value& at(uint64_t key) const { return values_.at(key); }
-  const Value* find(uint64_t key) const {
-    const auto found = values_.find(key);
-    return found == values_.end() ? nullptr : &found->second;
-  }
+  const Value* find(uint64_t key) const { return find_in(values_, key); }
 
   Value& put(uint64_t key, Value value) {
     return mark(key, values_.insert_or_assign(key, std::move(value)).first->second);

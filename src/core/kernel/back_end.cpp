@@ -124,11 +124,11 @@ void BackEnd::answered(const Answer& answer) {
   handshake_.answered(*command, answer);
 }
 
-void BackEnd::receive(const Event& event) {
+void BackEnd::receive(const CmEvent& event) {
   if (progress_.find(0) && event.serial <= progress_.at(0).last_event) return;
   progress_.put(0, {event.serial});
-  if (event.type == EventType::DeviceRemoval) claims_.lose(event.key, true);
-  if (event.type != EventType::Request) return handshake_.receive(event);
+  if (event.type == CmEventType::DeviceRemoval) claims_.lose(event.key, true);
+  if (event.type != CmEventType::Request) return handshake_.receive(event);
   const Claim* claim = claims_.find(event.key);
   const Key key = numbers_.next();
   commands_.add({.verb = Verb::Inspect,

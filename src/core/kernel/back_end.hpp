@@ -22,7 +22,7 @@ class BackEnd {
   void submit_ready();  // after each turn
 
   void answered(const Answer& answer);
-  void receive(const Event& event);
+  void receive(const CmEvent& event);
   void advance();
   Instant next_deadline() const { return claims_.next_deadline(); }
 

@@ -96,9 +96,7 @@ void Claims::count(const User& user, int change) {
   }
 }
 
-bool Claims::has_wildcard(const Place& family) const {
-  return needs_.contains(family) && needs_.at(family).users > 0;
-}
+bool Claims::has_wildcard(const Place& family) const { return value_in(needs_, family).users > 0; }
 
 bool Claims::is_shared(const Place& family) const { return keys_.contains(family) || has_wildcard(family); }
 
@@ -118,11 +116,9 @@ bool Claims::is_met(const User& user) const {
 
 void Claims::settle(const Place& place) {
   const Place family = place.widened(), cover = cover_of(place);
-  const auto& needs = is_shared(family) ? needs_of_family_ : needs_;
-  const Need need = needs.contains(cover) ? needs.at(cover) : Need{};
-  if (needs_.contains(place) && needs_.at(place).users == 0) needs_.erase(place);
-  if (needs_of_family_.contains(family) && needs_of_family_.at(family).users == 0)
-    needs_of_family_.erase(family);
+  const Need need = value_in(is_shared(family) ? needs_of_family_ : needs_, cover);
+  if (value_in(needs_, place).users == 0) needs_.erase(place);
+  if (value_in(needs_of_family_, family).users == 0) needs_of_family_.erase(family);
   if (need.users == 0) {
     refused_.erase(cover);
     return drop(cover, need.uid);

@@ -47,7 +47,6 @@ class Claims {
   void keep(const cm::Endpoint& end, const cm::Reservation& held);
   void release(cm::Id id);
   bool serves(cm::Id id) const { return users_.contains(id); }
-  bool is_listening_for(cm::Id id) const { return serves(id) && is_met(users_.at(id)); }
 
   const Claim* find(Key key) const { return claims_.find(key); }
   bool is_awaited(Key key) const;  // by a call, which will hear of its failure

@@ -2,16 +2,6 @@
 
 namespace madmux::kernel {
 
-size_t Commands::count(uid_t user, Verb verb) const {
-  const auto found = counts_.find({user, verb});
-  return found == counts_.end() ? 0 : found->second;
-}
-
-void Commands::tally(const Command& command, int change) {
-  const std::pair kind(command.user, command.verb);
-  if ((counts_[kind] += change) == 0) counts_.erase(kind);
-}
-
 void Commands::add(const Command& command) {
   const uint64_t serial = numbers_.next();
   tally(pending_.put(serial, command), 1);
@@ -41,8 +31,7 @@ std::optional<Command> Commands::finish(uint64_t serial) {
 }
 
 void Commands::cancel(Key key, uint64_t lane) {
-  if (!lanes_.contains(lane)) return;
-  for (const uint64_t serial : std::list(lanes_.at(lane))) {
+  for (const uint64_t serial : std::list(value_in(lanes_, lane))) {
     if (pending_.at(serial).key == key) erase(serial);
   }
 }

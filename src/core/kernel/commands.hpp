@@ -30,8 +30,8 @@ class Commands {
   void clear();
 
  private:
-  size_t count(uid_t user, Verb verb) const;
-  void tally(const Command& command, int change);
+  size_t count(uid_t user, Verb verb) const { return value_in(counts_, {user, verb}); }
+  void tally(const Command& command, int change) { add_count(counts_, {command.user, command.verb}, change); }
   void erase(uint64_t serial);
 
   SavedMap<Command> pending_;

@@ -82,26 +82,9 @@ struct Answer {
   Facts facts{};        // of Inspect and Describe
 };
 
-// As in librdmacm.
-enum class EventType : uint32_t {
-  AddressResolved,
-  AddressError,
-  RouteResolved,
-  RouteError,
-  Request,
-  Response,
-  ConnectError,
-  Unreachable,
-  Rejected,
-  Established,
-  Disconnected,
-  DeviceRemoval,
-  TimewaitExit = 15,
-};
-
-struct Event {
+struct CmEvent {
   uint64_t serial = 0;  // rises for as long as the host is up
-  EventType type{};
+  CmEventType type{};
   Key key = 0;                // of a request, its listener's
   Number number = kNoNumber;  // of a request, its own
   int status = 0;             // a reason from the peer, or a negative errno
@@ -110,9 +93,9 @@ struct Event {
 
 // What the last run has left.
 struct Remains {
-  bool has_ids = false;          // its event channels have been kept open
-  std::vector<uint64_t> done{};  // commands that succeeded, whether or not that was saved
-  std::optional<Event> event{};  // the last that was read, likewise
+  bool has_ids = false;            // its event channels have been kept open
+  std::vector<uint64_t> done{};    // commands that succeeded, whether or not that was saved
+  std::optional<CmEvent> event{};  // the last that was read, likewise
 };
 
 // None of these may wait, or call back.

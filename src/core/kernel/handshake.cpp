@@ -193,34 +193,34 @@ void Handshake::answered(const Command& command, const Answer& answer) {
   }
 }
 
-void Handshake::receive(const Event& event) {
+void Handshake::receive(const CmEvent& event) {
   const Connection* connection = connections_.find(event.key);
   if (!connection || connection->state == State::Closed) return;
   const State state = connection->state;
   switch (event.type) {
-    case EventType::DeviceRemoval: return end_with(*connection, {MADMUX_EVENT_DEVICE_GONE});
-    case EventType::TimewaitExit: return leave_timewait(*connection);
-    case EventType::Disconnected: return receive_disconnect(*connection, -event.status);
-    case EventType::AddressError:
-    case EventType::RouteError:
-    case EventType::ConnectError:
-    case EventType::Unreachable:
-    case EventType::Rejected:
+    case CmEventType::DeviceRemoval: return end_with(*connection, {MADMUX_EVENT_DEVICE_GONE});
+    case CmEventType::TimewaitExit: return leave_timewait(*connection);
+    case CmEventType::Disconnected: return receive_disconnect(*connection, -event.status);
+    case CmEventType::AddressError:
+    case CmEventType::RouteError:
+    case CmEventType::ConnectError:
+    case CmEventType::Unreachable:
+    case CmEventType::Rejected:
       if (state == State::Disconnecting) return fail_while_disconnecting(*connection, 0);
       return end_with(*connection, failure_of(*connection, event));
     default: break;
   }
   if (state == State::Connecting) return receive_while_connecting(*connection, event);
-  if (state != State::Accepted || event.type != EventType::Established) return;
+  if (state != State::Accepted || event.type != CmEventType::Established) return;
   enter(*connection, State::Established);
   events_.report(*connection->end, {MADMUX_EVENT_ESTABLISHED});
 }
 
-void Handshake::receive_while_connecting(const Connection& connection, const Event& event) {
-  if (event.type == EventType::AddressResolved) commands_.add(command_for(Verb::ResolveRoute, connection));
-  if (event.type == EventType::RouteResolved) add_with_qp(Verb::Connect, connection);
+void Handshake::receive_while_connecting(const Connection& connection, const CmEvent& event) {
+  if (event.type == CmEventType::AddressResolved) commands_.add(command_for(Verb::ResolveRoute, connection));
+  if (event.type == CmEventType::RouteResolved) add_with_qp(Verb::Connect, connection);
   // SIDR and iWARP have no third message, so there the kernel says that it is established.
-  if (event.type != EventType::Response && event.type != EventType::Established) return;
+  if (event.type != CmEventType::Response && event.type != CmEventType::Established) return;
   Connection& changed = connections_.edit(event.key);
   changed.has_response = true;
   changed.peer = connection.is_iwarp ? padded(event.params, MADMUX_REP_PRIVATE_DATA) : event.params;

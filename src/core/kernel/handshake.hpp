@@ -45,7 +45,7 @@ class Handshake : public cm::Handshake {
 
   void open_request(const cm::Endpoint& end, const Command& inspection, const Facts& facts);
   void answered(const Command& command, const Answer& answer);
-  void receive(const Event& event);
+  void receive(const CmEvent& event);
   void lose(Key key);  // the kernel has no such ID any more
   bool link(const cm::Ids& ids);
   static Command command_for(Verb verb, const Connection& connection);
@@ -72,7 +72,7 @@ class Handshake : public cm::Handshake {
   void enter(const Connection& connection, cm::State state);
   void enter_timewait(const Connection& connection, bool wanted);
   void end_with(const Connection& connection, const cm::Event& event);
-  void receive_while_connecting(const Connection& connection, const Event& event);
+  void receive_while_connecting(const Connection& connection, const CmEvent& event);
   void receive_response(const Connection& connection, const Facts& facts);
   void receive_disconnect(const Connection& connection, uint32_t status);
   void fail_while_disconnecting(const Connection& connection, uint32_t status);

@@ -9,14 +9,14 @@
 namespace madmux::kernel {
 namespace {
 
-constexpr uint8_t kNoListener = 8, kConsumerDefined = 28, kVendorOptionNotSupported = 35;
+constexpr uint8_t kNoListener = 8;
 
 void fill_first_attr(const Connection& connection, const PortInfo& port, madmux_qp_attr& attr) {
   attr.port_num = port.number;
   attr.pkey_index = connection.end->path.pkey_index;
   attr.mask |= IBV_QP_PORT | (connection.is_iwarp ? 0 : IBV_QP_PKEY_INDEX);
   attr.mask |= connection.end->is_sidr() ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
-  if (connection.end->is_sidr()) attr.qkey = connection.has_response ? connection.peer.qkey : cm::kRdmaCmQkey;
+  if (connection.end->is_sidr()) attr.qkey = connection.has_response ? connection.peer.qkey : kRdmaCmQkey;
 }
 
 }  // namespace
@@ -30,8 +30,7 @@ cm::Status check_params(const cm::Endpoint& end, bool is_iwarp, const madmux_con
                                                  : for_connection))
     return MADMUX_E_TOO_LONG;
   // The kernel would answer with its own Q_Key, and the peer's datagrams would be dropped.
-  const bool has_other_qkey =
-      end.is_sidr() && end.passive && params.qkey != 0 && params.qkey != cm::kRdmaCmQkey;
+  const bool has_other_qkey = end.is_sidr() && end.passive && params.qkey != 0 && params.qkey != kRdmaCmQkey;
   return params.qp_num > kLargestQpn || has_other_qkey ? MADMUX_E_INVALID : 0;
 }
 
@@ -54,7 +53,7 @@ madmux_conn_params padded(madmux_conn_params params, uint8_t size) {
   return params;
 }
 
-cm::Event failure_of(const Connection& connection, const Event& event) {
+cm::Event failure_of(const Connection& connection, const CmEvent& event) {
   const auto rejection = [&](uint32_t reason) {
     const uint8_t size = connection.end->is_sidr() ? MADMUX_SIDR_REP_PRIVATE_DATA : MADMUX_REJ_PRIVATE_DATA;
     return cm::Event{MADMUX_EVENT_REJECTED, reason, cm::PeerMessage{padded(event.params, size), {}, 0}};
@@ -62,7 +61,7 @@ cm::Event failure_of(const Connection& connection, const Event& event) {
   if (event.status >= 0) return rejection(event.status);
   // iWARP: TCP is refused where nothing listens, and a listener's refusal resets the connection.
   if (event.status == -ECONNREFUSED) return rejection(kNoListener);
-  if (event.type == EventType::Rejected) return rejection(kConsumerDefined);
+  if (event.type == CmEventType::Rejected) return rejection(kConsumerDefined);
   return {MADMUX_EVENT_UNREACHABLE, static_cast<uint32_t>(-event.status)};
 }
 

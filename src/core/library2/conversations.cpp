@@ -140,7 +140,7 @@ void Conversations::add_events(ClientId context, Conversation& conversation) {
                events.send_next(context, requests, requests ? kRequestWindow : kEventWindow)) {
       const cm::Event& waiting = events.at(number);
       const cm::Endpoint& end = programs_.ids.at(waiting.id);
-      Event event{number, end.is_channel() ? end.parent : 0, programs_.view(waiting)};
+      EventRecord event{number, end.is_channel() ? end.parent : 0, programs_.view(waiting)};
       if (requests) event.event.listener = end.parent;
       std::optional<Details> details;
       if (requests || waiting.type == MADMUX_EVENT_RESPONSE) details = details_of(end, conversation);

@@ -3,7 +3,7 @@
 namespace madmux::cm {
 namespace {
 
-struct Claim : Binding {
+struct Contender : Binding {
   const Options& options;
 
   // `address` may be a wildcard too.
@@ -16,18 +16,18 @@ struct Claim : Binding {
 };
 
 // Linux's rule: a wildcard clashes with any other bind, unless each keeps to a family of its own.
-bool clash_by_wildcard(const Claim& a, const Claim& b) {
+bool clash_by_wildcard(const Contender& a, const Contender& b) {
   return (a.is_wildcard() || b.is_wildcard()) &&
          (!a.keeps_to_family() || !b.keeps_to_family() || a.local.is_ipv4() == b.local.is_ipv4());
 }
 
-bool overlap(const Claim& a, const Claim& b) {
+bool overlap(const Contender& a, const Contender& b) {
   return (a.covers(b.local) || b.covers(a.local)) &&
          (a.netdev == 0 || b.netdev == 0 || a.netdev == b.netdev) &&
          (a.remote.is_zero() || b.remote.is_zero() || a.remote == b.remote);
 }
 
-Status conflict(const Claim& ours, bool listening, const Claim& other, bool other_listens) {
+Status conflict(const Contender& ours, bool listening, const Contender& other, bool other_listens) {
   const bool same_user = other.user == ours.user;
   if (ours.options.reuse_address && other.options.reuse_address && !listening && !other_listens && same_user)
     return 0;
@@ -151,7 +151,8 @@ const Endpoint* Bindings::find_listener(uint64_t service_id, const Gid& local, u
           Key{service_id, false, false, remote_key, local_key, scope, UINT8_MAX} < *entry)
         continue;
       const Endpoint& found = ids_.at(entry->id);
-      if (found.state == State::Listening && Claim{*of(found), found.options}.covers(local)) return &found;
+      if (found.state == State::Listening && Contender{*of(found), found.options}.covers(local))
+        return &found;
     }
   }
   return nullptr;

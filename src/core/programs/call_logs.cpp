@@ -8,12 +8,6 @@ constexpr uint64_t kRangeSize = 16'384;
 
 }  // namespace
 
-const CallLog& CallLogs::of(ClientId context) const {
-  static const CallLog kEmpty;
-  const CallLog* log = logs_.find(context);
-  return log ? *log : kEmpty;
-}
-
 void CallLogs::record(ClientId context, const Outcome& outcome, uint64_t window) {
   CallLog& log = edit(context);
   log.last_sequence = outcome.sequence;

@@ -31,7 +31,7 @@ class CallLogs {
  public:
   CallLogs(SavedTables& tables, Numbers& numbers) : logs_(tables, Table::CallLog), numbers_(numbers) {}
 
-  const CallLog& of(ClientId context) const;
+  const CallLog& of(ClientId context) const { return value_in(logs_.all(), context); }
   // `window` is the number of calls that the library may repeat.
   void record(ClientId context, const Outcome& outcome, uint64_t window);
   Outcome recall(ClientId context, uint64_t sequence) const;

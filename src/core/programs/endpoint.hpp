@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "proto/library.hpp"
+#include "proto/ucma.hpp"
 #include "src/core/common/accounts.hpp"
 #include "src/core/common/credentials.hpp"
 #include "src/core/common/ports.hpp"
@@ -14,7 +15,6 @@ namespace madmux::cm {
 using Id = madmux_id;
 using Status = int;  // 0, or an enum madmux_error
 constexpr PortId kNoPort = UINT16_MAX;
-constexpr uint32_t kRdmaCmQkey = 0x01234567;
 
 // These follow the public enums' values, which saved state holds too.
 enum class State : uint8_t {

@@ -27,9 +27,7 @@ class EventQueues {
   void unsend_all(ClientId context);
 
   bool has_events(ClientId context) const { return queues_.contains(context); }
-  size_t datagrams_for(ClientId context) const {
-    return has_events(context) ? queues_.at(context).datagrams : 0;
-  }
+  size_t datagrams_for(ClientId context) const { return value_in(queues_, context).datagrams; }
   std::vector<uint64_t> waiting_for(const Endpoint& end) const;
   const Event& at(uint64_t number) const { return events_.at(number); }
   size_t size() const { return events_.all().size(); }

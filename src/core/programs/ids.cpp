@@ -26,12 +26,6 @@ bool fits_kind(const Endpoint& end) {
 
 }  // namespace
 
-const std::set<Id>& Ids::members_of(const Groups& groups, uint64_t key) {
-  static const std::set<Id> kEmpty;
-  const auto found = groups.find(key);
-  return found == groups.end() ? kEmpty : found->second;
-}
-
 void Ids::index(const Endpoint& end, bool present) {
   set_membership(by_owner_, end.owner, end.id, present);
   if (end.parent != 0) set_membership(by_parent_, end.parent, end.id, present);

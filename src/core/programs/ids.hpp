@@ -53,8 +53,8 @@ class Ids {
   const Endpoint* find(Id id) const { return ids_.find(id); }
   const Endpoint& at(Id id) const { return ids_.at(id); }
   const std::map<Id, Endpoint>& all() const { return ids_.all(); }
-  const std::set<Id>& owned_by(ClientId context) const { return members_of(by_owner_, context); }
-  const std::set<Id>& children_of(const Endpoint& end) const { return members_of(by_parent_, end.id); }
+  const std::set<Id>& owned_by(ClientId context) const { return value_in(by_owner_, context); }
+  const std::set<Id>& children_of(const Endpoint& end) const { return value_in(by_parent_, end.id); }
   // The unfinished IDs that need each local address.
   const std::map<PortAddress, std::set<Id>>& by_address() const { return by_address_; }
   bool needs_address(PortId port, const Gid& gid) const {
@@ -64,8 +64,6 @@ class Ids {
   bool link(const PortTable& ports);
 
  private:
-  using Groups = std::map<uint64_t, std::set<Id>>;
-  static const std::set<Id>& members_of(const Groups& groups, uint64_t key);
   Charge charge_for(const Endpoint& end) const;
   void index(const Endpoint& end, bool present);
 
@@ -73,7 +71,7 @@ class Ids {
   Contexts& contexts_;
   Numbers& numbers_;
   const Limits& limits_;
-  Groups by_owner_, by_parent_;
+  std::map<uint64_t, std::set<Id>> by_owner_, by_parent_;
   std::map<PortAddress, std::set<Id>> by_address_;
   std::vector<Follower> followers_;
 };

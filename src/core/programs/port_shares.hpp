@@ -5,6 +5,7 @@
 #include <map>
 
 #include "proto/cm.hpp"
+#include "src/core/common/maps.hpp"
 
 namespace madmux::cm {
 
@@ -15,18 +16,15 @@ constexpr uint16_t kFirstFreePort = 32768, kFreePorts = 28232;  // Linux's ephem
 class PortShares {
  public:
   bool has_room(uid_t user, uint64_t service_id) const {
-    const auto count = [&](uid_t of) {
-      const auto found = ports_.find({service_id >> 16, of});
-      return found == ports_.end() ? 0 : found->second;
-    };
+    const auto count = [&](uid_t of) { return value_in(ports_, {service_id >> 16, of}); };
     return !is_counted(service_id) || count(user) < 7 * (kFreePorts - count(kEverybody));
   }
 
   void count(uid_t user, uint64_t service_id, int change) {
     if (!is_counted(service_id)) return;
     for (const uid_t of : {user, kEverybody}) {
-      if (add(bindings_, {service_id, of}, change) == (change > 0 ? 1 : 0))
-        add(ports_, {service_id >> 16, of}, change);
+      if (add_count(bindings_, {service_id, of}, change) == (change > 0 ? 1 : 0))
+        add_count(ports_, {service_id >> 16, of}, change);
     }
     bound_[service_id >> 16][(service_id & 0xffff) - kFirstFreePort] =
         bindings_.contains({service_id, kEverybody}) ? 1 : 0;
@@ -41,19 +39,13 @@ class PortShares {
   }
 
  private:
-  using Counts = std::map<std::pair<uint64_t, uid_t>, int>;
   static constexpr auto kEverybody = static_cast<uid_t>(-1);
 
   static bool is_counted(uint64_t service_id) {
     return port_space_of(service_id) && static_cast<uint16_t>(service_id - kFirstFreePort) < kFreePorts;
   }
-  static int add(Counts& counts, const Counts::key_type& key, int change) {
-    const int sum = counts[key] += change;
-    if (sum == 0) counts.erase(key);
-    return sum;
-  }
 
-  Counts bindings_, ports_;  // by service ID, and by port space
+  std::map<std::pair<uint64_t, uid_t>, int> bindings_, ports_;  // by service ID, and by port space
   std::map<uint64_t, std::array<char, kFreePorts>> bound_;
 };
 

@@ -115,8 +115,7 @@ Status Sessions::disconnect(const Endpoint& session) {
 }
 
 bool Sessions::is_joining(const Endpoint& end) const {
-  const auto session = sessions_.find(end.parent);
-  return session != sessions_.end() && session->second.live.contains(end.id) && channels_.at(end.id).joining;
+  return value_in(sessions_, end.parent).live.contains(end.id) && channels_.at(end.id).joining;
 }
 
 void Sessions::review(const Endpoint& end) {

@@ -21,8 +21,7 @@ SourcePorts::SourcePorts(Ids& ids, const Bindings& bindings, const Numbers& numb
 
 uint16_t SourcePorts::pick(const Endpoint& end) {
   const std::string_view held(held_[end.port_space].data(), kFreePorts);
-  const uint64_t attempt = attempts_.contains(end.id) ? attempts_.at(end.id) : 0;
-  const size_t start = numbers_.hash(end.id, UINT64_MAX - attempt) % kFreePorts;
+  const size_t start = numbers_.hash(end.id, UINT64_MAX - value_in(attempts_, end.id)) % kFreePorts;
   const auto next_unbound = [&](size_t at) { return bindings_.shares().next_unbound(end.port_space, at); };
   for (const size_t from : {start, size_t{0}}) {
     for (size_t at = next_unbound(from); at < kFreePorts; at = next_unbound(held.find('\0', at))) {
@@ -46,8 +45,7 @@ SourcePorts::Holders::const_iterator SourcePorts::first_holder(uint64_t service_
 void SourcePorts::set_held(const Endpoint& end, bool held) {
   if (!end.has_source_port) return;
   const std::pair key(service_at(end, end.local.port), end.local.gid);
-  if (held) ++holders_[key];
-  if (!held && --holders_.at(key) == 0) holders_.erase(key);
+  add_count(holders_, key, held ? 1 : -1);
   held_[end.port_space].at(end.local.port - kFirstFreePort) =
       first_holder(key.first) != holders_.end() ? 1 : 0;
 }

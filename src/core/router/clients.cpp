@@ -1,27 +1,23 @@
 #include "src/core/router/clients.hpp"
 
+#include "src/core/common/maps.hpp"
 #include "src/core/router/transitions.hpp"
 
 namespace madmux {
-
-Clients::Client* Clients::find(ClientId client) {
-  const auto found = clients_.find(client);
-  return found == clients_.end() ? nullptr : &found->second;
-}
 
 bool Clients::add(ClientId client, PortId port, Charge hold) {
   return client != kNoClient && clients_.try_emplace(client, Client{port, std::move(hold)}).second;
 }
 
 void Clients::remove(ClientId client, Instant now) {
-  Client* leaving = find(client);
+  Client* leaving = find_in(clients_, client);
   if (!leaving) return;
   for (const uint32_t lease : leaving->leases) lifetimes_.release_lease(lease, now);
   clients_.erase(client);
 }
 
 void Clients::set_away(ClientId client, bool away) {
-  if (Client* found = find(client)) found->away = away;
+  if (Client* found = find_in(clients_, client)) found->away = away;
 }
 
 ClientId Clients::owner_of(PortId port, const Gid& gid) const {
@@ -31,14 +27,12 @@ ClientId Clients::owner_of(PortId port, const Gid& gid) const {
 
 std::vector<Gid> Clients::gids_of(ClientId client) const {
   std::vector<Gid> gids;
-  if (const auto found = clients_.find(client); found != clients_.end()) {
-    for (const uint32_t lease : found->second.leases) gids.push_back(routes_.lease(lease).gid);
-  }
+  for (const uint32_t lease : value_in(clients_, client).leases) gids.push_back(routes_.lease(lease).gid);
   return gids;
 }
 
 Refusal Clients::register_gid(ClientId client, const Gid& gid) {
-  Client* asking = find(client);
+  Client* asking = find_in(clients_, client);
   if (!asking) return Reason::ClientGone;
   if (gid.is_zero() || gid.is_multicast()) return Reason::InvalidGid;
   const ClientId owner = owner_of(asking->port, gid);
@@ -53,7 +47,7 @@ Refusal Clients::register_gid(ClientId client, const Gid& gid) {
 }
 
 Refusal Clients::unregister_gid(ClientId client, const Gid& gid, Instant now) {
-  Client* asking = find(client);
+  Client* asking = find_in(clients_, client);
   if (!asking || owner_of(asking->port, gid) != client) return Reason::GidNotOwned;
   const uint32_t lease = routes_.registered_lease(asking->port, gid, false);
   std::erase(asking->leases, lease);
@@ -62,7 +56,7 @@ Refusal Clients::unregister_gid(ClientId client, const Gid& gid, Instant now) {
 }
 
 bool Clients::restore_lease(uint32_t id, Lease lease) {
-  Client* client = find(lease.client);
+  Client* client = find_in(clients_, lease.client);
   lease.registered = lease.registered && client;
   const bool of_guest = client && lease.registered && !lease.of_host();
   if (!ports_.contains(lease.port) || (of_guest && client->port != lease.port)) return false;
@@ -109,8 +103,8 @@ Refusal Clients::check_claims(const Transit& transit) const {
 
   const uint64_t guid = guid_claimed_by(transit.kind, mad).value_or(0);
   if (guid == 0 || transit.sender == kHostClient) return {};
-  const bool of_host = std::any_of(ports_.begin(), ports_.end(),
-                                   [guid](const auto& entry) { return entry.second.node_guid == guid; });
+  const bool of_host =
+      std::ranges::any_of(ports_, [guid](const auto& entry) { return entry.second.node_guid == guid; });
   return of_host || lifetimes_.is_claimed_by_another(guid, transit.sender) ? Reason::GuidInUse : Refusal{};
 }
 
@@ -120,7 +114,7 @@ bool Clients::is_local(const Transit& transit) const {
   const bool guest = owner_of(transit.port, envelope.destination) != kNoClient;
   if (info.simulated && !info.has_fabric) {
     // With no wire, only a guest on another of the daemon's ports is not local.
-    return guest || std::none_of(ports_.begin(), ports_.end(), [&](const auto& other) {
+    return guest || std::ranges::none_of(ports_, [&](const auto& other) {
              return owner_of(other.first, envelope.destination) != kNoClient;
            });
   }

@@ -39,7 +39,6 @@ class Clients {
     std::vector<uint32_t> leases{};
   };
 
-  Client* find(ClientId client);
   bool may_send_from(ClientId client, PortId port, const Gid& gid) const;
 
   RouterOutputs& outputs_;

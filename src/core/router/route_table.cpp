@@ -3,11 +3,7 @@
 namespace madmux {
 
 uint32_t RouteTable::add_lease(const Lease& lease, uint32_t id) {
-  if (id == kNone) {
-    id = leases_.add({lease});
-  } else {
-    leases_.put(id, {lease});
-  }
+  id = leases_.add({lease}, id);
   if (lease.registered) registered_.insert(hash_(lease.gid, lease.port), id);
   return id;
 }
@@ -32,12 +28,7 @@ uint32_t RouteTable::registered_lease(PortId port, const Gid& gid, bool of_host)
 
 RouteId RouteTable::add(const Route& route, Charge charge, RouteId id) {
   RouteId& first = leases_[route.lease].first_route;
-  Entry entry{.route = route, .next = first, .charge = std::move(charge)};
-  if (id == kNone) {
-    id = entries_.add(std::move(entry));
-  } else {
-    entries_.put(id, std::move(entry));
-  }
+  id = entries_.add({.route = route, .next = first, .charge = std::move(charge)}, id);
   if (first != kNone) entries_[first].previous = id;
   first = id;
   reindex(id, nullptr, &route);

@@ -26,18 +26,9 @@ class Slab {
     return kBits * std::count_if(chunks_.begin(), chunks_.end(), [](const auto& chunk) { return !!chunk; });
   }
 
-  uint32_t add(T value) {
-    while (first_open_ < full_.size() && full_[first_open_] == kAll) ++first_open_;
-    const size_t chunk =
-        first_open_ * kBits + (first_open_ < full_.size() ? std::countr_one(full_[first_open_]) : 0);
-    const uint64_t used = chunk < chunks_.size() && chunks_[chunk] ? chunks_[chunk]->used : 0;
-    const auto id = static_cast<uint32_t>(chunk * kBits + std::countr_one(used));
-    put(id, std::move(value));
-    return id;
-  }
-
-  // `id` must be free. The gap below it takes next to no memory.
-  void put(uint32_t id, T value) {
+  // A given `id` must be free. The gap below it takes next to no memory.
+  uint32_t add(T value, uint32_t id = kNone) {
+    if (id == kNone) id = lowest_free();
     const uint32_t number = id / kBits;
     if (chunks_.size() <= number) chunks_.resize(number + 1);
     if (full_.size() <= number / kBits) full_.resize(number / kBits + 1);
@@ -47,6 +38,7 @@ class Slab {
     chunk->used |= bit(id);
     if (chunk->used == kAll) full_[number / kBits] |= bit(number);
     ++size_;
+    return id;
   }
 
   void remove(uint32_t id) {
@@ -63,6 +55,14 @@ class Slab {
   static constexpr uint32_t kBits = 64;
   static constexpr uint64_t kAll = ~uint64_t{0};
   static uint64_t bit(uint32_t number) { return uint64_t{1} << number % kBits; }
+
+  uint32_t lowest_free() {
+    while (first_open_ < full_.size() && full_[first_open_] == kAll) ++first_open_;
+    const size_t chunk =
+        first_open_ * kBits + (first_open_ < full_.size() ? std::countr_one(full_[first_open_]) : 0);
+    const uint64_t used = chunk < chunks_.size() && chunks_[chunk] ? chunks_[chunk]->used : 0;
+    return static_cast<uint32_t>(chunk * kBits + std::countr_one(used));
+  }
 
   struct Chunk {
     std::array<T, kBits> items{};

@@ -119,7 +119,7 @@ FakeKernel& Host::use_kernel() {
   return *parts_->kernel;
 }
 
-void Host::from_kernel(const kernel::Event& event) {
+void Host::from_kernel(const kernel::CmEvent& event) {
   parts_->core->in_kernel(parts_->now, [&](auto& own) { own.receive(event); });
   parts_->settle();
 }

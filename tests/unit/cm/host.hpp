@@ -55,7 +55,7 @@ class Host {
   std::vector<Output> take_outputs();
 
   FakeKernel& use_kernel();
-  void from_kernel(const kernel::Event& event);
+  void from_kernel(const kernel::CmEvent& event);
   std::string take_kernel_commands();
 
   Time now() const;

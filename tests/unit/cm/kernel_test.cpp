@@ -5,7 +5,7 @@
 namespace madmux::cm_test {
 namespace {
 
-using kernel::EventType;
+using CmEventType;
 using kernel::Verb;
 
 CM_SUITE(Kernel);
@@ -28,13 +28,13 @@ class KernelScene : public Scene {
     }
   }
 
-  kernel::Event event(EventType type, int status = 0) { return {++serial_, type, id, 0, status}; }
-  std::string hears(EventType type, int status = 0) {
+  kernel::CmEvent event(CmEventType type, int status = 0) { return {++serial_, type, id, 0, status}; }
+  std::string hears(CmEventType type, int status = 0) {
     host.from_kernel(event(type, status));
     return news();
   }
-  kernel::Event new_request() {
-    return {++serial_, EventType::Request, kernel.last.at(Verb::Listen).key, kernel.new_id()};
+  kernel::CmEvent new_request() {
+    return {++serial_, CmEventType::Request, kernel.last.at(Verb::Listen).key, kernel.new_id()};
   }
   void take_request() {
     host.from_kernel(new_request());
@@ -44,12 +44,12 @@ class KernelScene : public Scene {
   void connect() {
     must(resolve_to(id = create()));
     must(with_qp(request(Op::Connect, id)));
-    hears(EventType::AddressResolved);
-    hears(EventType::RouteResolved);
+    hears(CmEventType::AddressResolved);
+    hears(CmEventType::RouteResolved);
   }
   void establish() {
     connect();
-    hears(EventType::Response);
+    hears(CmEventType::Response);
     after(request(Op::Establish, id));
   }
 
@@ -64,15 +64,15 @@ TEST_P(Kernel, ConnectsAndDisconnects) {
   EXPECT_EQ(s.after(resolve_to(s.id = s.create())), ">resolved");
   EXPECT_EQ(s.after(with_qp(request(Op::Connect, s.id))), "resolve >connecting");
   EXPECT_EQ(s.kernel.last.at(Verb::ResolveAddress).remote.gid, kPeer);
-  EXPECT_EQ(s.hears(EventType::AddressResolved), "route");
-  EXPECT_EQ(s.hears(EventType::RouteResolved), "connect");
+  EXPECT_EQ(s.hears(CmEventType::AddressResolved), "route");
+  EXPECT_EQ(s.hears(CmEventType::RouteResolved), "connect");
   EXPECT_EQ(s.kernel.last.at(Verb::Connect).params.qp_num, kQpn);
   EXPECT_EQ(s.kernel.last.at(Verb::Connect).device_index, 7U);
-  EXPECT_EQ(s.hears(EventType::Response), "response >responded");
+  EXPECT_EQ(s.hears(CmEventType::Response), "response >responded");
   EXPECT_EQ(s.must(request(Op::QpAttr, s.id, MADMUX_QPS_RTR)).body.qp_attr.dest_qp_num, 0x77U);
   EXPECT_EQ(s.after(request(Op::Establish, s.id)), "confirm established >established");
   EXPECT_EQ(s.after(request(Op::Disconnect, s.id)), "disconnect >disconnecting");
-  EXPECT_EQ(s.hears(EventType::Disconnected), "destroy disconnected! >closed");
+  EXPECT_EQ(s.hears(CmEventType::Disconnected), "destroy disconnected! >closed");
 }
 
 TEST_P(Kernel, AcceptsAndHearsTheEnd) {
@@ -81,23 +81,23 @@ TEST_P(Kernel, AcceptsAndHearsTheEnd) {
   EXPECT_EQ(s.news(), "bind listen");
   s.take_request();
   EXPECT_EQ(s.after(with_qp(request(Op::Accept, s.id))), "accept >accepted");
-  EXPECT_EQ(s.hears(EventType::Established), "established >established");
-  EXPECT_EQ(s.hears(EventType::Disconnected), "destroy disconnected! >closed");
+  EXPECT_EQ(s.hears(CmEventType::Established), "established >established");
+  EXPECT_EQ(s.hears(CmEventType::Disconnected), "destroy disconnected! >closed");
 }
 
 TEST_P(Kernel, TellsWhyAConnectFailed) {
   struct Row {
     bool is_iwarp;
-    EventType type;
+    CmEventType type;
     int status;
     std::string_view outcome;
   };
   for (const auto& [is_iwarp, type, status, outcome] :
-       std::vector<Row>{{false, EventType::Rejected, 8, "destroy rejected:8! >closed"},
-                        {false, EventType::Unreachable, -ETIMEDOUT, "destroy unreachable:110! >closed"},
-                        {false, EventType::DeviceRemoval, 0, "destroy device_gone! >closed"},
-                        {true, EventType::Rejected, -ECONNREFUSED, "destroy rejected:8! >closed"},
-                        {true, EventType::Rejected, -ECONNRESET, "destroy rejected:28! >closed"}}) {
+       std::vector<Row>{{false, CmEventType::Rejected, 8, "destroy rejected:8! >closed"},
+                        {false, CmEventType::Unreachable, -ETIMEDOUT, "destroy unreachable:110! >closed"},
+                        {false, CmEventType::DeviceRemoval, 0, "destroy device_gone! >closed"},
+                        {true, CmEventType::Rejected, -ECONNREFUSED, "destroy rejected:8! >closed"},
+                        {true, CmEventType::Rejected, -ECONNRESET, "destroy rejected:28! >closed"}}) {
     KernelScene s(GetParam(), is_iwarp);
     s.connect();
     EXPECT_EQ(s.hears(type, status), outcome);
@@ -107,7 +107,7 @@ TEST_P(Kernel, TellsWhyAConnectFailed) {
 TEST_P(Kernel, IwarpHasNoThirdMessage) {
   KernelScene s(GetParam(), true);
   s.connect();
-  EXPECT_EQ(s.hears(EventType::Established), "response >responded");
+  EXPECT_EQ(s.hears(CmEventType::Established), "response >responded");
   EXPECT_EQ(s.after(request(Op::Establish, s.id)), "established >established");
 }
 
@@ -195,8 +195,8 @@ TEST_P(Kernel, AnotherUsersQpIsRefused) {
   EXPECT_EQ(s.after(with_qp(request(Op::Accept, s.id))), "accept destroy unreachable:1! >closed");
   s.must(resolve_to(s.id = s.create()));
   s.after(with_qp(request(Op::Connect, s.id)));
-  s.hears(EventType::AddressResolved);
-  EXPECT_EQ(s.hears(EventType::RouteResolved), "connect destroy unreachable:1! >closed");
+  s.hears(CmEventType::AddressResolved);
+  EXPECT_EQ(s.hears(CmEventType::RouteResolved), "connect destroy unreachable:1! >closed");
   EXPECT_EQ(s.host.refusals("foreign_qp"), 2U);
   EXPECT_EQ(s.kernel.last.at(Verb::Accept).namer.user, kAlice);
 }
@@ -206,8 +206,8 @@ TEST_P(Kernel, AQpIsJudgedByTheUserWhoNamedIt) {
   s.must(resolve_to(s.id = s.create()));
   s.after(with_qp(request(Op::Connect, s.id)));
   s.hand_over(s.open(kBob));
-  s.hears(EventType::AddressResolved);
-  s.hears(EventType::RouteResolved);
+  s.hears(CmEventType::AddressResolved);
+  s.hears(CmEventType::RouteResolved);
   EXPECT_EQ(s.kernel.last.at(Verb::Connect).namer.user, kAlice);
 }
 
@@ -252,7 +252,7 @@ TEST_P(Kernel, ADisconnectThatCrossesARejectionStillEndsTimewait) {
   s.must(request(Op::SetOption, s.id, MADMUX_OPT_TIMEWAIT_EVENT, 1));
   s.after(with_qp(request(Op::Accept, s.id)));
   s.after(request(Op::Disconnect, s.id));
-  EXPECT_EQ(s.hears(EventType::Rejected, 28), "disconnect destroy disconnected timewait_exit! >closed");
+  EXPECT_EQ(s.hears(CmEventType::Rejected, 28), "disconnect destroy disconnected timewait_exit! >closed");
 }
 
 TEST_P(Kernel, AHandOffNeedsNoCommand) {
@@ -260,7 +260,7 @@ TEST_P(Kernel, AHandOffNeedsNoCommand) {
   s.establish();
   s.hand_over(s.open(kBob));
   EXPECT_EQ(s.news(), "");
-  EXPECT_EQ(s.hears(EventType::Disconnected), "destroy disconnected! >closed");
+  EXPECT_EQ(s.hears(CmEventType::Disconnected), "destroy disconnected! >closed");
 }
 
 TEST(KernelAfterAKill, ACommandIsCarriedOutOnce) {
@@ -281,7 +281,7 @@ TEST(KernelAfterAKill, TheEventThatWasBeingReadComesOnce) {
   for (const bool was_saved : {false, true}) {
     KernelScene s(false);
     s.listen();
-    const kernel::Event event = s.new_request();
+    const kernel::CmEvent event = s.new_request();
     if (was_saved) s.host.from_kernel(event);
     s.kernel.remains.event = event;
     s.host.restart();
