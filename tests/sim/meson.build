@@ -6,3 +6,10 @@ foreach name : ['captures', 'capture-files', 'language', 'statements', 'demo']
     depends: [madmuxd_exe, madmux_sim_exe],
     timeout: 300)
 endforeach
+
+test('bench-subject',
+  executable('bench-subject-tests', 'bench_subject_test.cpp', bench_subject_sources,
+    link_args: '-Wl,--wrap=fork,--wrap=kill,--wrap=mkdtemp',
+    override_options: one_unit,
+    dependencies: [gtest_dep, base_dep, proto_dep]),
+  protocol: 'gtest')

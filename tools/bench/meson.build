@@ -8,9 +8,12 @@ foreach module : ['umad-stand-in', 'quiet-syslog']
     install_dir: stand_in_dir)
 endforeach
 
+# A test uses these too.
+bench_subject_sources = files('relay.cpp', 'subject.cpp')
+
 madmux_bench_exe = executable('madmux-bench',
   'growth.cpp', 'latency.cpp', 'library.cpp', 'load.cpp', 'main.cpp', 'memory.cpp', 'players.cpp',
-  'relay.cpp', 'subject.cpp',
+  bench_subject_sources,
   cpp_args: '-DMODULE_DIR="@0@"'.format(get_option('prefix') / stand_in_dir),
   dependencies: [base_dep, proto_dep, cli11_dep, madmux_dep],
   install: true)

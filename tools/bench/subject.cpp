@@ -32,11 +32,16 @@ const char* name_of(Contender contender) {
   return kNames[static_cast<size_t>(contender)];
 }
 
-Subject::Subject(Contender contender, Programs programs)
-    : contender_(contender), programs_(std::move(programs)), directory_("/dev/shm/madmux-bench-XXXXXX") {
+Subject::Subject() : directory_("/dev/shm/madmux-bench-XXXXXX") {
   // In memory, as /run is.
   if (!::mkdtemp(directory_.data()))
     throw std::runtime_error("cannot make a directory in /dev/shm: " + errno_text());
+}
+
+// It delegates, so that the destructor cleans up if the rest throws.
+Subject::Subject(Contender contender, Programs programs) : Subject() {
+  contender_ = contender;
+  programs_ = std::move(programs);
   auto listener = listen_unix(directory_ + "/wire-sim0-1", SOCK_SEQPACKET, 0600, {});
   if (!listener) throw std::runtime_error(listener.error().message);
   wire_listener_ = std::move(*listener);
@@ -80,7 +85,8 @@ void Subject::start() {
     ::_exit(127);
   }
   for (int tenth = 0; !has_started(); ++tenth) {
-    if (tenth < 10 * kTimeoutSeconds && ::waitpid(pid_, nullptr, WNOHANG) == 0) continue;
+    if (::waitpid(pid_, nullptr, WNOHANG) != 0) pid_ = -1;
+    if (pid_ > 0 && tenth < 10 * kTimeoutSeconds) continue;
     throw std::runtime_error(fmt::format("{} did not start; check its path. {}", name_of(contender_),
                                          read_small_file(log).value_or("")));
   }
@@ -112,8 +118,9 @@ std::optional<uint8_t> Subject::gid_index(const Gid& gid) const {
 }
 
 void Subject::stop() {
+  if (pid_ <= 0) return;  // to kill(), those mean whole groups of processes
   ::kill(pid_, SIGKILL);
-  ::waitpid(pid_, nullptr, 0);
+  ::waitpid(std::exchange(pid_, -1), nullptr, 0);
 }
 
 void Subject::kill_and_restart() {

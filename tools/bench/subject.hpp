@@ -40,6 +40,7 @@ class Subject {
   size_t state_bytes() const;
 
  private:
+  Subject();  // makes only the directory
   void start();
   bool has_started() const;
   std::string guest_socket() const;
@@ -47,11 +48,11 @@ class Subject {
   size_t proc_bytes(const char* file, std::string_view label) const;
   std::vector<std::string> command() const;
 
-  Contender contender_;
+  Contender contender_{};
   Programs programs_;
   std::string directory_;
   UniqueFd wire_listener_, wire_;
-  pid_t pid_ = 0;
+  pid_t pid_ = -1;  // while there is no process
 };
 
 // The floor: makes the fewest system calls that a multiplexer can, and keeps no table but the guests' last
