@@ -3,20 +3,14 @@
 #include <fmt/format.h>
 #include <madmux/madmux.h>
 
-#include <cstring>
-#include <list>
-
 #include "tools/bench/measures.hpp"
 
 namespace madmux::bench {
 namespace {
 
 // A daemon with `others` of some kind of thing.
-class Crowd {
- public:
+struct Crowd {
   explicit Crowd(const Plan& plan) : subject(Contender::Madmuxd, plan.programs) {}
-  virtual ~Crowd() = default;
-  virtual void add_and_remove() = 0;
 
   Subject subject;
   std::vector<double> cpu_us;
@@ -29,15 +23,13 @@ class Listeners : public Crowd {
     for (unsigned peer = 2; peer < others + 2; ++peer) listen(peer_gid(peer));
   }
   // The one for any peer has to be held against all the others.
-  void add_and_remove() override {
+  void add_and_remove() {
     for (const Gid& peer : {peer_gid(1), Gid{}}) check_call(madmux_destroy(context_.get(), listen(peer)));
   }
 
  private:
   madmux_id listen(const Gid& peer) {
-    const madmux_address local{.in6 = {AF_INET6, htons(7471), 0, {}, 0}};
-    madmux_address remote = local;
-    std::memcpy(&remote.in6.sin6_addr, peer.bytes.data(), peer.bytes.size());
+    const madmux_address local = service_at({}), remote = service_at(peer);
     const madmux_bind_params params{&local.sa, &remote.sa, 0, {}};
     madmux_id id = 0;
     check_call(madmux_create(context_.get(), MADMUX_PS_TCP, MADMUX_QP_RC, 0, &id));
@@ -52,7 +44,7 @@ class Listeners : public Crowd {
 class Gids : public Crowd {
  public:
   Gids(const Plan& plan, unsigned others) : Crowd(plan), guests_(add_guests(subject, 1, others)) {}
-  void add_and_remove() override {
+  void add_and_remove() {
     for (const FrameOp op : {FrameOp::Register, FrameOp::Unregister}) guests_.front().ask(op, guest_gid(0));
   }
 
@@ -67,7 +59,7 @@ class Connections : public Crowd {
     for (unsigned holder = 1; holder <= kHolders; ++holder)
       establish(subject, guests_[holder], others / kHolders);
   }
-  void add_and_remove() override {
+  void add_and_remove() {
     const Guest& guest = guests_.front();
     const Mad reply = establish(subject, guest, 1);
     guest.write(make_dreq(1, 1, reply.get32(header::local_id), reply.get32(rep::qpn)));
@@ -87,7 +79,7 @@ void compare(const Plan& plan, const char* name, unsigned usual) {
   Things few(plan, plan.scaled(usual)), many(plan, plan.scaled(10 * usual));
   const unsigned repeats = plan.scaled(500);
   for (unsigned round = 0; round < plan.rounds; ++round) {
-    for (Crowd* crowd : std::array<Crowd*, 2>{&few, &many}) {
+    for (Things* crowd : {&few, &many}) {
       const auto before = crowd->subject.cpu_time();
       for (unsigned repeat = 0; repeat < repeats; ++repeat) crowd->add_and_remove();
       crowd->cpu_us.push_back(microseconds(crowd->subject.cpu_time() - before) / repeats);

@@ -3,9 +3,7 @@
 #include <fmt/format.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <memory>
 
-#include <atomic>
 #include <list>
 #include <thread>
 
@@ -98,10 +96,10 @@ class Flooder {
     }
   }
 
-  void run(const std::atomic<bool>& stop) {
+  void run(const std::stop_token& stop) {
     std::vector<uint8_t> replies(frames_.size());
     pollfd ready{socket_, POLLIN | POLLOUT, 0};
-    while (!stop && ::poll(&ready, 1, 10) >= 0) {
+    while (!stop.stop_requested() && ::poll(&ready, 1, 10) >= 0) {
       if (ready.revents & POLLIN) ::recv(socket_, replies.data(), replies.size(), MSG_DONTWAIT);
       if (!(ready.revents & POLLOUT)) continue;
       const size_t at = written_ % frames_.size();
@@ -161,9 +159,7 @@ void measure_bad_neighbours(const Plan& plan) {
   Flooder flooder(beset.others[0], beset.others[1].gid());
   for (unsigned round = 0; round < plan.rounds; ++round) {
     alone.take_turn(turn_length(plan));
-    std::atomic<bool> stop = false;
-    std::jthread flood([&] { flooder.run(stop); });
-    const std::shared_ptr<void> stop_on_exit(nullptr, [&](void*) { stop = true; });
+    const std::jthread flood([&](const std::stop_token& stop) { flooder.run(stop); });
     beset.take_turn(turn_length(plan));
   }
   print("A quiet guest with bad neighbours", runners);

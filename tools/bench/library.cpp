@@ -4,7 +4,6 @@
 #include <madmux/madmux.h>
 #include <poll.h>
 
-#include <cstring>
 #include <list>
 
 #include "tools/bench/measures.hpp"
@@ -46,8 +45,7 @@ class Connector {
 
  private:
   void connect() {
-    madmux_address peer{.in6 = {AF_INET6, htons(7471), 0, {}, 0}};
-    std::memcpy(&peer.in6.sin6_addr, peer_gid(0).bytes.data(), sizeof peer.in6.sin6_addr);
+    const madmux_address peer = service_at(peer_gid(0));
     madmux_resolve_params where{};
     where.destination = &peer.sa;
     madmux_conn_params params{};

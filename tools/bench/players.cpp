@@ -1,14 +1,16 @@
 #include "tools/bench/players.hpp"
 
-#include <madmux/madmux.h>
 #include <sys/socket.h>
 
+#include <cstring>
 #include <stdexcept>
 
 #include "proto/wire.hpp"
 
 namespace madmux::bench {
 namespace {
+
+constexpr uint16_t kPort = 7471;
 
 void write_all(int socket, std::span<const uint8_t> bytes) {
   if (::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL) != static_cast<ssize_t>(bytes.size())) {
@@ -60,7 +62,7 @@ QemuFrameBytes Guest::frame_for(const Mad& mad) const {
 
 Mad Guest::make_req(uint32_t id, const Gid& destination) const {
   Mad mad = make_message(Kind::Req, id, id);
-  mad.set(req::service_id, ip_service_id(PortSpace::Tcp, 7471));
+  mad.set(req::service_id, ip_service_id(PortSpace::Tcp, kPort));
   mad.set(req::ca_guid, number_);
   mad.set(req::qpn, id);
   mad.set(req::remote_cm_timeout, 20);
@@ -116,6 +118,12 @@ void check_call(int result) {
   if (result < 0) throw std::runtime_error(std::string("libmadmux: ") + madmux_strerror(result));
 }
 
+madmux_address service_at(const Gid& gid) {
+  madmux_address address{.in6 = {AF_INET6, htons(kPort), 0, {}, 0}};
+  std::memcpy(&address.in6.sin6_addr, gid.bytes.data(), gid.bytes.size());
+  return address;
+}
+
 Envelope read_wire(const Subject& subject) {
   const auto envelope = receive_datagram(subject.wire(), 0);
   if (!envelope) throw std::runtime_error("the wire waited in vain for a MAD");
@@ -127,8 +135,7 @@ std::optional<Envelope> try_read_wire(const Subject& subject) {
 }
 
 void answer_on_wire(const Subject& subject, const Envelope& asked, const Mad& answer) {
-  write_all(subject.wire(),
-            encode_wire({.source = asked.destination, .destination = asked.source, .mad = answer}));
+  write_all(subject.wire(), encode_wire(answer_to(asked, answer)));
 }
 
 Mad make_rep_for(const Mad& req, uint32_t id, uint64_t guid) {

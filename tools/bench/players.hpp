@@ -44,7 +44,8 @@ std::vector<Guest> add_guests(const Subject& subject, unsigned first, unsigned c
 
 using Context = std::unique_ptr<madmux_context, void (*)(madmux_context*)>;
 Context open_context(const Subject& subject, uint32_t flags);
-void check_call(int result);  // of libmadmux
+void check_call(int result);                // of libmadmux
+madmux_address service_at(const Gid& gid);  // with the port that every request names
 
 Envelope read_wire(const Subject& subject);
 std::optional<Envelope> try_read_wire(const Subject& subject);
