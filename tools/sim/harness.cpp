@@ -10,7 +10,7 @@ namespace madmux::sim {
 Harness::Harness(const Settings& given) : settings(given) {
   if (!settings.wire_socket.empty()) fabric = Fabric::on_wire(settings.wire_socket, settings.timeout);
   if (!settings.device.empty()) fabric = Fabric::on_port(settings.device, settings.port);
-  scheduler.set_source(fabric.get());
+  scheduler.set_fabric(fabric.get());
   if (settings.capture_file.empty()) return;
   // Private data may hold secrets, so a new file is its owner's alone.
   const int fd = ::open(settings.capture_file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <random>
 
-#include "tools/sim/fabric.hpp"
+#include "tools/sim/scheduler.hpp"
 
 namespace madmux::sim {
 

@@ -25,7 +25,7 @@ bool Scheduler::take_in() {
   std::array<epoll_event, 64> events;
   const int ready = ::epoll_wait(epoll_.get(), events.data(), events.size(), 0);
   for (int i = 0; i < ready; ++i) watchers_.at(events[i].data.fd)();
-  const bool more = source_ && source_->drain();
+  const bool more = fabric_ && fabric_->drain();
   // After the sockets, since an answer stops a resend; and last, since what a timer sends may be answered.
   bool fired = false;
   for (const auto now = Clock::now(); !timers_.empty() && timers_.begin()->first <= now; fired = true)
@@ -38,7 +38,7 @@ void Scheduler::sleep() {
   if (!timers_.empty()) until = std::min(until, timers_.begin()->first);
   for (const Task* task : waiting_) until = std::min(until, task->deadline);
   const auto left = std::chrono::ceil<std::chrono::milliseconds>(until - Clock::now()).count();
-  pollfd fds[] = {{epoll_.get(), POLLIN, 0}, {source_ ? source_->fd() : -1, POLLIN, 0}};
+  pollfd fds[] = {{epoll_.get(), POLLIN, 0}, {fabric_ ? fabric_->fd() : -1, POLLIN, 0}};
   ::poll(fds, 2, static_cast<int>(std::max<int64_t>(left, 0)));
 }
 

@@ -9,7 +9,7 @@
 #include <map>
 #include <mutex>
 
-#include "tools/sim/links.hpp"
+#include "tools/sim/fabric.hpp"
 
 namespace madmux::sim {
 
@@ -17,14 +17,6 @@ class Scheduler {
  public:
   using Job = std::function<void()>;
   struct Cancelled {};  // thrown in a branch whose neighbour has failed
-
-  // A link whose descriptor changes, and which may hold messages while that is not readable.
-  class Source {
-   public:
-    virtual ~Source() = default;
-    virtual int fd() const = 0;
-    virtual bool drain() = 0;  // true if more may be waiting
-  };
 
   Scheduler();
 
@@ -36,7 +28,7 @@ class Scheduler {
   void at(Clock::time_point time, Job job) { timers_.emplace(time, std::move(job)); }
   // Until the descriptor is closed.
   void watch(int fd, Job on_readable);
-  void set_source(Source* source) { source_ = source; }
+  void set_fabric(Fabric* fabric) { fabric_ = fabric; }
 
  private:
   struct Task {
@@ -57,10 +49,10 @@ class Scheduler {
   void suspend(Clock::time_point deadline, const std::function<bool()>& done);
 
   UniqueFd epoll_;
-  Source* source_ = nullptr;
+  Fabric* fabric_ = nullptr;
   std::map<int, Job> watchers_;
   std::multimap<Clock::time_point, Job> timers_;
-  std::exception_ptr broken_;  // the source has failed, and so does every wait
+  std::exception_ptr broken_;  // the fabric has failed, and so does every wait
 
   std::mutex mutex_;  // guards the handing over of `current_`
   Task main_;
