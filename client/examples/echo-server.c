@@ -3,7 +3,6 @@
 #include <err.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "common.h"

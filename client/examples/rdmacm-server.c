@@ -11,7 +11,6 @@
 #include <rdma/rdma_verbs.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 enum { kRequestFd = STDIN_FILENO, kMessageBytes = 4096, kBuffers = 2 };

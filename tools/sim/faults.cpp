@@ -42,16 +42,14 @@ Faults::Faults(uint64_t seed, const std::string& name, Surroundings surroundings
 double Faults::draw() { return static_cast<double>(random_() >> 11) * 0x1p-53; }
 
 void Faults::release_held() {
-  if (!held_) return;
-  --in_flight_;
-  std::exchange(held_, {})();
+  if (held_) std::exchange(held_, {})();
 }
 
 void Faults::deliver_after(Wait delay, const Scheduler::Job& deliver) {
   if (delay == Wait::zero()) return deliver();
-  ++in_flight_;
+  ++delayed_;
   surroundings_.later(delay, [this, deliver] {
-    --in_flight_;
+    --delayed_;
     deliver();
   });
 }
@@ -78,7 +76,6 @@ void Faults::pass(const Mad& mad, const Scheduler::Job& deliver) {
   }
   surroundings_.note("held back", mad);
   held_ = go;
-  ++in_flight_;
   surroundings_.later(kLongestHold, [this, hold = ++holds_] {
     if (hold == holds_) release_held();
   });

@@ -35,7 +35,7 @@ class Faults {
   void follow(const FaultPlan& plan) { plan_ = plan; }
   // Calls `deliver` never, once or twice; now or later.
   void pass(const Mad& mad, const Scheduler::Job& deliver);
-  bool holds_any() const { return in_flight_ > 0; }
+  bool holds_any() const { return held_ || delayed_ > 0; }
 
  private:
   double draw();
@@ -46,7 +46,7 @@ class Faults {
   std::mt19937_64 random_;
   Surroundings surroundings_;
   Scheduler::Job held_;  // until the next message has passed
-  size_t holds_ = 0, in_flight_ = 0;
+  size_t holds_ = 0, delayed_ = 0;
 };
 
 }  // namespace madmux::sim

@@ -11,8 +11,7 @@
 namespace madmux::sim {
 namespace {
 
-template <typename Queue>
-std::optional<Envelope> take_first(Queue& queue) {
+std::optional<Envelope> take_first(std::deque<Envelope>& queue) {
   if (queue.empty()) return std::nullopt;
   const Envelope first = queue.front();
   queue.pop_front();

@@ -202,14 +202,11 @@ int run_command_line(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   using namespace madmux;
-  sim::Problem problem;
   try {
     return sim::run_command_line(argc, argv);
-  } catch (const sim::Problem& thrown) {
-    problem = thrown;
+  } catch (const sim::Problem& problem) {
+    return sim::report_problem(problem, std::nullopt);
   } catch (const std::exception& error) {
-    problem = sim::Problem::of(error);
+    return sim::report_problem(sim::Problem::of(error), std::nullopt);
   }
-  sim::print_problem(problem, std::nullopt);
-  return problem.is_mistake ? kExitUsage : kExitFailure;
 }

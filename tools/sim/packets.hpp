@@ -2,8 +2,6 @@
 
 // Finds the CM message in a captured packet.
 
-#include <optional>
-
 #include "proto/mad.hpp"
 
 namespace madmux::sim {

@@ -69,11 +69,12 @@ std::string json_of(const Outcome& outcome, std::string_view result) {
 
 }  // namespace
 
-void print_problem(const Problem& problem, std::optional<uint64_t> seed) {
+int report_problem(const Problem& problem, std::optional<uint64_t> seed) {
   std::fflush(stdout);
   std::string_view prefix = "madmux-sim: ";
   for (const std::string& line : lines_of(problem, seed))
     fmt::print(stderr, "{}{}\n", std::exchange(prefix, ""), line);
+  return problem.is_mistake ? kExitUsage : kExitFailure;
 }
 
 Report::Report(Format format, size_t count, bool shows_every_log)

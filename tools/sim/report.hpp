@@ -17,7 +17,8 @@ struct Outcome {
   std::deque<std::string> log{};  // its last lines
 };
 
-void print_problem(const Problem& problem, std::optional<uint64_t> seed);  // to standard error
+// Prints it to standard error, and returns the exit status.
+int report_problem(const Problem& problem, std::optional<uint64_t> seed);
 
 class Report {
  public:

@@ -1,11 +1,11 @@
 #include "tools/sim/runner.hpp"
 
+#include <fmt/format.h>
 #include <fnmatch.h>
 
 #include <filesystem>
 #include <thread>
 
-#include "src/base/result.hpp"
 #include "src/base/text.hpp"
 
 namespace madmux::sim {
@@ -180,9 +180,7 @@ int run(const RunRequest& request) {
   if (request.subject) await_app(tests[0], request.settings);
   if (each || request.format != Format::Text) return run_tests(tests, request, harness, recordings);
   const Outcome outcome = run_test(tests[0], harness, recordings, true);
-  if (!outcome.problem) return 0;
-  print_problem(*outcome.problem, outcome.seed);
-  return outcome.problem->is_mistake ? kExitUsage : kExitFailure;
+  return outcome.problem ? report_problem(*outcome.problem, outcome.seed) : 0;
 }
 
 }  // namespace madmux::sim

@@ -4,6 +4,7 @@
 
 #include <charconv>
 
+#include "src/base/numbers.hpp"
 #include "tools/sim/capture.hpp"
 
 namespace madmux::sim {
@@ -70,11 +71,8 @@ void reject(const Word& word, std::string_view wanted) {
 uint64_t parse_number(const Word& word, uint64_t most) {
   const std::string_view text = word.text;
   const bool hex = text.starts_with("0x") || text.starts_with("0X");
-  uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.begin() + (hex ? 2 : 0), text.end(), value, hex ? 16 : 10);
-  if (error != std::errc{} || end != text.end() || value > most)
-    reject(word, fmt::format("a number from 0 to {}", most));
-  return value;
+  if (const auto value = madmux::parse_number(text.substr(hex ? 2 : 0), hex ? 16 : 10, most)) return *value;
+  reject(word, fmt::format("a number from 0 to {}", most));
 }
 
 size_t parse_count(const Word& word) {
