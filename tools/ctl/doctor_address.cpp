@@ -63,14 +63,18 @@ Finding finding_for(const Record& refusal, Level level, const Options& options, 
 }
 
 // A daemon that fails here has been reported by the survey, or is older than the request.
-void for_rows(const Daemons& daemons, std::string_view command, const Options& filter, const OnRow& on_row) {
+std::vector<Record> find_listeners(const Daemons& daemons, const std::string& service) {
+  Options filter;
+  filter.service = service;
   Owners finder;
+  std::vector<Record> listeners;
   for (const Daemon& daemon : daemons.answering) {
-    (void)daemon.each_row(make_filtered_request(command, filter), [&](Record& row) {
+    (void)daemon.each_row(make_filtered_request("listeners", filter), [&](Record& row) {
       finder.annotate(daemon, row, std::nullopt);
-      on_row(row);
+      listeners.push_back(row);
     });
   }
+  return listeners;
 }
 
 bool listens_on(const Record& listener, const Gid& gid) {
@@ -103,14 +107,17 @@ bool report_kernel_listener(const std::string& service, const std::optional<Gid>
   const auto is_asked_for = [&](const Record& entry) {
     return !gid || entry.text("gid") == gid->to_string();
   };
+  std::vector<std::string> devices;
   for (const Record& port : survey.ports) {
-    if (!choice || port.text("backend") != "kernel" ||
-        std::ranges::none_of(port.children("gids"), is_asked_for))
-      continue;
-    auto netlink = kernel::RdmaNetlink::open();
-    const auto devices = netlink.and_then(&kernel::RdmaNetlink::device_indexes);
-    if (!devices || !devices->contains(port.text("device"))) continue;
-    for (const auto& [service_id, local, name, pid] : netlink->listeners(devices->at(port.text("device")))) {
+    if (port.text("backend") == "kernel" && std::ranges::any_of(port.children("gids"), is_asked_for))
+      devices.push_back(port.text("device"));
+  }
+  if (!choice || devices.empty()) return false;  // opening RDMA netlink may load ib_core
+  auto netlink = kernel::RdmaNetlink::open();
+  const auto indexes = netlink.and_then(&kernel::RdmaNetlink::device_indexes);
+  for (const std::string& device : devices) {
+    if (!indexes || !indexes->contains(device)) continue;
+    for (const auto& [service_id, local, name, pid] : netlink->listeners(indexes->at(device))) {
       const bool is_wide =
           counts_wildcards && local.is_wildcard() && (!gid || gid->is_ipv4() || !local.gid.is_ipv4());
       if (!choice->covers(service_id) || (gid && local.gid != *gid && !is_wide)) continue;
@@ -118,7 +125,7 @@ bool report_kernel_listener(const std::string& service, const std::optional<Gid>
           {Level::Ok, "listener",
            fmt::format("{} listens for {} on {}, through the kernel's CM",
                        name.empty() ? fmt::format("{} (pid {})", command_of(pid), pid) : printable(name),
-                       describe_service(service_id), port.text("device"))});
+                       describe_service(service_id), device)});
       return true;
     }
   }
@@ -151,8 +158,9 @@ class AddressExam {
   void count_connections() {
     Options filter;
     filter.gid = GidPrefix{gid_};
-    for_rows(daemons_, "connections", filter,
-             [&](const Record& row) { ++(row.text("local_gid") == key_ ? of_it_ : to_it_); });
+    const auto count = [&](const Record& row) { ++(row.text("local_gid") == key_ ? of_it_ : to_it_); };
+    for (const Daemon& daemon : daemons_.answering)
+      (void)daemon.each_row(make_filtered_request("connections", filter), count);  // see find_listeners()
   }
 
   void find_netdevs() {
@@ -229,15 +237,16 @@ class AddressExam {
                service, text_, is_owned_ ? "its owner" : "another host"),
            ctl_command(options_, "trace --gid " + text_)});
     }
-    Options filter;
-    filter.service = service;
     bool found = false;
     std::string elsewhere;
-    for_rows(daemons_, "listeners", filter, [&](const Record& listener) {
-      if (!listens_on(listener, gid_)) return void(elsewhere = "; " + describe_listener(listener));
-      found = true;
-      report_listener(listener, options_, findings_);
-    });
+    for (const Record& listener : find_listeners(daemons_, service)) {
+      if (listens_on(listener, gid_)) {
+        found = true;
+        report_listener(listener, options_, findings_);
+      } else {
+        elsewhere = "; " + describe_listener(listener);
+      }
+    }
     if (found || service.empty()) return;
     // Beside a program's listener, a wildcard in the kernel is the daemon's.
     if (report_kernel_listener(service, gid_, elsewhere.empty(), survey_, findings_)) return;
@@ -268,11 +277,9 @@ bool examine_address(const Gid& gid, const Options& options, const Daemons& daem
 
 void examine_service(const Options& options, const Daemons& daemons, const Survey& survey,
                      Findings& findings) {
-  Options filter;
-  filter.service = options.service;
-  const size_t before = findings.size();
-  for_rows(daemons, "listeners", filter, [&](const Record& row) { report_listener(row, options, findings); });
-  if (findings.size() > before || report_kernel_listener(options.service, {}, true, survey, findings)) return;
+  const std::vector<Record> listeners = find_listeners(daemons, options.service);
+  for (const Record& listener : listeners) report_listener(listener, options, findings);
+  if (!listeners.empty() || report_kernel_listener(options.service, {}, true, survey, findings)) return;
   const bool has_guests = std::ranges::any_of(
       survey.clients, [](const Record& row) { return row.text("client_kind") != "program"; });
   findings.push_back({has_guests ? Level::Warning : Level::Problem, "listener",
