@@ -14,27 +14,16 @@ namespace {
 
 constexpr const char* kDataDir = MADMUX_DATA_DIR;
 
-struct Contents {
-  bool listed = false, has_ib_cm = false, keeps_it_off = false, by_dracut = false;
-};
-
 // An image is several archives, each compressed in its own way, so the tool that made it has to list it.
-Contents list_initramfs(const std::string& image) {
+std::string list_initramfs(const std::string& image) {
   const std::string command =
       fmt::format("{{ lsinitramfs {0} || lsinitrd {0}; }} 2>/dev/null", shell_word(image));
   // NOLINTNEXTLINE(cert-env33-c): the one word in it that varies is quoted.
   const std::unique_ptr<FILE, int (*)(FILE*)> listing(::popen(command.c_str(), "re"), ::pclose);
-  Contents contents;
-  for (std::array<char, 4096> buffer{}; listing && std::fgets(buffer.data(), buffer.size(), listing.get());) {
-    const auto has = [line = std::string_view(buffer.data())](const char* part) {
-      return line.find(part) != line.npos;
-    };
-    contents.listed = contents.listed || has("lib/");
-    contents.has_ib_cm = contents.has_ib_cm || has("/ib_cm.ko");
-    contents.keeps_it_off = contents.keeps_it_off || has("modprobe.d/madmux-no-ib-cm.conf");
-    contents.by_dracut = contents.by_dracut || has("lib/dracut");
-  }
-  return contents;
+  std::string text;
+  for (std::array<char, 4096> line{}; listing && std::fgets(line.data(), line.size(), listing.get());)
+    text += line.data();
+  return text;
 }
 
 }  // namespace
@@ -45,8 +34,9 @@ void examine_boot(bool wants_every_port, Findings& findings) {
     std::error_code absent;
     const std::string file = std::filesystem::canonical(image, absent);  // zstd follows no link
     if (absent) continue;
-    const Contents contents = list_initramfs(file);
-    if (!contents.listed) {
+    const std::string listing = list_initramfs(file);
+    const auto has = [&](const char* part) { return listing.find(part) != std::string::npos; };
+    if (!has("lib/")) {
       const bool is_closed = ::access(image.c_str(), R_OK) != 0;
       return findings.push_back(
           {Level::Note, "initramfs",
@@ -54,14 +44,14 @@ void examine_boot(bool wants_every_port, Findings& findings) {
                        is_closed ? "this user cannot read" : "neither lsinitramfs nor lsinitrd lists"),
            is_closed ? "sudo madmuxctl doctor" : "file -L " + shell_word(image)});
     }
-    if (!contents.has_ib_cm || contents.keeps_it_off) continue;
+    if (!has("/ib_cm.ko") || has("modprobe.d/madmux-no-ib-cm.conf")) continue;
     return findings.push_back(
         {Level::Warning, "initramfs",
          fmt::format(
              "{} has ib_cm, which can load there, before madmuxd, at every boot. Unless the root file "
              "system needs RDMA, keep it off:",
              image),
-         contents.by_dracut
+         has("lib/dracut")
              ? fmt::format(
                    "cp {}/dracut.conf /etc/dracut.conf.d/madmux.conf && dracut --force --regenerate-all",
                    kDataDir)

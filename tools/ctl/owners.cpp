@@ -32,53 +32,53 @@ bool Owners::annotate(const Daemon& daemon, Record& row, std::optional<pid_t> pi
 }
 
 Owners::Facts Owners::find_facts(const Daemon& daemon, const Record& row) {
-  Facts facts;
-  find_owners(row.number("socket_inode"), facts);
+  const ino_t daemons_end = row.number("socket_inode");
+  Facts facts{find_owners(daemons_end)};
 
   const ProcessId creator = creator_of(row);
+  std::optional<bool> creator_running;
   if (creator.pid > 0 && daemon.status.number("pid_namespace") == namespace_of("self", "pid")) {
     const ProcessId present = identify_process(creator.pid);
     const bool hidden = !present.is_known() && ::access("/proc/1", F_OK) != 0;
     if (!hidden && (creator.is_known() || !present.is_known()))
-      facts.creator_running = present.is_known() && present == creator;
+      creator_running = present.is_known() && present == creator;
     facts.pid_means_creator = !present.is_known() || present == creator;
   }
 
   std::vector<pid_t> candidates = facts.owners;
-  if (candidates.empty() && facts.creator_running.value_or(false)) candidates.push_back(creator.pid);
+  if (candidates.empty() && creator_running.value_or(false)) candidates.push_back(creator.pid);
+  std::string command, name;
   for (const pid_t candidate : candidates) {
-    if (row.text("client_kind") != "program") facts.name = vm_name_of(candidate);
-    if (facts.command.empty() || !facts.name.empty()) facts.command = command_of(candidate);
-    if (!facts.name.empty()) break;
+    if (row.text("client_kind") != "program") name = vm_name_of(candidate);
+    if (command.empty() || !name.empty()) command = command_of(candidate);
+    if (!name.empty()) break;
   }
-  facts.keys.set_flag("creator_running", facts.creator_running);
+  facts.keys.set_flag("creator_running", creator_running);
   facts.keys.set_numbers("owner_pids", facts.owners);
-  facts.keys.set_text("owners_note", facts.note);
-  facts.keys.set_text("command", facts.command);
-  facts.keys.set_text("name", facts.name);
+  facts.keys.set_text("owners_note", why_there_may_be_others(daemons_end));
+  facts.keys.set_text("command", command);
+  facts.keys.set_text("name", name);
   return facts;
 }
 
-void Owners::find_owners(ino_t daemons_end, Facts& facts) {
-  if (daemons_end == 0) {
-    facts.note = "there is no socket: the client has left, or is not back since the daemon's restart";
-    return;
-  }
+std::vector<pid_t> Owners::find_owners(ino_t daemons_end) {
+  if (daemons_end == 0) return {};
   if (holders_of_peer(daemons_end).empty() && scans_ < kScansMax) scan();
-  facts.owners = holders_of_peer(daemons_end);
+  return holders_of_peer(daemons_end);
+}
+
+std::string_view Owners::why_there_may_be_others(ino_t daemons_end) const {
+  if (daemons_end == 0)
+    return "there is no socket: the client has left, or is not back since the daemon's restart";
   if (!peers_.contains(daemons_end)) {
-    facts.note =
-        "owners cannot be seen: the socket has just closed, is in another network namespace (run as root), "
-        "or "
-        "the kernel lacks unix_diag";
-  } else if (!saw_all_processes_) {
-    facts.note = facts.owners.empty()
-                     ? "owners cannot be seen: some processes are closed to this user; run as root"
-                     : "there may be more owners: some processes are closed to this user";
-  } else if (facts.owners.empty()) {
-    facts.note =
-        "owners cannot be seen: the socket is on its way between processes, or in another pid namespace";
+    return "owners cannot be seen: the socket has just closed, is in another network namespace "
+           "(run as root), or the kernel lacks unix_diag";
   }
+  if (!holders_of_peer(daemons_end).empty())
+    return saw_all_processes_ ? "" : "there may be more owners: some processes are closed to this user";
+  if (!saw_all_processes_)
+    return "owners cannot be seen: some processes are closed to this user; run as root";
+  return "owners cannot be seen: the socket is on its way between processes, or in another pid namespace";
 }
 
 std::vector<pid_t> Owners::holders_of_peer(ino_t daemons_end) const {

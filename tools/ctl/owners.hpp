@@ -19,15 +19,13 @@ class Owners {
  private:
   struct Facts {
     std::vector<pid_t> owners{};
-    std::string_view note{};  // why there may be others
-    std::optional<bool> creator_running{};
     bool pid_means_creator = false;  // and not some later process
-    std::string command{}, name{};
-    Record keys{};  // of the above
+    Record keys{};                   // to add to a row
   };
 
   Facts find_facts(const Daemon& daemon, const Record& row);
-  void find_owners(ino_t daemons_end, Facts& facts);
+  std::vector<pid_t> find_owners(ino_t daemons_end);
+  std::string_view why_there_may_be_others(ino_t daemons_end) const;
   std::vector<pid_t> holders_of_peer(ino_t daemons_end) const;
   void scan();
 
