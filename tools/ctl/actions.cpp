@@ -1,6 +1,5 @@
 // disconnect and kick.
 
-#include "src/base/text.hpp"
 #include "src/control/names.hpp"
 #include "tools/ctl/clients.hpp"
 #include "tools/ctl/output.hpp"
@@ -60,10 +59,9 @@ Result<> end_connection(const std::string& operand, const Options& options) {
     Owners finder;
     return daemon.each_row(request_to_end("disconnect", id->rest), [&](Record& row) {
       finder.annotate(daemon, row, std::nullopt);
-      print(printable(fmt::format("ended connection {} of {} between {} and {}, for {}", row.text("id"),
-                                  describe_client(row), address_text(row.text("local_gid")),
-                                  address_text(row.text("remote_gid")), row.text("service"))) +
-            '\n');
+      print_line(fmt::format("ended connection {} of {} between {} and {}, for {}", row.text("id"),
+                             describe_client(row), address_text(row.text("local_gid")),
+                             address_text(row.text("remote_gid")), row.text("service")));
     });
   });
 }
@@ -72,11 +70,10 @@ Result<> kick_client(const Daemon& daemon, const Record& client) {
   const std::string id = client.text("id").substr(daemon.name.size() + 1);
   return daemon.each_row(request_to_end("kick", id), [](const Record&) {}).map([&] {
     const std::string addresses = addresses_of_client(client);
-    print(printable(fmt::format("kicked {}{}, with {}{}", describe_client(client),
-                                addresses.empty() ? "" : " at " + addresses,
-                                counted(client.number("connections"), "connection"),
-                                client.text("client_kind") == "raw" ? ", and its program's context" : "")) +
-          '\n');
+    print_line(fmt::format("kicked {}{}, with {}{}", describe_client(client),
+                           addresses.empty() ? "" : " at " + addresses,
+                           counted(client.number("connections"), "connection"),
+                           client.text("client_kind") == "raw" ? ", and its program's context" : ""));
   });
 }
 

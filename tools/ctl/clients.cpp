@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include "src/base/numbers.hpp"
 #include "src/base/text.hpp"
 #include "src/control/request.hpp"
 #include "tools/ctl/output.hpp"
@@ -26,11 +27,14 @@ std::string addresses_of_client(const Record& client) {
   return joined;
 }
 
+bool has_address(const Record& client, const std::string& gid) {
+  return std::ranges::count(client.texts("gids"), gid) > 0;
+}
+
 pid_t process_of_client(const Record& row) {
   const std::vector<std::string> pids = row.texts("owner_pids");
   const bool has_creator = std::ranges::count(pids, row.text("creator_pid")) > 0;
-  if (!pids.empty() && !has_creator)
-    return static_cast<pid_t>(std::strtol(pids.front().c_str(), nullptr, 10));
+  if (!pids.empty() && !has_creator) return leading_number<pid_t>(pids.front());
   return has_creator || row.flag("creator_running") ? static_cast<pid_t>(row.number("creator_pid")) : 0;
 }
 

@@ -10,6 +10,7 @@ namespace madmux::ctl {
 std::string name_of_client(const Record& row);                 // the VM's, or else the command
 bool is_named(const Record& row, const std::string& pattern);  // an empty one fits all
 std::string addresses_of_client(const Record& client);
+bool has_address(const Record& client, const std::string& gid);
 std::string describe_client(const Record& row);  // as "guest sim0-1/2 (web, pid 4711)"
 pid_t process_of_client(const Record& row);      // 0 if none is known to run
 

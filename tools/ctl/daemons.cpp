@@ -79,13 +79,6 @@ Result<> Daemon::each_row(const Record& request, const OnRow& on_row) const {
   return {};
 }
 
-Result<std::vector<Record>> Daemon::rows(const Record& request) const {
-  std::vector<Record> all;
-  const auto done = each_row(request, [&](const Record& row) { all.push_back(row); });
-  if (!done) return tl::unexpected(done.error());
-  return all;
-}
-
 Daemons Daemons::find(const Options& options) {
   std::vector<std::filesystem::path> paths;
   std::error_code error;
@@ -138,13 +131,13 @@ Result<> Daemons::for_each(const Options& options, const std::function<Result<>(
 Result<> Daemons::check_port(const Options& options) const {
   if (options.port.empty() || answering.empty() || !silent.empty()) return {};
   std::string names;
+  bool found = false;
   for (const Daemon& daemon : answering) {
-    const auto ports = daemon.rows(make_request("ports"));
-    if (!ports) return {};  // the request that follows reports it
-    for (const Record& port : *ports) {
-      if (options.port == port.text("port") || options.port == port.text("device")) return {};
+    const auto listed = daemon.each_row(make_request("ports"), [&](const Record& port) {
+      found = found || options.port == port.text("port") || options.port == port.text("device");
       names.append(names.empty() ? "" : ", ").append(port.text("port"));
-    }
+    });
+    if (found || !listed) return {};  // the request that follows reports a failure
   }
   return fail("no daemon{} has a port {}; the ports are: {}{}",
               options.daemon.empty() ? "" : " named " + options.daemon, options.port,

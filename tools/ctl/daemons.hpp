@@ -43,7 +43,6 @@ struct Daemon {
   Record status{};
 
   Result<> each_row(const Record& request, const OnRow& on_row) const;
-  Result<std::vector<Record>> rows(const Record& request) const;
 };
 
 struct Daemons {

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "src/base/text.hpp"
 #include "src/config/command_line.hpp"
 #include "src/control/filter.hpp"
@@ -93,8 +91,7 @@ class Examination {
       const bool fits = finder.annotate(daemon, client, options_.pid) && is_named(client, options_.name);
       survey_.clients.push_back(client);
       some_client_fits_ = some_client_fits_ || fits;
-      if (fits &&
-          (!options_.gid || std::ranges::count(client.texts("gids"), options_.gid->base.to_string()) > 0))
+      if (fits && (!options_.gid || has_address(client, options_.gid->base.to_string())))
         note_client(client, own);
     };
     const auto on_counters = [&](const Record& counters) {

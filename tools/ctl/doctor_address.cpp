@@ -15,10 +15,6 @@ namespace {
 constexpr size_t kRefusalsShown = 5;
 constexpr double kRecentSeconds = 600;
 
-bool has_address(const Record& client, const std::string& gid) {
-  return std::ranges::count(client.texts("gids"), gid) > 0;
-}
-
 const Record* client_of(const Record& refusal, const Survey& survey) {
   const auto found = std::ranges::find(survey.clients, refusal.text("client"),
                                        [](const Record& row) { return row.text("id"); });

@@ -9,7 +9,7 @@
 #include "src/base/text.hpp"
 #include "src/config/port_choice.hpp"
 #include "src/config/summary.hpp"
-#include "src/control/request.hpp"
+#include "src/control/filter.hpp"
 #include "src/fabric/address_placement.hpp"
 #include "src/fabric/gid_table.hpp"
 #include "tools/ctl/doctor.hpp"

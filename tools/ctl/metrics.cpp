@@ -41,13 +41,11 @@ constexpr std::array<Metric, 2> kCountersByReason{{
     {"refusals_total", "refused", "Sockets, registrations, frames and requests that were refused."},
 }};
 
+// In printable text, Prometheus escapes what JSON does: quotes and backslashes.
 std::string label(std::string_view name, std::string_view value) {
-  std::string text = std::string(name) + "=\"";
-  for (const char character : printable(value)) {
-    if (character == '\\' || character == '"') text += '\\';
-    text += character;
-  }
-  return text + '"';
+  std::string text = std::string(name) + '=';
+  append_json_string(text, value);
+  return text;
 }
 
 // Keeps each family's samples together, whichever daemon they are from.

@@ -12,6 +12,8 @@ namespace madmux::ctl {
 
 void print(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); }
 
+void print_line(std::string_view text) { print(printable(text) + '\n'); }
+
 void warn(std::string_view message) {
   std::fflush(stdout);
   std::fputs(("madmuxctl: " + printable(message) + '\n').c_str(), stderr);

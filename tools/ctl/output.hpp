@@ -4,7 +4,8 @@
 
 namespace madmux::ctl {
 
-void print(std::string_view text);  // main() checks stdout for errors, once
+void print(std::string_view text);       // main() checks stdout for errors, once
+void print_line(std::string_view text);  // made printable
 void warn(std::string_view message);
 
 // An array with one object on each line.

@@ -10,6 +10,7 @@
 #include <fstream>
 #include <memory>
 
+#include "src/base/numbers.hpp"
 #include "src/base/process.hpp"
 #include "src/base/text.hpp"
 
@@ -53,7 +54,7 @@ std::vector<pid_t> other_processes() {
   std::vector<pid_t> pids;
   const Directory proc(::opendir("/proc"));
   while (const dirent* entry = proc ? ::readdir(proc.get()) : nullptr) {
-    const auto pid = static_cast<pid_t>(std::strtol(entry->d_name, nullptr, 10));
+    const auto pid = leading_number<pid_t>(entry->d_name);
     if (pid > 0 && pid != ::getpid()) pids.push_back(pid);
   }
   std::sort(pids.begin(), pids.end());

@@ -1,6 +1,5 @@
 // config and reload.
 
-#include "src/base/text.hpp"
 #include "tools/ctl/daemons.hpp"
 #include "tools/ctl/output.hpp"
 
@@ -30,7 +29,7 @@ std::vector<std::string> remarks_on(const Record& row) {
 
 void show_settings(const Record& row) {
   const std::string origin = row.has("file") ? "read from " + row.text("file") : "which has no config file";
-  print(printable(fmt::format("// The settings of daemon {}, {}", row.text("daemon"), origin)) + '\n');
+  print_line(fmt::format("// The settings of daemon {}, {}", row.text("daemon"), origin));
   print(row.child("settings").indented() + '\n');
   if (row.has("mistake")) warn("the file now has a mistake: " + row.text("mistake"));
   for (const std::string& change : row.texts("changes")) warn("a reload would change " + change);
@@ -38,9 +37,7 @@ void show_settings(const Record& row) {
 }
 
 void show_changes(const Record& row) {
-  const auto say = [&](const std::string& text) {
-    print(printable(row.text("daemon") + ": " + text) + '\n');
-  };
+  const auto say = [&](const std::string& text) { print_line(row.text("daemon") + ": " + text); };
   const std::vector<std::string> changes = row.texts("changes");
   for (const std::string& change : changes) say("changed " + change);
   if (changes.empty()) {

@@ -6,7 +6,6 @@
 
 #include <cmath>
 #include <csignal>
-#include <numeric>
 
 #include "src/base/text.hpp"
 #include "tools/ctl/clients.hpp"
@@ -84,9 +83,9 @@ class Keyboard {
 };
 
 uint64_t sum_of(const Record& counts) {
-  const std::vector<std::string> keys = counts.keys();
-  return std::accumulate(keys.begin(), keys.end(), uint64_t{0},
-                         [&](uint64_t sum, const std::string& key) { return sum + counts.number(key); });
+  uint64_t sum = 0;
+  for (const std::string& key : counts.keys()) sum += counts.number(key);
+  return sum;
 }
 
 void add_daemon(const Daemon& daemon, const Record& counters, Rates& rates, Table& table) {

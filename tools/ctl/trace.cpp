@@ -162,7 +162,7 @@ Result<> trace(const Options& options) {
 Result<> capture(const Options& options) {
   const std::string& path = options.operands.front();
   if (path == "-" && ::isatty(STDOUT_FILENO))
-    return tl::unexpected(Error{"a capture is not for a terminal; give a file, or pipe it", kExitUsage});
+    return misuse("a capture is not for a terminal; give a file, or pipe it");
   Follower follower(options);
   if (!follower.start()) return follower.result();
   if (path != "-") {
