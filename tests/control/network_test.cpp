@@ -44,6 +44,7 @@ TEST_F(Adapter, DoctorSaysWhatAGuestsPeersMustSet) {
       told, "warning sim0-1 has RoCE v1 and v2, and QEMU sends guests' data as v1, as from 192.0.2.10"));
   EXPECT_TRUE(holds(told, "echo 'IB/RoCE v1' >/sys/kernel/config/rdma_cm/DEVICE/ports/1/default_roce_mode"));
   EXPECT_TRUE(holds(told, "warning on sim0-1, 192.0.2.11 of client"));
+  EXPECT_TRUE(holds(told, "To see the order: madmuxctl --json ports --runtime-dir " + daemon.runtime_dir()));
   EXPECT_TRUE(holds(findings("gid_table"), "problem the GID table of sim0-1 is full"));
 }
 

@@ -101,7 +101,7 @@ class Examination {
       return ask("stats", on_counters);
     });
     for (const auto& [name, port] : own) {
-      examine_network(port, findings_);
+      examine_network(port, options_, findings_);
       if (!simulated && !plan_.served[name].open) plan_.served[name] = port;
     }
     return done;

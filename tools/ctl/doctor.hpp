@@ -60,7 +60,7 @@ Finding silence_of(const Daemons::Silent& daemon, const Options& options);
 void examine_host(const Options& options, const HostPlan& plan, Findings& findings);
 
 // RoCE versions, room in the GID table, and containers.
-void examine_network(const ServedPort& served, Findings& findings);
+void examine_network(const ServedPort& served, const Options& options, Findings& findings);
 // For when ib_cm holds a port: finds out how it came first. It may take seconds.
 void examine_boot(bool wants_every_port, Findings& findings);
 

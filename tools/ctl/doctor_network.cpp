@@ -8,7 +8,7 @@ namespace madmux::ctl {
 namespace {
 
 // QEMU sends a guest's data from the first entry with its GID, whatever the two ends have agreed.
-void examine_versions(const ServedPort& served, Findings& findings) {
+void examine_versions(const ServedPort& served, const Options& options, Findings& findings) {
   const Record& port = served.row;
   std::set<uint64_t> versions;
   std::map<std::string, uint64_t> first_version;
@@ -39,7 +39,7 @@ void examine_versions(const ServedPort& served, Findings& findings) {
        fmt::format("on {}, {} has its v2 entry first, so that guest moves no data with those that use v1. "
                    "Remove the address from the host, add it again, and restart the guest. To see the order:",
                    port.text("port"), guest_with[2]),
-       "madmuxctl --json ports"});
+       ctl_command(options, "--json ports")});
 }
 
 void examine_containers(const Record& port, Findings& findings) {
@@ -57,7 +57,7 @@ void examine_containers(const Record& port, Findings& findings) {
 
 }  // namespace
 
-void examine_network(const ServedPort& served, Findings& findings) {
+void examine_network(const ServedPort& served, const Options& options, Findings& findings) {
   const Record& port = served.row;
   if (port.text("link_layer") != "ethernet") return;
   if (port.flag("gid_table_full")) {
@@ -67,7 +67,7 @@ void examine_network(const ServedPort& served, Findings& findings) {
                                     port.text("port")),
                         "ip -brief address"});
   }
-  examine_versions(served, findings);
+  examine_versions(served, options, findings);
   examine_containers(port, findings);
 }
 
