@@ -255,6 +255,7 @@ TEST_F(Operator, MistakesOnTheCommandLineAreNamed) {
   expect_failure({"conections"}, 2, "did you mean connections?");
   expect_failure({"help", "xyzzy"}, 2, "madmuxctl help lists them");
   expect_failure({"sessions", "--state", "up"}, 2, "give one of: connecting");
+  expect_failure({"clients", "--state", "connected away"}, 2, "give one of: connected away");
   expect_failure({"listeners", "--service", "tcp:65536"}, 2, "is not a service");
   expect_failure({"clients", "-o", "id,colour"}, 2, "no column 'colour'; choose from: ID KIND");
   expect_failure({"clients", "--reverse"}, 2, "needs --sort");

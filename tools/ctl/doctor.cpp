@@ -189,6 +189,11 @@ std::string ctl_command(const Options& options, std::string_view arguments) {
                      is_usual ? "" : " --runtime-dir " + shell_word(options.runtime_dir));
 }
 
+// sudo does not pass on MADMUX_RUNTIME_DIR.
+std::string doctor_as_root(const Options& options) {
+  return "sudo madmuxctl doctor --runtime-dir " + shell_word(options.runtime_dir);
+}
+
 Result<> doctor(const Options& given) {
   constexpr std::array kLevels{"ok", "note", "warning", "problem"};
   const auto question = question_of(given);

@@ -62,7 +62,7 @@ void examine_host(const Options& options, const HostPlan& plan, Findings& findin
 // RoCE versions, room in the GID table, and containers.
 void examine_network(const ServedPort& served, const Options& options, Findings& findings);
 // For when ib_cm holds a port: finds out how it came first. It may take seconds.
-void examine_boot(bool wants_every_port, Findings& findings);
+void examine_boot(const Options& options, bool wants_every_port, Findings& findings);
 
 // Who has it, what was refused for it, and what listens on it. False if nothing is known of it.
 bool examine_address(const Gid& gid, const Options& options, const Daemons& daemons, const Survey& survey,
@@ -74,5 +74,6 @@ void examine_refusals(const Options& options, const Survey& survey, Findings& fi
 
 // A madmuxctl command that asks the same daemons.
 std::string ctl_command(const Options& options, std::string_view arguments);
+std::string doctor_as_root(const Options& options);
 
 }  // namespace madmux::ctl

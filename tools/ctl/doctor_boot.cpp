@@ -28,7 +28,7 @@ std::string list_initramfs(const std::string& image) {
 
 }  // namespace
 
-void examine_boot(bool wants_every_port, Findings& findings) {
+void examine_boot(const Options& options, bool wants_every_port, Findings& findings) {
   const std::string release = running_kernel_release();
   for (const std::string& image : {"/boot/initrd.img-" + release, "/boot/initramfs-" + release + ".img"}) {
     std::error_code absent;
@@ -42,7 +42,7 @@ void examine_boot(bool wants_every_port, Findings& findings) {
           {Level::Note, "initramfs",
            fmt::format("ib_cm may load from {}, which {}", image,
                        is_closed ? "this user cannot read" : "neither lsinitramfs nor lsinitrd lists"),
-           is_closed ? "sudo madmuxctl doctor" : "file -L " + shell_word(image)});
+           is_closed ? doctor_as_root(options) : "file -L " + shell_word(image)});
     }
     if (!has("/ib_cm.ko") || has("modprobe.d/madmux-no-ib-cm.conf")) continue;
     return findings.push_back(

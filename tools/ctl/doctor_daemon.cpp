@@ -190,8 +190,7 @@ Finding silence_of(const Daemons::Silent& daemon, const Options& options) {
   }
   const bool closed_to_us = ::access(daemon.socket_path.c_str(), W_OK) != 0;
   return {Level::Problem, "daemon", daemon.error.message,
-          closed_to_us ? "sudo madmuxctl doctor --runtime-dir " + shell_word(options.runtime_dir)
-                       : "systemctl restart madmuxd"};
+          closed_to_us ? doctor_as_root(options) : "systemctl restart madmuxd"};
 }
 
 }  // namespace madmux::ctl

@@ -311,7 +311,7 @@ void examine_host(const Options& options, const HostPlan& plan, Findings& findin
     for (const auto& [gid, whose] : port->guest_gids) exam.gid(gid, whose);
   }
   // Keeping ib_cm off for good would take it from the other ports too.
-  if (lost_to_ib_cm) examine_boot(wants_every_port, findings);
+  if (lost_to_ib_cm) examine_boot(options, wants_every_port, findings);
   if (found) return;
   if (!names.empty()) {
     return findings.push_back({Level::Problem, "devices",

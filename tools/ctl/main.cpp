@@ -55,7 +55,8 @@ struct Flags {
 };
 
 bool has_word(std::string_view words, const std::string& word) {
-  return fmt::format(" {} ", words).find(" " + word + " ") != std::string::npos;
+  return word.find(' ') == std::string::npos &&
+         fmt::format(" {} ", words).find(" " + word + " ") != std::string::npos;
 }
 
 std::string lower_case(std::string text) {
