@@ -113,28 +113,25 @@ TEST_F(SickHost, ADeletedRuntimeDirectoryIsMadeAgain) {
   EXPECT_EQ(connections_after_kill(), 200U);
 }
 
-TEST_F(SickHost, ClientsLeaveDescriptorsForTheOperatorAndTheState) {
-  size_t saves = 0;
-  for (const rlim_t limit : {40, 64, 130}) {
-    set_limit(RLIMIT_NOFILE, limit);
-    std::vector<UniqueFd> crowd;
-    for (rlim_t i = 0; i < limit; ++i) {
-      crowd.push_back(connect_unix(daemon.runtime_file("cm"), SOCK_SEQPACKET));  // which never says hello
-      crowd.push_back(connect_unix(daemon.guest_socket(), SOCK_STREAM));
-    }
-    // Places may come free meanwhile, as the daemon finds the last round's crowd gone.
-    std::vector<GuestLink> late;
-    const auto take_all_places = [&] {
-      while (late.size() < limit)
-        late.push_back(daemon.guest(gid(fmt::format("2001:db8::{}:{}", limit, late.size()))));
-    };
-    EXPECT_THROW(take_all_places(), std::runtime_error);
-    EXPECT_GE(daemon.figure("status", "guests"), 1U);
-    for (rlim_t i = 0; i < limit; ++i) crowd.push_back(connect_unix(daemon.runtime_file("ctl"), SOCK_STREAM));
-    fs::remove(state_path);
-    daemon.await_log("being saved again", ++saves);
-    expect_nothing_waiting(alice, kAlice);
+// A daemon for each limit, since one crowd's places would come free while the next is turned away.
+class SickHostDescriptors : public SickHost, public testing::WithParamInterface<rlim_t> {};
+INSTANTIATE_TEST_SUITE_P(Limit, SickHostDescriptors, testing::Values(40, 64, 130),
+                         testing::PrintToStringParamName());
+
+TEST_P(SickHostDescriptors, ClientsLeaveSomeForTheOperatorAndTheState) {
+  const rlim_t limit = GetParam();
+  set_limit(RLIMIT_NOFILE, limit);
+  std::vector<UniqueFd> crowd;
+  for (rlim_t i = 0; i < limit; ++i) {
+    crowd.push_back(connect_unix(daemon.runtime_file("cm"), SOCK_SEQPACKET));  // which never says hello
+    crowd.push_back(connect_unix(daemon.guest_socket(), SOCK_STREAM));
   }
+  EXPECT_THROW(daemon.guest(kBob), std::runtime_error);
+  EXPECT_GE(daemon.figure("status", "guests"), 1U);
+  for (rlim_t i = 0; i < limit; ++i) crowd.push_back(connect_unix(daemon.runtime_file("ctl"), SOCK_STREAM));
+  fs::remove(state_path);
+  daemon.await_log("being saved again");
+  expect_nothing_waiting(alice, kAlice);
 }
 
 class SickHostMemory : public SickHost, public testing::WithParamInterface<const char*> {};

@@ -54,6 +54,7 @@ TEST(ProcessId, TellsAProcessFromAnotherWithItsPid) {
 
 TEST(ProcessId, AZombieIsNotRunning) {
   const pid_t child = ::fork();
+  ASSERT_GE(child, 0);  // to kill(), -1 means every process
   if (child == 0) ::_exit(::pause());
   const ProcessId id = identify_process(child);
   EXPECT_TRUE(is_running(id));

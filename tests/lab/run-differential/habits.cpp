@@ -179,7 +179,7 @@ void leaves_its_channel_to_a_child() {
   if (child == 0) _exit(pause());
   rdma_destroy_event_channel(channel);
   TRY(try_to_bind());
-  kill(child, SIGKILL);
+  if (child > 0) kill(child, SIGKILL);
   TRY(status_of(child));
   TRY(port_comes_free());
 }

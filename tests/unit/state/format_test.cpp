@@ -40,6 +40,18 @@ TEST_F(JournalTest, TheLastWordOnAKeyCounts) {
   EXPECT_EQ(restored_from(storage_), (Contents{{1, 11}, {3, 30}}));
 }
 
+TEST(JournalFile, GrowsToWholeStepsFromTheSizeThatACleanStopLeft) {
+  constexpr size_t kStep = 256;
+  MemoryStorage storage;
+  JournalFile file(storage.open(kName, Storage::Access::Create).value(), kStep);
+  ASSERT_EQ(file.start_empty(), 0);
+  ASSERT_EQ(file.cut_to(file.length()), 0);
+  ASSERT_EQ(file.append(Bytes(kRecordBytes)), 0);
+  EXPECT_EQ(storage.find(kName)->size(), kStep);
+  ASSERT_EQ(file.append(Bytes(2 * kStep)), 0);
+  EXPECT_EQ(storage.find(kName)->size(), 3 * kStep);
+}
+
 TEST_F(JournalTest, RecordsComeBackInOrderHoweverTheyAreScattered) {
   std::map<std::pair<size_t, uint64_t>, Bytes> live;  // by the table's rank
   std::mt19937_64 random(1);
