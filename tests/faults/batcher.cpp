@@ -97,10 +97,10 @@ void Batcher::hear(const Bytes& datagram, Reply& reply) {
   while (const auto record = reader.next()) {
     const auto type = static_cast<Notice>(record->header.type);
     if (type == Notice::Range && next_id_ == 0) next_id_ = record->as<Range>().first;
-    if (type == Notice::Event) inbox_.push_back(record->as<Event>());
+    if (type == Notice::Event) inbox_.push_back(record->as<EventRecord>());
     if (type == Notice::Withdrawal)
       std::erase_if(inbox_,
-                    [&](const Event& event) { return event.number == record->as<Withdrawal>().event; });
+                    [&](const EventRecord& event) { return event.number == record->as<Withdrawal>().event; });
     if (auto ahead = reader;
         type == Notice::Details && ahead.next().value().header.type == uint8_t(Notice::Result))
       reply.body.info = record->as<Details>().info;

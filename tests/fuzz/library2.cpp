@@ -55,7 +55,7 @@ class Speaker {
     }
     if (type == Notice::Withdrawal) unconfirmed_.erase(record.as<Withdrawal>().event);
     if (type != Notice::Event) return;
-    const auto event = record.as<Event>();
+    const auto event = record.as<EventRecord>();
     require(host_.owner_of(event.event.id) == context_, "an event goes to the owner of its ID");
     require(unconfirmed_.insert(event.number).second, "an event is sent once on a socket");
     told_.ids.push_back(event.event.id);

@@ -38,7 +38,7 @@ class Speaker {
       if (type == Notice::Welcome) welcome = record->as<Welcome>();
       if (type == Notice::Range) ranges.push_back(record->as<Range>());
       if (type == Notice::Result) results[record->as<Result>().sequence] = record->as<Result>();
-      if (type == Notice::Event) events.push_back(record->as<Event>());
+      if (type == Notice::Event) events.push_back(record->as<EventRecord>());
       if (type == Notice::Withdrawal) withdrawn.push_back(record->as<Withdrawal>().event);
     }
     return true;
@@ -62,7 +62,7 @@ class Speaker {
   uint64_t answered = 0;
   std::vector<Range> ranges;
   std::map<uint64_t, Result> results;
-  std::vector<Event> events;
+  std::vector<EventRecord> events;
   std::vector<uint64_t> withdrawn;
 
  private:
@@ -241,7 +241,7 @@ TEST_F(Protocol2, TheLastCallsOfAProgramThatLeavesAnswersUnreadStillCount) {
   End peer = caller(7);
   send(wire, peer, Kind::Req);
   ASSERT_TRUE(leaving->read());
-  const Event request = leaving->events.at(0);
+  const EventRecord request = leaving->events.at(0);
   leaving->write(datagram_of(Take{request.number}, 4));
   ASSERT_TRUE(sim::wait_for_fd(leaving->fd(), POLLIN, sim::Clock::now() + sim::kTimeout));
   {

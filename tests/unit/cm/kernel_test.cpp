@@ -5,7 +5,6 @@
 namespace madmux::cm_test {
 namespace {
 
-using CmEventType;
 using kernel::Verb;
 
 CM_SUITE(Kernel);
