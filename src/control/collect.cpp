@@ -366,19 +366,19 @@ std::string connection_name(uint64_t id, const Route& route) {
 
 Page collect_page(const WorkerTables& worker, const ControlRequest& request, uint64_t cursor) {
   switch (request.command) {
-    case Command::Status: return status(worker);
-    case Command::Stats: return {worker.core.router().counters()};
-    case Command::Ports: return ports(worker, request.filter);
-    case Command::Clients: return clients(worker, request.filter, cursor);
-    case Command::Connections: return connections(worker, request.filter, cursor);
-    case Command::Listeners: return listeners(worker, request.filter, cursor);
-    case Command::Sessions: return sessions(worker, request.filter, cursor);
-    case Command::Disconnect: return disconnect(worker, request.id);
-    case Command::Kick: return kick(worker, request.id);
-    case Command::Refusals: return refusals(worker, request.filter);
-    case Command::Trace:   // comes from a Tap
-    case Command::Config:  // and these from the main thread
-    case Command::Reload: break;
+    case ControlCommand::Status: return status(worker);
+    case ControlCommand::Stats: return {worker.core.router().counters()};
+    case ControlCommand::Ports: return ports(worker, request.filter);
+    case ControlCommand::Clients: return clients(worker, request.filter, cursor);
+    case ControlCommand::Connections: return connections(worker, request.filter, cursor);
+    case ControlCommand::Listeners: return listeners(worker, request.filter, cursor);
+    case ControlCommand::Sessions: return sessions(worker, request.filter, cursor);
+    case ControlCommand::Disconnect: return disconnect(worker, request.id);
+    case ControlCommand::Kick: return kick(worker, request.id);
+    case ControlCommand::Refusals: return refusals(worker, request.filter);
+    case ControlCommand::Trace:   // comes from a Tap
+    case ControlCommand::Config:  // and these from the main thread
+    case ControlCommand::Reload: break;
   }
   return {};
 }

@@ -74,7 +74,7 @@ void ControlSession::begin(const ControlRequest& request) {
   timeout_.stop();
   request_ = request;
   stage_ = Stage::Listing;
-  if (request.command == Command::Trace) begin_trace();
+  if (request.command == ControlCommand::Trace) begin_trace();
 }
 
 void ControlSession::finish(std::string_view line) {
@@ -97,10 +97,11 @@ void ControlSession::fetch_page() {
   waiting_ = true;
   const auto page = std::make_shared<Page>();
   // The answer goes by way of the worker all the same, which has then taken up a reload.
-  const bool of_settings = request_.command == Command::Config || request_.command == Command::Reload;
+  const bool of_settings =
+      request_.command == ControlCommand::Config || request_.command == ControlCommand::Reload;
   if (of_settings) {
     SettingsDesk& desk = server_.settings();
-    const auto row = request_.command == Command::Reload ? desk.reload() : desk.review();
+    const auto row = request_.command == ControlCommand::Reload ? desk.reload() : desk.review();
     *page = row ? Page{*row} : Page{.error = row.error().message};
   }
   server_.on_worker(

@@ -24,7 +24,7 @@ Result<> set_key(ControlRequest& request, const std::string& key, const std::str
   if (key == "command") {
     const auto* name = std::find(kCommandNames.begin(), kCommandNames.end(), value);
     if (name == kCommandNames.end()) return fail("unknown command '{}'; see madmuxctl --help", value);
-    request.command = static_cast<Command>(name - kCommandNames.begin());
+    request.command = static_cast<ControlCommand>(name - kCommandNames.begin());
   } else if (key == "gid") {
     request.filter.gid = GidPrefix::parse(value);
     if (!request.filter.gid) return fail("'{}' is not a GID; give an IPv6 or IPv4 address or prefix", value);

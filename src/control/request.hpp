@@ -10,7 +10,7 @@ namespace madmux {
 constexpr int kControlVersion = 1;
 constexpr size_t kRequestBytesMax = 1024;
 
-enum class Command : uint8_t {
+enum class ControlCommand : uint8_t {
   Status,
   Stats,
   Ports,
@@ -27,7 +27,7 @@ enum class Command : uint8_t {
 };
 
 struct ControlRequest {
-  Command command = Command::Status;
+  ControlCommand command = ControlCommand::Status;
   Filter filter{};
   std::string id{};  // for Disconnect and Kick, without the daemon's name
 };

@@ -1,6 +1,7 @@
 #include "src/kernel_cm/event_channel.hpp"
 
 #include <fcntl.h>
+#include <infiniband/verbs.h>
 #include <sys/uio.h>
 
 #include "src/core/programs/views.hpp"
@@ -88,10 +89,8 @@ madmux_path path_of(const ib_user_path_rec& record, bool is_whole) {
 }
 
 madmux_qp_attr qp_attr_of(const ib_uverbs_qp_attr& from) {
-  // madmux_qp_attr has no such fields.
-  constexpr uint32_t kAlternatePath = 1 << 14, kMigrationState = 1 << 18;
   madmux_qp_attr attr{};
-  attr.mask = from.qp_attr_mask & ~(kAlternatePath | kMigrationState);
+  attr.mask = from.qp_attr_mask & ~(IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE);  // it has no such fields
   copy_qp_attr(from, attr);
   attr.rq_psn &= 0xffffff;
   copy_ah_attr(from.ah_attr, from.ah_attr.grh, attr.ah_attr, attr.ah_attr);

@@ -9,13 +9,13 @@ namespace madmux {
 // work, one that does not is read at a fixed rate. It loses nothing, and alone it runs at full speed.
 class BulkBrake {
  public:
-  struct Account {
+  struct Client {
     Instant last_bulk{};
     TokenBucket<128, 2000> reads{};
   };
 
   // Notes one read from a client, and returns when the next may follow.
-  Instant note_read(Account& client, bool was_full, Instant now) {
+  Instant note_read(Client& client, bool was_full, Instant now) {
     if (!was_full) {
       if (now - client.last_bulk > kMemory) last_modest_ = now;
       return now;

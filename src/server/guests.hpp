@@ -22,7 +22,7 @@ struct Guest {
   std::optional<GuestLink> link{};  // none while it is away, after a restart
   Inbox inbox{};
   Pacer pacer{};
-  BulkBrake::Account bulk{};
+  BulkBrake::Client bulk{};
   uint64_t mads_sent = 0, mads_received = 0;
   Instant wake_at = Instant::max();
   bool has_registered = false;

@@ -10,14 +10,14 @@ using namespace std::chrono_literals;
 class Brake : public testing::Test {
  protected:
   // How many full reads follow each other at this instant, up to 1,000.
-  int free_reads(BulkBrake::Account& client) {
+  int free_reads(BulkBrake::Client& client) {
     int reads = 1;
     while (reads < 1000 && brake_.note_read(client, true, now_) == now_) ++reads;
     return reads;
   }
 
   BulkBrake brake_;
-  BulkBrake::Account flooder_, other_;
+  BulkBrake::Client flooder_, other_;
   Instant now_{1h};
 };
 

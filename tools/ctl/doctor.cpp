@@ -148,7 +148,7 @@ class Examination {
           {Level::Problem, "client", nobody_fits(options_), ctl_command(options_, "clients")});
     }
     for (const Gid& gid : plan_.addresses) {
-      if (!examine_address(gid, options_, daemons_, survey_, findings_)) plan_.strangers.insert(gid);
+      if (!examine_address(gid, options_, daemons_, survey_, findings_)) plan_.unknown_gids.insert(gid);
     }
     if (plan_.addresses.empty() && !options_.service.empty())
       examine_service(options_, daemons_, survey_, findings_);

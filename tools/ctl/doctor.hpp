@@ -39,7 +39,7 @@ struct HostPlan {
   bool has_silent_daemon = false;      // which may serve any
   std::optional<Settings> settings{};  // that a daemon would start with
   std::set<Gid> addresses{};           // that were asked about
-  std::set<Gid> strangers{};           // of those, the ones of which nothing is known
+  std::set<Gid> unknown_gids{};        // of those, the ones of which nothing is known
 };
 
 // The rows of all daemons that answer.

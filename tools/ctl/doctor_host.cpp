@@ -306,7 +306,7 @@ void examine_host(const Options& options, const HostPlan& plan, Findings& findin
     exam.cm_class(!plan.by_kernel.empty());
     exam.kernel_users();
     lost_to_ib_cm = lost_to_ib_cm || exam.is_held_by_ib_cm();
-    for (const Gid& gid : plan.strangers) exam.gid(gid, "");
+    for (const Gid& gid : plan.unknown_gids) exam.gid(gid, "");
     if (!port) continue;
     for (const auto& [gid, whose] : port->guest_gids) exam.gid(gid, whose);
   }

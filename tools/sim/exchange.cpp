@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 // The daemon hands a guest only so many MADs until the guest sends some, and a kernel has only so many
 // receive buffers. So requests go out a window at a time, which grows while no answer comes.
 constexpr size_t kFirstWindow = 64;
-constexpr Wait kWindowPatience = 100ms;
+constexpr Wait kLongestWindowWait = 100ms;
 
 TimedMessage take_from(Inbox& inbox, Inbox::iterator place) {
   const TimedMessage message = *place;
@@ -258,7 +258,7 @@ void Group::ask_each(const SendPlan& request, const ExpectPlan& answer,
   for (Connection* next : all) {
     while (asked.size() >= window) {
       Connection& oldest = *asked.front();
-      if (!stage_.run_until(Clock::now() + kWindowPatience, [&] { return has_mail(oldest); })) {
+      if (!stage_.run_until(Clock::now() + kLongestWindowWait, [&] { return has_mail(oldest); })) {
         window += kFirstWindow;
       } else if (const auto message = take_next(oldest, answer.kind)) {
         finish(oldest, *message);

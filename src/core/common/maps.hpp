@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cassert>
 #include <cstddef>
+#include <utility>
 
 namespace madmux {
 
@@ -23,6 +25,7 @@ const typename Map::mapped_type& value_in(const Map& map, const typename Map::ke
 template <typename Map>
 auto add_count(Map& counts, const typename Map::key_type& key, ptrdiff_t change) {
   const auto entry = counts.try_emplace(key).first;
+  assert(std::cmp_greater_equal(entry->second, -change));
   const auto count = entry->second += change;
   if (count == 0) counts.erase(entry);
   return count;

@@ -8,8 +8,8 @@ namespace madmux::cm {
 
 // What a connection sends, and when it sends it again. It changes states, and tells no program.
 //
-// A connection has a timer only while it repeats a message or is in time-wait. How long the peer may keep it
-// waiting is the router's knowledge, and so is how to end it after the ID has gone.
+// A connection has a timer only while it repeats a message, is in time-wait, or holds its request back. How
+// long the peer may keep it waiting is the router's knowledge, and so is how to end it after the ID has gone.
 class Sender {
  public:
   Sender(Router& router, ConnectionTable& connections, const Instant& now)
