@@ -165,6 +165,10 @@ switch_to_iwarp() {
   must rdma link delete rxe0
   must modprobe -a crc32c_generic libcrc32c
   must insmod "$LAB_KERNEL/siw.ko"
+  # siw_accept() sends its MPA reply before the QP has the socket, and data that comes between the two is left unread.
+  # An emulated processor can stand still there for longer than a round trip takes.
+  must modprobe sch_netem
+  must tc qdisc add dev eth0 root netem delay 50ms
   must rdma link add siw0 type siw netdev eth0
   must wait_until file_has /sys/class/infiniband/siw0/ports/1/state ACTIVE
 }
