@@ -4,7 +4,7 @@
 
 namespace madmux::client {
 
-using namespace library2;
+using namespace library;
 
 uint64_t CallQueue::add(Call call, Completion completion) {
   entries_.push_back({std::move(call), std::move(completion)});

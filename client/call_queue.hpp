@@ -6,33 +6,33 @@
 #include <variant>
 
 #include "client/private_fd.hpp"
-#include "proto/library2.hpp"
+#include "proto/library.hpp"
 
 namespace madmux::client {
 
 // One operation, ready to be sent.
 struct Call {
-  library2::Op op{};
+  library::Op op{};
   madmux_id id = 0;  // that it acts on, if any
-  library2::Bytes record{};
+  library::Bytes record{};
   std::shared_ptr<PrivateFd> kept_open{};  // until it is answered
 
   template <typename Body>
   static Call of(const Body& body) {
     Call call{Body::kType};
     if constexpr (requires { body.id; }) call.id = body.id;
-    library2::append_record(call.record, body);
+    library::append_record(call.record, body);
     return call;
   }
   template <typename Body>
   Body body() const {
-    return value_of<Body>(std::span(record).subspan(sizeof(library2::RecordHeader)));
+    return value_of<Body>(std::span(record).subspan(sizeof(library::RecordHeader)));
   }
   // The daemon need not wake the caller just to say that it went well.
-  void make_quiet() { record[offsetof(library2::RecordHeader, flags)] = library2::RecordHeader::kQuiet; }
+  void make_quiet() { record[offsetof(library::RecordHeader, flags)] = library::RecordHeader::kQuiet; }
 };
 
-using Attachment = std::variant<library2::Details, library2::Port, library2::PortGid>;
+using Attachment = std::variant<library::Details, library::Port, library::PortGid>;
 
 struct Answer {
   int error = 0;
@@ -61,7 +61,7 @@ class CallQueue {
   bool awaits_descriptor() const { return exports_ > 0; }
 
   // The next calls to send, as far as the window allows. Gives how many went into `datagram`.
-  size_t pack(library2::Bytes& datagram) const;
+  size_t pack(library::Bytes& datagram) const;
   void mark_sent(size_t count);
   void send_again() { sent_ = first_ - 1; }
 

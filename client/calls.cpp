@@ -9,7 +9,7 @@
 #include "client/ticket.hpp"
 
 using namespace madmux::client;
-using namespace madmux::library2;
+using namespace madmux::library;
 
 namespace {
 

@@ -7,7 +7,7 @@
 namespace madmux::client {
 namespace {
 
-using namespace library2;
+using namespace library;
 
 bool destroys(Op op) { return op == Op::Destroy || op == Op::Ignore; }
 bool takes_id_away(Op op) { return destroys(op) || op == Op::Export; }

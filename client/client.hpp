@@ -26,7 +26,7 @@ class Client : private Link::Receiver {
   // A completion that makes a MADMUX_EVENT_RESULT.
   void report(const Call& call, const Answer& answer);
   // A new ID, of which the daemon hears with the next call; 0 if there is no number for it.
-  madmux_id create(library2::Create create);
+  madmux_id create(library::Create create);
   bool is_sure_to_create() const { return unanswered_creates_ < link_.sure_creates(); }
   // The answer to a call that only reads, if it is known.
   std::optional<Answer> recall(const Call& call) const;
@@ -38,7 +38,7 @@ class Client : private Link::Receiver {
 
  private:
   void opened(int error) override;
-  void event_arrived(const library2::EventRecord& event, std::shared_ptr<const Attachment> details) override;
+  void event_arrived(const library::EventRecord& event, std::shared_ptr<const Attachment> details) override;
   void event_withdrawn(uint64_t number) override;
   void link_dropped() override;
 

@@ -10,7 +10,7 @@
 #include "client/pending_close.hpp"
 
 using namespace madmux::client;
-using namespace madmux::library2;
+using namespace madmux::library;
 using namespace std::chrono_literals;
 
 namespace {

@@ -22,14 +22,14 @@ struct madmux_context {
   // They stand or fall together: the first error counts, and there is one result.
   int call_all(std::vector<Call> calls, std::vector<Answer>& answers);
 
-  int create(const madmux::library2::Create& create, madmux_id& id);
+  int create(const madmux::library::Create& create, madmux_id& id);
   int destroy(madmux_id id);
   int get_event(WaitingEvent& taken, int timeout_ms);
 
   // For the preload; none of these waits. A posted call is sent by the next flush() or call(). A quiet one
   // has a MADMUX_EVENT_RESULT only if it fails.
   void post(Call call, bool quiet);
-  madmux_id post_create(const madmux::library2::Create& create);  // 0 if create() is needed
+  madmux_id post_create(const madmux::library::Create& create);  // 0 if create() is needed
   struct Backlog {
     uint64_t unanswered, unsent;  // the second is 0 while the daemon is away
   };

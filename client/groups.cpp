@@ -25,7 +25,7 @@ madmux_gid group_gid(const madmux_address& group, bool is_v2) {
 
 }  // namespace
 
-int Membership::join(const library2::Details& details, const madmux_address& group, bool send_only) {
+int Membership::join(const library::Details& details, const madmux_address& group, bool send_only) {
   const madmux_info& info = details.info;
   const bool is_ipv4 = group.sa.sa_family == AF_INET, is_v2 = details.for_groups.roce_version != 1;
   if (!is_ipv4 && group.sa.sa_family != AF_INET6) return MADMUX_E_FAMILY;
@@ -61,8 +61,8 @@ Groups::Key Groups::key_of(madmux_id id, const madmux_address& address) {
   return {id, std::to_array(group_gid(address, true).raw)};
 }
 
-int Groups::join(madmux_id id, const library2::Details& details, const madmux_address& address,
-                 bool send_only, madmux_group& group) {
+int Groups::join(madmux_id id, const library::Details& details, const madmux_address& address, bool send_only,
+                 madmux_group& group) {
   const std::lock_guard held(mutex_);
   const auto [entry, is_new] = memberships_.try_emplace(key_of(id, address));
   if (!is_new) return MADMUX_E_IN_USE;

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "client/private_fd.hpp"
-#include "proto/library2.hpp"
+#include "proto/library.hpp"
 
 namespace madmux::client {
 
@@ -15,7 +15,7 @@ class Membership {
   explicit Membership(bool is_heritable = false) : socket_(is_heritable) {}
 
   // `details` are those of the ID that joins. 0 or an enum madmux_error.
-  int join(const library2::Details& details, const madmux_address& group, bool send_only);
+  int join(const library::Details& details, const madmux_address& group, bool send_only);
   const madmux_group& group() const { return group_; }
 
  private:
@@ -26,7 +26,7 @@ class Membership {
 // The memberships of one context's IDs. Any thread may use it.
 class Groups {
  public:
-  int join(madmux_id id, const library2::Details& details, const madmux_address& address, bool send_only,
+  int join(madmux_id id, const library::Details& details, const madmux_address& address, bool send_only,
            madmux_group& group);
   int leave(madmux_id id, const madmux_address& address);
   void leave_all(madmux_id id);

@@ -2,7 +2,7 @@
 
 namespace madmux::client {
 
-using library2::Details;
+using library::Details;
 
 void KnownIds::prune(Map::iterator entry) {
   const Known& known = entry->second;

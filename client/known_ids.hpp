@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "proto/library2.hpp"
+#include "proto/library.hpp"
 #include "src/core/common/maps.hpp"
 
 namespace madmux::client {
@@ -12,9 +12,9 @@ class KnownIds {
  public:
   // Keeps them only in the states that no call on another ID ends, and that the peer cannot end without an
   // event. So they hold until the ID's next call or event.
-  void learn(madmux_id id, const library2::Details& details);
+  void learn(madmux_id id, const library::Details& details);
   void forget_details(madmux_id id);
-  const library2::Details* details(madmux_id id) const;
+  const library::Details* details(madmux_id id) const;
 
   // A call that changes the ID, or only its user data, is under way; and then no longer.
   void begin_change(madmux_id id, uint64_t sequence);
@@ -24,13 +24,13 @@ class KnownIds {
 
   // The program has the ID, and the daemon does not: its creation failed, or it is a request that was
   // withdrawn as the program took it. Calls on it give `error` until it is destroyed.
-  void orphan(madmux_id id, int error, const library2::Details* last_details);
+  void orphan(madmux_id id, int error, const library::Details* last_details);
   int error_of(madmux_id id) const { return value_in(known_, id).error; }
   void remove(madmux_id id);
 
  private:
   struct Known {
-    std::optional<library2::Details> details;
+    std::optional<library::Details> details;
     std::optional<uint64_t> user_data;
     uint64_t last_change = 0;
     unsigned changes = 0;

@@ -6,7 +6,7 @@
 namespace madmux::client {
 namespace {
 
-using namespace library2;
+using namespace library;
 using namespace std::chrono_literals;
 
 // A call that waits tries often. A program that only polls is prompted less often.

@@ -14,7 +14,7 @@ class Link {
    public:
     virtual ~Receiver() = default;
     virtual void opened(int error) = 0;  // once
-    virtual void event_arrived(const library2::EventRecord& event,
+    virtual void event_arrived(const library::EventRecord& event,
                                std::shared_ptr<const Attachment> details) = 0;
     virtual void event_withdrawn(uint64_t number) = 0;
     virtual void link_dropped() = 0;  // the events that were not taken will come again, or never
@@ -22,7 +22,7 @@ class Link {
 
   struct Target {
     DaemonAddress daemon{};
-    library2::Hello hello{};
+    library::Hello hello{};
     bool await_restart = false;  // a daemon that is not there at first is no error
   };
 
@@ -52,7 +52,7 @@ class Link {
   DaemonAddress daemon() const {
     return was_opened() ? DaemonAddress{target_.daemon.path, welcome_.key_socket} : target_.daemon;
   }
-  const library2::Welcome& welcome() const { return welcome_; }
+  const library::Welcome& welcome() const { return welcome_; }
 
   // For a thread that waits: what to poll, and a count that rises whenever it should look again.
   int socket() const { return socket_.get(); }
@@ -70,12 +70,12 @@ class Link {
   void send_calls();
   bool receive();
   int decode(std::span<const uint8_t> datagram, const std::shared_ptr<PrivateFd>& passed);
-  int welcomed(const library2::Welcome& welcome);
+  int welcomed(const library::Welcome& welcome);
 
   Readiness& readiness_;
   Receiver& receiver_;
   const Target target_;
-  library2::Welcome welcome_{};
+  library::Welcome welcome_{};
 
   State state_ = State::Away;
   PrivateFd socket_;
@@ -87,11 +87,11 @@ class Link {
 
   CallQueue calls_;
   uint64_t flush_to_ = 0;
-  std::deque<library2::Range> ranges_;
+  std::deque<library::Range> ranges_;
   madmux_id ranges_end_ = 0;
   uint32_t sure_creates_ = 0;
-  library2::Bytes outgoing_;
-  std::array<uint8_t, library2::kDatagramBytesMax> incoming_;
+  library::Bytes outgoing_;
+  std::array<uint8_t, library::kDatagramBytesMax> incoming_;
 };
 
 }  // namespace madmux::client

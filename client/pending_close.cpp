@@ -25,7 +25,7 @@ constinit PendingCloses pending{};
 void send_close(const DaemonAddress& daemon, const library::Key& key, bool may_wait) {
   PrivateFd socket;
   if (dial(daemon, socket) == 0 &&
-      send_datagram(socket.get(), library2::datagram_of(library2::Hello{.key = key, .closing = 1}))) {
+      send_datagram(socket.get(), library::datagram_of(library::Hello{.key = key, .closing = 1}))) {
     pollfd hung_up{socket.get(), POLLIN, 0};
     if (may_wait) ::poll(&hung_up, 1, kWaitMs);
     return;

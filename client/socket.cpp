@@ -58,7 +58,7 @@ int dial(const DaemonAddress& daemon, PrivateFd& socket) {
   return MADMUX_E_NO_DAEMON;
 }
 
-bool send_datagram(int socket, const library2::Bytes& datagram) {
+bool send_datagram(int socket, const library::Bytes& datagram) {
   return ::send(socket, datagram.data(), datagram.size(), MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
 }
 

@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include "client/private_fd.hpp"
-#include "proto/library2.hpp"
+#include "proto/library.hpp"
 
 namespace madmux::client {
 
@@ -13,7 +13,7 @@ constexpr int kBusy = 2;  // the daemon is there, but takes no socket now
 
 using Clock = std::chrono::steady_clock;
 using Deadline = Clock::time_point;
-using SocketPath = std::array<char, sizeof(library2::Welcome::socket_path)>;
+using SocketPath = std::array<char, sizeof(library::Welcome::socket_path)>;
 
 int milliseconds_until(Deadline deadline);  // for poll()
 
@@ -24,7 +24,7 @@ struct DaemonAddress {
 
 int dial(const DaemonAddress& daemon, PrivateFd& socket);
 // Neither waits; they fail as send() and recv() do. `passed`, if given, gets a descriptor that came along.
-bool send_datagram(int socket, const library2::Bytes& datagram);
+bool send_datagram(int socket, const library::Bytes& datagram);
 ssize_t receive_datagram(int socket, std::span<uint8_t> buffer, PrivateFd* passed);
 
 }  // namespace madmux::client

@@ -79,7 +79,7 @@ int Daemon::ask(Call call, Answer& answer) {
       [&](auto context) { return context ? context->call(std::move(call), answer) : MADMUX_E_LOST; });
 }
 
-int Daemon::create(const library2::Create& create, madmux_id& id) {
+int Daemon::create(const library::Create& create, madmux_id& id) {
   id = post_create(create);
   if (id != 0) return 0;
   return unlocked([&](auto context) { return context ? context->create(create, id) : MADMUX_E_LOST; });
@@ -94,10 +94,10 @@ void Daemon::post_call(Call call, bool reported) {
 // A call that repeats the one before it is part of a burst, and is left to the thread. If that finds a
 // processor free, the call leaves at once; otherwise more gather until the caller pauses.
 void Daemon::end_command() {
-  const std::optional<library2::Op> posted = std::exchange(posted_, std::nullopt);
+  const std::optional<library::Op> posted = std::exchange(posted_, std::nullopt);
   if (std::exchange(must_wait_, false) || (posted && is_congested_)) {
     Answer unused;
-    ask(Call::of(library2::Skip{}), unused);
+    ask(Call::of(library::Skip{}), unused);
     return;
   }
   if (!posted) return;
@@ -121,9 +121,9 @@ void Daemon::settle() const {
   for (int waited_ms = 0; has_unsent_ && waited_ms < kSettlingMs; ++waited_ms) ::poll(nullptr, 0, 1);
 }
 
-std::optional<library2::Details> Daemon::recall(madmux_id id) const {
-  const auto answer = context_ ? context_->recall(Call::of(library2::Query{id})) : std::nullopt;
-  return answer ? std::optional(*answer->attached<library2::Details>()) : std::nullopt;
+std::optional<library::Details> Daemon::recall(madmux_id id) const {
+  const auto answer = context_ ? context_->recall(Call::of(library::Query{id})) : std::nullopt;
+  return answer ? std::optional(*answer->attached<library::Details>()) : std::nullopt;
 }
 
 bool Daemon::open_wakeup() { return wakeup_ || wakeup_.open_eventfd(); }

@@ -23,18 +23,18 @@ class Daemon {
   // These four let go of the lock while they wait, so any table may have changed afterwards.
   int link(const library::Welcome* ticket = nullptr);  // with a ticket, to the daemon that gave it
   int ask(Call call, Answer& answer);
-  int create(const library2::Create& create, madmux_id& id);
+  int create(const library::Create& create, madmux_id& id);
   // Ends a command: sees to it that what it has posted is sent, and waits if that was asked for.
   void end_command();
 
   // Only a failure has a MADMUX_EVENT_RESULT, unless `reported`.
   void post(const auto& body, bool reported = false) { post_call(Call::of(body), reported); }
-  madmux_id post_create(const library2::Create& create) {
+  madmux_id post_create(const library::Create& create) {
     return context_ ? context_->post_create(create) : 0;
   }
   void await_posted() { must_wait_ = true; }
   // The ID's details, if they are known without asking.
-  std::optional<library2::Details> recall(madmux_id id) const;
+  std::optional<library::Details> recall(madmux_id id) const;
 
   // For the thread that fetches events.
   bool open_wakeup();
@@ -70,8 +70,8 @@ class Daemon {
   client::PrivateFd wakeup_;
   bool is_woken_ = false;
 
-  std::optional<library2::Op> posted_;  // by the command under way
-  library2::Op last_posted_{};
+  std::optional<library::Op> posted_;  // by the command under way
+  library::Op last_posted_{};
   client::Deadline burst_ends_{};
   bool must_wait_ = false, is_congested_ = false;
   std::atomic<bool> has_unsent_ = false;

@@ -15,18 +15,18 @@ int export_id(Daemon& daemon, IdTable& ids, Handle handle, madmux_rdma_transfer&
   if (!client::PrivateFd().open_copy_of(daemon.fd())) return errno;
   for (const Handle unread : ids.unread_requests_of(handle)) {
     if (const madmux_id request = ids.at(unread).id->disown())
-      daemon.post(library2::GiveBack{request, id->in_daemon()});
+      daemon.post(library::GiveBack{request, id->in_daemon()});
   }
   ids.drop_unread_requests(handle);
 
   Daemon::Answer answer;
-  if (const int result = daemon.ask(Call::of(library2::Export{id->in_daemon()}), answer))
+  if (const int result = daemon.ask(Call::of(library::Export{id->in_daemon()}), answer))
     return to_errno(result);
   id->disown();
   if (ids.is_current(handle, *id)) {
     // Their peers will ask again, and find the new owner.
     for (const Handle late : ids.unread_requests_of(handle))
-      daemon.post(library2::Ignore{ids.at(late).id->disown()});
+      daemon.post(library::Ignore{ids.at(late).id->disown()});
     ids.drop_unread_requests(handle);
   }
   transfer.fd = answer.descriptor ? answer.descriptor->release() : -1;
@@ -43,19 +43,19 @@ int import_id(Daemon& daemon, IdTable& ids, Handle handle, madmux_rdma_transfer&
 
   const IdTable::Expectation expectation(ids);
   Daemon::Answer answer;
-  if (const int result = daemon.ask(Call::of(library2::Import{ticket.key}), answer)) return to_errno(result);
-  const auto* details = answer.attached<library2::Details>();
+  if (const int result = daemon.ask(Call::of(library::Import{ticket.key}), answer)) return to_errno(result);
+  const auto* details = answer.attached<library::Details>();
   const madmux_info info = details ? details->info : madmux_info{};
   const bool is_listener = info.state == MADMUX_STATE_LISTENING;
   if (!ids.is_current(handle, *id) || !id->is_idle() ||
       (!is_listener && info.state != MADMUX_STATE_REQUESTED) || info.port_space == MADMUX_PS_SERVICE) {
-    daemon.post(library2::Destroy{answer.new_id});
+    daemon.post(library::Destroy{answer.new_id});
     return info.state >= MADMUX_STATE_TIMEWAIT ? ESTALE : EINVAL;
   }
   // It may have come from libmadmux.
   for (const madmux_option option :
        {MADMUX_OPT_TIMEWAIT_EVENT, MADMUX_OPT_MANUAL_DREP, MADMUX_OPT_KEEP_ADDRESS})
-    daemon.post(library2::SetOption{answer.new_id, option, 1});
+    daemon.post(library::SetOption{answer.new_id, option, 1});
   id->become_listener(is_listener ? answer.new_id : 0, info);
   if (!is_listener) {
     madmux_event request{};
@@ -81,7 +81,7 @@ int inherit_id(Daemon& daemon, IdTable& ids, Handle handle, const ParentContext&
     Id& id = *wanted[index].second;
     Daemon::Answer answer;
     if (id.in_daemon() == 0) continue;
-    const int result = daemon.ask(Call::of(library2::Import{parent.key, id.in_daemon()}), answer);
+    const int result = daemon.ask(Call::of(library::Import{parent.key, id.in_daemon()}), answer);
     if (result == 0) taken.emplace_back(answer.new_id, index);
     if (result != 0 && index == 0) return result == MADMUX_E_TAKEN ? ENOENT : to_errno(result);
     if (result != 0) id.orphan();
@@ -89,7 +89,7 @@ int inherit_id(Daemon& daemon, IdTable& ids, Handle handle, const ParentContext&
   // Only now, so that no event finds one of them on the inherited channel.
   for (const auto& [number, index] : taken) {
     const auto& [one, id] = wanted[index];
-    ids.is_current(one, *id) ? void(daemon.handles[number] = one) : daemon.post(library2::Destroy{number});
+    ids.is_current(one, *id) ? void(daemon.handles[number] = one) : daemon.post(library::Destroy{number});
   }
   return ids.is_current(handle, *wanted.front().second) ? 0 : ENOENT;
 }

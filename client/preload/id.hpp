@@ -60,7 +60,7 @@ class Id {
   int qp_attr(uint32_t state, ib_uverbs_qp_attr& attr);
   // What the program is told of one of the daemon's events, if anything.
   std::optional<rdma_ucm_event_resp> translate(const madmux_event& event);
-  std::optional<rdma_ucm_event_resp> translate_result(library2::Op op, const Daemon::Answer& answer);
+  std::optional<rdma_ucm_event_resp> translate_result(library::Op op, const Daemon::Answer& answer);
 
   rdma_ucm_query_route_resp query_route() const;
   rdma_ucm_query_addr_resp query_addresses() const;
@@ -89,7 +89,7 @@ class Id {
   bool has_connection() const { return state_ >= State::kConnect; }
   madmux_gid peer_gid() const;
   uint64_t service_id(const Address& address) const;
-  library2::Create creation() const;
+  library::Create creation() const;
   void created(madmux_id id);
   void forget_in_daemon();
   template <typename Body>
@@ -97,7 +97,7 @@ class Id {
     Daemon::Answer answer;
     return daemon_.ask(Daemon::Call::of(body), answer);
   }
-  int ask_for_details(Daemon::Call call, library2::Details& details);
+  int ask_for_details(Daemon::Call call, library::Details& details);
   int ask_for_info(Daemon::Call call);
   bool is_known_to_be(madmux_state state) const;
   int look_up_route(library::ResolveBody& wish) const;

@@ -47,7 +47,7 @@ void Id::destroy() {
 void Id::forget_in_daemon() {
   if (!daemon_id_) return;
   daemon_.handles.erase(daemon_id_);
-  daemon_.post(library2::Destroy{std::exchange(daemon_id_, 0)});
+  daemon_.post(library::Destroy{std::exchange(daemon_id_, 0)});
 }
 
 void Id::orphan() {
@@ -76,7 +76,7 @@ void Id::become_listener(madmux_id id, const madmux_info& info) {
   created(id);
 }
 
-library2::Create Id::creation() const {
+library::Create Id::creation() const {
   constexpr uint32_t kAsInLinux = 1 << MADMUX_OPT_EXCLUSIVE | 1 << MADMUX_OPT_TIMEWAIT_EVENT |
                                   1 << MADMUX_OPT_MANUAL_DREP | 1 << MADMUX_OPT_KEEP_ADDRESS;
   return {.port_space = static_cast<uint16_t>(space_),
@@ -85,22 +85,22 @@ library2::Create Id::creation() const {
 }
 
 void Id::created(madmux_id id) {
-  if (daemon_id_ || is_removed()) return daemon_.post(library2::Destroy{id});
+  if (daemon_id_ || is_removed()) return daemon_.post(library::Destroy{id});
   daemon_id_ = id;
   daemon_.handles[id] = handle_;
-  for (const auto& [option, value] : options_) daemon_.post(library2::SetOption{id, option, value});
+  for (const auto& [option, value] : options_) daemon_.post(library::SetOption{id, option, value});
 }
 
-int Id::ask_for_details(Daemon::Call call, library2::Details& details) {
+int Id::ask_for_details(Daemon::Call call, library::Details& details) {
   Daemon::Answer answer;
   if (const int result = daemon_.ask(std::move(call), answer)) return result;
-  if (!answer.attached<library2::Details>()) return MADMUX_E_PROTOCOL;
-  details = *answer.attached<library2::Details>();
+  if (!answer.attached<library::Details>()) return MADMUX_E_PROTOCOL;
+  details = *answer.attached<library::Details>();
   return 0;
 }
 
 int Id::ask_for_info(Daemon::Call call) {
-  library2::Details details;
+  library::Details details;
   if (const int result = ask_for_details(std::move(call), details)) return result;
   info_ = details.info;
   local_ = info_.local;
@@ -108,11 +108,11 @@ int Id::ask_for_info(Daemon::Call call) {
 }
 
 int Id::set(madmux_option option, uint64_t value) {
-  if (const int result = daemon_id_ ? ask(library2::SetOption{daemon_id_, option, value}) : 0)
+  if (const int result = daemon_id_ ? ask(library::SetOption{daemon_id_, option, value}) : 0)
     return to_errno(result);
   options_[option] = value;
   if (state_ != State::kAddressResolved) return 0;
-  return to_errno(ask_for_info(Daemon::Call::of(library2::Query{daemon_id_})));
+  return to_errno(ask_for_info(Daemon::Call::of(library::Query{daemon_id_})));
 }
 
 int Id::set_option(uint32_t name, const uint8_t* value, size_t size) {
@@ -143,7 +143,7 @@ int Id::take_port() {
     created(id);
   }
   const Address asked = local_;
-  library2::Bind bind{daemon_id_};
+  library::Bind bind{daemon_id_};
   bind.wish.local = is_any(asked) ? wildcard(asked.sa.sa_family, port_of(asked)) : asked;
   const int result = ask_for_info(Daemon::Call::of(bind));
   if (result != 0) forget_in_daemon();  // which may not have had room for it
@@ -180,7 +180,7 @@ int Id::listen(uint32_t backlog) {
   backlog_ = backlog == 0 ? kMaxBacklog : std::min(backlog, kMaxBacklog);
   if (const int error = state_ == State::kBound ? take_port() : bind(wildcard(AF_INET))) return error;
   // The Device reads each request at once, so the program's backlog is not for the daemon to keep.
-  const int result = ask(library2::Listen{daemon_id_});
+  const int result = ask(library::Listen{daemon_id_});
   if (result == 0) state_ = State::kListening;
   return to_errno(result);
 }
@@ -226,7 +226,7 @@ std::optional<rdma_ucm_event_resp> Id::go_on_resolving(Neighbours& neighbours) {
   }
   if (error == ENODATA)
     return Clock::now() < deadline_ ? std::nullopt : std::optional(end_resolving(ETIMEDOUT));
-  library2::Resolve resolve{daemon_id_};
+  library::Resolve resolve{daemon_id_};
   if (!error) error = look_up_route(resolve.wish);
   if (error) return end_resolving(error);
   daemon_.post(resolve, true);
@@ -253,7 +253,7 @@ int Id::resolve_route() {
 
 int Id::set_path(const madmux_path& path) {
   if (state_ != State::kAddressResolved) return EINVAL;
-  library2::Resolve resolve{daemon_id_};
+  library::Resolve resolve{daemon_id_};
   resolve.wish.has_path = 1;
   resolve.wish.path = path;
   if (const int error = look_up_route(resolve.wish)) return error;
@@ -265,8 +265,8 @@ int Id::set_path(const madmux_path& path) {
 int Id::join(client::Membership& membership, const Address& group, bool send_only) {
   if (!has_device() || !is_datagram() || (state_ != State::kBound && state_ != State::kAddressResolved))
     return EINVAL;
-  library2::Details details;
-  int result = ask_for_details(Daemon::Call::of(library2::Query{daemon_id_}), details);
+  library::Details details;
+  int result = ask_for_details(Daemon::Call::of(library::Query{daemon_id_}), details);
   if (result == 0) result = membership.join(details, group, send_only);
   return to_errno(result);
 }

@@ -34,7 +34,7 @@ int Id::connect(const rdma_ucm_connect& command) {
   if (!command.conn_param.valid || !params || params->private_data_len > room ||
       state_ != State::kRouteResolved)
     return EINVAL;
-  const library2::Connect connect{daemon_id_, *params};
+  const library::Connect connect{daemon_id_, *params};
   if (is_known_to_be(MADMUX_STATE_RESOLVED)) {
     daemon_.post(connect);
   } else if (const int result = ask(connect)) {
@@ -58,12 +58,12 @@ int Id::accept(const rdma_ucm_accept& command) {
   int result = MADMUX_E_INVALID;
   if (command.conn_param.valid || is_datagram()) {
     if (params && params->private_data_len <= room)
-      result = carry_out(library2::Accept{daemon_id_, *params}, MADMUX_STATE_REQUESTED);
+      result = carry_out(library::Accept{daemon_id_, *params}, MADMUX_STATE_REQUESTED);
   } else if (!info_.passive) {
     // At the connecting end, librdmacm makes its own event from the response.
-    result = carry_out(library2::Establish{.id = daemon_id_, .without_event = 1}, MADMUX_STATE_RESPONDED);
+    result = carry_out(library::Establish{.id = daemon_id_, .without_event = 1}, MADMUX_STATE_RESPONDED);
   }
-  if (result != 0) daemon_.post(library2::Reject{daemon_id_});
+  if (result != 0) daemon_.post(library::Reject{daemon_id_});
   return result == MADMUX_E_ALREADY ? EINVAL : to_errno(result);
 }
 
@@ -77,25 +77,25 @@ int Id::reject(const rdma_ucm_reject& command) {
   params.reason = is_datagram() ? 0 : command.reason;
   params.private_data_len = command.private_data_len;
   memcpy(params.private_data, command.private_data, command.private_data_len);
-  return to_errno(ask(library2::Reject{daemon_id_, params}));
+  return to_errno(ask(library::Reject{daemon_id_, params}));
 }
 
 int Id::notify(uint32_t event) {
   if (!has_connection() || event != IBV_EVENT_COMM_EST || is_datagram()) return EINVAL;
   if (!info_.passive) {  // madmux_establish() would send the RTU.
-    library2::Details now;
-    if (const int result = ask_for_details(Daemon::Call::of(library2::Query{daemon_id_}), now))
+    library::Details now;
+    if (const int result = ask_for_details(Daemon::Call::of(library::Query{daemon_id_}), now))
       return to_errno(result);
     return now.info.state == MADMUX_STATE_ESTABLISHED ? EISCONN : EINVAL;
   }
-  const int result = ask(library2::Establish{daemon_id_});
+  const int result = ask(library::Establish{daemon_id_});
   return result == MADMUX_E_ALREADY ? EISCONN : to_errno(result);
 }
 
 // Linux reports success even where there is nothing to disconnect yet.
 int Id::disconnect() {
   if (!has_connection()) return state_ == State::kListening && has_device() ? 0 : EINVAL;
-  daemon_.post(library2::Disconnect{daemon_id_});
+  daemon_.post(library::Disconnect{daemon_id_});
   return 0;
 }
 
@@ -114,28 +114,28 @@ int Id::qp_attr(uint32_t state, ib_uverbs_qp_attr& attr) {
   if (state > IBV_QPS_ERR || !has_device() || (state_ == State::kListening && !is_datagram())) return EINVAL;
   if (!has_connection() || is_datagram()) return local_qp_attr(state, attr);
   if (state < IBV_QPS_INIT || state > IBV_QPS_RTS) return EINVAL;
-  std::optional<library2::Details> details = daemon_.recall(daemon_id_);
+  std::optional<library::Details> details = daemon_.recall(daemon_id_);
   if (const int result =
-          details ? 0 : ask_for_details(Daemon::Call::of(library2::Query{daemon_id_}), details.emplace()))
+          details ? 0 : ask_for_details(Daemon::Call::of(library::Query{daemon_id_}), details.emplace()))
     return to_errno(result);
   attr = to_abi(details->qp_attrs.at(state - IBV_QPS_INIT));
   return attr.qp_attr_mask == 0 ? EINVAL : 0;
 }
 
 // A posted call that does not fit the state has crossed an event, which says all that there is to say.
-std::optional<rdma_ucm_event_resp> Id::translate_result(library2::Op op, const Daemon::Answer& answer) {
-  if (op == library2::Op::Resolve && state_ == State::kResolving) {
-    const auto* details = answer.attached<library2::Details>();
+std::optional<rdma_ucm_event_resp> Id::translate_result(library::Op op, const Daemon::Answer& answer) {
+  if (op == library::Op::Resolve && state_ == State::kResolving) {
+    const auto* details = answer.attached<library::Details>();
     if (!details) return end_resolving(answer.error ? to_errno(answer.error) : EPROTO);
     info_ = details->info;
     local_ = info_.local;
     return end_resolving(0);
   }
-  if ((op != library2::Op::Connect && op != library2::Op::Accept) || answer.error == MADMUX_E_STATE ||
+  if ((op != library::Op::Connect && op != library::Op::Accept) || answer.error == MADMUX_E_STATE ||
       answer.error == MADMUX_E_LOST) {
     return std::nullopt;
   }
-  if (op == library2::Op::Accept) daemon_.post(library2::Reject{daemon_id_});
+  if (op == library::Op::Accept) daemon_.post(library::Reject{daemon_id_});
   return event_of(CmEventType::ConnectError, -to_errno(answer.error));
 }
 

@@ -177,17 +177,17 @@ void IdTable::read_events() {
 void IdTable::deliver(const client::WaitingEvent& taken) {
   const madmux_event& event = taken.event;
   const bool is_request = event.type == MADMUX_EVENT_REQUEST;
-  if (taken.is_result() && taken.call.op == library2::Op::GiveBack)
-    return daemon_.post(library2::Ignore{event.id});
+  if (taken.is_result() && taken.call.op == library::Op::GiveBack)
+    return daemon_.post(library::Ignore{event.id});
   const auto found = daemon_.handles.find(is_request ? event.listener : event.id);
   if (found == daemon_.handles.end() && expectations_ > 0) return unclaimed_.push_back(taken);
   const Entry* entry = found == daemon_.handles.end() ? nullptr : &at(found->second);
   if (is_request) {
-    const auto* details = taken.answer.attached<library2::Details>();
+    const auto* details = taken.answer.attached<library::Details>();
     // A peer that the kernel's CM has told to wait would be refused, and would not ask again.
     if (details && entry && (details->info.port.by_kernel || entry->unread_requests < entry->id->backlog()))
       return add_request(found->second, event, details->info);
-    return daemon_.post(library2::Ignore{event.id});
+    return daemon_.post(library::Ignore{event.id});
   }
   if (!entry) return;
   const Handle handle = found->second;

@@ -38,10 +38,4 @@ cm::Status BackEnds::prepare(const Endpoint& end, const madmux_conn_params& para
   return of(end).prepare(end, params);
 }
 
-cm::Status BackEnds::ignore(const Endpoint& end) {
-  const Status status = of(end).ignore(end);
-  if (status == 0 && is_kernels(end)) router_.count_refusal(Reason::BacklogFull);
-  return status;
-}
-
 }  // namespace madmux

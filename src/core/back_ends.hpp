@@ -33,7 +33,6 @@ class BackEnds : public cm::Handshake, public cm::Network {
   Status reject(const Endpoint& end, const madmux_reject_params& params) override {
     return of(end).reject(end, params);
   }
-  Status ignore(const Endpoint& end) override;
   void delay(const Endpoint& end) override { of(end).delay(end); }
   Status establish(const Endpoint& end) override { return of(end).establish(end); }
   Status disconnect(const Endpoint& end) override { return of(end).disconnect(end); }

@@ -16,18 +16,18 @@ Core::Core(CoreOutputs& outputs, RecordSink& records, uint64_t secret, std::stri
       handshake_(tables_, router_, programs_.connections, numbers_),
       back_ends_(router_, handshake_, kernel_),
       programs_(tables_, router_.ports(), router_.limits(), router_.accounts(), numbers_, back_ends_,
-                back_ends_, *this),
+                back_ends_, *this, now_),
       kernel_(
           tables_, router_.ports(), router_.limits(), numbers_, programs_,
           [this](Reason reason) { router_.count_refusal(reason); }, now_),
       raw_(
           tables_, router_, programs_.contexts, programs_.ids, programs_.events,
           [this] { return new_client_id(); }, std::bind_front(&CoreOutputs::register_gid, &outputs), now_),
-      protocol1_(programs_, raw_, router_.ports()),
-      protocol2_(programs_, raw_, router_.ports(), [this] {
-        handshake_.end_turn();
-        handshake_.begin_turn(now_);
-      }) {
+      conversations_(programs_, {programs_, raw_, [this] { return new_client_id(); }, now_}, router_.ports(),
+                     [this] {
+                       handshake_.end_turn();
+                       handshake_.begin_turn(now_);
+                     }) {
   daemon_.put(0, {boot_});
 }
 
@@ -50,6 +50,7 @@ void Core::advance(Instant now, Instant read_until) {
   if (next_deadline() > now) return;
   turn(now, [&] {
     programs_.addresses.review(now_);
+    programs_.notes.expire();
     programs_.work();
     kernel_.advance();
     handshake_.run_timers(read_until);
@@ -59,7 +60,7 @@ void Core::advance(Instant now, Instant read_until) {
 Instant Core::next_deadline() const {
   if (programs_.has_work() || !waiting_.empty()) return Instant{};
   return std::min({router_.next_deadline(), handshake_.next_deadline(), programs_.addresses.next_deadline(),
-                   kernel_.next_deadline()});
+                   programs_.notes.next_deadline(), kernel_.next_deadline()});
 }
 
 PortId Core::port_named(const PortName& name) {
@@ -92,11 +93,10 @@ void Core::remove_guest(ClientId guest, Instant now) {
   });
 }
 
-library::Key Core::open_context(library::ContextRole role, Credentials who, std::array<uint64_t, 2> token,
-                                Instant now) {
-  const library::Key key{new_client_id(), token};
-  turn(now, [&] { programs_.contexts.open(key, role, std::move(who), now); });
-  return key;
+ClientId Core::open_context(Credentials who, Instant now) {
+  const ClientId id = new_client_id();
+  turn(now, [&] { programs_.contexts.open({id, cm::Role::Program, std::move(who), now}); });
+  return id;
 }
 
 void Core::close_context(ClientId context, Instant now) {
@@ -107,33 +107,24 @@ void Core::close_context(ClientId context, Instant now) {
   });
 }
 
-library::Reply Core::call(ClientId context, const library::Request& request, Instant now) {
-  library::Reply reply;
-  turn(now, [&] { reply = protocol1_.call(context, request); });
-  reply.has_events = programs_.contexts.find(context) && programs_.events.has_events(context);
-  return reply;
+void Core::abandon_context(ClientId context, Instant now) {
+  turn(now, [&] { programs_.abandon(context); });
 }
 
-void Core::welcome(const library2::Welcome& welcome, uint64_t events_after, Instant now) {
-  turn(now, [&] { protocol2_.begin(welcome, events_after); });
+void Core::welcome(ClientId program, const library::Welcome& welcome, Instant now) {
+  turn(now, [&] { conversations_.begin(program, welcome); });
 }
 
-library2::Verdict Core::call(ClientId context, std::span<const uint8_t> batch, const AdmitHandOff& admit,
-                             Instant now) {
-  const auto open_hand_off = [&](const Credentials& who, library::Key& key) {
-    key.context = new_client_id();
-    const cm::Status status = admit(who, key);
-    if (status == 0) programs_.contexts.open(key, library::ContextRole::HandOff, who, now);
-    return status;
-  };
-  library2::Verdict verdict{};
-  turn(now, [&] { verdict = protocol2_.receive(context, batch, open_hand_off); });
+library::Verdict Core::call(ClientId program, std::span<const uint8_t> batch, const library::Passed& passed,
+                            Instant now) {
+  library::Verdict verdict{};
+  turn(now, [&] { verdict = conversations_.receive(program, batch, passed); });
   return verdict;
 }
 
-void Core::set_elsewhere(ClientId context, bool is_elsewhere, Instant now) {
-  if (programs_.contexts.at(context).credentials.is_elsewhere != is_elsewhere)
-    turn(now, [&] { programs_.contexts.set_elsewhere(context, is_elsewhere); });
+void Core::neighbour_found(uint32_t netdev, const Gid& neighbour, Instant now) {
+  if (programs_.notes.is_awaited(netdev, neighbour))
+    turn(now, [&] { programs_.notes.found(netdev, neighbour); });
 }
 
 void Core::in_kernel(Instant now, const std::function<void(kernel::BackEnd&)>& work) {
@@ -149,7 +140,7 @@ void Core::end_connection(const cm::Endpoint& end, Instant now) {
 }
 
 void Core::context_closed(ClientId context) {
-  protocol2_.end(context);
+  conversations_.end(context);
   outputs_.context_closed(context);
 }
 

@@ -2,8 +2,7 @@
 
 #include "src/core/back_ends.hpp"
 #include "src/core/format1.hpp"
-#include "src/core/library2/conversations.hpp"
-#include "src/core/protocol1.hpp"
+#include "src/core/library/conversations.hpp"
 
 namespace madmux {
 
@@ -52,28 +51,24 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   void remove_guest(ClientId guest, Instant now);
   const std::map<ClientId, GuestRecord>& guests() const { return guests_.all(); }
 
-  library::Key open_context(library::ContextRole role, Credentials who, std::array<uint64_t, 2> token,
-                            Instant now);
-  void close_context(ClientId context, Instant now);  // advance() goes on with that if it has many IDs
-  library::Reply call(ClientId context, const library::Request& request, Instant now);
-  // Protocol 2. Collect after each of the first two, and when events are waiting.
-  void welcome(const library2::Welcome& welcome, uint64_t events_after, Instant now);
-  // `admit` is asked before an export makes a hand-off, and gives its token. It may not call back.
-  using AdmitHandOff = std::function<cm::Status(const Credentials& who, library::Key& key)>;
-  library2::Verdict call(ClientId context, std::span<const uint8_t> batch, const AdmitHandOff& admit,
-                         Instant now);
-  std::vector<library2::Batch> collect(ClientId context) { return protocol2_.collect(context); }
+  ClientId open_context(Credentials who, Instant now);  // a program's; its calls open the others
+  void close_context(ClientId context, Instant now);    // advance() goes on with that if it has many IDs
+  void abandon_context(ClientId context, Instant now);  // see Programs::abandon()
+  // See library::Conversations. Collect after each of the first two, and when events are waiting.
+  void welcome(ClientId program, const library::Welcome& welcome, Instant now);
+  library::Verdict call(ClientId program, std::span<const uint8_t> batch, const library::Passed& passed,
+                        Instant now);
+  std::vector<library::Bytes> collect(ClientId context) { return conversations_.collect(context); }
+  void neighbour_found(uint32_t netdev, const Gid& neighbour, Instant now);
   const cm::Programs& programs() const { return programs_; }
   const RawEndpoints& raw_endpoints() const { return raw_; }
   const cm::Endpoint* endpoint_on(const Route& route) const { return handshake_.endpoint_on(route); }
-
-  void set_elsewhere(ClientId context, bool is_elsewhere, Instant now);
 
   // The kernel's CM, in one turn: see kernel::BackEnd.
   void in_kernel(Instant now, const std::function<void(kernel::BackEnd&)>& work);
   size_t connections() const { return router_.routes().size() + kernel_.handshake().live(); }
   const kernel::BackEnd& kernel() const { return kernel_; }
-  // Whether calls that gave cm::kLater, or library2::Verdict::Waiting, should be made again.
+  // Whether calls that gave library::Verdict::Waiting should be made again.
   bool take_verdicts() { return kernel_.claims().take_verdicts(); }
   void end_connection(const cm::Endpoint& end, Instant now);  // for the operator
 
@@ -143,8 +138,7 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   cm::Programs programs_;
   kernel::BackEnd kernel_;
   RawEndpoints raw_;
-  Protocol1 protocol1_;
-  library2::Conversations protocol2_;
+  library::Conversations conversations_;
   std::vector<ClientId> waiting_;
 
   std::optional<Format1> format1_{tables_};  // until the clients are linked

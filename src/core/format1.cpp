@@ -1,7 +1,6 @@
 #include "src/core/format1.hpp"
 
 #include "src/core/handshake/messages.hpp"
-#include "src/core/programs/call_logs.hpp"
 #include "src/core/programs/listeners.hpp"
 #include "src/core/programs/sessions.hpp"
 #include "src/core/raw_endpoints.hpp"
@@ -16,18 +15,13 @@ bool Format1::put(Table table, uint64_t key, const Value& value) {
 
 bool Format1::restore_context(const SavedRecord& record) {
   cm::Context context;
-  cm::CallLog log;
-  std::vector<uint8_t> last_reply;  // without its trailing zeros
-  Credentials& who = context.credentials;
+  uint64_t last_sequence = 0;
+  std::vector<uint8_t> last_reply;
+  std::array<uint64_t, 2> taken_event{};
   Decoder in(record.value, 1);
-  in(context.key.token, context.role, who.process.pid, who.process.start_ticks, who.uid, context.since);
-  in(context.closing, log.last_sequence, last_reply, context.taken_event, context.taken_from,
-     saved_groups(who));
-  library::Reply reply;
-  if (!in.is_complete() || last_reply.size() > sizeof reply) return false;
-  std::ranges::copy(last_reply, reinterpret_cast<uint8_t*>(&reply));
-  if (reply.id != 0) log.outcomes.push_back({log.last_sequence, reply.id});
-  return put(Table::Context, record.key, context) && put(Table::CallLog, record.key, log);
+  context.read_old_head(in);
+  in(last_sequence, last_reply, taken_event, context.credentials.groups);
+  return in.is_complete() && put(Table::Context, record.key, context);
 }
 
 bool Format1::restore_id(const SavedRecord& record) {

@@ -1,6 +1,6 @@
 #include "src/server/lobby.hpp"
 
-#include "proto/library2.hpp"
+#include "proto/library.hpp"
 
 namespace madmux {
 
@@ -10,7 +10,7 @@ Lobby::Lobby(EventLoop& loop, UniqueFd listener, size_t room, OnHello on_hello,
       room_(room),
       on_hello_(std::move(on_hello)),
       on_refusal_(std::move(on_refusal)),
-      buffer_(library2::kDatagramBytesMax + 1),
+      buffer_(library::kDatagramBytesMax + 1),
       acceptor_(loop, std::move(listener),
                 [this](UniqueFd socket) { socket ? accept(std::move(socket)) : on_refusal_(); }) {}
 

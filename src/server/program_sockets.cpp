@@ -24,11 +24,11 @@ std::optional<Request> as_request(std::span<const uint8_t> message) {
   return fits ? std::optional(request) : std::nullopt;
 }
 
-std::optional<library2::Hello> as_hello(std::span<const uint8_t> message) {
-  auto reader = library2::Reader::of(message);
+std::optional<library::Hello> as_hello(std::span<const uint8_t> message) {
+  auto reader = library::Reader::of(message);
   const auto record = reader && reader->count == 1 ? reader->next() : std::nullopt;
-  if (!record || record->header.type != static_cast<uint8_t>(library2::Op::Hello)) return std::nullopt;
-  return record->as<library2::Hello>();
+  if (!record || record->header.type != static_cast<uint8_t>(library::Op::Hello)) return std::nullopt;
+  return record->as<library::Hello>();
 }
 
 bool are_different(const ProcessId& one, const ProcessId& other) {
@@ -198,10 +198,10 @@ cm::Status ProgramSockets::check_sponsor(const library::Key& sponsor, Credential
   return MADMUX_E_DENIED;
 }
 
-void ProgramSockets::greet2(std::unique_ptr<ProgramSocket> socket, const library2::Hello& hello,
+void ProgramSockets::greet2(std::unique_ptr<ProgramSocket> socket, const library::Hello& hello,
                             Credentials who, bool needs_key) {
   const bool is_new = hello.key == library::Key{};
-  library2::Welcome welcome{.key = hello.key};
+  library::Welcome welcome{.key = hello.key};
   who.is_heritable = hello.is_heritable != 0;
   if (is_new && needs_key) welcome.error = check_sponsor(hello.sponsor, who);
   if (welcome.error == 0 && is_new &&
@@ -210,7 +210,7 @@ void ProgramSockets::greet2(std::unique_ptr<ProgramSocket> socket, const library
   if (welcome.error == 0)
     welcome.error = open_context(is_new ? ContextRole::Program : ContextRole::Returning, *socket,
                                  std::move(who), true, welcome.key);
-  if (welcome.error != 0) return socket->send(library2::datagram_of(welcome));
+  if (welcome.error != 0) return socket->send(library::datagram_of(welcome));
   if (hello.closing) return void(kick(welcome.key.context));
   std::ranges::copy(welcome_for({}, {}).body.welcome.socket_path, welcome.socket_path);
   welcome.key_socket = key_socket_;
@@ -221,14 +221,14 @@ void ProgramSockets::greet2(std::unique_ptr<ProgramSocket> socket, const library
 
 // Others hear of a call's effects before its caller does, who may tell them in turn.
 void ProgramSockets::serve2(ClientId context, Message message) {
-  const library2::Verdict verdict =
+  const library::Verdict verdict =
       core_.call(context, message, std::bind_front(&ProgramSockets::admit_hand_off, this), monotonic_now());
   with_events_.erase(context);
   send_events();
   send_batches(context);
-  if (verdict == library2::Verdict::Waiting) return hold_back(context, message);
-  if (verdict == library2::Verdict::Malformed) refuse_message(socket_of(context));
-  if (verdict != library2::Verdict::GoOn) kick(context);
+  if (verdict == library::Verdict::Waiting) return hold_back(context, message);
+  if (verdict == library::Verdict::Malformed) refuse_message(socket_of(context));
+  if (verdict != library::Verdict::GoOn) kick(context);
 }
 
 cm::Status ProgramSockets::admit_hand_off(const Credentials& who, library::Key& key) {
@@ -255,7 +255,7 @@ bool ProgramSockets::make_hand_off_socket(const library::Key& key) {
 }
 
 void ProgramSockets::send_batches(ClientId context) {
-  for (const library2::Batch& batch : core_.collect(context)) {
+  for (const library::Batch& batch : core_.collect(context)) {
     UniqueFd passed;
     if (const auto hand_off = links_.find(batch.hand_off); hand_off != links_.end()) {
       if (!hand_off->second.far_end) make_hand_off_socket(contexts().at(batch.hand_off).key);  // for a repeat

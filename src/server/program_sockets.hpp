@@ -53,7 +53,7 @@ class ProgramSockets {
   void serve1(ClientId context, Message message);
   void answer(ClientId context, const library::Reply& reply);
 
-  void greet2(std::unique_ptr<ProgramSocket> socket, const library2::Hello& hello, Credentials who,
+  void greet2(std::unique_ptr<ProgramSocket> socket, const library::Hello& hello, Credentials who,
               bool needs_key);
   void serve2(ClientId context, Message message);
   cm::Status admit_hand_off(const Credentials& who, library::Key& key);
@@ -73,8 +73,8 @@ class ProgramSockets {
   std::map<ClientId, Link> links_;
   ClientId calling_ = kNoClient;
   std::set<ClientId> with_events_;
-  std::map<ClientId, library2::Bytes> held_back_;
-  library2::Bytes buffer_ = library2::Bytes(library2::kDatagramBytesMax + 1);
+  std::map<ClientId, library::Bytes> held_back_;
+  library::Bytes buffer_ = library::Bytes(library::kDatagramBytesMax + 1);
 
   std::set<ClientId> away_;
   ClientId last_reviewed_ = kNoClient;

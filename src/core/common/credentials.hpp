@@ -26,7 +26,6 @@ struct Credentials {
   // The rest is for programs only.
   uint16_t lowest_port = 1024;  // that it may bind, unless it is root
   bool is_invited = false;      // only a hand-off has let it in, so it may create no ID
-  bool is_heritable = false;    // the children of its fork() may take its IDs
   bool is_elsewhere = false;  // in another network namespace than the daemon; known only with the kernel's CM
 };
 

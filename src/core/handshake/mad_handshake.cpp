@@ -122,15 +122,6 @@ Status MadHandshake::reject(const Endpoint& end, const madmux_reject_params& par
   return 0;
 }
 
-Status MadHandshake::ignore(const Endpoint& end) {
-  const Connection* connection = in_state(end, {State::Requested});
-  if (!connection) return MADMUX_E_STATE;
-  router_.count_drop(end.port, Origin::Fabric, kHostClient, Reason::BacklogFull,
-                     {end.destination_gid(), end.source_gid(), {}, connection->request});
-  sender_.enter(*connection, State::Closed);
-  return 0;
-}
-
 void MadHandshake::delay(const Endpoint& end) {
   const Connection* connection = in_state(end, {State::Requested, State::Responded});
   if (connection && !end.is_sidr()) sender_.send(*connection, make_mra(*connection));

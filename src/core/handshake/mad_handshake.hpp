@@ -32,7 +32,6 @@ class MadHandshake : public Handshake {
   void connect(const Endpoint& end) override;
   Status accept(const Endpoint& end, const madmux_conn_params& params) override;
   Status reject(const Endpoint& end, const madmux_reject_params& params) override;
-  Status ignore(const Endpoint& end) override;
   void delay(const Endpoint& end) override;
   Status establish(const Endpoint& end) override;
   Status disconnect(const Endpoint& end) override;

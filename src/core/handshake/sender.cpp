@@ -107,7 +107,7 @@ void Sender::queue_request(const Connection& connection) {
       changed.deadline = waits ? last_notice + Duration(1) : Instant::max();
     });
   }
-  if (!waits) window_.add(end.id, end.owner, end.destination_gid());
+  if (!waits) window_.add(end.id, end.charge.account().client, end.destination_gid());
 }
 
 bool Sender::send_next_request() {

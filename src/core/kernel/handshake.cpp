@@ -133,12 +133,6 @@ Status Handshake::reject(const Endpoint& end, const madmux_reject_params& params
 }
 
 // The kernel cannot let a request go in silence.
-Status Handshake::ignore(const Endpoint& end) {
-  const Connection* connection = in_state(end, {State::Requested});
-  if (connection) enter(*connection, State::Closed);
-  return connection ? 0 : MADMUX_E_STATE;
-}
-
 Status Handshake::establish(const Endpoint& end) {
   const Connection* connection = in_state(end, {State::Responded, State::Accepted});
   if (!connection) return in_state(end, {State::Established}) ? MADMUX_E_ALREADY : MADMUX_E_STATE;

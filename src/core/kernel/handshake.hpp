@@ -54,7 +54,6 @@ class Handshake : public cm::Handshake {
   void connect(const cm::Endpoint& end) override;
   cm::Status accept(const cm::Endpoint& end, const madmux_conn_params& params) override;
   cm::Status reject(const cm::Endpoint& end, const madmux_reject_params& params) override;
-  cm::Status ignore(const cm::Endpoint& end) override;
   void delay(const cm::Endpoint&) override {}  // the kernel asks for time by itself
   cm::Status establish(const cm::Endpoint& end) override;
   cm::Status disconnect(const cm::Endpoint& end) override;

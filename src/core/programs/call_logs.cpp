@@ -8,11 +8,12 @@ constexpr uint64_t kRangeSize = 16'384;
 
 }  // namespace
 
-void CallLogs::record(ClientId context, const Outcome& outcome, uint64_t window) {
+void CallLogs::record(ClientId context, const Outcome& outcome) {
   CallLog& log = edit(context);
   log.last_sequence = outcome.sequence;
-  std::erase_if(log.outcomes,
-                [&](const Outcome& old) { return outcome.sequence - old.sequence - 1 >= window - 1; });
+  std::erase_if(log.outcomes, [&](const Outcome& old) {
+    return outcome.sequence - old.sequence - 1 >= library::kCallsPerDatagramMax - 1;
+  });
   if (outcome.made != 0 || outcome.status != 0) log.outcomes.push_back(outcome);
 }
 
@@ -22,7 +23,7 @@ Outcome CallLogs::recall(ClientId context, uint64_t sequence) const {
   return found == outcomes.end() ? Outcome{sequence} : *found;
 }
 
-library2::Range CallLogs::new_range() {
+library::Range CallLogs::new_range() {
   const Id first = numbers_.next(kRangeSize);
   return {first, first + kRangeSize};
 }
@@ -42,11 +43,11 @@ bool CallLogs::use_id(ClientId context, Id id) {
 }
 
 bool CallLogs::is_sound(const CallLog& log) const {
-  const auto is_given = [this](const library2::Range& range) {
+  const auto is_given = [this](const library::Range& range) {
     return range.first != 0 && range.first < range.end && numbers_.has_given(range.end - 1);
   };
   const bool has_none = log.ids.first == 0 && log.ids.end == 0;
-  return log.outcomes.size() <= library2::kCallWindow &&
+  return log.outcomes.size() <= library::kCallsPerDatagramMax &&
          (has_none || (is_given(log.ids) && is_given(log.spare_ids)));
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proto/library2.hpp"
+#include "proto/library.hpp"
 #include "src/core/programs/endpoint.hpp"
 #include "src/core/programs/numbers.hpp"
 
@@ -18,7 +18,7 @@ struct CallLog {
   uint64_t last_sequence = 0;
   std::vector<Outcome> outcomes{};
   // The numbers that the program may give to new IDs: first these, and then those.
-  library2::Range ids{}, spare_ids{};
+  library::Range ids{}, spare_ids{};
 
   static void members(auto& io, auto& self) {
     io(self.last_sequence, self.outcomes, self.ids, self.spare_ids);
@@ -26,14 +26,13 @@ struct CallLog {
 };
 
 // How far each context's calls have got. It is saved with their effects, so a call is carried out once,
-// however often a restart makes the library repeat it.
+// although a daemon that was killed may have left its datagram in the socket.
 class CallLogs {
  public:
   CallLogs(SavedTables& tables, Numbers& numbers) : logs_(tables, Table::CallLog), numbers_(numbers) {}
 
   const CallLog& of(ClientId context) const { return value_in(logs_.all(), context); }
-  // `window` is the number of calls that the library may repeat.
-  void record(ClientId context, const Outcome& outcome, uint64_t window);
+  void record(ClientId context, const Outcome& outcome);
   Outcome recall(ClientId context, uint64_t sequence) const;
 
   void reserve_ids(ClientId context);    // unless it has some
@@ -49,7 +48,7 @@ class CallLogs {
   CallLog& edit(ClientId context) {
     return logs_.find(context) ? logs_.edit(context) : logs_.put(context, {});
   }
-  library2::Range new_range();
+  library::Range new_range();
   bool is_sound(const CallLog& log) const;
 
   SavedMap<CallLog> logs_;

@@ -27,6 +27,8 @@ Status Connections::connect(const Endpoint& end, const madmux_conn_params& param
 
 Status Connections::accept(const Endpoint& end, const madmux_conn_params& params) {
   const Status status = handshake_.accept(end, params);
+  if (status == 0 && ids_.is_on_event_channel(end))
+    ids_.update(end, [](Endpoint& own) { own.is_accepted = true; });
   if (status == 0 && end.is_sidr()) events_.close(end, {MADMUX_EVENT_CLOSED});
   return status;
 }
@@ -34,12 +36,6 @@ Status Connections::accept(const Endpoint& end, const madmux_conn_params& params
 Status Connections::reject(const Endpoint& end, const madmux_reject_params& params) {
   const Status status = handshake_.reject(end, params);
   if (status == 0) fail(end, {MADMUX_EVENT_CLOSED});
-  return status;
-}
-
-Status Connections::ignore(const Endpoint& end) {
-  const Status status = handshake_.ignore(end);
-  if (status == 0) ids_.erase(end);
   return status;
 }
 

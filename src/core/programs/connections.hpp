@@ -16,7 +16,6 @@ class Connections : public HandshakeEvents {
   Status connect(const Endpoint& end, const madmux_conn_params& params);
   Status accept(const Endpoint& end, const madmux_conn_params& params);
   Status reject(const Endpoint& end, const madmux_reject_params& params);
-  Status ignore(const Endpoint& end);
   Status establish(const Endpoint& end, bool with_event);
   Status disconnect(const Endpoint& end);
   void fail(const Endpoint& end, const Event& event);  // ends it other than by a disconnect

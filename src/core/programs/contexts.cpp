@@ -2,20 +2,43 @@
 
 namespace madmux::cm {
 
-void Contexts::open(const library::Key& key, library::ContextRole role, Credentials who, Instant now) {
-  Context& context = contexts_.put(key.context, {key, role, std::move(who), now});
-  context.hold = accounts_.open(key.context, context.credentials.uid);
-  if (context.credentials.is_elsewhere) elsewhere_.put(key.context, {});
+void Context::read_old_head(Decoder& in) {
+  std::array<uint64_t, 2> secret{};
+  uint32_t wide_role = 0;
+  in(secret, wide_role, credentials.process.pid, credentials.process.start_ticks, credentials.uid, since,
+     closing);
+  role = wide_role == 0 ? Role::Program : wide_role == 1 ? Role::HandOff : Role{UINT8_MAX};
+  is_migrated = true;
 }
 
-void Contexts::set_elsewhere(ClientId id, bool is_elsewhere) {
-  contexts_.edit(id).credentials.is_elsewhere = is_elsewhere;
-  is_elsewhere ? void(elsewhere_.put(id, {})) : elsewhere_.erase(id);
+void Context::read_format2(Decoder& in) {
+  std::array<uint64_t, 2> taken_event{};
+  bool is_heritable = false;
+  read_old_head(in);
+  in(taken_event, credentials.groups, credentials.lowest_port, credentials.is_invited, is_heritable);
+}
+
+void Contexts::index(Context& context) {
+  context.hold = accounts_.open(context.client(), context.credentials.uid);
+  if (context.closing) closing_.insert(context.id);
+  if (!context.closing && context.is_dependent()) dependents_[context.opener].insert(context.id);
+}
+
+void Contexts::open(Context context) {
+  const ClientId id = context.id;
+  if (context.credentials.is_elsewhere) elsewhere_.put(id, {});
+  index(contexts_.put(id, std::move(context)));
 }
 
 void Contexts::begin_closing(ClientId id) {
-  contexts_.edit(id).closing = true;
+  for (const ClientId dependent : std::set(dependents_of(id))) begin_closing(dependent);
+  Context& context = contexts_.edit(id);
+  context.closing = true;
   closing_.insert(id);
+  if (context.is_dependent()) {
+    dependents_[context.opener].erase(id);
+    if (dependents_of(context.opener).empty()) dependents_.erase(context.opener);
+  }
   events_.context_closed(id);
 }
 
@@ -30,20 +53,10 @@ const Context* Contexts::find(ClientId id) const {
   return found && !found->closing ? found : nullptr;
 }
 
-const Context* Contexts::find(const library::Key& key, library::ContextRole role) const {
-  const Context* found = find(key.context);
-  return found && found->key == key && found->role == role ? found : nullptr;
-}
-
-const Context* Contexts::find_heritable(const library::Key& key) const {
-  const Context* found = find(key, library::ContextRole::Program);
-  return found && found->credentials.is_heritable ? found : nullptr;
-}
-
-void Contexts::remember_taken(ClientId id, uint64_t event, Id listener) {
-  Context& context = contexts_.edit(id);
-  context.taken_event = event;
-  context.taken_from = listener;
+const Context* Contexts::find_own(ClientId caller, ClientId event_channel) const {
+  if (event_channel == kNoClient) return find(caller);
+  const Context* found = find(event_channel);
+  return found && found->role == Role::EventChannel && found->opener == caller ? found : nullptr;
 }
 
 Status Contexts::refuse(ClientId id, Reason reason, Status status) {
@@ -53,12 +66,13 @@ Status Contexts::refuse(ClientId id, Reason reason, Status status) {
 
 bool Contexts::link() {
   return contexts_.link_all([this](ClientId id, Context& context) {
-    context.key.context = id;
+    context.id = id;
     context.credentials.is_elsewhere = elsewhere_.find(id) != nullptr;
-    context.hold = accounts_.open(id, context.credentials.uid);
-    if (context.closing) closing_.insert(id);
-    return id >= kFirstClientId && context.role <= library::ContextRole::HandOff &&
-           context.since >= Instant{};
+    const Context* opener = context.opener < id ? find(context.opener) : nullptr;
+    if (context.is_dependent() && !context.closing && (!opener || opener->role != Role::Program))
+      return false;
+    index(context);
+    return id >= kFirstClientId && context.role <= Role::Door && context.since >= Instant{};
   });
 }
 

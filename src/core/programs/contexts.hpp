@@ -7,26 +7,42 @@
 
 namespace madmux::cm {
 
-// One socket of a program, which owns IDs.
+// What a context's socket is for. Saved state holds these values.
+enum class Role : uint8_t {
+  Program,       // carries a process's calls
+  HandOff,       // only holds an exported ID
+  EventChannel,  // owns the IDs of one librdmacm event channel, and carries their events
+  Door,          // owns nothing: the children of a fork() reach the daemon through it
+};
+
+// One socket. Its IDs belong to whoever holds the other end, and end when the last copy of that is closed.
 struct Context {
-  library::Key key{};
-  library::ContextRole role = library::ContextRole::Program;
+  ClientId id = kNoClient;
+  Role role = Role::Program;
   Credentials credentials{};
   Instant since{};
+  ClientId opener = kNoClient;  // the program that passed the socket in
+  uint64_t cookie = 0;          // SO_COOKIE of the other end, which an Import has to show
   bool closing = false;
-  // Protocol 1: kept until the next call, which may give it back. If it is a request, `taken_from` is its
-  // listener.
-  uint64_t taken_event = 0;
-  Id taken_from = 0;
+  bool is_migrated = false;  // from format 1 or 2, whose sockets ended with the daemon
   Charge hold{};
 
+  // Such a context is no client by itself: it uses its opener's account, and keeps its opener from ending.
+  bool is_dependent() const { return role == Role::EventChannel || role == Role::Door; }
+  ClientId client() const { return is_dependent() ? opener : id; }
   Account& account() const { return hold.account(); }
+
   static void members(auto& io, auto& self) {
+    if constexpr (std::is_same_v<decltype(io), Decoder&>) {
+      if (io.version() < 3) return self.read_format2(io);
+    }
     auto& who = self.credentials;
-    io(self.key.token, self.role, who.process.pid, who.process.start_ticks, who.uid, self.since);
-    io(self.closing, self.taken_event, self.taken_from, saved_groups(who));
-    io(who.lowest_port, who.is_invited, who.is_heritable);
+    io(self.role, who.process.pid, who.process.start_ticks, who.uid, self.since, self.opener, self.cookie);
+    io(self.closing, self.is_migrated, who.lowest_port, who.is_invited, saved_groups(who));
   }
+  // Formats 1 and 2 begin alike.
+  void read_old_head(Decoder& in);
+  void read_format2(Decoder& in);
 };
 
 // None of these may call back.
@@ -48,20 +64,22 @@ class Contexts {
         accounts_(accounts),
         events_(events) {}
 
-  void open(const library::Key& key, library::ContextRole role, Credentials who, Instant now);
+  void open(Context context);
   void begin_closing(ClientId id);
   // The newest, so that a small context is not kept waiting by a large one that began earlier.
   ClientId next_closing() const { return closing_.empty() ? kNoClient : *closing_.rbegin(); }
   void erase(ClientId id);
 
   const Context* find(ClientId id) const;
-  const Context* find(const library::Key& key, library::ContextRole role) const;
-  const Context* find_heritable(const library::Key& key) const;
+  // The caller itself if `event_channel` is 0, or else that one, if the caller has opened it. Null otherwise.
+  const Context* find_own(ClientId caller, ClientId event_channel) const;
+  bool may_act_for(ClientId caller, ClientId owner) const {
+    return owner == caller || find_own(caller, owner);
+  }
+  const std::set<ClientId>& dependents_of(ClientId opener) const { return value_in(dependents_, opener); }
   const Context& at(ClientId id) const { return contexts_.at(id); }
   const std::map<ClientId, Context>& all() const { return contexts_.all(); }
 
-  void set_elsewhere(ClientId id, bool is_elsewhere);
-  void remember_taken(ClientId id, uint64_t event, Id listener);
   Status refuse(ClientId id, Reason reason, Status status = MADMUX_E_LIMIT);
   // The error for an ID that could not be added.
   Status no_room_for(ClientId id) const {
@@ -77,11 +95,14 @@ class Contexts {
     static void members(auto&, auto&) {}
   };
 
+  void index(Context& context);
+
   SavedMap<Context> contexts_;
   SavedMap<Mark> elsewhere_;  // the contexts of other network namespaces
   Accounts& accounts_;
   ContextEvents& events_;
   std::set<ClientId> closing_;
+  std::map<ClientId, std::set<ClientId>> dependents_;  // by opener; none is empty or closing
 };
 
 }  // namespace madmux::cm

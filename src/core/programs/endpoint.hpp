@@ -106,6 +106,7 @@ struct Endpoint : Resolution {
   Options options{};
   bool passive = false;
   bool half_open = false;        // a request that has never been established, and is charged to its peer
+  bool is_accepted = false;      // kept only for the requests of an event channel
   bool finished = false;         // its final event has been queued
   bool has_source_port = false;  // from SourcePorts, and not by a binding
   Id parent = 0;                 // a channel's session, or the listener of a request whose event is unread
@@ -121,6 +122,7 @@ struct Endpoint : Resolution {
     io(self.local, self.remote, self.service_id, self.port, self.path, self.roce);
     io(self.netdev, self.has_source_port);
     Options::members(io, self.options);
+    if (io.version() >= 3) io(self.is_accepted);
   }
 };
 
@@ -137,7 +139,7 @@ struct Event {
   std::variant<PeerMessage, madmux_datagram> body{};  // the second for a raw endpoint
   Id id = 0;
   bool is_final = false;
-  // Of a session that has failed.
+  // Of a session that has failed. A note has its token in the second, and the call that failed in the third.
   Id channel = 0;
   uint32_t channel_index = 0;
   uint8_t cause = 0;

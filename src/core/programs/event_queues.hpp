@@ -13,18 +13,14 @@ class EventQueues {
   void post(const Endpoint& end, Event event);   // does nothing after a final one
   void close(const Endpoint& end, Event event);  // posts it as the final one, and closes the ID
 
-  // Protocol 1. The context's next event, or null. It stays the context's taken event until one of the next
-  // two calls.
-  const Event* take(ClientId context);
-  void forget_taken(ClientId context);
-  void return_taken(ClientId context);
-  const Event* taken_by(ClientId context) const { return events_.find(contexts_.at(context).taken_event); }
+  // Fails if the ID has several events already, and its owner `limit` in all.
+  Status post_note(const Endpoint& end, Event note, size_t limit);
 
-  // Protocol 2. An event that has been sent goes on waiting until it is confirmed as taken.
+  // An event that has been sent goes on waiting until it is confirmed as taken.
   uint64_t send_next(ClientId context, bool request, size_t window);  // its number, or 0
-  bool confirm(ClientId context, uint64_t number);                    // false unless it waits there
+  bool confirm(ClientId caller, uint64_t number);                     // false unless it waits for the caller
   std::vector<uint64_t> take_withdrawn(ClientId context);             // sent, and gone in another way since
-  void unsend_all(ClientId context);
+  void forget_withdrawn(ClientId context) { withdrawn_.erase(context); }
 
   bool has_events(ClientId context) const { return queues_.contains(context); }
   size_t datagrams_for(ClientId context) const { return value_in(queues_, context).datagrams; }

@@ -2,37 +2,30 @@
 
 namespace madmux::cm {
 
-Status HandOffs::give(const Endpoint& end, const library::Key& key) {
-  if (end.kind == IdKind::Raw || end.is_channel()) return MADMUX_E_STATE;
-  const Context* holder = contexts_.find(key, library::ContextRole::HandOff);
-  if (!holder || !ids_.owned_by(key.context).empty()) return MADMUX_E_TAKEN;
-  if (holder->credentials.uid != contexts_.at(end.owner).credentials.uid) return MADMUX_E_DENIED;
+void HandOffs::give(const Endpoint& end, ClientId hand_off) {
   sessions_.discard_unstarted(end);
-  ids_.move(end, key.context);
-  for (const Id id : ids_.owned_by(key.context)) {
+  ids_.move(end, hand_off);
+  for (const Id id : ids_.owned_by(hand_off)) {
     if (!ids_.at(id).is_unread_request()) handshake_.delay(ids_.at(id));
   }
-  return 0;
 }
 
-Status HandOffs::take(ClientId receiver, const library::Key& key, Id& taken) {
-  const std::set<Id>& held = ids_.owned_by(key.context);
-  if (!contexts_.find(key, library::ContextRole::HandOff) || held.empty()) return MADMUX_E_TAKEN;
-  const Id oldest = *held.begin();  // older than its children
-  if (const Status full = receive(receiver, ids_.at(oldest))) return full;
-  taken = oldest;
-  contexts_.begin_closing(key.context);
-  return 0;
-}
-
-Status HandOffs::inherit(ClientId receiver, const library::Key& parent, Id id) {
-  const Endpoint* end = ids_.find(id);
-  if (!contexts_.find_heritable(parent) || !end || end->owner != parent.context || end->owner == receiver ||
-      end->parent != 0 || end->kind == IdKind::Raw) {
+Status HandOffs::take(ClientId caller, const library::Import& wanted, uint64_t shown, Id& taken) {
+  const Context *from = contexts_.find(wanted.from), *to = contexts_.find_own(caller, wanted.event_channel);
+  if (!to) return MADMUX_E_LOST;
+  if (!from || from == to || from->role != (wanted.which == 0 ? Role::HandOff : Role::EventChannel))
     return MADMUX_E_TAKEN;
-  }
-  sessions_.discard_unstarted(*end);
-  return receive(receiver, *end);
+  const bool holds_it = (shown != 0 && shown == from->cookie) || contexts_.find_own(caller, from->id);
+  const std::set<Id>& held = ids_.owned_by(from->id);
+  // A hand-off's ID is older than its children.
+  const auto found = wanted.which == 0 ? held.begin() : held.find(wanted.which);
+  if (!holds_it || found == held.end() || !can_move(ids_.at(*found))) return MADMUX_E_TAKEN;
+  const Endpoint& end = ids_.at(*found);
+  sessions_.discard_unstarted(end);
+  if (const Status refused = receive(to->id, end)) return refused;
+  taken = end.id;
+  if (from->role == Role::HandOff) contexts_.begin_closing(from->id);
+  return 0;
 }
 
 Status HandOffs::receive(ClientId receiver, const Endpoint& end) {
@@ -45,19 +38,6 @@ Status HandOffs::receive(ClientId receiver, const Endpoint& end) {
     full = Reason::PortLimit;
   if (full) return contexts_.refuse(receiver, *full);
   ids_.move(end, receiver);
-  return 0;
-}
-
-Status HandOffs::give_back(const Endpoint& request, Id listener) {
-  if (handshake_.state(request) != State::Requested || !listeners_.can_take_back(listener, request) ||
-      listener > request.id || ids_.at(listener).owner != request.owner ||
-      contexts_.at(request.owner).taken_event != 0) {
-    return MADMUX_E_STATE;
-  }
-  madmux_info info{};
-  handshake_.describe(request, info);
-  ids_.update(request, [&](Endpoint& unread) { unread.parent = listener; });
-  events_.post(request, {MADMUX_EVENT_REQUEST, 0, PeerMessage{info.peer, {}, 0}});
   return 0;
 }
 

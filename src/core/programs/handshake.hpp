@@ -64,8 +64,7 @@ class Handshake {
   virtual void connect(const Endpoint& end) = 0;
   virtual Status accept(const Endpoint& end, const madmux_conn_params& params) = 0;
   virtual Status reject(const Endpoint& end, const madmux_reject_params& params) = 0;
-  virtual Status ignore(const Endpoint& end) = 0;  // closes a request, if it can in silence
-  virtual void delay(const Endpoint& end) = 0;     // asks a waiting peer for more time
+  virtual void delay(const Endpoint& end) = 0;  // asks a waiting peer for more time
   virtual Status establish(const Endpoint& end) = 0;
   virtual Status disconnect(const Endpoint& end) = 0;  // also answers the peer's
   virtual void close(const Endpoint& end) = 0;         // in any state; the peer is told

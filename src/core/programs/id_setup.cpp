@@ -1,7 +1,7 @@
 #include "src/core/programs/id_setup.hpp"
 
 #include "proto/cm.hpp"
-#include "proto/library2.hpp"
+#include "proto/library.hpp"
 #include "src/core/programs/views.hpp"
 
 namespace madmux::cm {
@@ -44,7 +44,7 @@ Status set_within(T& option, uint64_t value, uint64_t lowest, uint64_t highest) 
 
 Status IdSetup::create(ClientId owner, uint16_t port_space, uint32_t qp_type, const Options& options,
                        Id& created) {
-  if (!library2::can_create(port_space, qp_type)) return MADMUX_E_INVALID;
+  if (!library::can_create(port_space, qp_type)) return MADMUX_E_INVALID;
   if (const Status denied = contexts_.check_may_create(owner)) return denied;
   Endpoint wanted;
   wanted.port_space = port_space;

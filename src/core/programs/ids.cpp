@@ -97,6 +97,7 @@ void Ids::erase(const Endpoint& end) {
 }
 
 Refusal Ids::check_room_to_move(const Endpoint& end, ClientId to) const {
+  if (contexts_.at(to).client() == contexts_.at(end.owner).client()) return {};
   std::set<Id> moving = children_of(end);
   moving.insert(end.id);
   const size_t half_open = std::ranges::count_if(moving, [this](Id id) { return at(id).half_open; });

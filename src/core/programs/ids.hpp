@@ -50,6 +50,9 @@ class Ids {
   Refusal check_room_to_move(const Endpoint& end, ClientId to) const;
 
   uid_t user_of(const Endpoint& end) const { return contexts_.at(end.owner).credentials.uid; }
+  bool is_on_event_channel(const Endpoint& end) const {
+    return contexts_.at(end.owner).role == Role::EventChannel;
+  }
   const Endpoint* find(Id id) const { return ids_.find(id); }
   const Endpoint& at(Id id) const { return ids_.at(id); }
   const std::map<Id, Endpoint>& all() const { return ids_.all(); }

@@ -54,10 +54,6 @@ bool Listeners::has_room(Id listener) const {
   return found && ids_.children_of(ids_.at(listener)).size() < found->backlog;
 }
 
-bool Listeners::can_take_back(Id listener, const Endpoint& request) const {
-  return network_.is_in_kernel(request) ? listeners_.find(listener) != nullptr : has_room(listener);
-}
-
 Admission Listeners::admit(const Arrival& arrival) const {
   const Endpoint* listener = find(arrival);
   if (!listener) return Admission::NoListener;

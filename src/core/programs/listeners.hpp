@@ -19,7 +19,6 @@ class Listeners {
   Status listen(const Endpoint& end, uint32_t backlog);
   bool has_room(Id listener) const;  // false if it does not listen any more
   // The kernel's peer will not ask again, so such a request needs no room.
-  bool can_take_back(Id listener, const Endpoint& request) const;
   const Endpoint* find(const Arrival& arrival) const;
   Admission admit(const Arrival& arrival) const;
   const Endpoint* open_request(const Arrival& arrival);

@@ -5,7 +5,8 @@
 namespace madmux::cm {
 
 Programs::Programs(SavedTables& tables, const PortTable& ports, const Limits& limits, Accounts& accounts,
-                   Numbers& numbers, Network& network, Handshake& handshake, ContextEvents& outputs)
+                   Numbers& numbers, Network& network, Handshake& handshake, ContextEvents& outputs,
+                   const Instant& now)
     : ports_(ports),
       handshake_(handshake),
       contexts(tables, accounts, outputs),
@@ -18,12 +19,13 @@ Programs::Programs(SavedTables& tables, const PortTable& ports, const Limits& li
       sessions(tables, contexts, ids, events, handshake, numbers),
       connections(ids, events, listeners, sessions, source_ports, handshake),
       setup(ports, contexts, ids, bindings, source_ports, network, handshake, numbers),
-      hand_offs(contexts, ids, events, bindings, listeners, sessions, network, handshake),
-      addresses(tables, ports, ids, events, connections, numbers) {}
+      hand_offs(contexts, ids, bindings, sessions, network, handshake),
+      addresses(tables, ports, ids, events, connections, numbers),
+      notes(tables, ids, events, limits, now) {}
 
-const Endpoint* Programs::find(ClientId context, Id id) const {
+const Endpoint* Programs::find(ClientId caller, Id id) const {
   const Endpoint* end = ids.find(id);
-  return end && end->owner == context && !end->is_unread_request() ? end : nullptr;
+  return end && contexts.may_act_for(caller, end->owner) && !end->is_unread_request() ? end : nullptr;
 }
 
 madmux_info Programs::query(const Endpoint& end) const {
@@ -46,27 +48,11 @@ madmux_event Programs::view(const Event& event) const {
   return view_event(event, end, port_of(end));
 }
 
-Status Programs::take_event(ClientId context, madmux_event& taken) {
-  events.take(context);
-  return view_taken_event(context, taken);
-}
-
-Status Programs::view_taken_event(ClientId context, madmux_event& taken) const {
-  const Event* event = events.taken_by(context);
-  if (!event) return MADMUX_E_AGAIN;
-  taken = view(*event);
-  taken.listener = contexts.at(context).taken_from;
-  return 0;
-}
-
-void Programs::return_event(ClientId context) {
-  const Event* event = events.taken_by(context);
-  if (!event) return;
-  const Endpoint& end = ids.at(event->id);
-  const Id listener = contexts.at(context).taken_from;
-  if (listener == 0 || (handshake_.state(end) == State::Requested && listeners.can_take_back(listener, end)))
-    return events.return_taken(context);
-  if (connections.ignore(end) != 0) connections.destroy(end);
+void Programs::abandon(ClientId context) {
+  for (const Id id : std::set(ids.owned_by(context))) {
+    const Endpoint* end = ids.find(id);
+    if (end && (end->kind == IdKind::Raw || state_of(id) != State::Established)) connections.destroy(*end);
+  }
 }
 
 void Programs::work() {
@@ -82,7 +68,7 @@ bool Programs::link() {
   addresses.ports_changed();
   const auto is_context = [this](ClientId id) { return contexts.all().contains(id); };
   return calls.link(is_context) && bindings.link() && source_ports.link() && listeners.link() &&
-         sessions.link() && events.link();
+         sessions.link() && events.link() && notes.link();
 }
 
 }  // namespace madmux::cm

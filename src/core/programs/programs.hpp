@@ -4,6 +4,7 @@
 #include "src/core/programs/call_logs.hpp"
 #include "src/core/programs/hand_offs.hpp"
 #include "src/core/programs/id_setup.hpp"
+#include "src/core/programs/notes.hpp"
 
 namespace madmux::cm {
 
@@ -14,16 +15,17 @@ class Programs {
 
  public:
   Programs(SavedTables& tables, const PortTable& ports, const Limits& limits, Accounts& accounts,
-           Numbers& numbers, Network& network, Handshake& handshake, ContextEvents& outputs);
+           Numbers& numbers, Network& network, Handshake& handshake, ContextEvents& outputs,
+           const Instant& now);
 
-  const Endpoint* find(ClientId context, Id id) const;  // null unless the context owns it, and knows of it
+  const Endpoint* find(ClientId caller,
+                       Id id) const;  // null unless the caller may act on it, and knows of it
   State state_of(Id id) const { return handshake_.state(ids.at(id)); }
   madmux_info query(const Endpoint& end) const;
   Status qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const;
   madmux_event view(const Event& event) const;
-  Status take_event(ClientId context, madmux_event& taken);
-  Status view_taken_event(ClientId context, madmux_event& taken) const;
-  void return_event(ClientId context);  // the program never saw the one that it took last
+  // Nobody can call on its IDs any more. Only their QPs go on, and so only established connections stay.
+  void abandon(ClientId context);
 
   bool has_work() const { return contexts.next_closing() != kNoClient; }
   void work();  // a bounded amount
@@ -43,6 +45,7 @@ class Programs {
   IdSetup setup;
   HandOffs hand_offs;
   AddressWatch addresses;
+  Notes notes;
 
  private:
   const PortInfo* port_of(const Endpoint& end) const {

@@ -1,8 +1,8 @@
-#include "src/core/library2/conversations.hpp"
+#include "src/core/library/conversations.hpp"
 
 #include "src/core/programs/views.hpp"
 
-namespace madmux::library2 {
+namespace madmux::library {
 namespace {
 
 constexpr uint64_t kLargestSequence = uint64_t{1} << 62;
@@ -11,45 +11,41 @@ constexpr uint32_t kSureCreates = 256, kRoomForSureCreates = 4 * kSureCreates;
 
 }  // namespace
 
-void Conversations::begin(const Welcome& welcome, uint64_t events_after) {
-  const ClientId context = welcome.key.context;
-  end(context);
-  programs_.calls.reserve_ids(context);
-  Conversation& conversation = conversations_[context] = {.events_after = events_after};
-  conversation.out.add(&welcome);
+void Conversations::begin(ClientId program, const Welcome& welcome) {
+  programs_.calls.reserve_ids(program);
+  conversations_[program].out.add(&welcome);
 }
 
 void Conversations::end(ClientId context) {
   conversations_.erase(context);
-  programs_.events.unsend_all(context);
+  programs_.events.forget_withdrawn(context);
 }
 
-Verdict Conversations::receive(ClientId context, std::span<const uint8_t> datagram,
-                               const Operations::OpenHandOff& open_hand_off) {
-  Conversation& conversation = conversations_.at(context);
+Verdict Conversations::receive(ClientId program, std::span<const uint8_t> datagram, const Passed& passed) {
+  Conversation& conversation = conversations_.at(program);
   auto reader = Reader::of(datagram);
   const bool goes_on = std::exchange(conversation.is_waiting, false);
-  if (!reader || reader->count > kCallWindow ||
+  if (!reader || reader->count > kCallsPerDatagramMax ||
       (!goes_on && reader->header.sequence <= conversation.last_received) ||
       reader->header.sequence > kLargestSequence) {
     return Verdict::Malformed;
   }
+  static const Passed kNothing;
   for (uint64_t sequence = reader->header.sequence; const auto call = reader->next(); ++sequence) {
     if (sequence <= conversation.last_received) continue;
     const uint64_t before = std::exchange(conversation.last_received, sequence);
-    if (!answer(context, conversation, *call, open_hand_off)) {
+    if (!answer(program, conversation, *call, sequence == reader->header.sequence ? passed : kNothing)) {
       conversation.last_received = before;
       conversation.is_waiting = true;
       return Verdict::Waiting;
     }
     conversation.out.mark_answered(sequence);
-    if (static_cast<Op>(call->header.type) == Op::Close) return Verdict::Closed;
   }
   return Verdict::GoOn;
 }
 
 bool Conversations::answer(ClientId context, Conversation& conversation, const Record& call,
-                           const Operations::OpenHandOff& open_hand_off) {
+                           const Passed& passed) {
   const auto op = static_cast<Op>(call.header.type);
   const uint64_t sequence = conversation.last_received;
   cm::Outcome outcome{.sequence = sequence, .operation = call.header.type};
@@ -58,35 +54,40 @@ bool Conversations::answer(ClientId context, Conversation& conversation, const R
     return end ? std::optional(end->options.user_data) : std::nullopt;
   };
   const auto user_data_before = user_data();
-  if (only_reads(op) || op == Op::Close) {
+  if (only_reads(op)) {
     answer_reader(context, conversation, call, {sequence, user_data_before.value_or(0)});
     return true;
   }
   if (sequence > programs_.calls.of(context).last_sequence) {
-    outcome.status = operations_.carry_out(context, call, open_hand_off, outcome.made);
+    outcome.status = operations_.carry_out(context, call, passed, outcome.made);
     if (outcome.status == cm::kLater) return false;
-    programs_.calls.record(context, outcome, kCallWindow);
+    if (outcome.status != 0 && call.header.flags & RecordHeader::kNoteFailure) {
+      // A call that does not fit the state has crossed an event, which says all that there is to say.
+      const cm::Endpoint* end = programs_.find(context, subject_of(call));
+      if (end && outcome.status != MADMUX_E_STATE) programs_.notes.add_failure(*end, op, outcome.status);
+      outcome.status = 0;
+    }
+    programs_.calls.record(context, outcome);
     settle_();
   } else if (const cm::Outcome before = programs_.calls.recall(context, sequence);
              before.operation == outcome.operation) {
     outcome = before;
+    // The last run may have been killed before anybody kept the socket.
+    const bool opens = op == Op::Export || op == Op::OpenEventChannel || op == Op::OpenDoor;
+    const cm::Context* opened = opens && passed.adopt ? programs_.contexts.find(outcome.made) : nullptr;
+    if (opened && opened->opener == context) passed.adopt(*opened);
   }
-  if (outcome.status == 0 && call.header.flags & RecordHeader::kQuiet && op != Op::Export) return true;
+  if (outcome.status == 0 && call.header.flags & RecordHeader::kQuiet) return true;
 
   Result result{sequence, user_data().value_or(user_data_before.value_or(0)), outcome.status};
   std::optional<Details> details;
-  if (outcome.status == 0 && op == Op::Export) {
-    result.has_descriptor = programs_.contexts.find(outcome.made) != nullptr &&
-                            programs_.contexts.at(outcome.made).role == library::ContextRole::HandOff;
-    if (!result.has_descriptor) result.error = MADMUX_E_TAKEN;
-  } else if (outcome.status == 0) {
+  if (outcome.status == 0) {
     result.new_id = outcome.made;
     const cm::Endpoint* end = programs_.find(context, op == Op::Import ? outcome.made : subject_of(call));
     if (end && (op == Op::Bind || op == Op::Resolve || op == Op::Import))
-      details = details_of(*end, conversation);
+      details = details_of(*end, sequence);
   }
   conversation.out.add(details ? &*details : nullptr, &result);
-  if (result.has_descriptor) conversation.out.attach(outcome.made);
   return true;
 }
 
@@ -96,7 +97,7 @@ void Conversations::answer_reader(ClientId context, Conversation& conversation, 
   const auto op = static_cast<Op>(call.header.type);
   const cm::Endpoint* end = programs_.find(context, subject_of(call));
   if (op == Op::Query && end) {
-    const Details details = details_of(*end, conversation);
+    const Details details = details_of(*end, result.sequence);
     return conversation.out.add(&details, &result);
   }
   if (op == Op::GetPort) {
@@ -114,11 +115,14 @@ void Conversations::answer_reader(ClientId context, Conversation& conversation, 
     result.error = end ? programs_.sessions.channel_at(*end, call.as<GetChannel>().index, result.new_id)
                        : MADMUX_E_UNKNOWN_ID;
   }
+  if (op == Op::CheckEventChannel &&
+      !programs_.contexts.find_own(context, call.as<CheckEventChannel>().event_channel))
+    result.error = MADMUX_E_UNKNOWN_ID;
   if (result.error != 0 || !(call.header.flags & RecordHeader::kQuiet)) conversation.out.add(&result);
 }
 
-Details Conversations::details_of(const cm::Endpoint& end, const Conversation& conversation) const {
-  Details details{.as_of = conversation.last_received, .info = programs_.query(end)};
+Details Conversations::details_of(const cm::Endpoint& end, uint64_t as_of) const {
+  Details details{.as_of = as_of, .info = programs_.query(end)};
   for (uint32_t state = MADMUX_QPS_INIT; madmux_qp_attr & attr : details.qp_attrs) {
     if (programs_.qp_attr(end, state++, attr) != 0) attr = {};
   }
@@ -126,15 +130,15 @@ Details Conversations::details_of(const cm::Endpoint& end, const Conversation& c
   if (const GidEntry* entry =
           port ? port->entry_for(end.source_gid(), port->default_roce, end.netdev) : nullptr)
     details.for_groups = {entry->netdev_index, entry->index, static_cast<uint16_t>(entry->roce)};
+  details.private_data_room =
+      end.is_sidr() ? (end.passive ? MADMUX_SIDR_REP_PRIVATE_DATA : MADMUX_SIDR_REQ_PRIVATE_DATA)
+                    : (end.passive ? MADMUX_REP_PRIVATE_DATA : MADMUX_REQ_PRIVATE_DATA);
   return details;
 }
 
-void Conversations::add_events(ClientId context, Conversation& conversation) {
+template <typename Add>
+void Conversations::send_events(ClientId context, uint64_t as_of, Add add) {
   cm::EventQueues& events = programs_.events;
-  for (const uint64_t number : events.take_withdrawn(context)) {
-    const Withdrawal withdrawal{number};
-    conversation.out.add(&withdrawal);
-  }
   for (const bool requests : {false, true}) {
     while (const uint64_t number =
                events.send_next(context, requests, requests ? kRequestWindow : kEventWindow)) {
@@ -143,13 +147,28 @@ void Conversations::add_events(ClientId context, Conversation& conversation) {
       EventRecord event{number, end.is_channel() ? end.parent : 0, programs_.view(waiting)};
       if (requests) event.event.listener = end.parent;
       std::optional<Details> details;
-      if (requests || waiting.type == MADMUX_EVENT_RESPONSE) details = details_of(end, conversation);
-      conversation.out.add(details ? &*details : nullptr, &event);
+      if (requests || waiting.type == MADMUX_EVENT_RESPONSE) details = details_of(end, as_of);
+      add(details ? &*details : nullptr, event);
     }
   }
 }
 
-std::vector<Batch> Conversations::collect(ClientId context) {
+// Each event has a datagram, so that each wakes a reader. None is withdrawn: as in Linux, a request that its
+// peer has given up is still read, and its accept fails.
+std::vector<Bytes> Conversations::collect_for_event_channel(const cm::Context& channel) {
+  programs_.events.forget_withdrawn(channel.id);
+  const uint64_t as_of = programs_.calls.of(channel.opener).last_sequence;
+  std::vector<Bytes> datagrams;
+  send_events(channel.id, as_of, [&](const Details* details, const EventRecord& event) {
+    datagrams.push_back(datagram_of(event, as_of));
+    if (details) append_record(datagrams.back(), *details);
+  });
+  return datagrams;
+}
+
+std::vector<Bytes> Conversations::collect(ClientId context) {
+  const cm::Context* who = programs_.contexts.find(context);
+  if (who && who->role == cm::Role::EventChannel) return collect_for_event_channel(*who);
   const auto found = conversations_.find(context);
   if (found == conversations_.end()) return {};
   Conversation& conversation = found->second;
@@ -158,10 +177,16 @@ std::vector<Batch> Conversations::collect(ClientId context) {
     if (range->end > conversation.ids_told) conversation.out.add(range);
   }
   conversation.ids_told = log.spare_ids.end;
-  if (conversation.last_received >= conversation.events_after) add_events(context, conversation);
+  for (const uint64_t number : programs_.events.take_withdrawn(context)) {
+    const Withdrawal withdrawal{number};
+    conversation.out.add(&withdrawal);
+  }
+  send_events(context, conversation.last_received, [&](const Details* details, const EventRecord& event) {
+    conversation.out.add(details, &event);
+  });
   const bool is_sure = programs_.ids.has_room(context, kRoomForSureCreates) &&
                        !programs_.contexts.at(context).credentials.is_invited;
   return conversation.out.finish(is_sure ? kSureCreates : 0);
 }
 
-}  // namespace madmux::library2
+}  // namespace madmux::library

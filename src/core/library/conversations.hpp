@@ -1,0 +1,52 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "src/core/library/batch_writer.hpp"
+#include "src/core/library/operations.hpp"
+
+namespace madmux::library {
+
+// After Waiting, the same datagram has to come again, and is carried on with.
+enum class Verdict { GoOn, Malformed, Waiting };
+
+// The daemon's side of the library's protocol, after the hello: it takes batches of calls, carries out each
+// once, and gathers their results and the contexts' events into datagrams to send.
+class Conversations {
+ public:
+  // `settle` lets the handshake act on what a call has caused, before the next.
+  Conversations(cm::Programs& programs, Operations operations, const PortTable& ports,
+                std::function<void()> settle)
+      : programs_(programs), operations_(std::move(operations)), ports_(ports), settle_(std::move(settle)) {}
+
+  void begin(ClientId program, const Welcome& welcome);  // once in each run of the daemon
+  void end(ClientId context);
+  Verdict receive(ClientId program, std::span<const uint8_t> datagram, const Passed& passed);
+  // What is due to a program or an event channel. Only between turns, so that nothing is told before it is
+  // saved.
+  std::vector<Bytes> collect(ClientId context);
+
+ private:
+  struct Conversation {
+    BatchWriter out{};
+    uint64_t last_received = 0;
+    bool is_waiting = false;
+    cm::Id ids_told = 0;  // the end of the last range
+  };
+
+  // False if the call has to wait.
+  bool answer(ClientId context, Conversation& conversation, const Record& call, const Passed& passed);
+  void answer_reader(ClientId context, Conversation& conversation, const Record& call, Result result);
+  Details details_of(const cm::Endpoint& end, uint64_t as_of) const;
+  template <typename Add>
+  void send_events(ClientId context, uint64_t as_of, Add add);
+  std::vector<Bytes> collect_for_event_channel(const cm::Context& channel);
+
+  cm::Programs& programs_;
+  Operations operations_;
+  const PortTable& ports_;
+  std::function<void()> settle_;
+  std::unordered_map<ClientId, Conversation> conversations_;
+};
+
+}  // namespace madmux::library

@@ -1,0 +1,68 @@
+#include "src/core/programs/notes.hpp"
+
+#include <cerrno>
+
+namespace madmux::cm {
+
+Notes::Notes(SavedTables& tables, Ids& ids, EventQueues& events, const Limits& limits, const Instant& now)
+    : waits_(tables, Table::NeighbourWait), ids_(ids), events_(events), limits_(limits), now_(now) {
+  ids.add_follower({.erased = [this](const Endpoint& end) { cancel(end.id); }});
+}
+
+void Notes::index(Id id, const Wait& wait) {
+  by_deadline_.emplace(wait.deadline, id);
+  by_neighbour_.emplace(wait.netdev, wait.neighbour, id);
+}
+
+void Notes::cancel(Id id) {
+  const Wait* wait = waits_.find(id);
+  if (!wait) return;
+  by_deadline_.erase({wait->deadline, id});
+  by_neighbour_.erase({wait->netdev, wait->neighbour, id});
+  waits_.erase(id);
+}
+
+Status Notes::add(const Endpoint& end, const library::Note& wanted) {
+  cancel(end.id);
+  if (wanted.timeout_ms == 0)
+    return events_.post_note(end, {.channel_index = wanted.token}, limits_.queued_mads);
+  index(end.id, waits_.put(end.id, {Gid::from_bytes(wanted.neighbour.raw), wanted.netdev, wanted.token,
+                                    now_ + std::chrono::milliseconds(wanted.timeout_ms)}));
+  return 0;
+}
+
+Status Notes::add_failure(const Endpoint& end, library::Op call, Status status) {
+  return events_.post_note(end,
+                           {.status = static_cast<uint32_t>(-status), .cause = static_cast<uint8_t>(call)},
+                           limits_.queued_mads);
+}
+
+void Notes::finish(Id id, uint32_t status) {
+  const uint32_t token = waits_.at(id).token;
+  cancel(id);
+  events_.post_note(ids_.at(id), {.status = status, .channel_index = token}, limits_.queued_mads);
+}
+
+bool Notes::is_awaited(uint32_t netdev, const Gid& neighbour) const {
+  const auto first = by_neighbour_.lower_bound({netdev, neighbour, 0});
+  return first != by_neighbour_.end() && std::get<0>(*first) == netdev && std::get<1>(*first) == neighbour;
+}
+
+void Notes::found(uint32_t netdev, const Gid& neighbour) {
+  while (is_awaited(netdev, neighbour))
+    finish(std::get<2>(*by_neighbour_.lower_bound({netdev, neighbour, 0})), 0);
+}
+
+void Notes::expire() {
+  for (size_t step = 0; step < kStepsPerTurn && next_deadline() <= now_; ++step)
+    finish(by_deadline_.begin()->second, ETIMEDOUT);
+}
+
+bool Notes::link() {
+  return waits_.link_all([this](Id id, const Wait& wait) {
+    index(id, wait);
+    return ids_.find(id) && wait.deadline >= Instant{};
+  });
+}
+
+}  // namespace madmux::cm
