@@ -16,7 +16,7 @@ Core::Core(CoreOutputs& outputs, RecordSink& records, uint64_t secret, std::stri
       handshake_(tables_, router_, programs_.connections, numbers_),
       back_ends_(router_, handshake_, kernel_),
       programs_(tables_, router_.ports(), router_.limits(), router_.accounts(), numbers_, back_ends_,
-                back_ends_, *this, now_),
+                back_ends_, *this, *this, now_),
       kernel_(
           tables_, router_.ports(), router_.limits(), numbers_, programs_,
           [this](Reason reason) { router_.count_refusal(reason); }, now_),

@@ -31,7 +31,7 @@ struct GuestRecord {
 
 // The router, what programs own and the handshake, joined, saved and restored. It does no I/O and reads no
 // clock: messages and the time go in; sends, records and a deadline come out.
-class Core : private RouterOutputs, private cm::ContextEvents {
+class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLifecycle {
  public:
   struct SaveCursor {
     size_t table = 0;
@@ -112,6 +112,11 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   void events_waiting(ClientId context) override { waiting_.push_back(context); }
   void context_closed(ClientId context) override;
   void refused(Reason reason, const cm::Context& context) override;
+
+  void id_changed(const cm::Endpoint& end) override;
+  void id_moved(const cm::Endpoint& end, ClientId from) override;
+  void id_closed(const cm::Endpoint& end) override;
+  void id_erased(const cm::Endpoint& end) override;
 
   // What one turn changes is saved as one batch, and a program hears of an event only after that.
   void turn(Instant now, const std::function<void()>& work);

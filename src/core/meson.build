@@ -23,6 +23,6 @@ core_dep = declare_dependency(
     'handshake/qp_attr.cpp', 'handshake/receiver.cpp', 'handshake/request_window.cpp', 'handshake/sender.cpp',
     'kernel/back_end.cpp', 'kernel/claims.cpp', 'kernel/commands.cpp', 'kernel/handshake.cpp', 'kernel/parameters.cpp',
     'library/conversations.cpp', 'library/operations.cpp',
-    'back_ends.cpp', 'core.cpp', 'format1.cpp', 'raw_endpoints.cpp',
+    'back_ends.cpp', 'core.cpp', 'format1.cpp', 'id_lifecycle.cpp', 'raw_endpoints.cpp',
     dependencies: [router_dep, verbs_headers_dep]),
   dependencies: router_dep)

@@ -37,9 +37,7 @@ RawEndpoints::RawEndpoints(SavedTables& tables, Router& router, cm::Contexts& co
       events_(events),
       new_client_id_(std::move(new_client_id)),
       register_gid_(std::move(register_gid)),
-      now_(now) {
-  ids.add_follower({.erased = [this](const cm::Endpoint& end) { detach(end); }});
-}
+      now_(now) {}
 
 cm::Status RawEndpoints::create(ClientId context, std::string_view device, unsigned number,
                                 uint64_t user_data, cm::Id& created) {

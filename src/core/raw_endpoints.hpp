@@ -25,13 +25,13 @@ class RawEndpoints {
   cm::Status unregister_gid(const cm::Endpoint& end, const Gid& gid);
   cm::Status send(const cm::Endpoint& end, const madmux_datagram& datagram);
   Refusal deliver(ClientId receiver, const Envelope& envelope);
+  void detach(const cm::Endpoint& end);  // leaves other kinds of ID alone
 
   const std::map<ClientId, cm::Id>& by_client() const { return by_client_; }
   bool link();
 
  private:
   bool attach(const cm::Endpoint& end, ClientId client);
-  void detach(const cm::Endpoint& end);
 
   SavedMap<Record> records_;
   Router& router_;

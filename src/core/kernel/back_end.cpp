@@ -17,14 +17,12 @@ BackEnd::BackEnd(SavedTables& tables, const PortTable& ports, const Limits& limi
       progress_(tables, Table::KernelProgress),
       commands_(tables, numbers),
       claims_(tables, commands_, numbers, now),
-      handshake_(tables, ports, programs.contexts, commands_, events_, now) {
-  // A listener from another network namespace covers the kernel's devices once it is in the host's.
-  const auto moved = [this](const cm::Endpoint& end, ClientId) {
-    const auto held = claims_.serves(end.id) ? std::nullopt : reservation_of(end);
-    if (held) claims_.keep(end, *held);
-  };
-  programs.ids.add_follower(
-      {.closed = [this](const cm::Endpoint& end) { claims_.release(end.id); }, .moved = moved});
+      handshake_(tables, ports, programs.contexts, commands_, events_, now) {}
+
+// A listener from another network namespace covers the kernel's devices once it is in the host's.
+void BackEnd::owner_changed(const cm::Endpoint& end) {
+  const auto held = claims_.serves(end.id) ? std::nullopt : reservation_of(end);
+  if (held) claims_.keep(end, *held);
 }
 
 bool BackEnd::link() { return commands_.link() && claims_.link() && handshake_.link(programs_.ids); }

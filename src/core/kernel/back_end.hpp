@@ -27,6 +27,7 @@ class BackEnd {
   Instant next_deadline() const { return claims_.next_deadline(); }
 
   cm::Status reserve(const cm::Endpoint& end, const cm::Reservation& wanted);
+  void owner_changed(const cm::Endpoint& end);
   cm::Status check_room(const cm::Endpoint& end);
   PortId port_at(uint32_t device_index, uint8_t number) const;  // kNoPort if it is not known
 

@@ -2,20 +2,11 @@
 
 namespace madmux::cm {
 
-AddressWatch::AddressWatch(SavedTables& tables, const PortTable& ports, Ids& ids, EventQueues& events,
-                           Connections& connections, Numbers& numbers)
-    : absences_(tables, Table::Absence),
-      ports_(ports),
-      ids_(ids),
-      events_(events),
-      connections_(connections),
-      numbers_(numbers) {
-  const auto is_of_no_id = [this](const auto& entry) {
+void AddressWatch::forget_unused() {
+  const auto is_unused = [this](const auto& entry) {
     return !ids_.by_address().contains(entry.second.address);
   };
-  ids.add_follower({.erased = [this, is_of_no_id](const Endpoint&) {
-    if (std::ranges::any_of(absences_.all(), is_of_no_id)) ports_changed();
-  }});
+  if (std::ranges::any_of(absences_.all(), is_unused)) ports_changed();
 }
 
 bool AddressWatch::is_absent(const Ids::PortAddress& address) const {

@@ -10,10 +10,17 @@ class AddressWatch {
  public:
   static constexpr Duration kLongAbsence = std::chrono::seconds(30);
 
-  AddressWatch(SavedTables& tables, const PortTable& ports, Ids& ids, EventQueues& events,
-               Connections& connections, Numbers& numbers);
+  AddressWatch(SavedTables& tables, const PortTable& ports, const Ids& ids, EventQueues& events,
+               Connections& connections, Numbers& numbers)
+      : absences_(tables, Table::Absence),
+        ports_(ports),
+        ids_(ids),
+        events_(events),
+        connections_(connections),
+        numbers_(numbers) {}
 
   void ports_changed() { deadline_ = Instant{}; }
+  void forget_unused();  // the absent addresses that no ID needs any more
   Instant next_deadline() const { return deadline_; }
   void review(Instant now);  // does nothing before the deadline
 

@@ -48,22 +48,20 @@ Gid family_of(const Gid& gid) { return gid.is_ipv4() ? Address::kAnyIpv4 : Gid{}
 
 }  // namespace
 
-Bindings::Bindings(SavedTables& tables, Ids& ids) : bindings_(tables, Table::Binding), ids_(ids) {
-  const auto closed = [this](const Endpoint& end) {
-    if (const Binding* binding = of(end)) index(end.id, *binding, false);
-    bindings_.erase(end.id);
-  };
-  // A binding is its ID's owner's, whoever made it.
-  const auto changed = [this](const Endpoint& end) {
-    const Binding* binding = of(end);
-    if (!binding || (binding->traits == traits_of(end) && binding->user == ids_.user_of(end))) return;
-    index(end.id, *binding, false);
-    Binding& edited = bindings_.edit(end.id);
-    edited.traits = traits_of(end);
-    edited.user = ids_.user_of(end);
-    index(end.id, *binding, true);
-  };
-  ids.add_follower({.closed = closed, .changed = changed});
+void Bindings::release(const Endpoint& end) {
+  if (const Binding* binding = of(end)) index(end.id, *binding, false);
+  bindings_.erase(end.id);
+}
+
+// A binding is its ID's owner's, whoever made it.
+void Bindings::review(const Endpoint& end) {
+  const Binding* binding = of(end);
+  if (!binding || (binding->traits == traits_of(end) && binding->user == ids_.user_of(end))) return;
+  index(end.id, *binding, false);
+  Binding& edited = bindings_.edit(end.id);
+  edited.traits = traits_of(end);
+  edited.user = ids_.user_of(end);
+  index(end.id, *binding, true);
 }
 
 void Bindings::index(Id id, const Binding& binding, bool present) {

@@ -22,9 +22,11 @@ struct Binding {
 // Who holds which service ID, for which addresses. A binding lasts until its ID is closed.
 class Bindings {
  public:
-  Bindings(SavedTables& tables, Ids& ids);
+  Bindings(SavedTables& tables, const Ids& ids) : bindings_(tables, Table::Binding), ids_(ids) {}
 
   void add(const Endpoint& end, const Binding& binding);  // that has passed check()
+  void review(const Endpoint& end);                       // after its options, state or owner have changed
+  void release(const Endpoint& end);
   const Binding* of(const Endpoint& end) const { return bindings_.find(end.id); }
   bool is_unused(uint64_t service_id) const;
   const PortShares& shares() const { return shares_; }

@@ -4,19 +4,6 @@
 
 namespace madmux::cm {
 
-Connections::Connections(Ids& ids, EventQueues& events, Listeners& listeners, Sessions& sessions,
-                         SourcePorts& source_ports, Handshake& handshake)
-    : ids_(ids),
-      events_(events),
-      listeners_(listeners),
-      sessions_(sessions),
-      source_ports_(source_ports),
-      handshake_(handshake) {
-  ids.add_follower({.closed = [this](const Endpoint& end) { handshake_.close(end); },
-                    .erased = [this](const Endpoint& end) { handshake_.forget(end); },
-                    .moved = [this](const Endpoint& end, ClientId) { handshake_.owner_changed(end); }});
-}
-
 Status Connections::connect(const Endpoint& end, const madmux_conn_params& params) {
   if (handshake_.state(end) != State::Resolved || end.is_channel() || !ids_.children_of(end).empty())
     return MADMUX_E_STATE;

@@ -10,7 +10,13 @@ namespace madmux::cm {
 class Connections : public HandshakeEvents {
  public:
   Connections(Ids& ids, EventQueues& events, Listeners& listeners, Sessions& sessions,
-              SourcePorts& source_ports, Handshake& handshake);
+              SourcePorts& source_ports, Handshake& handshake)
+      : ids_(ids),
+        events_(events),
+        listeners_(listeners),
+        sessions_(sessions),
+        source_ports_(source_ports),
+        handshake_(handshake) {}
 
   // Each takes any ID, and gives MADMUX_E_STATE for one that it does not fit.
   Status connect(const Endpoint& end, const madmux_conn_params& params);

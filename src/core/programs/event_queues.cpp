@@ -13,22 +13,18 @@ bool would_linux_report(const Endpoint& end, const Event& event) {
 
 }  // namespace
 
-EventQueues::EventQueues(SavedTables& tables, Contexts& contexts, Ids& ids, Numbers& numbers,
-                         ContextEvents& outputs)
-    : events_(tables, Table::Event), contexts_(contexts), ids_(ids), numbers_(numbers), outputs_(outputs) {
-  const auto erased = [this](const Endpoint& end) {
-    for (const uint64_t number : waiting_for(end)) {
-      dequeue(end.owner, number);
-      events_.erase(number);
-    }
-  };
-  const auto moved = [this](const Endpoint& end, ClientId from) {
-    for (const uint64_t number : waiting_for(end)) {
-      dequeue(from, number);
-      enqueue(end.owner, number);
-    }
-  };
-  ids.add_follower({.erased = erased, .moved = moved});
+void EventQueues::forget(const Endpoint& end) {
+  for (const uint64_t number : waiting_for(end)) {
+    dequeue(end.owner, number);
+    events_.erase(number);
+  }
+}
+
+void EventQueues::move(const Endpoint& end, ClientId from) {
+  for (const uint64_t number : waiting_for(end)) {
+    dequeue(from, number);
+    enqueue(end.owner, number);
+  }
 }
 
 std::vector<uint64_t> EventQueues::waiting_for(const Endpoint& end) const {

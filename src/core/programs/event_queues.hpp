@@ -8,10 +8,13 @@ namespace madmux::cm {
 // bound them: a connection has at most four, and sessions and raw endpoints have limits of their own.
 class EventQueues {
  public:
-  EventQueues(SavedTables& tables, Contexts& contexts, Ids& ids, Numbers& numbers, ContextEvents& outputs);
+  EventQueues(SavedTables& tables, Contexts& contexts, Ids& ids, Numbers& numbers, ContextEvents& outputs)
+      : events_(tables, Table::Event), contexts_(contexts), ids_(ids), numbers_(numbers), outputs_(outputs) {}
 
-  void post(const Endpoint& end, Event event);   // does nothing after a final one
-  void close(const Endpoint& end, Event event);  // posts it as the final one, and closes the ID
+  void post(const Endpoint& end, Event event);    // does nothing after a final one
+  void close(const Endpoint& end, Event event);   // posts it as the final one, and closes the ID
+  void move(const Endpoint& end, ClientId from);  // its events, to its new owner
+  void forget(const Endpoint& end);
 
   // Fails if the ID has several events already, and its owner `limit` in all.
   Status post_note(const Endpoint& end, Event note, size_t limit);

@@ -80,18 +80,14 @@ void Ids::settle(const Endpoint& end) {
 void Ids::close(const Endpoint& end) {
   if (end.state == State::Closed) return;
   set_state(end, State::Closed);
-  for (const Follower& follower : followers_) {
-    if (follower.closed) follower.closed(end);
-  }
+  lifecycle_.id_closed(end);
 }
 
 void Ids::erase(const Endpoint& end) {
   update(end, [](Endpoint& changed) { changed.finished = true; });  // so its children cause it no event
   while (!children_of(end).empty()) erase(at(*children_of(end).begin()));
   close(end);
-  for (const Follower& follower : followers_) {
-    if (follower.erased) follower.erased(end);
-  }
+  lifecycle_.id_erased(end);
   index(end, false);
   ids_.erase(end.id);
 }
@@ -111,9 +107,7 @@ void Ids::move(const Endpoint& end, ClientId to) {
     changed.owner = to;
     changed.charge = charge_for(changed);
   });
-  for (const Follower& follower : followers_) {
-    if (follower.moved) follower.moved(end, from);
-  }
+  lifecycle_.id_moved(end, from);
   for (const Id child : std::set(children_of(end))) move(at(child), to);
 }
 

@@ -1,20 +1,24 @@
 #pragma once
 
-#include <functional>
-
 #include "src/core/programs/contexts.hpp"
 #include "src/core/programs/numbers.hpp"
 
 namespace madmux::cm {
 
+// Other classes keep more about an ID than Ids does. src/core/id_lifecycle.cpp tells each of them, in order.
+class IdLifecycle {
+ public:
+  virtual ~IdLifecycle() = default;
+
+  virtual void id_changed(const Endpoint& end) = 0;
+  virtual void id_moved(const Endpoint& end, ClientId from) = 0;
+  virtual void id_closed(const Endpoint& end) = 0;
+  virtual void id_erased(const Endpoint& end) = 0;  // it is closed, and can still be found
+};
+
 // Every ID, and whose it is. Each is charged to its owner for as long as it exists.
 class Ids {
  public:
-  // Whoever keeps more about an ID follows it through these. The last to be added is called first.
-  struct Follower {
-    std::function<void(const Endpoint&)> closed{}, erased{}, changed{};
-    std::function<void(const Endpoint&, ClientId from)> moved{};
-  };
   struct PortAddress {
     PortId port = 0;
     Gid gid{};
@@ -23,9 +27,12 @@ class Ids {
     auto operator<=>(const PortAddress&) const = default;
   };
 
-  Ids(SavedTables& tables, Contexts& contexts, Numbers& numbers, const Limits& limits)
-      : ids_(tables, Table::Id), contexts_(contexts), numbers_(numbers), limits_(limits) {}
-  void add_follower(Follower follower) { followers_.insert(followers_.begin(), std::move(follower)); }
+  Ids(SavedTables& tables, Contexts& contexts, Numbers& numbers, const Limits& limits, IdLifecycle& lifecycle)
+      : ids_(tables, Table::Id),
+        contexts_(contexts),
+        numbers_(numbers),
+        limits_(limits),
+        lifecycle_(lifecycle) {}
 
   // Null, and a refusal, if there is no room. `chosen` is a number that was set aside for the owner, or 0.
   const Endpoint* add(ClientId owner, Endpoint endpoint, Id chosen = 0);
@@ -35,9 +42,7 @@ class Ids {
     index(end, false);
     change(ids_.edit(end.id));
     index(end, true);
-    for (const Follower& follower : followers_) {
-      if (follower.changed) follower.changed(end);
-    }
+    lifecycle_.id_changed(end);
   }
   void set_state(const Endpoint& end, State state) { ids_.edit(end.id).state = state; }
   // Once a request is established, its owner pays for it. The first gives an error and a refusal if it
@@ -74,9 +79,9 @@ class Ids {
   Contexts& contexts_;
   Numbers& numbers_;
   const Limits& limits_;
+  IdLifecycle& lifecycle_;
   std::map<uint64_t, std::set<Id>> by_owner_, by_parent_;
   std::map<PortAddress, std::set<Id>> by_address_;
-  std::vector<Follower> followers_;
 };
 
 }  // namespace madmux::cm

@@ -13,16 +13,6 @@ bool takes_qp_type(const Endpoint& listener, uint8_t type) {
 
 }  // namespace
 
-Listeners::Listeners(SavedTables& tables, const Contexts& contexts, Ids& ids, const Bindings& bindings,
-                     Network& network)
-    : listeners_(tables, Table::Listener),
-      contexts_(contexts),
-      ids_(ids),
-      bindings_(bindings),
-      network_(network) {
-  ids.add_follower({.closed = [this](const Endpoint& end) { listeners_.erase(end.id); }});
-}
-
 Status Listeners::listen(const Endpoint& end, uint32_t backlog) {
   if (end.state != State::Bound && end.state != State::Listening) return MADMUX_E_STATE;
   // A listener that was handed to another user may overlap the giver's.

@@ -14,9 +14,15 @@ struct Listener {
 class Listeners {
  public:
   Listeners(SavedTables& tables, const Contexts& contexts, Ids& ids, const Bindings& bindings,
-            Network& network);
+            Network& network)
+      : listeners_(tables, Table::Listener),
+        contexts_(contexts),
+        ids_(ids),
+        bindings_(bindings),
+        network_(network) {}
 
   Status listen(const Endpoint& end, uint32_t backlog);
+  void stop(const Endpoint& end) { listeners_.erase(end.id); }
   bool has_room(Id listener) const;  // false if it does not listen any more
   // The kernel's peer will not ask again, so such a request needs no room.
   const Endpoint* find(const Arrival& arrival) const;

@@ -4,11 +4,6 @@
 
 namespace madmux::cm {
 
-Notes::Notes(SavedTables& tables, Ids& ids, EventQueues& events, const Limits& limits, const Instant& now)
-    : waits_(tables, Table::NeighbourWait), ids_(ids), events_(events), limits_(limits), now_(now) {
-  ids.add_follower({.erased = [this](const Endpoint& end) { cancel(end.id); }});
-}
-
 void Notes::index(Id id, const Wait& wait) {
   by_deadline_.emplace(wait.deadline, id);
   by_neighbour_.emplace(wait.netdev, wait.neighbour, id);

@@ -9,10 +9,12 @@ namespace madmux::cm {
 // as resolved only once its next hop has answered, and programs count on that to notice a host that is down.
 class Notes {
  public:
-  Notes(SavedTables& tables, Ids& ids, EventQueues& events, const Limits& limits, const Instant& now);
+  Notes(SavedTables& tables, const Ids& ids, EventQueues& events, const Limits& limits, const Instant& now)
+      : waits_(tables, Table::NeighbourWait), ids_(ids), events_(events), limits_(limits), now_(now) {}
 
   Status add(const Endpoint& end, const library::Note& wanted);
   Status add_failure(const Endpoint& end, library::Op call, Status status);
+  void cancel(Id id);  // its wait for a neighbour
 
   bool awaits_neighbours() const { return !waits_.all().empty(); }
   bool is_awaited(uint32_t netdev, const Gid& neighbour) const;
@@ -32,7 +34,6 @@ class Notes {
     static void members(auto& io, auto& self) { io(self.neighbour, self.netdev, self.token, self.deadline); }
   };
   void index(Id id, const Wait& wait);
-  void cancel(Id id);
   void finish(Id id, uint32_t status);
 
   SavedMap<Wait> waits_;

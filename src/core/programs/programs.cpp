@@ -6,12 +6,12 @@ namespace madmux::cm {
 
 Programs::Programs(SavedTables& tables, const PortTable& ports, const Limits& limits, Accounts& accounts,
                    Numbers& numbers, Network& network, Handshake& handshake, ContextEvents& outputs,
-                   const Instant& now)
+                   IdLifecycle& lifecycle, const Instant& now)
     : ports_(ports),
       handshake_(handshake),
       contexts(tables, accounts, outputs),
       calls(tables, numbers),
-      ids(tables, contexts, numbers, limits),
+      ids(tables, contexts, numbers, limits, lifecycle),
       events(tables, contexts, ids, numbers, outputs),
       bindings(tables, ids),
       source_ports(ids, bindings, numbers),

@@ -16,7 +16,7 @@ class Programs {
  public:
   Programs(SavedTables& tables, const PortTable& ports, const Limits& limits, Accounts& accounts,
            Numbers& numbers, Network& network, Handshake& handshake, ContextEvents& outputs,
-           const Instant& now);
+           IdLifecycle& lifecycle, const Instant& now);
 
   const Endpoint* find(ClientId caller,
                        Id id) const;  // null unless the caller may act on it, and knows of it

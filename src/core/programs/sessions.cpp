@@ -6,19 +6,9 @@ namespace {
 constexpr size_t kUnreadEventsMax = 64;
 }  // namespace
 
-Sessions::Sessions(SavedTables& tables, Contexts& contexts, Ids& ids, EventQueues& events,
-                   Handshake& handshake, const Numbers& numbers)
-    : channels_(tables, Table::Channel),
-      contexts_(contexts),
-      ids_(ids),
-      events_(events),
-      handshake_(handshake),
-      numbers_(numbers) {
-  const auto erased = [this](const Endpoint& end) {
-    channels_.erase(end.id);
-    sessions_.erase(end.id);
-  };
-  ids.add_follower({.closed = [this](const Endpoint& end) { lose(end); }, .erased = erased});
+void Sessions::forget(const Endpoint& end) {
+  channels_.erase(end.id);
+  sessions_.erase(end.id);
 }
 
 const Endpoint* Sessions::last_child(const Endpoint& session) const {

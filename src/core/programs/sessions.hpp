@@ -19,7 +19,13 @@ class Sessions {
   };
 
   Sessions(SavedTables& tables, Contexts& contexts, Ids& ids, EventQueues& events, Handshake& handshake,
-           const Numbers& numbers);
+           const Numbers& numbers)
+      : channels_(tables, Table::Channel),
+        contexts_(contexts),
+        ids_(ids),
+        events_(events),
+        handshake_(handshake),
+        numbers_(numbers) {}
 
   // A program gives `count` channels one after another, and the last starts them all.
   Status add_channel(const Endpoint& session, uint32_t index, uint64_t count,
@@ -29,11 +35,13 @@ class Sessions {
   Status establish(const Endpoint& session);
   Status disconnect(const Endpoint& session);
 
-  // These three take any connection, and leave alone one that is no channel.
+  // These take any ID, and leave alone one that is no channel.
   bool is_joining(const Endpoint& end) const;
   void review(const Endpoint& end);                 // after its state has changed
   bool undo_for(const Endpoint& end, Event cause);  // fails its session, if it is joining
+  void lose(const Endpoint& channel);               // ends its session, if it was the last
 
+  void forget(const Endpoint& end);  // a session or a channel
   const std::map<Id, Session>& all() const { return sessions_; }
   bool link();
 
@@ -43,7 +51,6 @@ class Sessions {
   Status make_channel(const Endpoint& session, uint32_t index, const madmux_conn_params& params, Id& added);
   void start(const Endpoint& session);
   void undo(const Endpoint& session, const Endpoint* culprit, Event cause);
-  void lose(const Endpoint& channel);
 
   SavedMap<Channel> channels_;
   Contexts& contexts_;

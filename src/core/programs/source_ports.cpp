@@ -11,12 +11,9 @@ uint64_t service_at(const Endpoint& end, size_t port) {
 
 }  // namespace
 
-SourcePorts::SourcePorts(Ids& ids, const Bindings& bindings, const Numbers& numbers)
-    : ids_(ids), bindings_(bindings), numbers_(numbers) {
-  ids.add_follower({.closed = [this](const Endpoint& end) {
-    set_held(end, false);
-    attempts_.erase(end.id);
-  }});
+void SourcePorts::release(const Endpoint& end) {
+  set_held(end, false);
+  attempts_.erase(end.id);
 }
 
 uint16_t SourcePorts::pick(const Endpoint& end) {

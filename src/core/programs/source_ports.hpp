@@ -7,13 +7,15 @@ namespace madmux::cm {
 // The ports that IDs get without naming one. Those of unbound IDs are held here, until the ID is closed.
 class SourcePorts {
  public:
-  SourcePorts(Ids& ids, const Bindings& bindings, const Numbers& numbers);
+  SourcePorts(const Ids& ids, const Bindings& bindings, const Numbers& numbers)
+      : ids_(ids), bindings_(bindings), numbers_(numbers) {}
 
   // One that no other ID has. Once there is none, one that only unbound IDs have: a peer does no more than
   // report it, so the host need not stop at 28,232 connections. 0 if every one is bound.
   uint16_t pick(const Endpoint& end);
   bool pick_anew(const Endpoint& end);            // makes pick() give another; false once it has too often
   void set_held(const Endpoint& end, bool held);  // its local address and port
+  void release(const Endpoint& end);
   // An error if an unbound ID stands in the way of this one binding `local` and `service_id`.
   Status check(const Endpoint& end, const Gid& local, uint64_t service_id) const;
   bool link();
