@@ -5,10 +5,13 @@
 
 #include <cstdint>
 
+#include "proto/cm.hpp"
+
 namespace madmux {
 
 constexpr uint32_t kRdmaCmQkey = 0x01234567;
-constexpr uint8_t kConsumerDefined = 28, kVendorOptionNotSupported = 35;  // the REJs that it will send
+// The REJs that it will send.
+constexpr uint8_t kConsumerDefined = uint8_t(RejectReason::ConsumerDefined), kVendorOptionNotSupported = 35;
 
 // librdmacm's enum rdma_cm_event_type, whose header cannot be included beside the kernel's.
 enum class CmEventType : uint32_t {

@@ -35,7 +35,36 @@ cm::Status BackEnds::resolve(const Endpoint& end, const library::ResolveBody& wi
 
 cm::Status BackEnds::prepare(const Endpoint& end, const madmux_conn_params& params) {
   if (const Status full = is_kernels(end) ? kernel_.check_room(end) : 0) return full;
+  if (end.remote.gid.is_multicast()) return MADMUX_E_INVALID;
+  if (const Status unfit = cm::check_params(end, traits(end), params)) return unfit;
   return of(end).prepare(end, params);
+}
+
+// Sessions and raw endpoints have states too, and no connection of their own.
+bool BackEnds::takes(const Endpoint& end, library::Op call) const {
+  return (own_.has(end) || kernel_.handshake().of(end)) && cm::is_legal(call, state(end));
+}
+
+cm::Status BackEnds::accept(const Endpoint& end, const madmux_conn_params& params) {
+  if (!takes(end, library::Op::Accept)) return MADMUX_E_STATE;
+  if (const Status unfit = cm::check_params(end, traits(end), params)) return unfit;
+  return of(end).accept(end, params);
+}
+
+cm::Status BackEnds::reject(const Endpoint& end, const madmux_reject_params& params) {
+  if (!takes(end, library::Op::Reject)) return MADMUX_E_STATE;
+  if (const Status unfit = cm::check_rejection(end, traits(end), params)) return unfit;
+  return of(end).reject(end, params);
+}
+
+cm::Status BackEnds::establish(const Endpoint& end) {
+  if (takes(end, library::Op::Establish)) return of(end).establish(end);
+  const bool is_up = end.kind == cm::IdKind::Connection && state(end) == cm::State::Established;
+  return is_up ? MADMUX_E_ALREADY : MADMUX_E_STATE;
+}
+
+cm::Status BackEnds::disconnect(const Endpoint& end) {
+  return takes(end, library::Op::Disconnect) ? of(end).disconnect(end) : MADMUX_E_STATE;
 }
 
 }  // namespace madmux

@@ -5,7 +5,8 @@
 
 namespace madmux {
 
-// Gives each of a program's calls to the CM that serves its port: the daemon's own, or the kernel's.
+// Checks each of a program's calls against the rules, and gives it to the CM that serves its port: the
+// daemon's own, or the kernel's.
 class BackEnds : public cm::Handshake, public cm::Network {
  public:
   using Endpoint = cm::Endpoint;
@@ -27,18 +28,15 @@ class BackEnds : public cm::Handshake, public cm::Network {
 
   Status prepare(const Endpoint& end, const madmux_conn_params& params) override;
   void connect(const Endpoint& end) override { of(end).connect(end); }
-  Status accept(const Endpoint& end, const madmux_conn_params& params) override {
-    return of(end).accept(end, params);
-  }
-  Status reject(const Endpoint& end, const madmux_reject_params& params) override {
-    return of(end).reject(end, params);
-  }
+  Status accept(const Endpoint& end, const madmux_conn_params& params) override;
+  Status reject(const Endpoint& end, const madmux_reject_params& params) override;
   void delay(const Endpoint& end) override { of(end).delay(end); }
-  Status establish(const Endpoint& end) override { return of(end).establish(end); }
-  Status disconnect(const Endpoint& end) override { return of(end).disconnect(end); }
+  Status establish(const Endpoint& end) override;
+  Status disconnect(const Endpoint& end) override;
   void close(const Endpoint& end) override { of(end).close(end); }
   void forget(const Endpoint& end) override { of(end).forget(end); }
   void owner_changed(const Endpoint& end) override { of(end).owner_changed(end); }
+  cm::Traits traits(const Endpoint& end) const override { return of(end).traits(end); }
   cm::State state(const Endpoint& end) const override { return of(end).state(end); }
   void describe(const Endpoint& end, madmux_info& info) const override { of(end).describe(end, info); }
   Status qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const override {
@@ -46,6 +44,7 @@ class BackEnds : public cm::Handshake, public cm::Network {
   }
 
  private:
+  bool takes(const Endpoint& end, library::Op call) const;
   bool is_kernels(const Endpoint& end) const;
   cm::Handshake& of(const Endpoint& end) const {
     return is_kernels(end) ? static_cast<cm::Handshake&>(kernel_.handshake()) : own_;

@@ -55,33 +55,29 @@ void MadHandshake::catch_up() {
   }
 }
 
-const Connection* MadHandshake::in_state(const Endpoint& end, std::initializer_list<State> states) const {
-  const Connection* connection = connections_.of(end);
-  return connection && std::ranges::count(states, connection->state) > 0 ? connection : nullptr;
+Traits MadHandshake::traits(const Endpoint& end) const {
+  Traits traits = ib_traits(end);
+  if (!has_ip_header(end)) traits.request_room += IpHeader::kSize;
+  return traits;
 }
 
-Status MadHandshake::check_params(const Endpoint& end, const madmux_conn_params& params, Kind kind) const {
-  constexpr uint32_t kLargestQpn = 0xffffff;
-  if (params.private_data_len > room_for_private_data(end, kind)) return MADMUX_E_TOO_LONG;
-  if (params.qp_num > kLargestQpn) return MADMUX_E_INVALID;
+// Naming another user's QP would make the peer drop that user's connection as stale.
+bool MadHandshake::is_foreign_qp(const Endpoint& end, uint32_t qpn) const {
   const uid_t user = end.charge.account().user;
-  if (end.is_sidr() || user == 0) return 0;
-  // Naming another user's QP would make the peer drop that user's connection as stale.
-  const Connection* other = connections_.by_own_qp({router_.port(end.port).node_guid, params.qp_num});
-  return other && other->end->charge.account().user != user ? MADMUX_E_IN_USE : 0;
+  if (end.is_sidr() || user == 0) return false;
+  const Connection* other = connections_.by_own_qp({router_.port(end.port).node_guid, qpn});
+  return other && other->end->charge.account().user != user;
 }
 
 Status MadHandshake::prepare(const Endpoint& end, const madmux_conn_params& params) {
-  if (end.remote.gid.is_multicast()) return MADMUX_E_INVALID;
-  if (const Status status = check_params(end, params, end.is_sidr() ? Kind::SidrReq : Kind::Req))
-    return status;
+  if (is_foreign_qp(end, params.qp_num)) return MADMUX_E_IN_USE;
   connections_.add(
       {&end, State::Resolved, make_request(end, params, {router_.port(end.port).node_guid, psn_of(end)})});
   return 0;
 }
 
 void MadHandshake::connect(const Endpoint& end) {
-  const Connection& connection = connections_.all().at(end.id);
+  const Connection& connection = at(end);
   connections_.update(connection, [&](Connection& changed) {
     changed.comm_id = receiver_.pick_comm_id(end);
     changed.request.set(header::local_id, changed.comm_id);
@@ -92,58 +88,48 @@ void MadHandshake::connect(const Endpoint& end) {
 }
 
 Status MadHandshake::accept(const Endpoint& end, const madmux_conn_params& params) {
-  const Connection* connection = in_state(end, {State::Requested});
-  if (!connection) return MADMUX_E_STATE;
-  if (const Status status = check_params(end, params, end.is_sidr() ? Kind::SidrRep : Kind::Rep))
-    return status;
-  const Mad reply = make_reply(*connection, params, {router_.port(end.port).node_guid, psn_of(end)});
-  connections_.update(*connection, [&](Connection& changed) { changed.reply = reply; });
+  if (is_foreign_qp(end, params.qp_num)) return MADMUX_E_IN_USE;
+  const Connection& connection = at(end);
+  const Mad reply = make_reply(connection, params, {router_.port(end.port).node_guid, psn_of(end)});
+  connections_.update(connection, [&](Connection& changed) { changed.reply = reply; });
   if (end.is_sidr()) {
-    sender_.send(*connection, reply);
-    sender_.enter(*connection, State::Closed);
+    sender_.send(connection, reply);
+    sender_.enter(connection, State::Closed);
   } else {
-    sender_.begin_retries(*connection, State::Accepted);
+    sender_.begin_retries(connection, State::Accepted);
   }
   return 0;
 }
 
 Status MadHandshake::reject(const Endpoint& end, const madmux_reject_params& params) {
-  const Connection* connection = in_state(end, {State::Requested, State::Responded, State::Accepted});
-  if (!connection) return MADMUX_E_STATE;
-  if (params.info_len > sizeof params.info ||
-      params.private_data_len > room_for_private_data(end, end.is_sidr() ? Kind::SidrRep : Kind::Rej)) {
-    return MADMUX_E_TOO_LONG;
-  }
-  // A peer looks up a REJ for timeout by the GUID in it, which could name anybody's connection.
-  if (end.is_sidr() ? params.reason > UINT8_MAX : params.reason == uint16_t(RejectReason::Timeout))
-    return MADMUX_E_INVALID;
-  sender_.send(*connection, make_rejection(*connection, params));
-  sender_.enter(*connection, State::Closed);
+  sender_.send(at(end), make_rejection(at(end), params));
+  sender_.enter(at(end), State::Closed);
   return 0;
 }
 
 void MadHandshake::delay(const Endpoint& end) {
-  const Connection* connection = in_state(end, {State::Requested, State::Responded});
-  if (connection && !end.is_sidr()) sender_.send(*connection, make_mra(*connection));
+  const bool peer_waits = has(end) && (state(end) == State::Requested || state(end) == State::Responded);
+  if (peer_waits && !end.is_sidr()) sender_.send(at(end), make_mra(at(end)));
 }
 
 Status MadHandshake::establish(const Endpoint& end) {
-  const Connection* connection = in_state(end, {State::Responded, State::Accepted});
-  if (!connection) return in_state(end, {State::Established}) ? MADMUX_E_ALREADY : MADMUX_E_STATE;
-  if (end.passive) router_.confirm(sender_.route_of(*connection), now_);
-  if (!end.passive) sender_.send(*connection, make_rtu(*connection));
-  sender_.enter(*connection, State::Established);
+  const Connection& connection = at(end);
+  if (end.passive) router_.confirm(sender_.route_of(connection), now_);
+  if (!end.passive) sender_.send(connection, make_rtu(connection));
+  sender_.enter(connection, State::Established);
   return 0;
 }
 
 Status MadHandshake::disconnect(const Endpoint& end) {
-  if (const Connection* up = in_state(end, {State::Accepted, State::Established})) {
-    sender_.begin_retries(*up, State::Disconnecting);
-  } else if (const Connection* asked = in_state(end, {State::PeerClosed})) {
-    sender_.send(*asked, make_message(Kind::Drep, asked->dreq_tid, asked->comm_id, asked->peer_comm_id));
-    sender_.enter_timewait(*asked, !end.finished);
+  const Connection& connection = at(end);
+  if (connection.state < State::Disconnecting) {
+    sender_.begin_retries(connection, State::Disconnecting);
+  } else if (connection.state == State::PeerClosed) {
+    sender_.send(connection,
+                 make_message(Kind::Drep, connection.dreq_tid, connection.comm_id, connection.peer_comm_id));
+    sender_.enter_timewait(connection, !end.finished);
   }
-  return in_state(end, {State::Disconnecting, State::Timewait, State::Closed}) ? 0 : MADMUX_E_STATE;
+  return 0;
 }
 
 void MadHandshake::close(const Endpoint& end) {

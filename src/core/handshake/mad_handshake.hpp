@@ -38,13 +38,14 @@ class MadHandshake : public Handshake {
   void close(const Endpoint& end) override;
   void forget(const Endpoint& end) override { connections_.erase(end); }
   void owner_changed(const Endpoint& end) override;
+  Traits traits(const Endpoint& end) const override;
   State state(const Endpoint& end) const override;
   void describe(const Endpoint& end, madmux_info& info) const override;
   Status qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const override;
 
  private:
-  const Connection* in_state(const Endpoint& end, std::initializer_list<State> states) const;
-  Status check_params(const Endpoint& end, const madmux_conn_params& params, Kind kind) const;
+  const Connection& at(const Endpoint& end) const { return connections_.all().at(end.id); }
+  bool is_foreign_qp(const Endpoint& end, uint32_t qpn) const;
   uint32_t psn_of(const Endpoint& end) const { return numbers_.hash(end.id) & 0xffffff; }
 
   Router& router_;

@@ -8,8 +8,6 @@ constexpr uint8_t kMraServiceTimeout = 24;  // 68 s, as Linux's RDMA CM asks for
 constexpr uint8_t kTargetAckDelay = 15;     // 134 ms, as in Soft-RoCE; only libibverbs can ask an adapter
 constexpr uint16_t kPermissiveLid = 0xffff;
 
-bool has_ip_header(const Endpoint& endpoint) { return endpoint.port_space != MADMUX_PS_SERVICE; }
-
 Area callers_area(const Endpoint& endpoint, Kind kind) {
   const Area whole = private_data_of(kind);
   if (!is_request(kind) || !has_ip_header(endpoint)) return whole;
@@ -95,10 +93,6 @@ Mad make_rep(const Connection& connection, const madmux_conn_params& params, con
 }
 
 }  // namespace
-
-size_t room_for_private_data(const Endpoint& endpoint, Kind kind) {
-  return callers_area(endpoint, kind).size;
-}
 
 Mad make_request(const Endpoint& endpoint, const madmux_conn_params& params, const Stamp& stamp) {
   const Kind kind = endpoint.is_sidr() ? Kind::SidrReq : Kind::Req;

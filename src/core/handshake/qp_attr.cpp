@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include "src/core/handshake/messages.hpp"
+#include "src/core/programs/rules.hpp"
 #include "src/core/programs/views.hpp"
 
 namespace madmux::cm {
@@ -25,13 +26,9 @@ ReadDepths read_depths(const Connection& connection) {
   return is_own_message ? ReadDepths{resources, depth} : ReadDepths{depth, resources};
 }
 
-void fill_init(const Connection& connection, const PortInfo& port, madmux_qp_attr& attr) {
-  attr.mask |=
-      IBV_QP_PKEY_INDEX | IBV_QP_PORT | (connection.end->is_sidr() ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
-  attr.pkey_index = connection.end->path.pkey_index;
-  attr.port_num = port.number;
+void add_to_init(const Connection& connection, const PortInfo& port, madmux_qp_attr& attr) {
   if (connection.end->is_sidr()) {
-    attr.qkey = connection.has_reply() ? connection.reply.get32(sidr_rep::qkey) : kRdmaCmQkey;
+    if (connection.has_reply()) attr.qkey = connection.reply.get32(sidr_rep::qkey);
   } else if (kind_of(connection.request)) {
     attr.qp_access_flags =
         IBV_ACCESS_REMOTE_WRITE |
@@ -73,18 +70,16 @@ void fill_ready_to_send(const Connection& connection, madmux_qp_attr& attr) {
 Status fill_qp_attr(const Connection& connection, const PortInfo& port, uint32_t psn, uint32_t qp_state,
                     madmux_qp_attr& attr) {
   const Endpoint& end = *connection.end;
-  if (qp_state != MADMUX_QPS_INIT && !end.is_sidr() && !end.passive && !connection.has_reply())
-    return MADMUX_E_STATE;
+  if (qp_state == MADMUX_QPS_INIT || end.is_sidr() || (!end.passive && !connection.has_reply())) {
+    const Status status = fill_local_qp_attr(end, ib_traits(end), port, qp_state, attr);
+    if (qp_state == MADMUX_QPS_INIT) add_to_init(connection, port, attr);
+    return status;
+  }
   // While its address is away, the entry's index would be a guess.
-  if (qp_state == MADMUX_QPS_RTR && !end.is_sidr() && !port.simulated && !end.entry_on(port))
-    return MADMUX_E_NO_ADDRESS;
+  if (qp_state == MADMUX_QPS_RTR && !port.simulated && !end.entry_on(port)) return MADMUX_E_NO_ADDRESS;
   attr.mask = IBV_QP_STATE;
   attr.qp_state = static_cast<uint8_t>(qp_state);
-  if (qp_state == MADMUX_QPS_INIT) {
-    fill_init(connection, port, attr);
-  } else if (end.is_sidr()) {
-    if (qp_state == MADMUX_QPS_RTS) attr.mask |= IBV_QP_SQ_PSN;
-  } else if (qp_state == MADMUX_QPS_RTR) {
+  if (qp_state == MADMUX_QPS_RTR) {
     fill_ready_to_receive(connection, port, psn, attr);
   } else {
     fill_ready_to_send(connection, attr);

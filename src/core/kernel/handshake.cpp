@@ -32,9 +32,9 @@ void Handshake::add_with_qp(Verb verb, const Connection& connection) {
   commands_.add(command);
 }
 
-const Connection* Handshake::in_state(const Endpoint& end, std::initializer_list<State> states) const {
-  const Connection* connection = of(end);
-  return connection && std::ranges::count(states, connection->state) > 0 ? connection : nullptr;
+cm::Traits Handshake::traits(const Endpoint& end) const {
+  const bool is_iwarp = of(end) ? of(end)->is_iwarp : ports_.at(end.port).is_iwarp;
+  return is_iwarp ? cm::iwarp_traits(end) : cm::ib_traits(end);
 }
 
 // Destroying the kernel's ID tells the peer whatever is still to be said.
@@ -67,14 +67,11 @@ void Handshake::owner_changed(const Endpoint& end) {
 }
 
 Status Handshake::prepare(const Endpoint& end, const madmux_conn_params& params) {
-  const bool is_iwarp = ports_.at(end.port).is_iwarp;
-  if (end.remote.gid.is_multicast()) return MADMUX_E_INVALID;
-  if (const Status status = check_params(end, is_iwarp, params)) return status;
   const Number number = device_->create(end.id, end.port_space, end.qp_type);
   if (number == kNoNumber) return MADMUX_E_LIMIT;
   connections_.put(end.id, {.end = &end,
                             .number = number,
-                            .is_iwarp = is_iwarp,
+                            .is_iwarp = ports_.at(end.port).is_iwarp,
                             .own = params,
                             .namer = namer_for(end),
                             .since = now_});
@@ -111,46 +108,44 @@ void Handshake::open_request(const Endpoint& end, const Command& inspection, con
 }
 
 Status Handshake::accept(const Endpoint& end, const madmux_conn_params& params) {
-  const Connection* connection = in_state(end, {State::Requested});
-  if (!connection) return MADMUX_E_STATE;
-  if (const Status status = check_params(end, connection->is_iwarp, params)) return status;
-  connections_.edit(end.id).own = params;
-  connections_.edit(end.id).namer = namer_for(end);
-  add_with_qp(Verb::Accept, *connection);
-  enter(*connection, end.is_sidr() ? State::Closed : State::Accepted);
+  // The kernel would answer with its own Q_Key, and the peer's datagrams would be dropped.
+  if (end.is_sidr() && params.qkey != 0 && params.qkey != kRdmaCmQkey) return MADMUX_E_INVALID;
+  Connection& connection = connections_.edit(end.id);
+  connection.own = params;
+  connection.namer = namer_for(end);
+  add_with_qp(Verb::Accept, connection);
+  enter(connection, end.is_sidr() ? State::Closed : State::Accepted);
   return 0;
 }
 
 Status Handshake::reject(const Endpoint& end, const madmux_reject_params& params) {
-  const Connection* connection = in_state(end, {State::Requested, State::Responded, State::Accepted});
-  if (!connection) return MADMUX_E_STATE;
-  Command command = command_for(Verb::Reject, *connection);
-  if (const Status status = fill_rejection(end, params, command)) return status;
+  const Connection& connection = connections_.at(end.id);
+  Command command = command_for(Verb::Reject, connection);
+  fill_rejection(params, command);
   // On iWARP the connection is up by the time of a response or an accept, and can only be closed.
-  if (!connection->is_iwarp || connection->state == State::Requested) commands_.add(command);
-  enter(*connection, State::Closed);
+  if (!connection.is_iwarp || connection.state == State::Requested) commands_.add(command);
+  enter(connection, State::Closed);
   return 0;
 }
 
-// The kernel cannot let a request go in silence.
 Status Handshake::establish(const Endpoint& end) {
-  const Connection* connection = in_state(end, {State::Responded, State::Accepted});
-  if (!connection) return in_state(end, {State::Established}) ? MADMUX_E_ALREADY : MADMUX_E_STATE;
-  if (!connection->is_iwarp)
-    commands_.add(command_for(end.passive ? Verb::Notify : Verb::Confirm, *connection));
-  enter(*connection, State::Established);
+  const Connection& connection = connections_.at(end.id);
+  if (!connection.is_iwarp)
+    commands_.add(command_for(end.passive ? Verb::Notify : Verb::Confirm, connection));
+  enter(connection, State::Established);
   return 0;
 }
 
 Status Handshake::disconnect(const Endpoint& end) {
-  if (in_state(end, {State::Accepted})) establish(end);  // the kernel sends no DREQ before that
-  if (const Connection* up = in_state(end, {State::Established})) {
-    commands_.add(command_for(Verb::Disconnect, *up));
-    enter(*up, State::Disconnecting);
-  } else if (const Connection* asked = in_state(end, {State::PeerClosed})) {
-    enter_timewait(*asked, !end.finished);
+  const Connection& connection = connections_.at(end.id);
+  if (connection.state == State::Accepted) establish(end);  // the kernel sends no DREQ before that
+  if (connection.state == State::Established) {
+    commands_.add(command_for(Verb::Disconnect, connection));
+    enter(connection, State::Disconnecting);
+  } else if (connection.state == State::PeerClosed) {
+    enter_timewait(connection, !end.finished);
   }
-  return in_state(end, {State::Disconnecting, State::Timewait, State::Closed}) ? 0 : MADMUX_E_STATE;
+  return 0;
 }
 
 void Handshake::close(const Endpoint& end) {
@@ -164,9 +159,14 @@ void Handshake::describe(const Endpoint& end, madmux_info& info) const {
 }
 
 Status Handshake::qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const {
-  const Connection none{.end = &end, .is_iwarp = ports_.at(end.port).is_iwarp};
+  const PortInfo& port = ports_.at(end.port);
   const Connection* connection = of(end);
-  return fill_qp_attr(connection ? *connection : none, ports_.at(end.port), qp_state, attr);
+  if (connection && !end.is_sidr() && (end.passive || connection->state > State::Connecting))
+    return fill_qp_attr(*connection, port, qp_state, attr);
+  const Status status = cm::fill_local_qp_attr(end, traits(end), port, qp_state, attr);
+  if (connection && connection->has_response && end.is_sidr() && qp_state == MADMUX_QPS_INIT)
+    attr.qkey = connection->peer.qkey;
+  return status;
 }
 
 void Handshake::answered(const Command& command, const Answer& answer) {

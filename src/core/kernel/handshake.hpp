@@ -60,12 +60,12 @@ class Handshake : public cm::Handshake {
   void close(const cm::Endpoint& end) override;
   void forget(const cm::Endpoint& end) override { connections_.erase(end.id); }
   void owner_changed(const cm::Endpoint& end) override;
+  cm::Traits traits(const cm::Endpoint& end) const override;
   cm::State state(const cm::Endpoint& end) const override { return of(end) ? of(end)->state : end.state; }
   void describe(const cm::Endpoint& end, madmux_info& info) const override;
   cm::Status qp_attr(const cm::Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const override;
 
  private:
-  const Connection* in_state(const cm::Endpoint& end, std::initializer_list<cm::State> states) const;
   QpNamer namer_for(const cm::Endpoint& end) const;
   void add_with_qp(Verb verb, const Connection& connection);
   void enter(const Connection& connection, cm::State state);

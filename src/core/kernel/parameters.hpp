@@ -7,12 +7,12 @@
 
 namespace madmux::kernel {
 
-cm::Status check_params(const cm::Endpoint& end, bool is_iwarp, const madmux_conn_params& params);
-cm::Status fill_rejection(const cm::Endpoint& end, const madmux_reject_params& params, Command& command);
+void fill_rejection(const madmux_reject_params& params, Command& command);
 // With at least `size` bytes of private data, as a CM message has.
 madmux_conn_params padded(madmux_conn_params params, uint8_t size);
 cm::Event failure_of(const Connection& connection, const CmEvent& event);
 void take_facts(const Facts& facts, const PortInfo& port, cm::Resolution& way);
+// Once the peer's QP is known.
 cm::Status fill_qp_attr(const Connection& connection, const PortInfo& port, uint32_t qp_state,
                         madmux_qp_attr& attr);
 

@@ -130,9 +130,7 @@ Details Conversations::details_of(const cm::Endpoint& end, uint64_t as_of) const
   if (const GidEntry* entry =
           port ? port->entry_for(end.source_gid(), port->default_roce, end.netdev) : nullptr)
     details.for_groups = {entry->netdev_index, entry->index, static_cast<uint16_t>(entry->roce)};
-  details.private_data_room =
-      end.is_sidr() ? (end.passive ? MADMUX_SIDR_REP_PRIVATE_DATA : MADMUX_SIDR_REQ_PRIVATE_DATA)
-                    : (end.passive ? MADMUX_REP_PRIVATE_DATA : MADMUX_REQ_PRIVATE_DATA);
+  details.private_data_room = programs_.private_data_room(end);
   return details;
 }
 

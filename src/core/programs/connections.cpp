@@ -5,7 +5,8 @@
 namespace madmux::cm {
 
 Status Connections::connect(const Endpoint& end, const madmux_conn_params& params) {
-  if (handshake_.state(end) != State::Resolved || end.is_channel() || !ids_.children_of(end).empty())
+  if (!is_legal(library::Op::Connect, handshake_.state(end)) || end.is_channel() ||
+      !ids_.children_of(end).empty())
     return MADMUX_E_STATE;
   if (const Status status = handshake_.prepare(end, params)) return status;
   handshake_.connect(end);

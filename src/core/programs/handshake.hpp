@@ -2,7 +2,7 @@
 
 // What makes the connections of programs. It speaks of connections, not of messages.
 
-#include "src/core/programs/endpoint.hpp"
+#include "src/core/programs/rules.hpp"
 
 namespace madmux::cm {
 
@@ -53,7 +53,8 @@ class HandshakeEvents {
   virtual void peer_stopped_waiting(const Endpoint& end) = 0;  // for the answer to its disconnect
 };
 
-// No call reports an event before it returns. One that does not fit the state gives MADMUX_E_STATE.
+// No call reports an event before it returns. BackEnds refuses one that breaks a rule of rules.hpp, so a
+// back end gets only those that fit the state and its traits.
 class Handshake {
  public:
   virtual ~Handshake() = default;
@@ -71,6 +72,7 @@ class Handshake {
   virtual void forget(const Endpoint& end) = 0;        // once it is closed
   virtual void owner_changed(const Endpoint& end) = 0;
 
+  virtual Traits traits(const Endpoint& end) const = 0;
   virtual State state(const Endpoint& end) const = 0;  // the endpoint's own, if it has no connection
   virtual void describe(const Endpoint& end, madmux_info& info) const = 0;  // the QPs, and the peer's message
   virtual Status qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const = 0;

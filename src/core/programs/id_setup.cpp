@@ -153,7 +153,7 @@ Status IdSetup::refuse_address(const Endpoint& end, const Gid& gid, Status other
 }
 
 Status IdSetup::bind(const Endpoint& end, const library::BindBody& wish) {
-  if (end.state != State::Idle) return MADMUX_E_STATE;
+  if (!is_legal(library::Op::Bind, end.state)) return MADMUX_E_STATE;
   auto local = from_socket_address(wish.local), remote = from_socket_address(wish.remote);
   if (!local || !remote) return MADMUX_E_FAMILY;
   if (!local->is_set()) local->family = AF_INET6;
@@ -202,7 +202,7 @@ void IdSetup::complete_path(const Endpoint& end, const library::ResolveBody& wis
 Status IdSetup::resolve(const Endpoint& end, const library::ResolveBody& wish) {
   const bool gets_path = handshake_.state(end) == State::Resolved && wish.has_path &&
                          ids_.children_of(end).empty() && !end.is_channel();
-  if (end.state > State::Bound && !gets_path) return MADMUX_E_STATE;
+  if (!is_legal(library::Op::Resolve, end.state) && !gets_path) return MADMUX_E_STATE;
   const bool to_group = from_socket_address(wish.destination).value_or(Address{}).gid.is_multicast();
   if (to_group && !end.is_sidr()) return MADMUX_E_INVALID;
   Resolution found;

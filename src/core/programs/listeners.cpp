@@ -14,7 +14,7 @@ bool takes_qp_type(const Endpoint& listener, uint8_t type) {
 }  // namespace
 
 Status Listeners::listen(const Endpoint& end, uint32_t backlog) {
-  if (end.state != State::Bound && end.state != State::Listening) return MADMUX_E_STATE;
+  if (!is_legal(library::Op::Listen, end.state)) return MADMUX_E_STATE;
   // A listener that was handed to another user may overlap the giver's.
   if (end.state == State::Bound) {
     Status status = bindings_.check(end.id, end.options, *bindings_.of(end), true);

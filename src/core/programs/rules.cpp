@@ -1,0 +1,36 @@
+#include "src/core/programs/rules.hpp"
+
+#include <infiniband/verbs.h>
+
+namespace madmux::cm {
+
+Status check_params(const Endpoint& end, const Traits& traits, const madmux_conn_params& params) {
+  constexpr uint32_t kLargestQpn = 0xffffff;
+  if (params.private_data_len > traits.room_for(end)) return MADMUX_E_TOO_LONG;
+  return params.qp_num > kLargestQpn ? MADMUX_E_INVALID : 0;
+}
+
+Status check_rejection(const Endpoint& end, const Traits& traits, const madmux_reject_params& params) {
+  if (params.info_len > sizeof params.info || params.private_data_len > traits.reject_room)
+    return MADMUX_E_TOO_LONG;
+  // A peer looks up a REJ for timeout by the GUID in it, which could name anybody's connection.
+  const bool is_unfit =
+      end.is_sidr() ? params.reason > UINT8_MAX : params.reason == uint16_t(RejectReason::Timeout);
+  return is_unfit ? MADMUX_E_INVALID : 0;
+}
+
+Status fill_local_qp_attr(const Endpoint& end, const Traits& traits, const PortInfo& port, uint32_t qp_state,
+                          madmux_qp_attr& attr) {
+  if (qp_state != MADMUX_QPS_INIT && !end.is_sidr()) return MADMUX_E_STATE;
+  attr.qp_state = static_cast<uint8_t>(qp_state);
+  attr.mask = IBV_QP_STATE | (qp_state == MADMUX_QPS_RTS ? IBV_QP_SQ_PSN : 0);
+  if (qp_state != MADMUX_QPS_INIT) return 0;
+  attr.mask |= IBV_QP_PORT | (traits.has_pkeys ? IBV_QP_PKEY_INDEX : 0) |
+               (end.is_sidr() ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
+  attr.port_num = port.number;
+  attr.pkey_index = end.path.pkey_index;
+  attr.qkey = end.is_sidr() ? kRdmaCmQkey : 0;
+  return 0;
+}
+
+}  // namespace madmux::cm

@@ -1,0 +1,40 @@
+#pragma once
+
+// What a program may ask of a CM, whichever back end serves it.
+
+#include "proto/legal_calls.hpp"
+#include "src/core/programs/endpoint.hpp"
+
+namespace madmux::cm {
+
+// Where back ends and transports differ.
+struct Traits {
+  uint8_t request_room = 0, reply_room = 0, reject_room = 0;  // bytes of a program's private data
+  bool has_pkeys = true;
+
+  uint8_t room_for(const Endpoint& end) const { return end.passive ? reply_room : request_room; }
+};
+
+// InfiniBand's CM, which RoCE has too. A request begins with the RDMA CM's IP header.
+inline Traits ib_traits(const Endpoint& end) {
+  if (end.is_sidr())
+    return {MADMUX_SIDR_REQ_PRIVATE_DATA, MADMUX_SIDR_REP_PRIVATE_DATA, MADMUX_SIDR_REP_PRIVATE_DATA};
+  return {MADMUX_REQ_PRIVATE_DATA, MADMUX_REP_PRIVATE_DATA, MADMUX_REJ_PRIVATE_DATA};
+}
+
+// MPA has more room than a call has.
+inline Traits iwarp_traits(const Endpoint& end) {
+  return {MADMUX_MAX_PRIVATE_DATA, MADMUX_MAX_PRIVATE_DATA, ib_traits(end).reject_room, false};
+}
+
+constexpr bool is_legal(library::Op call, State state) {
+  return library::is_legal(call, static_cast<madmux_state>(state));
+}
+Status check_params(const Endpoint& end, const Traits& traits, const madmux_conn_params& params);
+Status check_rejection(const Endpoint& end, const Traits& traits, const madmux_reject_params& params);
+
+// What Linux gives without a peer's QP: INIT, and for a datagram QP the other states too.
+Status fill_local_qp_attr(const Endpoint& end, const Traits& traits, const PortInfo& port, uint32_t qp_state,
+                          madmux_qp_attr& attr);
+
+}  // namespace madmux::cm
