@@ -61,11 +61,12 @@ bool may_bind_low_ports(const Credentials& who) {
 
 }  // namespace
 
-uint16_t lowest_port_for(const Credentials& who, bool by_kernel_cm) {
-  if (may_bind_low_ports(who)) return 0;
-  if (by_kernel_cm) return Credentials{}.lowest_port;  // which does not heed the sysctl
-  const auto start = read_small_file("/proc/sys/net/ipv4/ip_unprivileged_port_start");
-  return start ? static_cast<uint16_t>(std::strtoul(start->c_str(), nullptr, 10)) : Credentials{}.lowest_port;
+LowPorts low_ports_for(const Credentials& who, bool by_kernel_cm) {
+  LowPorts low{.has_capability = who.uid != 0 && may_bind_low_ports(who)};
+  if (by_kernel_cm) return low;  // which does not heed the sysctl
+  if (const auto start = read_small_file("/proc/sys/net/ipv4/ip_unprivileged_port_start"))
+    low.end = static_cast<uint16_t>(std::strtoul(start->c_str(), nullptr, 10));
+  return low;
 }
 
 std::optional<uid_t> user_of_process(pid_t pid) {

@@ -15,8 +15,9 @@ bool is_running(const ProcessId& process);
 std::string proc_directory_of(pid_t pid);
 std::optional<Credentials> credentials_of_peer(int socket);
 std::optional<uid_t> user_of_process(pid_t pid);  // only if its real, effective and saved one are the same
-// As for a socket of ours: 0 if it holds CAP_NET_BIND_SERVICE over our namespaces, or else the sysctl's.
-uint16_t lowest_port_for(const Credentials& who, bool by_kernel_cm);
+// As for a socket of ours: the capability counts if it is over our namespaces. Root needs the answer too,
+// since it may give up its rights later.
+LowPorts low_ports_for(const Credentials& who, bool by_kernel_cm);
 std::string boot_id();
 uint64_t random_word();
 

@@ -18,14 +18,20 @@ struct ProcessId {
   auto operator<=>(const ProcessId&) const = default;
 };
 
+// The ports below `end` need root, or CAP_NET_BIND_SERVICE.
+struct LowPorts {
+  uint16_t end = 1024;
+  bool has_capability = false;
+};
+
 // Who connected a Unix socket.
 struct Credentials {
   ProcessId process{};
   uid_t uid = 0;
   std::vector<gid_t> groups{};  // the primary one first
   // The rest is for programs only.
-  uint16_t lowest_port = 1024;  // that it may bind, unless it is root
-  bool is_invited = false;      // only a hand-off has let it in, so it may create no ID
+  LowPorts low_ports{};
+  bool is_invited = false;    // only a hand-off has let it in, so it may create no ID
   bool is_elsewhere = false;  // in another network namespace than the daemon; known only with the kernel's CM
 };
 

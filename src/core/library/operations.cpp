@@ -51,7 +51,10 @@ cm::Status Operations::carry_out_on(const cm::Endpoint& end, const Record& call,
       const auto body = call.as<SetOption>();
       return programs_.setup.set_option(end, std::min<uint64_t>(body.option, UINT32_MAX), body.value);
     }
-    case Op::Bind: return programs_.setup.bind(end, call.as<Bind>().wish);
+    case Op::Bind: {
+      const auto body = call.as<Bind>();
+      return programs_.setup.bind(end, body.wish, body.without_privilege != 0);
+    }
     case Op::Listen:
       if (const cm::Status status = programs_.setup.bind_if_idle(end)) return status;
       return programs_.listeners.listen(end, call.as<Listen>().backlog);

@@ -15,7 +15,7 @@ void Context::read_format2(Decoder& in) {
   std::array<uint64_t, 2> taken_event{};
   bool is_heritable = false;
   read_old_head(in);
-  in(taken_event, credentials.groups, credentials.lowest_port, credentials.is_invited, is_heritable);
+  in(taken_event, credentials.groups, credentials.low_ports.end, credentials.is_invited, is_heritable);
 }
 
 void Contexts::index(Context& context) {

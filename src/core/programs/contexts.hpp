@@ -38,7 +38,8 @@ struct Context {
     }
     auto& who = self.credentials;
     io(self.role, who.process.pid, who.process.start_ticks, who.uid, self.since, self.opener, self.cookie);
-    io(self.closing, self.is_migrated, who.lowest_port, who.is_invited, saved_groups(who));
+    io(self.closing, self.is_migrated, who.low_ports.end, who.low_ports.has_capability, who.is_invited);
+    io(saved_groups(who));
   }
   // Formats 1 and 2 begin alike.
   void read_old_head(Decoder& in);

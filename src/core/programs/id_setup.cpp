@@ -100,8 +100,13 @@ Status IdSetup::change_option(Endpoint& end, uint32_t option, uint64_t value) co
 }
 
 // Fills in the local port if that is 0. Of `way` it takes the addresses, the port and a plain service ID.
-Status IdSetup::claim_service(const Endpoint& end, Resolution& way) {
+Status IdSetup::claim_service(const Endpoint& end, Resolution& way, bool without_privilege) {
   const bool picks = end.port_space != MADMUX_PS_SERVICE && way.local.port == 0;
+  if (!picks && !may_name(contexts_.at(end.owner).credentials, without_privilege,
+                          service_of(end, way.local.port, way.service_id))) {
+    network_.withdraw(end);
+    return contexts_.refuse(end.owner, Reason::UserForbidden, MADMUX_E_DENIED);
+  }
   Status status = 0;
   do {  // the kernel's CM may have given a picked port to another of its users
     if (picks) way.local.port = source_ports_.pick(end);
@@ -115,11 +120,7 @@ Status IdSetup::claim_service(const Endpoint& end, Resolution& way) {
 Status IdSetup::try_service(const Endpoint& end, const Resolution& way, bool is_picked) {
   const Address& local = way.local;
   const uint64_t service_id = service_of(end, local.port, way.service_id);
-  const Credentials& who = contexts_.at(end.owner).credentials;
-  const uid_t user = who.uid;
-  // By the service ID, so that naming one directly is no way around the rule.
-  if (!is_picked && port_space_of(service_id) && (service_id & 0xffff) < who.lowest_port && user != 0)
-    return contexts_.refuse(end.owner, Reason::UserForbidden, MADMUX_E_DENIED);
+  const uid_t user = ids_.user_of(end);
   if (bindings_.exceeds_share(user, service_id)) return contexts_.refuse(end.owner, Reason::PortLimit);
   if (const Status conflict = is_picked ? 0 : source_ports_.check(end, local.gid, service_id))
     return conflict;
@@ -152,7 +153,7 @@ Status IdSetup::refuse_address(const Endpoint& end, const Gid& gid, Status other
   return foreign ? contexts_.refuse(end.owner, Reason::ForeignAddress, MADMUX_E_NAMESPACE) : otherwise;
 }
 
-Status IdSetup::bind(const Endpoint& end, const library::BindBody& wish) {
+Status IdSetup::bind(const Endpoint& end, const library::BindBody& wish, bool without_privilege) {
   if (!is_legal(library::Op::Bind, end.state)) return MADMUX_E_STATE;
   auto local = from_socket_address(wish.local), remote = from_socket_address(wish.remote);
   if (!local || !remote) return MADMUX_E_FAMILY;
@@ -167,7 +168,7 @@ Status IdSetup::bind(const Endpoint& end, const library::BindBody& wish) {
   if (needs_port && end.port_space == MADMUX_PS_SERVICE && ports_.at(port).by_kernel)
     return MADMUX_E_NO_DEVICE;
   Resolution bound{*local, *remote, wish.service_id, port};
-  if (const Status status = claim_service(end, bound)) return status;
+  if (const Status status = claim_service(end, bound, without_privilege)) return status;
 
   bound.service_id = bindings_.of(end)->service_id;
   if (needs_port) std::ranges::copy(local->gid.bytes, bound.path.sgid.raw);

@@ -22,13 +22,13 @@ class IdSetup {
   // `created` comes in as 0, or as a number that was set aside for the owner.
   Status create(ClientId owner, uint16_t port_space, uint32_t qp_type, const Options& options, Id& created);
   Status set_option(const Endpoint& end, uint32_t option, uint64_t value);
-  Status bind(const Endpoint& end, const library::BindBody& wish);
+  Status bind(const Endpoint& end, const library::BindBody& wish, bool without_privilege = false);
   Status bind_if_idle(const Endpoint& end);  // to 0.0.0.0 and a free port
   Status resolve(const Endpoint& end, const library::ResolveBody& wish);
 
  private:
   Status change_option(Endpoint& end, uint32_t option, uint64_t value) const;
-  Status claim_service(const Endpoint& end, Resolution& way);
+  Status claim_service(const Endpoint& end, Resolution& way, bool without_privilege = false);
   Status try_service(const Endpoint& end, const Resolution& way, bool is_picked);
   Status check_namespace(const Endpoint& end, PortId port);
   Status refuse_address(const Endpoint& end, const Gid& gid, Status otherwise);

@@ -19,6 +19,12 @@ Status check_rejection(const Endpoint& end, const Traits& traits, const madmux_r
   return is_unfit ? MADMUX_E_INVALID : 0;
 }
 
+// By the service ID, so that naming one directly is no way around the rule.
+bool may_name(const Credentials& who, bool without_privilege, uint64_t service_id) {
+  const bool is_low = port_space_of(service_id) && (service_id & 0xffff) < who.low_ports.end;
+  return !is_low || (!without_privilege && (who.uid == 0 || who.low_ports.has_capability));
+}
+
 Status fill_local_qp_attr(const Endpoint& end, const Traits& traits, const PortInfo& port, uint32_t qp_state,
                           madmux_qp_attr& attr) {
   if (qp_state != MADMUX_QPS_INIT && !end.is_sidr()) return MADMUX_E_STATE;

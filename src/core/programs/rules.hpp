@@ -32,6 +32,8 @@ constexpr bool is_legal(library::Op call, State state) {
 }
 Status check_params(const Endpoint& end, const Traits& traits, const madmux_conn_params& params);
 Status check_rejection(const Endpoint& end, const Traits& traits, const madmux_reject_params& params);
+// The rule for low ports. `without_privilege` says that the process has given up the rights in `who`.
+bool may_name(const Credentials& who, bool without_privilege, uint64_t service_id);
 
 // What Linux gives without a peer's QP: INIT, and for a datagram QP the other states too.
 Status fill_local_qp_attr(const Endpoint& end, const Traits& traits, const PortInfo& port, uint32_t qp_state,
