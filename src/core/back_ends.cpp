@@ -4,14 +4,17 @@
 
 namespace madmux {
 
-bool BackEnds::link(const cm::Ids& ids) {
-  const auto has_what_it_needs = [this](const auto& entry) {
-    const Endpoint& end = entry.second;
+void BackEnds::check(Flaws& flaws, cm::Ids& ids) {
+  own_.check(flaws, ids);
+  kernel_.check(flaws);
+  ids.check_each(flaws, [this](const Endpoint& end) -> BrokenRule {
     const bool is_own = own_.has(end), in_kernel = kernel_.handshake().of(end);
-    if (!is_own && !in_kernel) return !end.passive && !end.is_channel();
-    return is_own != in_kernel && (!end.is_unread_request() || state(end) == cm::State::Requested);
-  };
-  return own_.link(ids) && kernel_.link() && std::ranges::all_of(ids.all(), has_what_it_needs);
+    if (!is_own && !in_kernel) return end.passive || end.is_channel() ? "its connection is missing" : kSound;
+    if (is_own && in_kernel) return "it has a connection in both CMs";
+    return end.is_unread_request() && state(end) != cm::State::Requested
+               ? "it is an unread request with an answer"
+               : kSound;
+  });
 }
 
 // A connection stays with the CM that began it, whatever becomes of its port.

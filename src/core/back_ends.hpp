@@ -16,7 +16,7 @@ class BackEnds : public cm::Handshake, public cm::Network {
   BackEnds(Router& router, cm::MadHandshake& own, kernel::BackEnd& kernel)
       : router_(router), own_(own), kernel_(kernel) {}
 
-  bool link(const cm::Ids& ids);  // after a restart
+  void check(Flaws& flaws, cm::Ids& ids);  // after a restart
 
   PortId port_with_address(const Gid& gid, uint32_t netdev) const override;
   Status resolve(const Endpoint& end, const library::ResolveBody& wish, cm::Resolution& found) const override;

@@ -78,11 +78,13 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   void advance(Instant now) { advance(now, now); }
   Instant next_deadline() const;
 
-  // Records go in by table, in kRestoreOrder, and then by key. False means that they contradict each other,
-  // and the core is then of no use. Restored guests are away until the router is told otherwise.
-  bool restore(const SavedRecord& record, uint32_t version, Instant now);
+  // Records go in by table, in kRestoreOrder, and then by key. These fail only for a flaw in what the whole
+  // daemon depends on, and the core is then of no use. Any other flawed record is discarded, and its client
+  // is dropped as if it had died. Restored guests are away until the router is told otherwise.
+  Restored restore(const SavedRecord& record, uint32_t version, Instant now);
   bool is_of_this_boot() const { return same_boot_; }  // or else restore() has left records out
-  bool finish_restore(Instant now);
+  Restored finish_restore(Instant now);
+  const Flaws& discarded() const { return discarded_; }  // the first of each client, and those of none
   bool save_some(SaveCursor& cursor);  // puts some of the live records again; false at the end
 
  private:
@@ -121,10 +123,18 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   // What one turn changes is saved as one batch, and a program hears of an event only after that.
   void turn(Instant now, const std::function<void()>& work);
   ClientId new_client_id() { return daemon_.edit(0).next_client++; }
-  bool link_clients(Instant now);
   template <typename Value>
   void save(Table table, uint32_t id, const Value& value);
   std::optional<uint64_t> save_some_of_router(Table table, uint64_t first);
+
+  bool decode_into_table(const SavedRecord& record, uint32_t version);
+  void restore_lease(const SavedRecord& record, uint32_t version);
+  void restore_route(const SavedRecord& record, uint32_t version, Instant now);
+  ClientId client_behind(ClientId router_client) const;
+  Restored link_clients(Instant now);
+  void check_clients();
+  void link_payers();
+  void drop_clients();
 
   CoreOutputs& outputs_;
   RecordSink& records_;
@@ -148,6 +158,7 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
 
   std::optional<Format1> format1_{tables_};  // until the clients are linked
   bool same_boot_ = false;
+  Flaws discarded_;
 };
 
 }  // namespace madmux

@@ -8,9 +8,9 @@
 namespace madmux {
 
 template <typename Value>
-bool Format1::put(Table table, uint64_t key, const Value& value) {
+void Format1::put(Table table, uint64_t key, const Value& value) {
   Value::members(encoder_.clear(), value);
-  return tables_.at(table)->restore(key, Decoder(encoder_.bytes()));
+  tables_.at(table)->restore(key, Decoder(encoder_.bytes()));
 }
 
 bool Format1::restore_context(const SavedRecord& record) {
@@ -21,7 +21,8 @@ bool Format1::restore_context(const SavedRecord& record) {
   Decoder in(record.value, 1);
   context.read_old_head(in);
   in(last_sequence, last_reply, taken_event, context.credentials.groups);
-  return in.is_complete() && put(Table::Context, record.key, context);
+  put(Table::Context, record.key, context);
+  return in.is_complete();
 }
 
 bool Format1::restore_id(const SavedRecord& record) {
@@ -49,12 +50,13 @@ bool Format1::restore_id(const SavedRecord& record) {
   // A connection that ended by a disconnect keeps its port until it is destroyed.
   if (has_connection && (end.state != cm::State::Closed || is_bound)) end.state = cm::State::Resolved;
   readings_[record.key] = {end.port_space, connection.request.get8(req::transport)};
-  return in.is_complete() && put(Table::Id, record.key, end) &&
-         (!is_bound || put(Table::Binding, record.key, binding)) &&
-         (end.state != cm::State::Listening || put(Table::Listener, record.key, listener)) &&
-         (!end.is_channel() || put(Table::Channel, record.key, channel)) &&
-         (end.kind != cm::IdKind::Raw || put(Table::Raw, record.key, raw)) &&
-         (!has_connection || put(Table::Connection, record.key, connection));
+  put(Table::Id, record.key, end);
+  if (is_bound) put(Table::Binding, record.key, binding);
+  if (end.state == cm::State::Listening) put(Table::Listener, record.key, listener);
+  if (end.is_channel()) put(Table::Channel, record.key, channel);
+  if (end.kind == cm::IdKind::Raw) put(Table::Raw, record.key, raw);
+  if (has_connection) put(Table::Connection, record.key, connection);
+  return in.is_complete();
 }
 
 bool Format1::restore_event(const SavedRecord& record) {
@@ -68,7 +70,8 @@ bool Format1::restore_event(const SavedRecord& record) {
   end.port_space = readings_[event.id].first;
   connection.request.set(req::transport, readings_[event.id].second);
   event.body = read_peer_message(connection, cause);
-  return in.is_complete() && put(Table::Event, record.key, event);
+  put(Table::Event, record.key, event);
+  return in.is_complete();
 }
 
 }  // namespace madmux

@@ -6,7 +6,8 @@
 namespace madmux {
 
 // Format 1 has a context with its last reply, an ID in one record, and an event with the MAD that caused it.
-// This puts them in today's tables.
+// This puts them in today's tables. Each gives false if the record is undecodable, and has then put what it
+// could read.
 class Format1 {
  public:
   explicit Format1(SavedTables& tables) : tables_(tables) {}
@@ -17,7 +18,7 @@ class Format1 {
 
  private:
   template <typename Value>
-  bool put(Table table, uint64_t key, const Value& value);
+  void put(Table table, uint64_t key, const Value& value);
 
   SavedTables& tables_;
   Encoder encoder_;

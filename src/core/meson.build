@@ -2,7 +2,8 @@ custom_target('rooms', output: 'rooms.checked', command: files('../../tools/chec
   build_always_stale: true, build_by_default: true)
 
 common_dep = declare_dependency(
-  link_with: static_library('common', 'common/accounts.cpp', 'common/reason.cpp', dependencies: proto_dep),
+  link_with: static_library('common', 'common/accounts.cpp', 'common/flaw.cpp', 'common/reason.cpp',
+    dependencies: proto_dep),
   dependencies: proto_dep)
 
 router_dep = declare_dependency(
@@ -23,6 +24,6 @@ core_dep = declare_dependency(
     'handshake/qp_attr.cpp', 'handshake/receiver.cpp', 'handshake/request_window.cpp', 'handshake/sender.cpp',
     'kernel/back_end.cpp', 'kernel/claims.cpp', 'kernel/commands.cpp', 'kernel/handshake.cpp', 'kernel/parameters.cpp',
     'library/conversations.cpp', 'library/operations.cpp',
-    'back_ends.cpp', 'core.cpp', 'format1.cpp', 'id_lifecycle.cpp', 'raw_endpoints.cpp',
+    'back_ends.cpp', 'blame.cpp', 'core.cpp', 'format1.cpp', 'id_lifecycle.cpp', 'raw_endpoints.cpp', 'restore.cpp',
     dependencies: [router_dep, verbs_headers_dep]),
   dependencies: router_dep)

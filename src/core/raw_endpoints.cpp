@@ -57,10 +57,10 @@ cm::Status RawEndpoints::create(ClientId context, std::string_view device, unsig
   return 0;
 }
 
-bool RawEndpoints::attach(const cm::Endpoint& end, ClientId client) {
+void RawEndpoints::attach(const cm::Endpoint& end, ClientId client) {
   owners_.insert(end.owner);
-  return by_client_.emplace(client, end.id).second &&
-         router_.add_client(client, end.port, end.charge.account().user);
+  by_client_[client] = end.id;
+  router_.add_client(client, end.port, end.charge.account().user);
 }
 
 void RawEndpoints::detach(const cm::Endpoint& end) {
@@ -106,13 +106,23 @@ Refusal RawEndpoints::deliver(ClientId receiver, const Envelope& envelope) {
   return {};
 }
 
-bool RawEndpoints::link() {
-  const auto is_raw = [](const auto& entry) { return entry.second.kind == cm::IdKind::Raw; };
-  return std::ranges::count_if(ids_.all(), is_raw) == std::ssize(records_.all()) &&
-         records_.link_all([this](cm::Id id, const Record& record) {
-           const cm::Endpoint* end = ids_.find(id);
-           return end && end->kind == cm::IdKind::Raw && attach(*end, record.client);
-         });
+void RawEndpoints::check(Flaws& flaws, const std::function<bool(ClientId)>& is_free) {
+  std::set<ClientId> clients;
+  records_.check(flaws, [&](cm::Id id, const Record& record) -> BrokenRule {
+    if (!ids_.find(id) || ids_.at(id).kind != cm::IdKind::Raw) return "its ID is missing, or of another kind";
+    return is_free(record.client) && clients.insert(record.client).second
+               ? kSound
+               : "its client number is taken, or was never given out";
+  });
+  ids_.check_each(flaws, [this](const cm::Endpoint& end) {
+    return end.kind != cm::IdKind::Raw || records_.find(end.id)
+               ? kSound
+               : "it is a raw endpoint without a record as one";
+  });
+}
+
+void RawEndpoints::link() {
+  for (const auto& [id, record] : records_.all()) attach(ids_.at(id), record.client);
 }
 
 }  // namespace madmux

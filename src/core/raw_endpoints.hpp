@@ -28,10 +28,11 @@ class RawEndpoints {
   void detach(const cm::Endpoint& end);  // leaves other kinds of ID alone
 
   const std::map<ClientId, cm::Id>& by_client() const { return by_client_; }
-  bool link();
+  void check(Flaws& flaws, const std::function<bool(ClientId)>& is_free);
+  void link();
 
  private:
-  bool attach(const cm::Endpoint& end, ClientId client);
+  void attach(const cm::Endpoint& end, ClientId client);
 
   SavedMap<Record> records_;
   Router& router_;

@@ -186,7 +186,8 @@ SavedState::Loaded<> SavedState::replay(const std::function<bool(const SavedReco
     if (auto read = read_values(entries, values, places); !read) return read;
     for (size_t i = 0; i < entries.size(); ++i) {
       const auto value = std::span(values).subspan(places[i].first, places[i].second);
-      if (!take({entries[i].table, entries[i].key, value})) return tl::unexpected(LoadError::contradiction());
+      if (!take({entries[i].table, entries[i].key, value}))
+        return tl::unexpected(LoadError::damaged({entries[i].table, entries[i].key, "it was refused"}));
     }
   }
   return {};

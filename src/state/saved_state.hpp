@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "src/base/result.hpp"
+#include "src/core/common/flaw.hpp"
 #include "src/state/record_index.hpp"
 #include "src/state/storage.hpp"
 
@@ -17,7 +18,7 @@ struct LoadError {
   Kind kind;
   std::string message;  // about "it"
 
-  static LoadError contradiction() { return {Unusable, "it is damaged: its records contradict each other"}; }
+  static LoadError damaged(const Flaw& flaw) { return {Unusable, "it is damaged in " + flaw.to_string()}; }
 };
 
 // A state file whose checksums have been verified. It holds only where the live records are.
@@ -28,8 +29,8 @@ class SavedState {
 
   // No file is an empty state.
   static Loaded<SavedState> load(Storage& storage, const std::string& name);
-  // Gives `take` the live records, once, by kRestoreOrder and then by key. It returns false for a
-  // contradiction.
+  // Gives `take` the live records, once, by kRestoreOrder and then by key. It returns false to refuse one,
+  // which ends the replay.
   Loaded<> replay(const std::function<bool(const SavedRecord&)>& take);
 
   std::unique_ptr<StoredFile> release_file() { return std::move(file_); }  // null if there is none

@@ -24,10 +24,10 @@ TEST(StateSample, Version1StillReads) {
   std::map<uint64_t, Lease> leases;
   std::map<std::string, Route> routes;
   EXPECT_TRUE(load_sample(storage, "state-v1.bin").replay([&](const SavedRecord& record) {
-    if (record.table == Table::Lease)
-      leases[record.key] = decode_lease(Decoder(record.value, 1)).value_or(Lease{});
+    if (record.table == Table::Lease) return decode(Decoder(record.value, 1), leases[record.key]) == kSound;
     if (record.table != Table::Route) return true;
-    const Route route = decode_route(Decoder(record.value, 1)).value_or(Route{});
+    Route route;
+    if (decode(Decoder(record.value, 1), route) != kSound) return false;
     routes[leases.at(route.lease).gid.to_ip_string()] = route;
     return true;
   }));
@@ -67,6 +67,7 @@ TEST(StateSample, Version1OfAProgramStillReads) {
   Journal journal(storage, name);
   Core core(outputs, journal, 1, boot);
   ASSERT_TRUE(SavedCore(core, journal).restore(load_sample(storage, name), Instant{}));
+  EXPECT_TRUE(core.discarded().empty());
   const cm::Programs& programs = core.programs();
   std::vector<std::string> found;
   for (const auto& [id, end] : programs.ids.all()) {

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "src/core/common/codec.hpp"
+#include "src/core/common/flaw.hpp"
 #include "src/core/common/maps.hpp"
 
 namespace madmux {
@@ -16,10 +18,14 @@ class SavedTable {
  public:
   virtual ~SavedTable() = default;
 
-  virtual bool restore(uint64_t key, Decoder in) = 0;
+  virtual bool restore(uint64_t key, Decoder in) = 0;  // false if it read only a part, or left some over
   virtual void save_changes(RecordSink& sink, Encoder& out) = 0;
   // Puts some records from the key `first` on, and gives the key to go on with.
   virtual std::optional<uint64_t> save_some(RecordSink& sink, Encoder& out, uint64_t first) const = 0;
+  void mark_undecodable(uint64_t key) { undecodable_.insert(key); }
+
+ protected:
+  std::set<uint64_t> undecodable_;  // until they are discarded
 };
 using SavedTables = std::map<Table, SavedTable*>;
 
@@ -42,10 +48,25 @@ class SavedMap : private SavedTable {
   void erase(uint64_t key) {
     if (const auto erased = values_.extract(key)) mark(key, erased.mapped());
   }
-  // After a restart, lets `link` rebuild what is not saved. It says whether the value makes sense.
-  template <typename Link>
-  bool link_all(Link link) {
-    return std::ranges::all_of(values_, [&](auto& entry) { return link(entry.first, entry.second); });
+  // After a restart. Discards the records that are undecodable, or for which `rule_of` names a broken rule,
+  // and adds them to `flaws`. A value's subject() is what it is about, where its key does not say.
+  template <typename RuleOf>
+  void check(Flaws& flaws, RuleOf rule_of) {
+    for (auto next = values_.begin(); next != values_.end();) {
+      const auto entry = next++;
+      auto& [key, value] = *entry;
+      const BrokenRule rule = undecodable_.erase(key) > 0 ? kUndecodable : rule_of(key, value);
+      if (rule == kSound) continue;
+      flaws.push_back({table_, key, rule});
+      if constexpr (requires { value.subject(); }) flaws.back().subject = value.subject();
+      changed_.push_back(key);
+      values_.erase(entry);
+    }
+  }
+  // Once a check has found nothing, lets `rebuild` fill in what is not saved.
+  template <typename Rebuild>
+  void link(Rebuild rebuild) {
+    for (auto& [key, value] : values_) rebuild(key, value);
   }
 
  private:

@@ -1,5 +1,7 @@
 #include "src/core/handshake/connection.hpp"
 
+#include <unordered_set>
+
 namespace madmux::cm {
 
 QpName Connection::sender_of(const Mad& mad) const {
@@ -31,23 +33,27 @@ void ConnectionTable::index(const Connection& connection, bool present) {
   if (const QpName peer = connection.peer_qp(); peer.ca_guid != 0) apply(by_peer_qp_, peer);
 }
 
-bool ConnectionTable::link(const Ids& ids) {
-  const auto linked = [&](Id id, Connection& connection) {
+void ConnectionTable::check(Flaws& flaws, const Ids& ids) {
+  std::unordered_set<uint32_t> comm_ids;
+  connections_.check(flaws, [&](Id id, Connection& connection) -> BrokenRule {
     const Endpoint* end = connection.end = ids.find(id);
     const State state = connection.state;
     const bool is_passive = state == State::Requested || state == State::Accepted;
-    if (!end || end->kind != IdKind::Connection || state < State::Resolved || state > State::Closed ||
-        end->state != (state == State::Closed ? end->state : State::Resolved) ||
-        end->state < State::Resolved || (end->passive ? state <= State::Responded : is_passive) ||
-        (state == State::Resolved && !end->is_channel()) || connection.deadline < Instant{} ||
-        (state == State::Closed && connection.deadline != Instant::max()) ||
-        (is_live(state) && by_comm_id(connection.comm_id))) {
-      return false;
+    if (!end || end->kind != IdKind::Connection) return "its ID is missing, or of another kind";
+    if (state < State::Resolved || state > State::Closed || end->state < State::Resolved ||
+        (state != State::Closed && end->state != State::Resolved) ||
+        (end->passive ? state <= State::Responded : is_passive) ||
+        (state == State::Resolved && !end->is_channel())) {
+      return "its state does not fit its ID";
     }
-    index(connection, true);
-    return true;
-  };
-  return connections_.link_all(linked);
+    if (connection.deadline < Instant{} || (state == State::Closed && connection.deadline != Instant::max()))
+      return "its deadline is out of range";
+    return !is_live(state) || comm_ids.insert(connection.comm_id).second ? kSound : "its comm ID is taken";
+  });
+}
+
+void ConnectionTable::link() {
+  for (const auto& [id, connection] : all()) index(connection, true);
 }
 
 }  // namespace madmux::cm

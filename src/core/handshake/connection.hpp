@@ -60,7 +60,8 @@ class ConnectionTable {
   const Connection* by_peer_qp(const QpName& qp) const { return first_of(by_peer_qp_, qp); }
   Instant next_deadline() const { return timers_.empty() ? Instant::max() : timers_.begin()->first; }
   const Connection& next_due() const { return connections_.at(timers_.begin()->second); }
-  bool link(const Ids& ids);
+  void check(Flaws& flaws, const Ids& ids);
+  void link();
 
  private:
   template <typename Key>

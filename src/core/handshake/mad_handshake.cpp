@@ -36,7 +36,7 @@ const Endpoint* MadHandshake::endpoint_on(const Route& route) const {
   return connection ? connection->end : nullptr;
 }
 
-void MadHandshake::catch_up() {
+void MadHandshake::catch_up(bool has_discarded_connections) {
   for (const auto& [id, connection] : connections_.all()) {
     if (!is_live(connection.state)) continue;
     if (connection.state == State::Connecting && connection.sends == 0) {
@@ -51,7 +51,12 @@ void MadHandshake::catch_up() {
   for (RouteId id = 0; id < routes.end_id(); ++id) {
     const Route* route = routes.find(id);
     if (!route || route->orphan || !routes.lease(route->lease).of_host() || endpoint_on(*route)) continue;
-    route->deadline == Instant::max() ? router_.abandon(id, now_) : router_.release(id);
+    // A route that was released has a payer. One whose request has not been seen yet has none, and that peer
+    // must be free to ask again.
+    const bool was_discarded = has_discarded_connections && routes.account_of(id).client == kHostClient &&
+                               route->state != RouteState::ReqReceived &&
+                               route->state != RouteState::SidrReceived;
+    was_discarded || route->deadline == Instant::max() ? router_.abandon(id, now_) : router_.release(id);
   }
 }
 

@@ -24,9 +24,10 @@ class MadHandshake : public Handshake {
   void end_turn();
   Instant next_deadline() const;
 
-  // After a restart. The second comes in a turn, once the router has its routes.
-  bool link(const Ids& ids) { return connections_.link(ids); }
-  void catch_up();
+  // After a restart. The last comes in a turn, once the router has its routes.
+  void check(Flaws& flaws, const Ids& ids) { connections_.check(flaws, ids); }
+  void link() { connections_.link(); }
+  void catch_up(bool has_discarded_connections);
 
   Status prepare(const Endpoint& end, const madmux_conn_params& params) override;
   void connect(const Endpoint& end) override;

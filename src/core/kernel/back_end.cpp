@@ -25,7 +25,24 @@ void BackEnd::owner_changed(const cm::Endpoint& end) {
   if (held) claims_.keep(end, *held);
 }
 
-bool BackEnd::link() { return commands_.link() && claims_.link() && handshake_.link(programs_.ids); }
+// A kernel ID's records stand or fall together. Without any it is not adopted, and so it ends with the last
+// run's event channel. A claim that has gone in this way is made anew by start().
+void BackEnd::check(Flaws& flaws) {
+  std::set<Key> spoiled;
+  for (const Flaw& flaw : flaws) {
+    if (flaw.table >= Table::KernelConnection && flaw.table <= Table::KernelCommand)
+      spoiled.insert(flaw.subject);
+  }
+  commands_.check(flaws, spoiled);
+  claims_.check(flaws, spoiled);
+  handshake_.check(flaws, spoiled, programs_.ids);
+}
+
+void BackEnd::link() {
+  commands_.link();
+  claims_.link();
+  handshake_.link();
+}
 
 void BackEnd::resume(const Remains& remains) {
   for (const uint64_t serial : remains.done) answered({serial});

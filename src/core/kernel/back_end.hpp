@@ -16,7 +16,8 @@ class BackEnd {
           cm::Programs& programs, CountRefusal count_refusal, const Instant& now);
 
   // After a restart, and before start().
-  bool link();
+  void check(Flaws& flaws);
+  void link();
   void resume(const Remains& remains);
   void start(Device& device);
   void submit_ready();  // after each turn

@@ -211,10 +211,17 @@ void Claims::start(Device& device, const std::vector<std::pair<const cm::Endpoin
   for (const auto& [place, need] : std::map(needs_)) settle(place);
 }
 
-bool Claims::link() {
-  return claims_.link_all([this](Key key, const Claim& claim) {
-    return numbers_.has_given(key) && keys_.emplace(claim.place, key).second;
+void Claims::check(Flaws& flaws, const std::set<Key>& spoiled) {
+  std::set<Place> places;
+  claims_.check(flaws, [&](Key key, const Claim& claim) -> BrokenRule {
+    if (!numbers_.has_given(key)) return "its number was never given out";
+    if (!places.insert(claim.place).second) return "another claim holds its port";
+    return spoiled.contains(key) ? kSpoiled : kSound;
   });
+}
+
+void Claims::link() {
+  for (const auto& [key, claim] : all()) keys_[claim.place] = key;
 }
 
 }  // namespace madmux::kernel

@@ -57,7 +57,8 @@ class Claims {
   void retry();
   Instant next_deadline() const { return refused_.empty() ? Instant::max() : retry_at_; }
 
-  bool link();
+  void check(Flaws& flaws, const std::set<Key>& spoiled);
+  void link();
   const std::map<Key, Claim>& all() const { return claims_.all(); }
   static Command command_for(Verb verb, Key key, const Claim& claim, uid_t user = kNobody);
 

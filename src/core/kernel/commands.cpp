@@ -43,14 +43,22 @@ void Commands::submit_ready(Device& device) {
   }
 }
 
-bool Commands::link() {
-  return pending_.link_all([this](uint64_t serial, const Command& command) {
+void Commands::check(Flaws& flaws, const std::set<Key>& spoiled) {
+  pending_.check(flaws, [&](uint64_t serial, const Command& command) -> BrokenRule {
+    if (!numbers_.has_given(serial)) return "its number was never given out";
+    if (command.verb <= Verb::Adopt || command.verb > Verb::Destroy)
+      return "no command of its kind is ever saved";
+    if (command.params.private_data_len > MADMUX_MAX_PRIVATE_DATA) return "its private data is too long";
+    return spoiled.contains(command.key) ? kSpoiled : kSound;
+  });
+}
+
+void Commands::link() {
+  for (const auto& [serial, command] : pending_.all()) {
     tally(command, 1);
     lanes_[command.lane].push_back(serial);
     ready_.insert(command.lane);
-    return numbers_.has_given(serial) && command.verb > Verb::Adopt && command.verb <= Verb::Destroy &&
-           command.params.private_data_len <= MADMUX_MAX_PRIVATE_DATA;
-  });
+  }
 }
 
 // A Destroy with nothing before it may have been carried out, and its number may be another ID's by now. If

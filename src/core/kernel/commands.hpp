@@ -8,6 +8,8 @@
 
 namespace madmux::kernel {
 
+constexpr BrokenRule kSpoiled = "another record of its kernel ID is discarded";
+
 // The commands that have no answer yet. Each is saved before it leaves, and leaves again after a restart.
 class Commands {
  public:
@@ -25,7 +27,8 @@ class Commands {
   bool is_adopting() const { return count(kNobody, Verb::Adopt) + count(kNobody, Verb::Inspect) > 0; }
 
   // After a restart. `owned` has an Adopt for each ID that the core goes on using.
-  bool link();
+  void check(Flaws& flaws, const std::set<Key>& spoiled);
+  void link();
   void adopt(std::map<Key, Command> owned);
   void clear();
 

@@ -61,6 +61,7 @@ struct Command {
   QpNamer namer{};
 
   bool is_transient() const { return verb == Verb::Adopt; }
+  Key subject() const { return key; }
   static void members(auto& io, auto& self) {
     io(self.verb, self.key, self.number, self.lane, self.user, self.port_space, self.qp_type, self.params);
     io(self.reason, self.local, self.remote, self.is_bound, self.tos, self.ack_timeout, self.flow_label);

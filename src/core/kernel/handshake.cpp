@@ -273,19 +273,26 @@ void Handshake::lose(Key key) {
   events_.report(end, {MADMUX_EVENT_TIMEWAIT_EXIT});
 }
 
-bool Handshake::link(const cm::Ids& ids) {
-  return connections_.link_all([&](Key id, Connection& connection) {
+void Handshake::check(Flaws& flaws, const std::set<Key>& spoiled, const cm::Ids& ids) {
+  connections_.check(flaws, [&](Key id, Connection& connection) -> BrokenRule {
     const Endpoint* end = connection.end = ids.find(id);
     const State state = connection.state;
-    if (!end || end->kind != cm::IdKind::Connection || end->port == cm::kNoPort || state < State::Resolved ||
-        state > State::Closed || (state == State::Closed) != (connection.number == kNoNumber) ||
-        (end->state != State::Resolved && state != State::Closed) ||
-        connection.own.private_data_len > MADMUX_MAX_PRIVATE_DATA) {
-      return false;
-    }
-    live_ += is_live(state);
-    if (is_live(state)) connection.hold = end->charge.account().hold();
-    return true;
+    if (!end || end->kind != cm::IdKind::Connection || end->port == cm::kNoPort)
+      return "its ID is missing, of another kind or on no port";
+    if (state < State::Resolved || state > State::Closed ||
+        (end->state != State::Resolved && state != State::Closed))
+      return "its state does not fit its ID";
+    if ((state == State::Closed) != (connection.number == kNoNumber))
+      return "its state does not fit its kernel ID";
+    if (connection.own.private_data_len > MADMUX_MAX_PRIVATE_DATA) return "its private data is too long";
+    return spoiled.contains(id) ? kSpoiled : kSound;
+  });
+}
+
+void Handshake::link() {
+  connections_.link([this](Key, Connection& connection) {
+    live_ += is_live(connection.state);
+    if (is_live(connection.state)) connection.hold = connection.end->charge.account().hold();
   });
 }
 

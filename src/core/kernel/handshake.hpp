@@ -47,7 +47,8 @@ class Handshake : public cm::Handshake {
   void answered(const Command& command, const Answer& answer);
   void receive(const CmEvent& event);
   void lose(Key key);  // the kernel has no such ID any more
-  bool link(const cm::Ids& ids);
+  void check(Flaws& flaws, const std::set<Key>& spoiled, const cm::Ids& ids);
+  void link();
   static Command command_for(Verb verb, const Connection& connection);
 
   cm::Status prepare(const cm::Endpoint& end, const madmux_conn_params& params) override;

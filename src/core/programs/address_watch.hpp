@@ -23,6 +23,9 @@ class AddressWatch {
   void forget_unused();  // the absent addresses that no ID needs any more
   Instant next_deadline() const { return deadline_; }
   void review(Instant now);  // does nothing before the deadline
+  void check(Flaws& flaws) {
+    absences_.check(flaws, [](uint64_t, const Absence&) { return kSound; });
+  }
 
  private:
   struct Absence {

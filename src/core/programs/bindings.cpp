@@ -156,20 +156,21 @@ const Endpoint* Bindings::find_listener(uint64_t service_id, const Gid& local, u
   return nullptr;
 }
 
-bool Bindings::link() {
-  const auto has_its_binding = [this](const auto& entry) {
-    const State state = entry.second.state;
-    return of(entry.second) || (state != State::Bound && state != State::Listening);
-  };
-  return std::ranges::all_of(ids_.all(), has_its_binding) &&
-         bindings_.link_all([this](Id id, Binding& binding) {
-           const Endpoint* end = ids_.find(id);
-           if (!end || end->state == State::Closed || end->state == State::Idle) return false;
-           binding.traits = traits_of(*end);
-           binding.user = ids_.user_of(*end);
-           index(id, binding, true);
-           return true;
-         });
+void Bindings::check(Flaws& flaws) {
+  bindings_.check(flaws, [this](Id id, const Binding&) {
+    const Endpoint* end = ids_.find(id);
+    return end && end->state != State::Closed && end->state != State::Idle
+               ? kSound
+               : "its ID is missing, idle or closed";
+  });
+}
+
+void Bindings::link() {
+  bindings_.link([this](Id id, Binding& binding) {
+    binding.traits = traits_of(ids_.at(id));
+    binding.user = ids_.user_of(ids_.at(id));
+    index(id, binding, true);
+  });
 }
 
 }  // namespace madmux::cm

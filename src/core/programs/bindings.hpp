@@ -38,7 +38,8 @@ class Bindings {
   // The most specific listener for a request between these addresses, or null.
   const Endpoint* find_listener(uint64_t service_id, const Gid& local, uint32_t netdev,
                                 const Gid& remote) const;
-  bool link();
+  void check(Flaws& flaws);
+  void link();
 
  private:
   // A binding is listed under its addresses, and again under "any peer" and "any address of its family".

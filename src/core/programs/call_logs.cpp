@@ -42,13 +42,18 @@ bool CallLogs::use_id(ClientId context, Id id) {
   return true;
 }
 
-bool CallLogs::is_sound(const CallLog& log) const {
+void CallLogs::check(Flaws& flaws, const Contexts& contexts) {
   const auto is_given = [this](const library::Range& range) {
     return range.first != 0 && range.first < range.end && numbers_.has_given(range.end - 1);
   };
-  const bool has_none = log.ids.first == 0 && log.ids.end == 0;
-  return log.outcomes.size() <= library::kCallsPerDatagramMax &&
-         (has_none || (is_given(log.ids) && is_given(log.spare_ids)));
+  logs_.check(flaws, [&](ClientId context, const CallLog& log) -> BrokenRule {
+    if (!contexts.all().contains(context)) return "its context is missing";
+    if (log.outcomes.size() > library::kCallsPerDatagramMax) return "it has too many outcomes";
+    const bool has_none = log.ids.first == 0 && log.ids.end == 0;
+    return has_none || (is_given(log.ids) && is_given(log.spare_ids))
+               ? kSound
+               : "its numbers for new IDs were never given out";
+  });
 }
 
 }  // namespace madmux::cm

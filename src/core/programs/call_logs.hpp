@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proto/library.hpp"
-#include "src/core/programs/endpoint.hpp"
+#include "src/core/programs/contexts.hpp"
 #include "src/core/programs/numbers.hpp"
 
 namespace madmux::cm {
@@ -39,17 +39,13 @@ class CallLogs {
   bool use_id(ClientId context, Id id);  // false unless that is its next
 
   void erase(ClientId context) { logs_.erase(context); }
-  template <typename IsContext>
-  bool link(IsContext is_context) {
-    return logs_.link_all([&](ClientId id, const CallLog& log) { return is_context(id) && is_sound(log); });
-  }
+  void check(Flaws& flaws, const Contexts& contexts);
 
  private:
   CallLog& edit(ClientId context) {
     return logs_.find(context) ? logs_.edit(context) : logs_.put(context, {});
   }
   library::Range new_range();
-  bool is_sound(const CallLog& log) const;
 
   SavedMap<CallLog> logs_;
   Numbers& numbers_;

@@ -64,15 +64,24 @@ Status Contexts::refuse(ClientId id, Reason reason, Status status) {
   return status;
 }
 
-bool Contexts::link() {
-  return contexts_.link_all([this](ClientId id, Context& context) {
+void Contexts::check(Flaws& flaws, ClientId next_client) {
+  contexts_.check(flaws, [&](ClientId id, const Context& context) -> BrokenRule {
+    if (id < kFirstClientId || id >= next_client) return "its number was never given out";
+    if (context.role > Role::Door || context.since < Instant{}) return "its role or its age is out of range";
+    const Context* opener = context.opener < id ? find(context.opener) : nullptr;
+    const bool is_held =
+        !context.is_dependent() || context.closing || (opener && opener->role == Role::Program);
+    return is_held ? kSound : "the program that opened it is missing";
+  });
+  elsewhere_.check(
+      flaws, [this](ClientId id, Mark) { return all().contains(id) ? kSound : "its context is missing"; });
+}
+
+void Contexts::link() {
+  contexts_.link([this](ClientId id, Context& context) {
     context.id = id;
     context.credentials.is_elsewhere = elsewhere_.find(id) != nullptr;
-    const Context* opener = context.opener < id ? find(context.opener) : nullptr;
-    if (context.is_dependent() && !context.closing && (!opener || opener->role != Role::Program))
-      return false;
     index(context);
-    return id >= kFirstClientId && context.role <= Role::Door && context.since >= Instant{};
   });
 }
 

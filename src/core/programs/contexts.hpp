@@ -32,6 +32,7 @@ struct Context {
   ClientId client() const { return is_dependent() ? opener : id; }
   Account& account() const { return hold.account(); }
 
+  ClientId subject() const { return is_dependent() ? opener : kNoClient; }
   static void members(auto& io, auto& self) {
     if constexpr (std::is_same_v<decltype(io), Decoder&>) {
       if (io.version() < 3) return self.read_format2(io);
@@ -89,7 +90,8 @@ class Contexts {
   Status check_may_create(ClientId id) {
     return at(id).credentials.is_invited ? refuse(id, Reason::UserForbidden, MADMUX_E_DENIED) : 0;
   }
-  bool link();
+  void check(Flaws& flaws, ClientId next_client);
+  void link();
 
  private:
   struct Mark {

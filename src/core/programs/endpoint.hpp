@@ -116,6 +116,7 @@ struct Endpoint : Resolution {
   bool is_channel() const { return parent != 0 && !passive; }
   bool is_unread_request() const { return parent != 0 && passive; }
 
+  ClientId subject() const { return owner; }
   static void members(auto& io, auto& self) {
     io(self.owner, self.creator.pid, self.creator.start_ticks, self.kind, self.state, self.port_space);
     io(self.qp_type, self.passive, self.half_open, self.finished, self.parent);
@@ -145,6 +146,7 @@ struct Event {
   uint8_t cause = 0;
 
   bool is_transient() const { return type == MADMUX_EVENT_MAD; }  // as for a guest, peers retry
+  Id subject() const { return id; }
   static void members(auto& io, auto& self) {
     io(self.id, self.channel, self.status, self.channel_index, self.type, self.cause, self.is_final);
     io(std::get<PeerMessage>(self.body));

@@ -111,15 +111,18 @@ Status EventQueues::post_note(const Endpoint& end, Event note, size_t limit) {
   return 0;
 }
 
-bool EventQueues::link() {
-  return events_.link_all([this](uint64_t number, const Event& event) {
-    const Endpoint* end = ids_.find(event.id);
-    if (!end || !numbers_.has_given(number) || event.type == 0 || event.is_transient() ||
-        (event.type > MADMUX_EVENT_ADDRESS_CHANGED && event.type != MADMUX_EVENT_RESULT))
-      return false;
-    enqueue(end->owner, number);
-    return true;
+void EventQueues::check(Flaws& flaws) {
+  events_.check(flaws, [this](uint64_t number, const Event& event) -> BrokenRule {
+    if (!ids_.find(event.id)) return "its ID is missing";
+    if (!numbers_.has_given(number)) return "its number was never given out";
+    const bool is_known =
+        event.type != 0 && (event.type <= MADMUX_EVENT_ADDRESS_CHANGED || event.type == MADMUX_EVENT_RESULT);
+    return is_known && !event.is_transient() ? kSound : "no event of its type is ever saved";
   });
+}
+
+void EventQueues::link() {
+  for (const auto& [number, event] : events_.all()) enqueue(ids_.at(event.id).owner, number);
 }
 
 }  // namespace madmux::cm

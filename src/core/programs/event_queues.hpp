@@ -30,7 +30,8 @@ class EventQueues {
   std::vector<uint64_t> waiting_for(const Endpoint& end) const;
   const Event& at(uint64_t number) const { return events_.at(number); }
   size_t size() const { return events_.all().size(); }
-  bool link();
+  void check(Flaws& flaws);
+  void link();
 
  private:
   struct Queue {

@@ -111,20 +111,26 @@ void Ids::move(const Endpoint& end, ClientId to) {
   for (const Id child : std::set(children_of(end))) move(at(child), to);
 }
 
-bool Ids::link(const PortTable& ports) {
-  return ids_.link_all([&](Id id, Endpoint& end) {
-    const bool needs_port = end.state >= State::Resolved && end.kind != IdKind::Listener;
-    if (!numbers_.has_given(id) || !contexts_.all().contains(end.owner) || !fits_kind(end) ||
-        end.roce > RoceVersion::V2 || (end.port == kNoPort ? needs_port : !ports.contains(end.port))) {
-      return false;
-    }
+void Ids::check(Flaws& flaws, const PortTable& ports) {
+  ids_.check(flaws, [&](Id id, Endpoint& end) -> BrokenRule {
     end.id = id;
+    if (!numbers_.has_given(id)) return "its number was never given out";
+    if (!contexts_.all().contains(end.owner)) return "its owner is missing";
+    if (!fits_kind(end)) return "its state does not fit its kind";
+    if (end.roce > RoceVersion::V2) return "its RoCE version is out of range";
+    const bool needs_port = end.state >= State::Resolved && end.kind != IdKind::Listener;
+    if (end.port == kNoPort ? needs_port : !ports.contains(end.port)) return "its port is missing";
+    const Endpoint* parent = end.parent < id ? find(end.parent) : nullptr;
+    const bool fits = parent && parent->owner == end.owner && parent->parent == 0 &&
+                      parent->kind != IdKind::Raw && end.passive == (parent->kind == IdKind::Listener);
+    return end.parent == 0 || fits ? kSound : "its owner has no such listener or session";
+  });
+}
+
+void Ids::link() {
+  ids_.link([this](Id, Endpoint& end) {
     end.charge = charge_for(end);
     index(end, true);
-    const Endpoint* parent = end.parent < id ? find(end.parent) : nullptr;
-    return end.parent == 0 ||
-           (parent && parent->owner == end.owner && parent->parent == 0 && parent->kind != IdKind::Raw &&
-            end.passive == (parent->kind == IdKind::Listener));
   });
 }
 

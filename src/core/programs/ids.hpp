@@ -69,7 +69,13 @@ class Ids {
     const auto first = by_address_.lower_bound({port, gid});
     return first != by_address_.end() && first->first.port == port && first->first.gid == gid;
   }
-  bool link(const PortTable& ports);
+  void check(Flaws& flaws, const PortTable& ports);
+  // For a rule about what another table must have for an ID.
+  template <typename RuleOf>
+  void check_each(Flaws& flaws, RuleOf rule_of) {
+    ids_.check(flaws, [&](Id, const Endpoint& end) { return rule_of(end); });
+  }
+  void link();
 
  private:
   Charge charge_for(const Endpoint& end) const;

@@ -64,9 +64,10 @@ const Endpoint* Listeners::open_request(const Arrival& arrival) {
   return ids_.add(listener.owner, std::move(request));
 }
 
-bool Listeners::link() {
-  return listeners_.link_all(
-      [this](Id id, const Listener&) { return ids_.find(id) && ids_.at(id).state == State::Listening; });
+void Listeners::check(Flaws& flaws) {
+  listeners_.check(flaws, [this](Id id, const Listener&) {
+    return ids_.find(id) && ids_.at(id).state == State::Listening ? kSound : "its ID does not listen";
+  });
 }
 
 }  // namespace madmux::cm

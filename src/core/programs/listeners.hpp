@@ -29,7 +29,7 @@ class Listeners {
   Admission admit(const Arrival& arrival) const;
   const Endpoint* open_request(const Arrival& arrival);
   const std::map<Id, Listener>& all() const { return listeners_.all(); }
-  bool link();
+  void check(Flaws& flaws);
 
  private:
   SavedMap<Listener> listeners_;

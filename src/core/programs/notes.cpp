@@ -53,11 +53,15 @@ void Notes::expire() {
     finish(by_deadline_.begin()->second, ETIMEDOUT);
 }
 
-bool Notes::link() {
-  return waits_.link_all([this](Id id, const Wait& wait) {
-    index(id, wait);
-    return ids_.find(id) && wait.deadline >= Instant{};
+void Notes::check(Flaws& flaws) {
+  waits_.check(flaws, [this](Id id, const Wait& wait) -> BrokenRule {
+    if (!ids_.find(id)) return "its ID is missing";
+    return wait.deadline >= Instant{} ? kSound : "its deadline is out of range";
   });
+}
+
+void Notes::link() {
+  for (const auto& [id, wait] : waits_.all()) index(id, wait);
 }
 
 }  // namespace madmux::cm

@@ -23,7 +23,8 @@ class Notes {
   Instant next_deadline() const {
     return by_deadline_.empty() ? Instant::max() : by_deadline_.begin()->first;
   }
-  bool link();
+  void check(Flaws& flaws);
+  void link();
 
  private:
   struct Wait {

@@ -14,7 +14,7 @@ class Numbers {
   uint64_t next(uint64_t count = 1) { return (saved_.edit(0).next += count) - count; }  // the first of them
   bool has_given(uint64_t number) const { return number != 0 && number < saved_.at(0).next; }
   uint64_t hash(uint64_t id, uint64_t salt = 0) const { return KeyedHash(saved_.at(0).secret)(id, salt); }
-  bool link() const { return saved_.at(0).next > 0 && saved_.at(0).next < kLargest; }
+  bool is_sound() const { return saved_.at(0).next > 0 && saved_.at(0).next < kLargest; }
 
  private:
   static constexpr uint64_t kLargest = uint64_t{1} << 61;

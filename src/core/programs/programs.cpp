@@ -64,11 +64,30 @@ void Programs::work() {
   }
 }
 
-bool Programs::link() {
+void Programs::check(Flaws& flaws) {
+  calls.check(flaws, contexts);
+  bindings.check(flaws);
+  listeners.check(flaws);
+  sessions.check(flaws);
+  events.check(flaws);
+  notes.check(flaws);
+  addresses.check(flaws);
+  ids.check_each(flaws, [this](const Endpoint& end) -> BrokenRule {
+    if ((end.state == State::Bound || end.state == State::Listening) && !bindings.of(end))
+      return "its binding is missing";
+    return SourcePorts::is_sound(end) ? kSound : "its source port is none that the daemon would have picked";
+  });
+}
+
+void Programs::link() {
+  contexts.link();
+  ids.link();
+  bindings.link();
+  source_ports.link();
+  sessions.link();
+  events.link();
+  notes.link();
   addresses.ports_changed();
-  const auto is_context = [this](ClientId id) { return contexts.all().contains(id); };
-  return calls.link(is_context) && bindings.link() && source_ports.link() && listeners.link() &&
-         sessions.link() && events.link() && notes.link();
 }
 
 }  // namespace madmux::cm

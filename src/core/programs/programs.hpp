@@ -30,9 +30,9 @@ class Programs {
 
   bool has_work() const { return contexts.next_closing() != kNoClient; }
   void work();  // a bounded amount
-  // After a restart, once the IDs are linked and the handshake knows them. False if the state is
-  // contradictory.
-  bool link();
+  // After a restart. The first comes once the contexts, the IDs and their connections have been checked.
+  void check(Flaws& flaws);
+  void link();
 
   Contexts contexts;
   CallLogs calls;

@@ -151,17 +151,26 @@ void Sessions::undo(const Endpoint& session, const Endpoint* culprit, Event caus
   for (const Id id : undone) events_.close(ids_.at(id), {MADMUX_EVENT_CLOSED});
 }
 
-bool Sessions::link() {
+void Sessions::check(Flaws& flaws) {
+  channels_.check(flaws, [this](Id id, const Channel&) {
+    return ids_.find(id) && ids_.at(id).is_channel() ? kSound : "its ID is no channel";
+  });
+  ids_.check_each(flaws, [this](const Endpoint& end) -> BrokenRule {
+    if (!end.is_channel()) return kSound;
+    if (!channels_.find(end.id)) return "it is a channel without a record as one";
+    const Endpoint* parent = ids_.find(end.parent);
+    const bool has_session = parent && parent->kind == IdKind::Session;
+    return has_session || !is_live(handshake_.state(end)) ? kSound : "it is a live channel of no session";
+  });
+}
+
+void Sessions::link() {
   for (const auto& [id, end] : ids_.all()) {
     if (end.kind == IdKind::Session) sessions_[id];
-    if (end.is_channel() != (channels_.find(id) != nullptr)) return false;
-    const State state = handshake_.state(end);
-    if (!end.is_channel() || !is_live(state)) continue;
-    if (!sessions_.contains(end.parent)) return false;
-    sessions_[end.parent].live.insert(id);
+    const State state = end.is_channel() ? handshake_.state(end) : State::Closed;
+    if (is_live(state)) sessions_[end.parent].live.insert(id);
     if (state == State::Connecting) sessions_[end.parent].awaited.insert(id);
   }
-  return channels_.link_all([this](Id id, const Channel&) { return ids_.find(id) != nullptr; });
 }
 
 }  // namespace madmux::cm

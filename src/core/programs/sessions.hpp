@@ -43,7 +43,8 @@ class Sessions {
 
   void forget(const Endpoint& end);  // a session or a channel
   const std::map<Id, Session>& all() const { return sessions_; }
-  bool link();
+  void check(Flaws& flaws);
+  void link();
 
  private:
   bool is_unstarted(const Endpoint& channel) const { return handshake_.state(channel) == State::Resolved; }

@@ -58,15 +58,16 @@ Status SourcePorts::check(const Endpoint& end, const Gid& local, uint64_t servic
   return 0;
 }
 
-bool SourcePorts::link() {
+bool SourcePorts::is_sound(const Endpoint& end) {
+  return !end.has_source_port || end.state == State::Closed ||
+         (end.state >= State::Resolved && end.local.port >= kFirstFreePort &&
+          end.local.port < kFirstFreePort + kFreePorts);
+}
+
+void SourcePorts::link() {
   for (const auto& [id, end] : ids_.all()) {
-    if (!end.has_source_port || end.state == State::Closed) continue;
-    if (end.local.port < kFirstFreePort || end.local.port >= kFirstFreePort + kFreePorts ||
-        end.state < State::Resolved)
-      return false;
-    set_held(end, true);
+    if (end.state != State::Closed) set_held(end, true);
   }
-  return true;
 }
 
 }  // namespace madmux::cm

@@ -18,7 +18,8 @@ class SourcePorts {
   void release(const Endpoint& end);
   // An error if an unbound ID stands in the way of this one binding `local` and `service_id`.
   Status check(const Endpoint& end, const Gid& local, uint64_t service_id) const;
-  bool link();
+  static bool is_sound(const Endpoint& end);  // after a restart
+  void link();
 
  private:
   using Holders = std::map<std::pair<uint64_t, Gid>, size_t>;  // by service ID and address

@@ -55,14 +55,15 @@ Refusal Clients::unregister_gid(ClientId client, const Gid& gid, Instant now) {
   return {};
 }
 
-bool Clients::restore_lease(uint32_t id, Lease lease) {
+BrokenRule Clients::restore_lease(uint32_t id, Lease lease) {
   Client* client = find_in(clients_, lease.client);
   lease.registered = lease.registered && client;
   const bool of_guest = client && lease.registered && !lease.of_host();
-  if (!ports_.contains(lease.port) || (of_guest && client->port != lease.port)) return false;
-  if (!lifetimes_.restore_lease(id, lease)) return false;
+  if (!ports_.contains(lease.port) || (of_guest && client->port != lease.port))
+    return "its port is missing, or is not its client's";
+  if (const BrokenRule broken = lifetimes_.restore_lease(id, lease)) return broken;
   if (of_guest) client->leases.push_back(id);
-  return true;
+  return kSound;
 }
 
 Refusal Clients::check_room(ClientId client, const Gid* requester) const {

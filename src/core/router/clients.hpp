@@ -16,7 +16,7 @@ class Clients {
   void set_away(ClientId client, bool away);
   Refusal register_gid(ClientId client, const Gid& gid);
   Refusal unregister_gid(ClientId client, const Gid& gid, Instant now);
-  bool restore_lease(uint32_t id, Lease lease);
+  BrokenRule restore_lease(uint32_t id, Lease lease);
 
   const PortInfo& port(PortId port) const { return ports_.at(port); }
   bool is_away(ClientId client) const { return clients_.at(client).away; }

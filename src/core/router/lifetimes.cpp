@@ -231,23 +231,26 @@ void Lifetimes::expire(RouteId id, Instant now) {
   disconnect(id, now);
 }
 
-bool Lifetimes::restore_lease(uint32_t id, const Lease& lease) {
-  const bool taken =
-      lease.registered && routes_.registered_lease(lease.port, lease.gid, lease.of_host()) != kNone;
-  return id <= kLargestSavedId && !routes_.find_lease(id) && !taken && routes_.add_lease(lease, id) == id;
+BrokenRule Lifetimes::restore_lease(uint32_t id, const Lease& lease) {
+  if (id > kLargestSavedId || routes_.find_lease(id)) return "its number is out of range";
+  if (lease.registered && routes_.registered_lease(lease.port, lease.gid, lease.of_host()) != kNone)
+    return "its GID is taken";
+  routes_.add_lease(lease, id);
+  return kSound;
 }
 
-bool Lifetimes::restore_route(RouteId id, const Route& route, Accounts& accounts) {
+BrokenRule Lifetimes::restore_route(RouteId id, const Route& route, Accounts& accounts) {
   const Lease* lease = routes_.find_lease(route.lease);
-  if (id > kLargestSavedId || routes_.find(id) || !lease) return false;
+  if (id > kLargestSavedId || routes_.find(id)) return "its number is out of range";
+  if (!lease) return "its lease is missing";
   routes_.prefetch(route);
   fabric_peers_.prefetch(hash_(lease->client, route.peer_guid));
   if (route.has_client_id && routes_.by_wire_id(lease->port, route.is_sidr(), route.wire_id) != kNone)
-    return false;
+    return "its comm ID is taken";
   Route restored = route;
   if (!lease->registered && !route.orphan) become_orphan(restored, Instant{});
   add_route(restored, accounts.open(lease->client, lease->user).account(), id);
-  return true;
+  return kSound;
 }
 
 void Lifetimes::finish_restore(Instant now) {

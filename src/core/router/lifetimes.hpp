@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "src/core/common/flaw.hpp"
 #include "src/core/router/exits.hpp"
 #include "src/core/router/hash_counts.hpp"
 #include "src/core/router/past_aliases.hpp"
@@ -42,8 +43,8 @@ class Lifetimes {
   RouteId untold_orphan(uint64_t guid, uint32_t qpn, const Gid& gid) const;
   void mark_told(RouteId id) { untold_.erase(qp_use_of(id)); }
 
-  bool restore_lease(uint32_t id, const Lease& lease);
-  bool restore_route(RouteId id, const Route& route, Accounts& accounts);
+  BrokenRule restore_lease(uint32_t id, const Lease& lease);
+  BrokenRule restore_route(RouteId id, const Route& route, Accounts& accounts);
   void finish_restore(Instant now);
 
  private:

@@ -47,10 +47,9 @@ void route_members(Io& io, R& route, Widened& wide) {
 
 void encode(Encoder& out, const Lease& lease) { lease_members(out, lease); }
 
-std::optional<Lease> decode_lease(Decoder in) {
-  Lease lease;
+BrokenRule decode(Decoder in, Lease& lease) {
   lease_members(in, lease);
-  return in.is_complete() ? std::optional(lease) : std::nullopt;
+  return in.is_complete() ? kSound : kUndecodable;
 }
 
 void encode(Encoder& out, const Route& route) {
@@ -63,8 +62,7 @@ void encode(Encoder& out, const Route& route) {
       bool{route.half_open});
 }
 
-std::optional<Route> decode_route(Decoder in) {
-  Route route;
+BrokenRule decode(Decoder in, Route& route) {
   uint8_t flags = 0;
   Widened wide;
   route_members(in, route, wide);
@@ -74,13 +72,6 @@ std::optional<Route> decode_route(Decoder in) {
                    route.state == RouteState::SidrReceived;
   if (in.version() >= 2) in(half_open);
   route.half_open = half_open;
-  // Times are subtracted from each other later.
-  const auto plausible = [](Instant time) { return time >= Instant{}; };
-  if (!in.is_complete() || wide.state > RouteState::SidrReceived || route.path.roce > RoceVersion::V2 ||
-      wide.max_retries > 15 || !plausible(route.created) || !plausible(route.state_since) ||
-      !plausible(route.deadline)) {
-    return std::nullopt;
-  }
   const auto flag = [flags](int bit) { return (flags >> bit & 1) != 0; };
   route.passive = flag(0);
   route.local = flag(1);
@@ -90,7 +81,13 @@ std::optional<Route> decode_route(Decoder in) {
   route.peer_owes_drep = flag(5);
   route.orphan = flag(6);
   route.superseded = flag(7);
-  return route;
+  if (!in.is_complete()) return kUndecodable;
+  if (wide.state > RouteState::SidrReceived || route.path.roce > RoceVersion::V2 || wide.max_retries > 15)
+    return "its state, RoCE version or retry count is out of range";
+  // Times are subtracted from each other later.
+  return std::min({route.created, route.state_since, route.deadline}) >= Instant{}
+             ? kSound
+             : "one of its times is out of range";
 }
 
 }  // namespace madmux

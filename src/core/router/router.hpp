@@ -73,9 +73,9 @@ class Router {
   }
 
   // Saved state goes in after its clients: leases, then routes, then finish_restore(). A lease whose
-  // client was not added is wound down. False means that the record contradicts an earlier one.
-  bool restore_lease(uint32_t id, const Lease& lease) { return clients_.restore_lease(id, lease); }
-  bool restore_route(RouteId id, const Route& route) {
+  // client was not added is wound down. A record that breaks a rule is left out.
+  BrokenRule restore_lease(uint32_t id, const Lease& lease) { return clients_.restore_lease(id, lease); }
+  BrokenRule restore_route(RouteId id, const Route& route) {
     return lifetimes_.restore_route(id, route, accounts_);
   }
   void finish_restore(Instant now) { lifetimes_.finish_restore(now); }
