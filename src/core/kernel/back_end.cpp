@@ -33,7 +33,8 @@ void BackEnd::check(Flaws& flaws) {
     if (flaw.table >= Table::KernelConnection && flaw.table <= Table::KernelCommand)
       spoiled.insert(flaw.subject);
   }
-  commands_.check(flaws, spoiled);
+  commands_.check(flaws, spoiled,
+                  [this](Key key) { return claims_.find(key) || handshake_.all().contains(key); });
   claims_.check(flaws, spoiled);
   handshake_.check(flaws, spoiled, programs_.ids);
 }

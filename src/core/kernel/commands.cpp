@@ -43,13 +43,19 @@ void Commands::submit_ready(Device& device) {
   }
 }
 
-void Commands::check(Flaws& flaws, const std::set<Key>& spoiled) {
+void Commands::check(Flaws& flaws, const std::set<Key>& spoiled, const std::function<bool(Key)>& is_owned) {
+  std::set<Key> passing;  // kernel IDs that have no owner yet, or none any more
+  for (const auto& [serial, command] : pending_.all()) {
+    if (command.verb == Verb::Inspect || command.verb == Verb::Destroy) passing.insert(command.key);
+  }
   pending_.check(flaws, [&](uint64_t serial, const Command& command) -> BrokenRule {
     if (!numbers_.has_given(serial)) return "its number was never given out";
     if (command.verb <= Verb::Adopt || command.verb > Verb::Destroy)
       return "no command of its kind is ever saved";
     if (command.params.private_data_len > MADMUX_MAX_PRIVATE_DATA) return "its private data is too long";
-    return spoiled.contains(command.key) ? kSpoiled : kSound;
+    if (spoiled.contains(command.key)) return kSpoiled;
+    return is_owned(command.key) || passing.contains(command.key) ? kSound
+                                                                  : "its connection or claim is missing";
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <set>
 
@@ -27,7 +28,7 @@ class Commands {
   bool is_adopting() const { return count(kNobody, Verb::Adopt) + count(kNobody, Verb::Inspect) > 0; }
 
   // After a restart. `owned` has an Adopt for each ID that the core goes on using.
-  void check(Flaws& flaws, const std::set<Key>& spoiled);
+  void check(Flaws& flaws, const std::set<Key>& spoiled, const std::function<bool(Key)>& is_owned);
   void link();
   void adopt(std::map<Key, Command> owned);
   void clear();

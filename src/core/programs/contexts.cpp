@@ -65,7 +65,8 @@ Status Contexts::refuse(ClientId id, Reason reason, Status status) {
 }
 
 void Contexts::check(Flaws& flaws, ClientId next_client) {
-  contexts_.check(flaws, [&](ClientId id, const Context& context) -> BrokenRule {
+  contexts_.check(flaws, [&](ClientId id, Context& context) -> BrokenRule {
+    context.id = id;
     if (id < kFirstClientId || id >= next_client) return "its number was never given out";
     if (context.role > Role::Door || context.since < Instant{}) return "its role or its age is out of range";
     const Context* opener = context.opener < id ? find(context.opener) : nullptr;
@@ -79,7 +80,6 @@ void Contexts::check(Flaws& flaws, ClientId next_client) {
 
 void Contexts::link() {
   contexts_.link([this](ClientId id, Context& context) {
-    context.id = id;
     context.credentials.is_elsewhere = elsewhere_.find(id) != nullptr;
     index(context);
   });
