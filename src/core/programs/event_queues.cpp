@@ -58,6 +58,7 @@ void EventQueues::dequeue(ClientId context, uint64_t number, bool is_taken) {
     withdrawn_[context].push_back(number);
     outputs_.events_waiting(context);
   }
+  if (is_taken && !queue.unsent[request].empty()) outputs_.events_waiting(context);  // the window has opened
   queue.datagrams -= event.is_transient();
   by_id_.erase({event.id, number});
   if (--queue.size == 0) queues_.erase(context);
