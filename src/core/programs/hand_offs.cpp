@@ -38,6 +38,8 @@ Status HandOffs::receive(ClientId receiver, const Endpoint& end) {
     full = Reason::PortLimit;
   if (full) return contexts_.refuse(receiver, *full);
   ids_.move(end, receiver);
+  if (end.passive && handshake_.state(end) >= State::Accepted)
+    ids_.update(end, [](Endpoint& own) { own.is_accepted = true; });
   return 0;
 }
 
