@@ -49,9 +49,11 @@ madmux_event Programs::view(const Event& event) const {
 }
 
 void Programs::abandon(ClientId context) {
+  const auto is_up = [this](Id id) { return state_of(id) == State::Established; };
   for (const Id id : std::set(ids.owned_by(context))) {
     const Endpoint* end = ids.find(id);
-    if (end && (end->kind == IdKind::Raw || state_of(id) != State::Established)) connections.destroy(*end);
+    if (!end || std::ranges::any_of(ids.children_of(*end), is_up)) continue;  // a session may be growing
+    if (end->kind == IdKind::Raw || !is_up(id)) connections.destroy(*end);
   }
 }
 
