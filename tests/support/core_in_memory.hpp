@@ -47,10 +47,10 @@ class MemoryRecords : public RecordSink {
   }
 
   // Starts a new core as the daemon does, which may then write all records anew.
-  bool restore(Core& core, Instant now, bool rewrites = true) {
+  bool restore(Core& core, Instant now, bool rewrites = true, uint32_t version = kStateVersion) {
     for (const Table table : kRestoreOrder) {
       for (const auto& [key, value] : records_[table]) {
-        if (!core.restore({table, key, value}, kStateVersion, now)) return false;
+        if (!core.restore({table, key, value}, version, now)) return false;
       }
     }
     if (!core.finish_restore(now)) return false;

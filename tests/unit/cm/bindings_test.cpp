@@ -20,7 +20,7 @@ struct Wish {
 
 class Holders {
  public:
-  Holders() { contexts_.open({kFirstClientId, {}}, library::ContextRole::Program, {}, {}); }
+  Holders() { contexts_.open({kFirstClientId}); }
 
   // Options are set after the bind where they can be, which the index has to follow.
   const Endpoint* add(const Wish& wish) {

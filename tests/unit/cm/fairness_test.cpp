@@ -21,7 +21,7 @@ std::string kinds_of(const std::vector<Output>& outputs) {
 madmux_id accept_from(Scene& s, Peer& from) {
   s.send(from, from.message(Kind::Req));
   const madmux_id id = s.take_event().id;
-  s.must(with_qp(request(Op::Accept, id), from.host_qpn = from.id));
+  s.must(with_qp(Accept{id}, from.host_qpn = from.id));
   from.learn(s.take_mad());
   return id;
 }
@@ -34,7 +34,7 @@ void serve_five_and_destroy_them(Scene& s) {
     s.send(peer, peer.message(Kind::Rtu));
     s.take_event();
   }
-  for (const madmux_id id : ids) s.must(request(Op::Destroy, id));
+  for (const madmux_id id : ids) s.must(Destroy{id});
 }
 
 TEST_P(Rude, APeerThatSendsNoRtuTakesNoneOfAProgramsRoom) {
@@ -60,7 +60,7 @@ TEST_P(Rude, ARequestIsNotEstablishedPastTheLimit) {
   s.listen();
   const madmux_id id = accept_from(s, s.peer);
   s.create();
-  EXPECT_EQ(s.call(request(Op::Establish, id)).error, MADMUX_E_LIMIT);
+  EXPECT_EQ(s.call(Establish{id}).error, MADMUX_E_LIMIT);
   s.send(s.peer, s.peer.message(Kind::Rtu));
   EXPECT_EQ(known_kind(s.take_mad()), Kind::Dreq);
   const madmux_event event = s.take_event();
@@ -78,7 +78,8 @@ TEST_P(Rude, RequestsDroppedForAFullBacklogLeaveNothingBehind) {
   });
   EXPECT_EQ(s.host.drops("backlog_full"), 7U);
   EXPECT_EQ(s.host.routes(), 1U);
-  s.must(request(Op::Ignore, s.take_event().id));
+  s.host.send(kFabric, {kPeer, kHost, {}, make_timeout_rej(0x7ead, 1, s.peer.guid)});
+  s.pass(1h);
   EXPECT_EQ(s.host.routes(), 0U);
 }
 
@@ -86,9 +87,9 @@ TEST_P(Rude, AnUnansweredDreqIsSentOnceAndThenAsOftenAsTheRetriesSay) {
   for (const Stage stage : {Stage::Established, Stage::Served}) {
     for (const Time destroyed_after : {0s, 7s, 3600s}) {
       Scene s(GetParam(), stage);
-      s.must(request(Op::Disconnect, s.id));
+      s.must(Disconnect{s.id});
       s.pass(destroyed_after);
-      s.must(request(Op::Destroy, s.id));
+      s.must(Destroy{s.id});
       s.pass(1h);
       EXPECT_EQ(count(s.take_mads(), Kind::Dreq), 3U);
     }
@@ -100,12 +101,12 @@ TEST_P(Rude, ARequestFollowsItsProgramsEarlierDreqsAndNoOthers) {
   const madmux_id listener = s.listen(), next = s.create();
   s.must(resolve_to(next));
   serve_five_and_destroy_them(s);
-  s.must(request(Op::Destroy, listener));
-  s.must(with_qp(request(Op::Connect, next), 0x999));
+  s.must(Destroy{listener});
+  s.must(with_qp(Connect{next}, 0x999));
   s.program = &s.open(kBob);
   const madmux_id bobs = s.create();
   s.must(resolve_to(bobs));
-  s.must(with_qp(request(Op::Connect, bobs), 0x998));
+  s.must(with_qp(Connect{bobs}, 0x998));
   s.pass(1s);
   EXPECT_EQ(kinds_of(s.take_mads()), "DREQ REQ DREQ DREQ DREQ DREQ REQ ");
 }
@@ -113,7 +114,7 @@ TEST_P(Rude, ARequestFollowsItsProgramsEarlierDreqsAndNoOthers) {
 TEST(Lingering, ADestroyedConnectionIsChargedToItsProgramAfterARestart) {
   Scene s(false, HostLimits{.ids_per_context = 5});
   s.reach(Stage::Established);
-  s.must(request(Op::Destroy, s.id));
+  s.must(Destroy{s.id});
   EXPECT_EQ(s.room(), 4U);
   s.host.send_together([&] {  // with no DREQ in between, which would use up the retries
     s.host.restart();
@@ -129,7 +130,7 @@ TEST(Lingering, ADestroyedConnectionIsChargedToItsProgramAfterARestart) {
 TEST(Lingering, AClosedContextsConnectionIsChargedToItsUserAfterARestart) {
   Scene s(false, Stage::Established);
   s.host.set_quota(kAlice, 5);
-  s.host.close_context(s.program->key);
+  s.host.close_context(s.program->context);
   s.host.restart();
   s.program = &s.open(kAlice);
   EXPECT_EQ(s.room(), 4U);
@@ -142,7 +143,7 @@ TEST(Lingering, APeerStillPaysForItsUnfinishedRequestsAfterARestart) {
   s.listen();
   for (uint32_t id = 1; id <= 4; ++id) {
     Peer rude{.id = id, .qpn = id};
-    s.must(request(Op::Destroy, accept_from(s, rude)));
+    s.must(Destroy{accept_from(s, rude)});
     s.take_mads();
   }
   s.host.restart();
@@ -157,7 +158,7 @@ TEST(Lingering, ARequestFollowsItsProgramsEarlierDreqsAfterARestart) {
   const madmux_id next = s.create();
   s.must(resolve_to(next));
   serve_five_and_destroy_them(s);
-  s.must(with_qp(request(Op::Connect, next), 0x999));
+  s.must(with_qp(Connect{next}, 0x999));
   s.host.take_outputs();
   s.host.restart(1s);  // by when the request would have been due
   EXPECT_EQ(kinds_of(s.take_mads()), "DREQ DREQ DREQ DREQ DREQ REQ ");

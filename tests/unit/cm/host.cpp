@@ -32,6 +32,11 @@ struct Host::Parts : test::QuietOutputs {
     core->set_port(core->port_named({port.device}), port);
     for (const auto& [uid, quota] : quotas) router().accounts().quota(uid).limit = quota;
     for (const auto& [guest, record] : core->guests()) router().set_away(guest, false);
+    for (auto& [context, socket] : sockets) socket.events.clear();  // each must come again
+    for (const auto& [id, context] : core->programs().contexts.all()) {
+      if (context.role == cm::Role::Program && !context.closing) core->welcome(id, {}, now);
+      due.insert(id);
+    }
     if (!kernel) return;
     kernel->queue.clear();
     core->in_kernel(now, [&](auto& own) { own.resume(std::exchange(kernel->remains, {.has_ids = true})); });
@@ -46,9 +51,37 @@ struct Host::Parts : test::QuietOutputs {
       } else if (core->next_deadline() <= now) {
         core->advance(now);
       } else {
-        return;
+        return write_to_sockets();
       }
     }
+  }
+
+  void write_to_sockets() {
+    for (const ClientId context : std::exchange(due, {})) {
+      for (const library::Bytes& datagram : core->collect(context)) sockets[context].hear(datagram);
+    }
+  }
+
+  Reply read_last_datagram(ClientId context) {
+    if (closed.contains(context)) return {{}, MADMUX_E_LOST};
+    test::Speaker& socket = sockets.at(context);
+    library::Passed passed{cookies[context]};
+    if (passed.cookie != 0) {
+      passed.adopt = [this](const cm::Context& opened) {
+        if (socket_error == 0) adoptions.push_back(opened.id);
+        return std::exchange(socket_error, 0);
+      };
+    }
+    socket.replies.clear();
+    library::Verdict verdict{};
+    do {
+      verdict = core->call(context, socket.last_datagram, passed, now);
+      due.insert(context);
+      settle();
+    } while (verdict == library::Verdict::Waiting && core->take_verdicts());
+    require(verdict != library::Verdict::Waiting, "a call waits for nothing");
+    if (verdict == library::Verdict::Malformed) return {{}, MADMUX_E_PROTOCOL};
+    return socket.replies.at(socket.sequence);
   }
 
   Router& router() { return core->router(); }
@@ -61,16 +94,24 @@ struct Host::Parts : test::QuietOutputs {
     outputs.push_back({kFabric, envelope});
     return {};
   }
-  void events_waiting(ClientId context) override { woken.insert(context); }
+  void events_waiting(ClientId context) override { due.insert(context); }
+  void context_closed(ClientId context) override {
+    closed.insert(context);
+    sockets[context].events.clear();
+  }
 
   HostLimits limits;
   std::unique_ptr<FakeKernel> kernel;
   bool reading = false;
   PortInfo port{.device = "rxe0", .node_guid = kHostGuid};
   Instant now{std::chrono::hours(1)};
-  uint64_t secret = 0, tokens = 0;
+  uint64_t secret = 0;
   std::map<uint32_t, size_t> quotas;
-  std::set<ClientId> woken;
+  std::map<ClientId, test::Speaker> sockets;
+  std::map<ClientId, uint64_t> cookies;  // of what was passed with each context's last datagram
+  std::set<ClientId> due, closed;
+  std::vector<uint64_t> adoptions;
+  int socket_error = 0;
   std::vector<Output> outputs;
   test::MemoryRecords records;
   Counters earlier;  // of the runs before this one
@@ -98,19 +139,43 @@ void Host::set_quota(uint32_t uid, size_t connections) {
   parts_->router().accounts().quota(uid).limit = connections;
 }
 
-library::Key Host::open_context(uint32_t uid, library::ContextRole role) {
-  return parts_->core->open_context(role, {.uid = uid}, {++parts_->tokens, 0x5ec7}, parts_->now);
+uint64_t Host::open_context(uint32_t uid) {
+  const ClientId context = parts_->core->open_context({.uid = uid}, parts_->now);
+  parts_->core->welcome(context, {}, parts_->now);
+  parts_->due.insert(context);
+  parts_->settle();
+  return context;
 }
 
-void Host::close_context(const library::Key& key) {
-  parts_->core->close_context(key.context, parts_->now);
+void Host::close_context(uint64_t context) {
+  parts_->core->close_context(context, parts_->now);
   parts_->settle();
 }
 
-library::Reply Host::call(const library::Key& key, const library::Request& request) {
-  const library::Reply reply = parts_->core->call(key.context, request, parts_->now);
+void Host::abandon_context(uint64_t context) {
+  parts_->core->abandon_context(context, parts_->now);
   parts_->settle();
-  return reply.error == cm::kLater && parts_->core->take_verdicts() ? call(key, request) : reply;
+}
+
+bool Host::is_open(uint64_t context) const { return !parts_->closed.contains(context); }
+
+Reply Host::call(uint64_t context, const std::vector<Call>& calls) {
+  socket(context).say(calls);
+  parts_->cookies[context] = calls.at(0).cookie;
+  return parts_->read_last_datagram(context);
+}
+
+Reply Host::repeat(uint64_t context) { return parts_->read_last_datagram(context); }
+
+test::Speaker& Host::socket(uint64_t context) { return parts_->sockets[context]; }
+
+std::vector<uint64_t> Host::take_adoptions() { return std::exchange(parts_->adoptions, {}); }
+
+void Host::refuse_next_socket(int error) { parts_->socket_error = error; }
+
+void Host::neighbour_found(uint32_t netdev, const Gid& neighbour) {
+  parts_->core->neighbour_found(netdev, neighbour, parts_->now);
+  parts_->settle();
 }
 
 FakeKernel& Host::use_kernel() {
@@ -127,8 +192,6 @@ void Host::from_kernel(const kernel::CmEvent& event) {
 std::string Host::take_kernel_commands() {
   return parts_->kernel ? std::exchange(parts_->kernel->words, {}) : "";
 }
-
-bool Host::was_woken(const library::Key& key) { return parts_->woken.erase(key.context) != 0; }
 
 uint64_t Host::add_guest(uint32_t uid) { return parts_->core->add_guest(0, {.uid = uid}, parts_->now); }
 

@@ -9,12 +9,14 @@
 #include <string_view>
 #include <vector>
 
-#include "proto/library.hpp"
 #include "src/core/common/ports.hpp"
+#include "tests/support/speaker.hpp"
 #include "tests/unit/cm/fake_kernel.hpp"
 
 namespace madmux::cm_test {
 
+using test::Call;
+using test::Reply;
 using Time = std::chrono::nanoseconds;
 
 constexpr uint64_t kHostGuid = 0x4057;
@@ -40,11 +42,20 @@ class Host {
   void set_port(const PortInfo& port);
   void set_quota(uint32_t uid, size_t connections);
 
-  library::Key open_context(uint32_t uid, library::ContextRole role);
-  void close_context(const library::Key& key);
-  library::Reply call(const library::Key& key, const library::Request& request);
-  // Whether the context has been told that events are waiting, since this was last asked.
-  bool was_woken(const library::Key& key);
+  uint64_t open_context(uint32_t uid);
+  void close_context(uint64_t context);
+  void abandon_context(uint64_t context);
+  bool is_open(uint64_t context) const;
+
+  // One datagram. It gives the answer to its last call, or MADMUX_E_LOST if the daemon has hung up.
+  Reply call(uint64_t context, const std::vector<Call>& calls);
+  Reply repeat(uint64_t context);  // the last datagram, as a daemon that was killed leaves it in the socket
+  // What has come on a program's or an event channel's socket. It has the events of this run alone.
+  test::Speaker& socket(uint64_t context);
+  // The contexts that were given a passed socket since this was last asked.
+  std::vector<uint64_t> take_adoptions();
+  void refuse_next_socket(int error);
+  void neighbour_found(uint32_t netdev, const Gid& neighbour);
 
   uint64_t add_guest(uint32_t uid);
   bool register_gid(uint64_t guest, const Gid& gid);
@@ -63,7 +74,7 @@ class Host {
   bool step(Time limit);
   void stall(Time time);  // no timer runs meanwhile
 
-  // As after a kill: only the saved records are left, and every client returns.
+  // As after a kill: only the saved records are left, and the sockets.
   void restart(Time down = {});
   // Whether the daemon is still telling the peer of a connection that has lost its owner.
   bool has_orphans() const;

@@ -42,14 +42,14 @@ class KernelScene : public Scene {
   }
   void connect() {
     must(resolve_to(id = create()));
-    must(with_qp(request(Op::Connect, id)));
+    must(with_qp(Connect{id}));
     hears(CmEventType::AddressResolved);
     hears(CmEventType::RouteResolved);
   }
   void establish() {
     connect();
     hears(CmEventType::Response);
-    after(request(Op::Establish, id));
+    after(Establish{id});
   }
 
   FakeKernel& kernel;
@@ -61,16 +61,16 @@ class KernelScene : public Scene {
 TEST_P(Kernel, ConnectsAndDisconnects) {
   KernelScene s(GetParam());
   EXPECT_EQ(s.after(resolve_to(s.id = s.create())), ">resolved");
-  EXPECT_EQ(s.after(with_qp(request(Op::Connect, s.id))), "resolve >connecting");
+  EXPECT_EQ(s.after(with_qp(Connect{s.id})), "resolve >connecting");
   EXPECT_EQ(s.kernel.last.at(Verb::ResolveAddress).remote.gid, kPeer);
   EXPECT_EQ(s.hears(CmEventType::AddressResolved), "route");
   EXPECT_EQ(s.hears(CmEventType::RouteResolved), "connect");
   EXPECT_EQ(s.kernel.last.at(Verb::Connect).params.qp_num, kQpn);
   EXPECT_EQ(s.kernel.last.at(Verb::Connect).device_index, 7U);
   EXPECT_EQ(s.hears(CmEventType::Response), "response >responded");
-  EXPECT_EQ(s.must(request(Op::QpAttr, s.id, MADMUX_QPS_RTR)).body.qp_attr.dest_qp_num, 0x77U);
-  EXPECT_EQ(s.after(request(Op::Establish, s.id)), "confirm established >established");
-  EXPECT_EQ(s.after(request(Op::Disconnect, s.id)), "disconnect >disconnecting");
+  EXPECT_EQ(s.qp_attr(s.id, MADMUX_QPS_RTR).dest_qp_num, 0x77U);
+  EXPECT_EQ(s.after(Establish{s.id}), "confirm established >established");
+  EXPECT_EQ(s.after(Disconnect{s.id}), "disconnect >disconnecting");
   EXPECT_EQ(s.hears(CmEventType::Disconnected), "destroy disconnected! >closed");
 }
 
@@ -79,7 +79,7 @@ TEST_P(Kernel, AcceptsAndHearsTheEnd) {
   s.listen();
   EXPECT_EQ(s.news(), "bind listen");
   s.take_request();
-  EXPECT_EQ(s.after(with_qp(request(Op::Accept, s.id))), "accept >accepted");
+  EXPECT_EQ(s.after(with_qp(Accept{s.id})), "accept >accepted");
   EXPECT_EQ(s.hears(CmEventType::Established), "established >established");
   EXPECT_EQ(s.hears(CmEventType::Disconnected), "destroy disconnected! >closed");
 }
@@ -107,7 +107,7 @@ TEST_P(Kernel, IwarpHasNoThirdMessage) {
   KernelScene s(GetParam(), true);
   s.connect();
   EXPECT_EQ(s.hears(CmEventType::Established), "response >responded");
-  EXPECT_EQ(s.after(request(Op::Establish, s.id)), "established >established");
+  EXPECT_EQ(s.after(Establish{s.id}), "established >established");
 }
 
 TEST_P(Kernel, ACommandThatFailsEndsItsConnection) {
@@ -115,7 +115,7 @@ TEST_P(Kernel, ACommandThatFailsEndsItsConnection) {
   s.listen();
   s.take_request();
   s.kernel.errors[Verb::Accept] = EINVAL;
-  EXPECT_EQ(s.after(with_qp(request(Op::Accept, s.id))), "accept destroy unreachable:104! >closed");
+  EXPECT_EQ(s.after(with_qp(Accept{s.id})), "accept destroy unreachable:104! >closed");
 }
 
 TEST_P(Kernel, APortThatIsTakenIsRefusedAndMayBeAskedForAgain) {
@@ -124,8 +124,8 @@ TEST_P(Kernel, APortThatIsTakenIsRefusedAndMayBeAskedForAgain) {
   EXPECT_EQ(s.after(bind_to(s.id = s.create(), kHost)), "E_IN_USE bind destroy >idle");
   EXPECT_EQ(s.after(bind_to(s.id, kHost)), "bind >bound");
   s.kernel.errors[Verb::Listen] = EADDRINUSE;
-  EXPECT_EQ(s.after(request(Op::Listen, s.id)), "E_IN_USE listen");
-  EXPECT_EQ(s.after(request(Op::Listen, s.id)), "listen >listening");
+  EXPECT_EQ(s.after(Listen{s.id}), "E_IN_USE listen");
+  EXPECT_EQ(s.after(Listen{s.id}), "listen >listening");
 }
 
 TEST_P(Kernel, NarrowedListenersShareOneKernelId) {
@@ -133,11 +133,11 @@ TEST_P(Kernel, NarrowedListenersShareOneKernelId) {
   s.names[s.listen()] = "wide";
   const madmux_id narrow = s.create();
   s.must(bind_to(narrow, kHost, kPort, kPeer));
-  s.must(request(Op::Listen, narrow));
+  s.must(Listen{narrow});
   EXPECT_EQ(s.news(), "bind listen");
   s.host.from_kernel(s.new_request());
   EXPECT_EQ(s.take_event().listener, narrow);
-  s.must(request(Op::Destroy, narrow));
+  s.must(Destroy{narrow});
   s.news();
   s.host.from_kernel(s.new_request());
   EXPECT_EQ(s.take_event().listener, s.listener);
@@ -154,13 +154,12 @@ TEST_P(Kernel, ARequestThatNoListenerWantsIsRefusedAndCounted) {
 }
 
 // The kernel takes the peer's retries for repeats, so a request that was dropped would not come again.
-TEST_P(Kernel, AReturnedRequestKeepsItsPlaceInAFullBacklog) {
+TEST_P(Kernel, ARequestWaitsBehindAFullBacklog) {
   KernelScene s(GetParam());
   s.listen(1);
   s.host.from_kernel(s.new_request());
-  const madmux_id first = s.take_event().id;
+  const madmux_id first = s.waiting_events().at(0).event.id;
   s.host.from_kernel(s.new_request());
-  s.must(request(Op::ReturnEvent, 0, 0, s.program->sequence));
   EXPECT_EQ(s.take_event().id, first);
   EXPECT_EQ(s.news(), "bind listen request");
 }
@@ -172,7 +171,7 @@ TEST(KernelThatStalls, RefusesRequestsForAUserWhoseIdsWaitToBeDestroyed) {
   for (int count = 0; count < 3; ++count) {
     s.take_request();
     s.kernel.is_stalled = true;
-    s.must(request(Op::Destroy, s.id));
+    s.must(Destroy{s.id});
     hanging.insert(hanging.end(), s.kernel.queue.begin(), s.kernel.queue.end());
     s.kernel.queue.clear();
     s.kernel.is_stalled = false;
@@ -191,9 +190,9 @@ TEST_P(Kernel, AnotherUsersQpIsRefused) {
   s.kernel.errors = {{Verb::Accept, kernel::kForeignQp}, {Verb::Connect, kernel::kForeignQp}};
   s.listen();
   s.take_request();
-  EXPECT_EQ(s.after(with_qp(request(Op::Accept, s.id))), "accept destroy unreachable:1! >closed");
+  EXPECT_EQ(s.after(with_qp(Accept{s.id})), "accept destroy unreachable:1! >closed");
   s.must(resolve_to(s.id = s.create()));
-  s.after(with_qp(request(Op::Connect, s.id)));
+  s.after(with_qp(Connect{s.id}));
   s.hears(CmEventType::AddressResolved);
   EXPECT_EQ(s.hears(CmEventType::RouteResolved), "connect destroy unreachable:1! >closed");
   EXPECT_EQ(s.host.refusals("foreign_qp"), 2U);
@@ -203,7 +202,7 @@ TEST_P(Kernel, AnotherUsersQpIsRefused) {
 TEST_P(Kernel, AQpIsJudgedByTheUserWhoNamedIt) {
   KernelScene s(GetParam());
   s.must(resolve_to(s.id = s.create()));
-  s.after(with_qp(request(Op::Connect, s.id)));
+  s.after(with_qp(Connect{s.id}));
   s.hand_over(s.open(kBob));
   s.hears(CmEventType::AddressResolved);
   s.hears(CmEventType::RouteResolved);
@@ -213,7 +212,7 @@ TEST_P(Kernel, AQpIsJudgedByTheUserWhoNamedIt) {
 TEST_P(Kernel, OnIwarpNoRequestReachesASidrListener) {
   KernelScene s(GetParam(), true);
   s.must(bind_to(s.id = s.create(MADMUX_PS_UDP), kHost));
-  s.after(request(Op::Listen, s.id));
+  s.after(Listen{s.id});
   s.host.from_kernel(s.new_request());
   EXPECT_EQ(s.news(), "destroy");
   EXPECT_EQ(s.host.refusals("no_listener"), 1U);
@@ -236,7 +235,7 @@ TEST_P(Kernel, AWildcardThatFailsLeavesNarrowerListenersAsTheyWere) {
 TEST_P(Kernel, ALoopbackListenerHearsItsOwnHostAlone) {
   KernelScene s(GetParam());
   s.must(bind_to(s.id = s.create(), cm::Address::kLoopbackIpv4));
-  s.after(request(Op::Listen, s.id));
+  s.after(Listen{s.id});
   s.host.from_kernel(s.new_request());
   EXPECT_EQ(s.news(), "destroy");
   s.kernel.facts.remote.gid = kHost;
@@ -248,9 +247,9 @@ TEST_P(Kernel, ADisconnectThatCrossesARejectionStillEndsTimewait) {
   KernelScene s(GetParam());
   s.listen();
   s.take_request();
-  s.must(request(Op::SetOption, s.id, MADMUX_OPT_TIMEWAIT_EVENT, 1));
-  s.after(with_qp(request(Op::Accept, s.id)));
-  s.after(request(Op::Disconnect, s.id));
+  s.must(SetOption{s.id, MADMUX_OPT_TIMEWAIT_EVENT, 1});
+  s.after(with_qp(Accept{s.id}));
+  s.after(Disconnect{s.id});
   EXPECT_EQ(s.hears(CmEventType::Rejected, 28), "disconnect destroy disconnected timewait_exit! >closed");
 }
 
@@ -268,7 +267,7 @@ TEST(KernelAfterAKill, ACommandIsCarriedOutOnce) {
     s.listen();
     s.take_request();
     s.kernel.is_stalled = true;
-    s.must(with_qp(request(Op::Accept, s.id)));
+    s.must(with_qp(Accept{s.id}));
     if (was_done) s.kernel.remains.done.push_back(s.kernel.carry_out_next().serial);
     s.kernel.is_stalled = false;
     s.host.restart();

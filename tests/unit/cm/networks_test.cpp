@@ -51,23 +51,20 @@ struct Network : Scene {
     host.set_port(port);
   }
 
-  static Request routed(madmux_id which, const Gid& source, Via route, const Gid& to = kPeer) {
-    Request resolve = request(Op::Resolve, which);
-    resolve.body.resolve.destination = scoped(to, to.is_link_local() ? route.netdev : 0);
-    resolve.body.resolve.routed_source = scoped(source, 0, 0);
-    resolve.body.resolve.route = {route.netdev, route.hop_limit, 1, route.from_source, route.has_gateway};
+  static Resolve routed(madmux_id which, const Gid& source, Via route, const Gid& to = kPeer) {
+    Resolve resolve{which};
+    resolve.wish.destination = scoped(to, to.is_link_local() ? route.netdev : 0);
+    resolve.wish.routed_source = scoped(source, 0, 0);
+    resolve.wish.route = {route.netdev, route.hop_limit, 1, route.from_source, route.has_gateway};
     return resolve;
   }
   madmux_info resolve(const Gid& source, Via route, const Gid& to = kPeer) {
-    return must(routed(id = create(), source, route, to)).body.info;
+    return must(routed(id = create(), source, route, to)).info;
   }
-  madmux_info query(madmux_id which) { return must(request(Op::Query, which)).body.info; }
-  madmux_qp_attr qp_attr(madmux_id which, uint32_t state) {
-    return must(request(Op::QpAttr, which, state)).body.qp_attr;
-  }
+  madmux_info query(madmux_id which) { return must(Query{which}).info; }
   int bind_scoped(madmux_id which, const madmux_address& local) {
-    Request bind = request(Op::Bind, which);
-    bind.body.bind.local = local;
+    Bind bind{which};
+    bind.wish.local = local;
     return call(bind).error;
   }
   void arrive(const Peer& from, const Mad& mad, const Path& path) {
@@ -86,7 +83,7 @@ TEST_P(Networks, ALinkLocalConnectStaysOnItsVlan) {
   Network s(GetParam());
   EXPECT_EQ(s.resolve(kLinkLocal, {kBond}, kPeerLinkLocal).gid_index, 1);
   EXPECT_EQ(s.resolve(kLinkLocal, {kVlan}, kPeerLinkLocal).gid_index, 5);
-  s.must(with_qp(request(Op::Connect, s.id)));
+  s.must(with_qp(Connect{s.id}));
   const Path path = s.path_of_next_mad();
   EXPECT_EQ(std::pair(path.netdev, path.roce), std::pair(kVlan, V2));
   EXPECT_EQ(s.call(s.routed(s.create(), kLinkLocal, {99}, kPeerLinkLocal)).error, MADMUX_E_NO_DEVICE);
@@ -101,7 +98,7 @@ TEST_P(Networks, ARequestHasTheEntryAtWhichItArrived) {
   ASSERT_EQ(s.bind_scoped(on_vlan, scoped(kLinkLocal, kVlan)), 0);
   EXPECT_EQ(s.bind_scoped(s.create(), scoped(kLinkLocal, kVlan)), MADMUX_E_IN_USE);
   EXPECT_EQ(s.bind_scoped(s.create(), scoped(kLinkLocal, 99)), MADMUX_E_NO_ADDRESS);
-  s.must(request(Op::Listen, on_vlan));
+  s.must(Listen{on_vlan});
   Peer peer{.gid = kPeerLinkLocal, .host = kLinkLocal};
   s.arrive(peer, peer.message(Kind::Req), {.roce = V1, .netdev = kBond});
   EXPECT_EQ(s.news(), "REJ:8");
@@ -110,7 +107,7 @@ TEST_P(Networks, ARequestHasTheEntryAtWhichItArrived) {
   EXPECT_EQ(event.listener, on_vlan);
   const madmux_ah_attr way = s.qp_attr(event.id, MADMUX_QPS_RTR).ah_attr;
   EXPECT_EQ(std::pair(+way.sgid_index, +way.hop_limit), std::pair(4, 47));
-  s.must(with_qp(request(Op::Accept, event.id)));
+  s.must(with_qp(Accept{event.id}));
   const Path path = s.path_of_next_mad();
   EXPECT_EQ(std::pair(path.netdev, path.roce), std::pair(kVlan, V1));
 }
@@ -121,11 +118,11 @@ TEST_P(Networks, ABoundIdNeedsTheRouteFromItsSource) {
   EXPECT_EQ(s.call(s.routed(s.id, kHost, {kBond})).error, MADMUX_E_NO_ROUTE);
   EXPECT_EQ(s.call(s.routed(s.id, kOnVlan, {kVlan})).error, MADMUX_E_NO_ROUTE);
   const madmux_info info =
-      s.must(s.routed(s.id, kOnVlan, {.netdev = kVlan, .hop_limit = 33, .from_source = 1})).body.info;
+      s.must(s.routed(s.id, kOnVlan, {.netdev = kVlan, .hop_limit = 33, .from_source = 1})).info;
   EXPECT_EQ(std::pair(+info.gid_index, +info.path.hop_limit), std::pair(7, 33));
 
   s.must(bind_to(s.id = s.create(), kOnVlan, 0));
-  EXPECT_EQ(s.call(resolve_to(s.id)).error, 0) << "the last release's library looks only once";
+  EXPECT_EQ(s.call(resolve_to(s.id)).error, 0) << "a caller that has not looked gets the defaults";
 }
 
 TEST_P(Networks, TheTosGivesTheClassAndSlOfThePathAndItsMads) {
@@ -136,17 +133,17 @@ TEST_P(Networks, TheTosGivesTheClassAndSlOfThePathAndItsMads) {
   const uint32_t label = ntohs(info.local.in6.sin6_port) * 31U + kPort;
   EXPECT_EQ(std::tuple(info.path.traffic_class, info.path.sl, info.path.flow_label),
             std::tuple(106, 3, label & 0xfffff));
-  s.must(request(Op::SetOption, s.id, MADMUX_OPT_TOS, 16));
-  s.must(with_qp(request(Op::Connect, s.id)));
+  s.must(SetOption{s.id, MADMUX_OPT_TOS, 16});
+  s.must(with_qp(Connect{s.id}));
   EXPECT_EQ(class_of(s.path_of_next_mad()), std::tuple(16, 6, label & 0xfffff));
-  s.must(request(Op::Destroy, s.id));
+  s.must(Destroy{s.id});
   EXPECT_EQ(class_of(s.path_of_next_mad()), std::tuple(16, 6, label & 0xfffff))
       << "the daemon's own farewell";
 
-  s.must(request(Op::SetOption, s.id = s.create(), MADMUX_OPT_TOS, 0));
+  s.must(SetOption{s.id = s.create(), MADMUX_OPT_TOS, 0});
   ASSERT_EQ(s.bind_scoped(s.id, scoped(kLinkLocal, kVlan, 0, 0xabcde)), 0);
   const madmux_path path =
-      s.must(s.routed(s.id, kLinkLocal, {.netdev = kVlan, .from_source = 1}, kPeerLinkLocal)).body.info.path;
+      s.must(s.routed(s.id, kLinkLocal, {.netdev = kVlan, .from_source = 1}, kPeerLinkLocal)).info.path;
   EXPECT_EQ(std::tuple(path.traffic_class, path.sl, path.flow_label), std::tuple(0, 1, 0xabcdeU));
 }
 
@@ -161,13 +158,13 @@ Mad req_in_class(const Peer& peer) {
 TEST_P(Networks, AnAcceptedIdHasTheRequestsClassAndTimeout) {
   Network s(GetParam());
   const madmux_id listener = s.listen();
-  s.must(request(Op::SetOption, listener, MADMUX_OPT_TOS, 32));
-  s.must(request(Op::SetOption, listener, MADMUX_OPT_ACK_TIMEOUT, 8));
+  s.must(SetOption{listener, MADMUX_OPT_TOS, 32});
+  s.must(SetOption{listener, MADMUX_OPT_ACK_TIMEOUT, 8});
   s.send(s.peer, req_in_class(s.peer));
   const madmux_id id = s.take_event().id;
   EXPECT_EQ(s.qp_attr(id, MADMUX_QPS_RTS).timeout, 19);
   EXPECT_EQ(s.qp_attr(id, MADMUX_QPS_RTR).ah_attr.traffic_class, 104);
-  s.must(with_qp(request(Op::Accept, id)));
+  s.must(with_qp(Accept{id}));
   EXPECT_EQ(class_of(s.path_of_next_mad()), std::tuple(104, 3, 77U));
 }
 
@@ -198,7 +195,7 @@ TEST_P(Networks, AProgramAndAGuestAgreeOnTheVersionThatQemuUses) {
     const int index = first == V1 ? 6 : 7;
     EXPECT_EQ(s.resolve(kGuest, {}, kGuest).gid_index, index);
     s.must(bind_to(s.listener = s.create(), kOnVlan));
-    s.must(request(Op::Listen, s.listener));
+    s.must(Listen{s.listener});
     s.arrive(guest, guest.message(Kind::Req), {});  // QEMU's frame has no version
     EXPECT_EQ(s.qp_attr(s.take_event().id, MADMUX_QPS_RTR).ah_attr.sgid_index, index);
   }
@@ -229,7 +226,7 @@ TEST_P(Networks, AContainersAddressIsRefusedByName) {
   Network s(GetParam());
   EXPECT_EQ(s.call(bind_to(s.create(), kInContainer)).error, MADMUX_E_NAMESPACE);
   EXPECT_EQ(s.call(s.routed(s.create(), kInContainer, {2})).error, MADMUX_E_NAMESPACE);
-  s.must(request(Op::Listen, s.listener = s.create()));
+  s.must(Listen{s.listener = s.create()});
   const Peer caller{.host = kInContainer, .port = ntohs(s.query(s.listener).local.in.sin_port)};
   EXPECT_EQ(s.after(caller, Kind::Req), "REJ:8");
   EXPECT_EQ(s.host.refusals("foreign_address"), 3U);
@@ -248,7 +245,7 @@ TEST_P(Networks, IdsOutlastShortAbsencesOfTheirAddress) {
     for (int round = 0; round < 2; ++round) {
       s.host.set_port(without(adapter(), kHost, kBond));
       if (stage == Stage::Requested) {
-        EXPECT_EQ(s.call(request(Op::QpAttr, s.id, MADMUX_QPS_RTR)).error, MADMUX_E_NO_ADDRESS);
+        EXPECT_EQ(s.qp_attr(s.id, MADMUX_QPS_RTR).mask, 0U);
       }
       s.pass(stage == Stage::Requested ? 1s : 29s);
       s.host.set_port(adapter());
@@ -262,7 +259,7 @@ TEST_P(Networks, ALongAbsenceEndsIdsOfThatNetdevThatDoNotKeepTheirAddress) {
   Network s(GetParam());
   const madmux_id keeps = s.create(), on_bond = s.create();
   s.id = s.create();
-  s.must(request(Op::SetOption, keeps, MADMUX_OPT_KEEP_ADDRESS, 1));
+  s.must(SetOption{keeps, MADMUX_OPT_KEEP_ADDRESS, 1});
   ASSERT_EQ(s.bind_scoped(s.id, scoped(kLinkLocal, kVlan, 0)) |
                 s.bind_scoped(keeps, scoped(kLinkLocal, kVlan, 0)) |
                 s.bind_scoped(on_bond, scoped(kLinkLocal, kBond, 0)),
@@ -279,7 +276,7 @@ TEST(Failover, IsReportedOnceToThoseOnTheBondThatAsk) {
   Network s(false);
   const madmux_id on_vlan = s.create();
   s.id = s.create();
-  for (const madmux_id id : {s.id, on_vlan}) s.must(request(Op::SetOption, id, MADMUX_OPT_KEEP_ADDRESS, 1));
+  for (const madmux_id id : {s.id, on_vlan}) s.must(SetOption{id, MADMUX_OPT_KEEP_ADDRESS, 1});
   s.must(bind_to(s.id, kHost));
   s.must(bind_to(on_vlan, kOnVlan));
   s.must(bind_to(s.create(), kHost, 0));
@@ -298,7 +295,7 @@ TEST_P(Networks, ASourcePortIsHeldUntilItsIdHasGone) {
   EXPECT_EQ(s.call(bind_to(s.create(), kHost, port)).error, MADMUX_E_IN_USE);
   EXPECT_EQ(s.bind_scoped(s.create(), scoped({}, 0, port)), MADMUX_E_IN_USE);
   EXPECT_EQ(s.call(bind_to(s.create(), kOnVlan, port)).error, 0);
-  s.must(request(Op::Destroy, s.id));
+  s.must(Destroy{s.id});
   EXPECT_EQ(s.call(bind_to(s.create(), kHost, port)).error, 0);
 }
 
@@ -309,8 +306,8 @@ TEST(SourcePorts, AreSharedOnlyOnceAllAreTakenAndNeverWithABind) {
   s.must(bind_to(s.create(), kOnVlan, kBound));
   std::set<uint16_t> ports;
   for (size_t count = 1; count <= kFree + 100; ++count) {
-    const madmux_id id = s.must(request(Op::Create, 0, MADMUX_PS_TCP)).id;
-    ports.insert(ntohs(s.must(resolve_to(id)).body.info.local.in.sin_port));
+    const madmux_id id = s.must(Create{.port_space = MADMUX_PS_TCP}).id;
+    ports.insert(ntohs(s.must(resolve_to(id)).info.local.in.sin_port));
     ASSERT_EQ(ports.size(), std::min(count, kFree));
   }
   EXPECT_FALSE(ports.contains(kBound));
@@ -326,14 +323,14 @@ TEST_P(Networks, InfiniBandHasAGrhFromOneHopAndPathBitsFromItsLid) {
                 .gids = {{kLinkLocal, 0, V1}}};
   Network s(GetParam(), port);
   for (const uint8_t hops : {0, 1}) {
-    Request resolve = resolve_to(s.id = s.create());
-    madmux_path& given = resolve.body.resolve.path;
+    Resolve resolve = resolve_to(s.id = s.create());
+    madmux_path& given = resolve.wish.path;
     std::tie(given.slid, given.dlid, given.mtu, given.hop_limit) = std::tuple(0x13, 0x20, 3, hops);
     std::ranges::copy(kLinkLocal.bytes, given.sgid.raw);
     std::ranges::copy(kPeerLinkLocal.bytes, given.dgid.raw);
-    resolve.body.resolve.has_path = 1;
+    resolve.wish.has_path = 1;
     s.must(resolve);
-    s.must(with_qp(request(Op::Connect, s.id), kQpn + hops));
+    s.must(with_qp(Connect{s.id}, kQpn + hops));
     const Envelope sent = s.take_mads().at(0).envelope;
     EXPECT_EQ(std::tuple(sent.path.global, +sent.path.path_bits, sent.mad.get(req::subnet_local)),
               std::tuple(hops == 1, 3, 1U));
@@ -347,25 +344,25 @@ TEST_P(Networks, InfiniBandHasAGrhFromOneHopAndPathBitsFromItsLid) {
 
 TEST_P(Networks, AnXrcTargetIsDisconnectedByTheQpInItsEeContext) {
   Network s(GetParam());
-  s.id = s.must(request(Op::Create, 0, MADMUX_PS_TCP | MADMUX_QP_XRC_SEND << 16)).id;
+  s.id = s.must(Create{.port_space = MADMUX_PS_TCP, .qp_type = MADMUX_QP_XRC_SEND}).id;
   s.must(resolve_to(s.id));
-  s.must(with_qp(request(Op::Connect, s.id)));
+  s.must(with_qp(Connect{s.id}));
   s.peer.learn(s.take_mad());
   Mad reply = s.peer.message(Kind::Rep);
   reply.set(rep::qpn, 0);
   reply.set(Field{40, 24}, 0x123456);
   s.send(s.peer, reply);
-  s.must(request(Op::Establish, s.id));
+  s.must(Establish{s.id});
   s.take_mads();
-  s.must(request(Op::Destroy, s.id));
+  s.must(Destroy{s.id});
   EXPECT_EQ(s.take_mad().get(dreq::remote_qpn), 0x123456U);
 }
 
 TEST_P(Networks, ASidrRepHasItsVendorIdWhereLinuxPutsIt) {
   Network s(GetParam());
   s.reach(Stage::SidrRequested);
-  Request accept = with_qp(request(Op::Accept, s.id));
-  accept.body.conn.ece_vendor_id = 0x0102c9;
+  Accept accept = with_qp(Accept{s.id});
+  accept.params.ece_vendor_id = 0x0102c9;
   s.must(accept);
   const Mad mad = s.take_mad();
   EXPECT_EQ(std::tuple(mad.bytes[30], mad.bytes[31], mad.bytes[35]), std::tuple(0x01, 0x02, 0xc9));

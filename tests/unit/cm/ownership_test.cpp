@@ -46,20 +46,20 @@ TEST_P(HandOff, AtEachStage) {
             "DREQ DREQ"}}) {
     SCOPED_TRACE(testing::Message() << "stage " << static_cast<int>(row.stage));
     Scene s(GetParam(), row.stage);
-    const Program& parcel = s.open_parcel();
-    EXPECT_EQ(s.after(with_key(request(Op::Export, s.id), parcel)), row.on_export);
-    s.host.close_context(s.program->key);
+    EXPECT_EQ(s.after(export_of(s.id)), row.on_export);
+    const Descriptor parcel = s.opened;
+    s.host.close_context(s.program->context);
     s.program = &s.open(kBob);
     EXPECT_EQ(s.after(s.peers.empty() ? s.peer : s.peers.back(), row.message), row.at_once);
-    EXPECT_EQ(s.after(with_key(request(Op::Import), parcel)), row.on_import);
+    EXPECT_EQ(s.after(import_from(parcel)), row.on_import);
     for (const madmux_id channel : s.channels) EXPECT_NE(s.state_of(channel), "gone");
 
     Scene dropped(GetParam(), row.stage);
-    const Program& lost = dropped.open_parcel();
-    dropped.after(with_key(request(Op::Export, dropped.id), lost));
-    dropped.host.close_context(lost.key);
+    const Descriptor lost = dropped.give(dropped.id);
+    dropped.news();
+    dropped.host.close_context(lost.context);
     EXPECT_EQ(dropped.news(), row.if_dropped);
-    EXPECT_EQ(dropped.after(with_key(request(Op::Import), lost)), "E_TAKEN");
+    EXPECT_EQ(dropped.after(import_from(lost)), "E_TAKEN");
   }
 }
 
@@ -68,7 +68,7 @@ TEST_P(HandOff, TheReceiverAcceptsLongAfterThePeerWouldHaveGivenUp) {
   s.hand_over(s.open(kBob));
   s.pass(200s);
   EXPECT_EQ(s.news(), "MRA");
-  s.must(with_qp(request(Op::Accept, s.id)));
+  s.must(with_qp(Accept{s.id}));
   s.peer.learn(s.take_mad());
   EXPECT_EQ(s.after(s.peer, Kind::Rtu), "established >established");
 }
@@ -87,62 +87,74 @@ TEST_P(HandOff, AListenerTakesOnlyItsUnreadRequestsAlong) {
   EXPECT_EQ(s.state_of(read), "requested");
 }
 
-TEST_P(HandOff, NeedsTheKeyOfAParcelAndSucceedsOnce) {
+TEST_P(HandOff, NeedsTheDescriptorOfAParcelAndSucceedsOnce) {
   Scene s(GetParam(), Stage::Established);
-  const Program& parcel = s.open_parcel();
-  Program forged = parcel;
-  forged.key.token[1] ^= 1;
-  const auto export_to = [&](const Program& to) { return s.after(with_key(request(Op::Export, s.id), to)); };
-  const auto import = [&](const Program& from) { return s.after(with_key(request(Op::Import), from)); };
-  EXPECT_EQ(import(parcel), "E_TAKEN");
-  EXPECT_EQ(export_to(forged), "E_TAKEN");
-  EXPECT_EQ(export_to(s.open()), "E_TAKEN");
-  EXPECT_EQ(export_to(s.open_parcel(kBob)), "E_DENIED");
-  EXPECT_EQ(export_to(parcel), ">gone");
-  EXPECT_EQ(s.after(with_key(request(Op::Export, s.create()), parcel)), "E_TAKEN");
-  EXPECT_EQ(s.after(request(Op::Disconnect, s.id)), "E_UNKNOWN_ID");
-  Program holder = parcel;
-  EXPECT_EQ(s.call(holder, request(Op::Disconnect, s.id)).error, MADMUX_E_INVALID);
-  EXPECT_EQ(import(forged), "E_TAKEN");
-  EXPECT_EQ(import(parcel), ">established");
-  EXPECT_EQ(import(parcel), "E_TAKEN");
+  const Descriptor other = s.give(s.create());
+  EXPECT_EQ(s.after(Export{s.id, new_cookie()}), "E_INVALID") << "no socket came with it";
+  EXPECT_EQ(s.after(export_of(s.id)), ">gone");
+  const Descriptor parcel = s.opened;
+  EXPECT_EQ(s.after(export_of(s.id)), "E_UNKNOWN_ID");
+  EXPECT_EQ(s.after(Disconnect{s.id}), "E_UNKNOWN_ID");
+  EXPECT_EQ(s.after(import_from({parcel.context, 0})), "E_TAKEN") << "not even for its giver";
+  EXPECT_EQ(s.after(import_from({parcel.context, other.cookie})), "E_TAKEN");
+  EXPECT_EQ(s.after(import_from({s.open().context, parcel.cookie})), "E_TAKEN");
+  EXPECT_EQ(s.after(import_from(parcel, s.id)), "E_TAKEN") << "it is no event channel";
+  EXPECT_EQ(s.after(import_from(parcel)), ">established");
+  EXPECT_FALSE(s.host.is_open(parcel.context));
+  EXPECT_EQ(s.after(import_from(parcel)), "E_TAKEN");
 }
 
-TEST_P(Events, RequestsComeLastAndCarryTheLatestUserData) {
+TEST_P(HandOff, WithACookieOfZeroCannotBeTakenByShowingNothing) {
+  Scene s(GetParam(), Stage::Established);
+  Call call = Export{s.id, 0};
+  call.cookie = new_cookie();
+  s.must(call);
+  EXPECT_EQ(s.after(import_from(s.opened)), "E_TAKEN >gone");
+}
+
+TEST_P(HandOff, WhoseSocketCannotBeKeptLeavesTheIdWithItsOwner) {
+  Scene s(GetParam(), Stage::Established);
+  s.host.refuse_next_socket(MADMUX_E_LIMIT);
+  EXPECT_EQ(s.after(export_of(s.id)), "E_LIMIT");
+  EXPECT_EQ(s.after(s.peer, Kind::Dreq), "DREP disconnected! >closed");
+}
+
+TEST_P(Events, ThatWaitComeWithRequestsLastAndTheLatestUserData) {
   Scene s(GetParam(), Stage::Connecting);
-  s.must(request(Op::SetOption, s.listen(), MADMUX_OPT_USER_DATA, 7));
+  s.must(SetOption{s.listen(), MADMUX_OPT_USER_DATA, 7});
   s.send(another(0), another(0).message(Kind::Req));
   s.send(s.peer, s.peer.message(Kind::Rep));
-  EXPECT_TRUE(s.must(request(Op::SetOption, s.id, MADMUX_OPT_USER_DATA, 8)).has_events);
+  s.must(SetOption{s.id, MADMUX_OPT_USER_DATA, 8});
+  s.host.restart();
   EXPECT_EQ(s.take_event().user_data, 8U);
-  const Reply last = s.must(request(Op::TakeEvent));
-  EXPECT_EQ(last.body.event.user_data, 7U);
-  EXPECT_EQ(last.body.event.listener, s.listener);
-  EXPECT_FALSE(last.has_events);
-  EXPECT_EQ(s.call(request(Op::TakeEvent)).error, MADMUX_E_AGAIN);
+  const madmux_event last = s.take_event();
+  EXPECT_EQ(last.user_data, 7U);
+  EXPECT_EQ(last.listener, s.listener);
+  EXPECT_TRUE(s.waiting_events().empty());
 }
 
-TEST_P(Events, WakeOnlyTheirOwner) {
+TEST_P(Events, GoOnlyToTheirOwner) {
   Scene s(GetParam(), Stage::Connecting);
-  Program& other = s.open();
-  EXPECT_FALSE(s.host.was_woken(s.program->key));
+  const Program& other = s.open();
+  EXPECT_TRUE(s.waiting_events().empty());
   s.send(s.peer, s.peer.message(Kind::Rep));
-  EXPECT_TRUE(s.host.was_woken(s.program->key));
-  EXPECT_FALSE(s.host.was_woken(other.key));
-  EXPECT_EQ(s.call(other, request(Op::Destroy, s.id)).error, MADMUX_E_UNKNOWN_ID);
-  EXPECT_EQ(s.after(request(Op::Destroy, s.id)), "REJ:28 >gone");
+  ASSERT_EQ(s.waiting_events().size(), 1U);
+  EXPECT_TRUE(s.host.socket(other.context).events.empty());
+  EXPECT_EQ(s.call(other, Take{s.waiting_events()[0].number}).error, MADMUX_E_UNKNOWN_ID);
+  EXPECT_EQ(s.call(other, Destroy{s.id}).error, MADMUX_E_UNKNOWN_ID);
+  EXPECT_EQ(s.after(Destroy{s.id}), "REJ:28 >gone");
 }
 
-TEST_P(Events, ARequestThatEndsUnreadIsNeverShown) {
+TEST_P(Events, ARequestThatEndsUntakenIsWithdrawn) {
   Scene s(GetParam(), Stage::Listening);
   s.send(s.peer, s.peer.message(Kind::Req));
   EXPECT_EQ(s.after(s.peer, make_timeout_rej(0x7ead, s.peer.id, s.peer.guid)), "");
   s.send(another(0), another(0).message(Kind::Req));
   s.pass(22s);
-  EXPECT_EQ(s.call(request(Op::TakeEvent)).error, MADMUX_E_AGAIN);
+  EXPECT_TRUE(s.waiting_events().empty());
   s.take_mads();
   s.send(another(1), another(1).message(Kind::Req));
-  EXPECT_EQ(s.after(request(Op::Destroy, s.id)), "REJ:28 >gone");
+  EXPECT_EQ(s.after(Destroy{s.id}), "REJ:28 >gone");
 }
 
 TEST_P(Events, AFullBacklogDropsRequestsUntilOneIsRead) {
@@ -154,75 +166,58 @@ TEST_P(Events, AFullBacklogDropsRequestsUntilOneIsRead) {
   EXPECT_EQ(s.after(another(1), Kind::Req), "request");
 }
 
-TEST_P(Events, ARepeatedCallIsCarriedOutOnce) {
-  Scene s(GetParam(), Stage::Listening);
-  const auto twice = [&](const Request& repeated) {
-    const Reply first = s.must(repeated);
-    --s.program->sequence;
-    const Reply second = s.must(repeated);
-    EXPECT_EQ(first.id, second.id);
-    EXPECT_EQ(first.body.bytes, second.body.bytes);
-    return first;
-  };
-  twice(request(Op::Create, 0, MADMUX_PS_TCP));
-  for (uint32_t number = 0; number < 2; ++number) s.send(another(number), another(number).message(Kind::Req));
-  twice(with_qp(request(Op::Accept, twice(request(Op::TakeEvent)).body.event.id)));
-  EXPECT_EQ(s.news(), "REP request");
-}
-
-TEST_P(Events, OnlyTheNextCallCanReturnOne) {
+TEST_P(Events, ComeAgainInEachRunUntilTheyAreTaken) {
   Scene s(GetParam(), Stage::Connecting);
   s.send(s.peer, s.peer.message(Kind::Rep));
   s.send(s.peer, s.peer.message(Kind::Rej));
-  s.take_event();
-  s.must(request(Op::ReturnEvent, 0, 0, s.program->sequence));
+  const uint64_t first = s.waiting_events().at(0).number;
+  s.host.restart();
+  EXPECT_EQ(s.waiting_events().at(0).number, first);
   EXPECT_EQ(s.take_event().type, MADMUX_EVENT_RESPONSE);
-  const uint64_t taken = s.program->sequence;
-  s.must(request(Op::Query, s.id));
-  s.must(request(Op::ReturnEvent, 0, 0, taken));
-  EXPECT_EQ(s.take_event().type, MADMUX_EVENT_REJECTED);
-  EXPECT_EQ(s.after(request(Op::ReturnEvent, 0, 0, taken)), ">closed");
+  s.host.restart();
+  EXPECT_EQ(s.after(Take{first}), "E_UNKNOWN_ID rejected:28! >closed");
 }
 
-TEST_P(Events, AReturnedRequestIsUnreadAgainOrDroppedIfItsPlaceIsTaken) {
+TEST_P(Events, ARequestIsUnreadAndHoldsItsPlaceUntilItIsTaken) {
   Scene s(GetParam());
   s.listen(1);
   s.send(s.peer, s.peer.message(Kind::Req));
-  const madmux_id first = s.take_event().id;
-  s.must(request(Op::ReturnEvent, 0, 0, s.program->sequence));
+  const madmux_id first = s.waiting_events().at(0).event.id;
   EXPECT_EQ(s.state_of(first), "gone");
-  const madmux_event again = s.take_event();
-  EXPECT_EQ(again.id, first);
-  EXPECT_EQ(again.listener, s.listener);
   s.send(another(0), another(0).message(Kind::Req));
-  EXPECT_EQ(s.after(request(Op::ReturnEvent, 0, 0, s.program->sequence)), "request");
-  EXPECT_EQ(s.state_of(first), "gone");
-  EXPECT_EQ(s.after(s.peer, Kind::Req), "request");
+  EXPECT_EQ(s.host.drops("backlog_full"), 1U);
+  const madmux_event taken = s.take_event();
+  EXPECT_EQ(std::pair(taken.id, taken.listener), std::pair(first, s.listener));
+  EXPECT_EQ(s.state_of(first), "requested");
 }
 
-TEST_P(Events, AnIgnoredRequestComesAgainWithThePeersRetry) {
-  Scene s(GetParam(), Stage::Requested);
-  EXPECT_EQ(s.after(request(Op::Ignore, s.id)), ">gone");
-  EXPECT_EQ(s.host.drops("backlog_full"), 1U);
-  s.pass(6s);
-  s.send(s.peer, s.peer.message(Kind::Req));
-  s.id = s.take_event().id;
-  EXPECT_EQ(s.after(request(Op::Accept, s.id)), "REP >accepted");
+TEST(EventsInBulk, BeyondTheWindowComeAsOthersAreTaken) {
+  for (const bool on_event_channel : {false, true}) {
+    Scene s(false);
+    if (on_event_channel) s.event_channel = s.open_event_channel();
+    s.listen();
+    for (uint32_t number = 0; number < kRequestWindow + 2; ++number)
+      s.send(another(number), another(number).message(Kind::Req));
+    for (const size_t sent : {kRequestWindow, kRequestWindow, kRequestWindow, kRequestWindow - 1}) {
+      EXPECT_EQ(s.waiting_events().size(), sent) << on_event_channel;
+      s.take_event();
+    }
+  }
 }
 
 TEST_P(Quotas, OfAContextAUserAndTheDaemon) {
   Scene s(GetParam(), HostLimits{.ids_per_context = 3, .ids = 6});
   s.host.set_quota(kAlice, 4);
   for (int made = 0; made < 3; ++made) s.create();
-  EXPECT_EQ(s.after(request(Op::Create, 0, MADMUX_PS_TCP)), "E_LIMIT");
-  EXPECT_EQ(s.after(request(Op::RawCreate)), "E_LIMIT");
+  EXPECT_EQ(s.after(Create{.port_space = MADMUX_PS_TCP}), "E_LIMIT");
+  EXPECT_EQ(s.after(RawCreate{}), "E_LIMIT");
   EXPECT_EQ(s.host.refusals("connection_limit"), 2U);
   const Program& first = *std::exchange(s.program, &s.open());
   EXPECT_EQ(s.room(), 1U);
   s.create();
   s.program = &s.open(kBob);
   EXPECT_EQ(s.room(), 2U);
-  s.host.close_context(first.key);
+  s.host.close_context(first.context);
   s.program = &s.open();
   EXPECT_EQ(s.room(), 3U);
 }
@@ -246,7 +241,7 @@ TEST_P(Quotas, ADestroyedConnectionCountsUntilItsPeerKnows) {
       s.host.set_quota(kAlice, by_user ? 2 : 9);
       s.reach(Stage::Established);
       EXPECT_EQ(s.room(), 1U);
-      EXPECT_EQ(s.after(request(Op::Destroy, s.id)), "DREQ >gone");
+      EXPECT_EQ(s.after(Destroy{s.id}), "DREQ >gone");
       s.pass(5s);
       EXPECT_EQ(s.room(), 1U);
       if (answers) s.send(s.peer, s.peer.message(Kind::Drep));
@@ -259,7 +254,7 @@ TEST_P(Quotas, ADestroyedConnectionCountsUntilItsPeerKnows) {
 TEST_P(Quotas, ReopeningGainsNothing) {
   Scene s(GetParam(), Stage::SessionUp);
   s.host.set_quota(kAlice, 3);
-  s.host.close_context(s.program->key);
+  s.host.close_context(s.program->context);
   s.program = &s.open();
   EXPECT_EQ(s.room(), 1U);
   s.pass(60s);
@@ -271,15 +266,14 @@ TEST_P(Quotas, TheChargeFollowsAHandOff) {
   Program &alice = *s.program, &bob = s.open(kBob);
   s.host.set_quota(kAlice, 4);
   s.host.set_quota(kBob, 2);
-  const Program& parcel = s.open_parcel();
-  s.must(with_key(request(Op::Export, s.id), parcel));
+  const Descriptor parcel = s.give(s.id);
   EXPECT_EQ(s.room(), 1U);
-  EXPECT_EQ(s.call(bob, with_key(request(Op::Import), parcel)).error, MADMUX_E_LIMIT);
+  EXPECT_EQ(s.call(bob, import_from(parcel)).error, MADMUX_E_LIMIT);
   s.host.set_quota(kBob, 3);
   s.program = &bob;
-  s.must(with_key(request(Op::Import), parcel));
+  s.must(import_from(parcel));
   EXPECT_EQ(s.room(), 0U);
-  s.must(request(Op::Destroy, s.id));
+  s.must(Destroy{s.id});
   EXPECT_EQ(s.room(), 1U);
   s.program = &alice;
   EXPECT_EQ(s.room(), 4U);

@@ -102,37 +102,37 @@ void Peer::learn(const Mad& mad) {
   if (kind_of(mad) != Kind::SidrReq) host_qpn = mad.get32(kind_of(mad) == Kind::Req ? req::qpn : rep::qpn);
 }
 
-Request request(Op op, madmux_id id, uint32_t small, uint64_t large) {
-  return {.op = op, .small = small, .id = id, .large = large};
+Call request(Op op, madmux_id id) {
+  Call call = Query{id};
+  call.record[0] = static_cast<uint8_t>(op);
+  return call;
 }
 
-Request bind_to(madmux_id id, const Gid& local, uint16_t port, const Gid& remote) {
-  Request bind = request(Op::Bind, id);
-  bind.body.bind.local = address(local, port);
-  if (!remote.is_zero()) bind.body.bind.remote = address(remote, 0);
+Bind bind_to(madmux_id id, const Gid& local, uint16_t port, const Gid& remote) {
+  Bind bind{id};
+  bind.wish.local = address(local, port);
+  if (!remote.is_zero()) bind.wish.remote = address(remote, 0);
   return bind;
 }
 
-Request resolve_to(madmux_id id, const Gid& destination) {
-  Request resolve = request(Op::Resolve, id);
-  resolve.body.resolve.destination = address(destination, kPort);
-  resolve.body.resolve.routed_source = address(kHost, 0);
+Resolve resolve_to(madmux_id id, const Gid& destination) {
+  Resolve resolve{id};
+  resolve.wish.destination = address(destination, kPort);
+  resolve.wish.routed_source = address(kHost, 0);
   return resolve;
 }
 
-Request with_qp(Request request, uint32_t qpn) {
-  request.body.conn.qp_num = qpn;
-  return request;
+Call import_from(const Descriptor& from, madmux_id which, const Descriptor& to) {
+  Call call = Import{from.context, which, to.context};
+  call.cookie = from.cookie;
+  return call;
 }
 
-Request with_key(Request request, const Program& parcel) {
-  request.body.key = parcel.key;
-  return request;
-}
+Call export_of(madmux_id id) { return with_socket(Export{id}); }
 
-Request with_gid(Request request, const Gid& gid) {
-  std::ranges::copy(gid.bytes, request.body.gid.raw);
-  return request;
+uint64_t new_cookie() {
+  static uint64_t last = 0;
+  return ++last;
 }
 
 Scene::Scene(bool restarts, HostLimits limits) : host(limits), restarts_(restarts) {
@@ -141,7 +141,8 @@ Scene::Scene(bool restarts, HostLimits limits) : host(limits), restarts_(restart
 }
 
 Scene::~Scene() {
-  for (const Program& leaving : programs_) host.close_context(leaving.key);
+  for (const Program& leaving : programs_) host.close_context(leaving.context);
+  for (const uint64_t hand_off : hand_offs_) host.close_context(hand_off);
   for (const uint64_t guest : guests_) host.remove_guest(guest);
   pass(24h);
   EXPECT_TRUE(host.is_empty());
@@ -152,8 +153,16 @@ void Scene::maybe_restart() {
   if (restarts_ && !host.has_orphans()) host.restart();
 }
 
-Program& Scene::open(uint32_t uid, library::ContextRole role) {
-  return programs_.emplace_back(Program{host.open_context(uid, role)});
+Program& Scene::open(uint32_t uid) { return programs_.emplace_back(Program{host.open_context(uid)}); }
+
+Descriptor Scene::open_event_channel() {
+  must(with_socket(OpenEventChannel{}));
+  return opened;
+}
+
+Descriptor Scene::give(madmux_id which) {
+  must(export_of(which));
+  return opened;
 }
 
 uint64_t Scene::add_guest(const Gid& gid, uint32_t uid) {
@@ -162,37 +171,41 @@ uint64_t Scene::add_guest(const Gid& gid, uint32_t uid) {
   return guests_.back();
 }
 
-Reply Scene::call(Program& caller, Request request) {
+Reply Scene::call(const Program& caller, const Call& request) {
   maybe_restart();
-  request.sequence = ++caller.sequence;
-  const Reply reply = host.call(caller.key, request);
-  EXPECT_EQ(reply.sequence, request.sequence);
+  const Reply reply = host.call(caller.context, {request});
+  if (reply.error != 0 || request.cookie == 0) return reply;
+  const Bytes& sent = host.socket(caller.context).last_datagram;
+  if (const auto body = first_record<OpenEventChannel>(sent)) opened = {reply.id, body->cookie};
+  if (const auto body = first_record<OpenDoor>(sent)) opened = {reply.id, body->cookie};
+  if (const auto body = first_record<Export>(sent))
+    opened = {hand_offs_.emplace_back(reply.id), body->cookie};
   return reply;
 }
 
-Reply Scene::must(const Request& request) {
+Reply Scene::must(const Call& request) {
   const Reply reply = call(request);
-  EXPECT_EQ(reply.error, 0) << "operation " << static_cast<int>(request.op);
+  EXPECT_EQ(reply.error, 0) << "operation " << static_cast<int>(request.op());
   return reply;
 }
 
 madmux_id Scene::create(uint16_t space) {
-  const madmux_id made = must(request(Op::Create, 0, space)).id;
-  must(request(Op::SetOption, made, MADMUX_OPT_CM_RETRIES, 2));
+  const madmux_id made = must(Create{.port_space = space, .event_channel = event_channel.context}).id;
+  must(SetOption{made, MADMUX_OPT_CM_RETRIES, 2});
   return made;
 }
 
 madmux_id Scene::listen(uint32_t backlog, uint16_t space) {
   listener = create(space);
   must(bind_to(listener, kHost));
-  must(request(Op::Listen, listener, backlog));
+  must(Listen{listener, backlog});
   return listener;
 }
 
 void Scene::add_channels(unsigned count) {
   for (unsigned index = 0; index < count; ++index) {
     const auto number = static_cast<uint32_t>(channels.size());
-    channels.push_back(must(with_qp(request(Op::AddChannel, id, index, count), kQpn + number)).id);
+    channels.push_back(must(with_qp(AddChannel{id, index, count}, kQpn + number)).id);
     names[channels.back()] = fmt::format("c{}", number);
     peers.push_back({.id = 0x2000 + number, .qpn = 0x300 + number});
   }
@@ -209,6 +222,18 @@ void Scene::send(const Peer& from, const Mad& mad) {
 
 void Scene::pass(Time time) {
   for (const Time end = host.now() + time; host.step(end);) maybe_restart();
+}
+
+std::deque<test::HeardEvent>& Scene::waiting_events() {
+  return host.socket(event_channel.context != 0 ? event_channel.context : program->context).events;
+}
+
+madmux_event Scene::take_event() {
+  maybe_restart();
+  const test::HeardEvent first = waiting_events().at(0);
+  must(Take{first.number});
+  std::erase_if(waiting_events(), [&](const auto& heard) { return heard.number == first.number; });
+  return first.event;
 }
 
 // Messages for a client that has left are spaced out, so this waits a moment.
@@ -237,9 +262,11 @@ std::string Scene::mad_words() {
 // The order of events is promised for each ID, so they are sorted by ID.
 std::string Scene::event_words() {
   std::map<madmux_id, std::string> by_id;
-  for (Reply reply; (reply = call(request(Op::TakeEvent))).error == 0;) {
-    const madmux_event& event = reply.body.event;
-    std::string word = joined(names[event.id], kEvents.at(event.type), ".");
+  while (!waiting_events().empty()) {
+    const madmux_event event = take_event();
+    const bool is_note = event.type == MADMUX_EVENT_RESULT;
+    std::string word = is_note ? fmt::format("note({})", event.channel_index) : kEvents.at(event.type);
+    word = joined(names[event.id], word, ".");
     if (event.cause != 0) word += "(" + joined(names[event.channel], kEvents.at(event.cause), ".") + ")";
     if (event.status != 0) word += fmt::format(":{}", event.status);
     by_id[event.id] = joined(by_id[event.id], word + (event.is_final ? "!" : ""));
@@ -255,7 +282,7 @@ std::string Scene::news() {
   return joined(mads, event_words());
 }
 
-std::string Scene::after(const Request& request) {
+std::string Scene::after(const Call& request) {
   const int error = call(request).error;
   return joined(kErrors.at(-error), news());
 }
@@ -279,23 +306,26 @@ std::string Scene::timeline() {
 }
 
 std::string Scene::state_of(madmux_id other) {
-  const Reply reply = call(request(Op::Query, other));
-  return reply.error == 0 ? kStates.at(reply.body.info.state) : "gone";
+  const Reply reply = call(Query{other});
+  return reply.error == 0 ? kStates.at(reply.info.state) : "gone";
+}
+
+madmux_qp_attr Scene::qp_attr(madmux_id which, uint32_t state) {
+  return must(Query{which}).qp_attrs.at(state - MADMUX_QPS_INIT);
 }
 
 size_t Scene::room() {
   std::vector<madmux_id> made;
-  for (Reply reply; made.size() < 20 && (reply = call(request(Op::Create, 0, MADMUX_PS_TCP))).error == 0;)
+  for (Reply reply; made.size() < 20 && (reply = call(Create{.port_space = MADMUX_PS_TCP})).error == 0;)
     made.push_back(reply.id);
-  for (const madmux_id spare : made) must(request(Op::Destroy, spare));
+  for (const madmux_id spare : made) must(Destroy{spare});
   return made.size();
 }
 
 void Scene::hand_over(Program& receiver) {
-  const Program& parcel = open_parcel();
-  must(with_key(request(Op::Export, id), parcel));
+  const Descriptor parcel = give(id);
   program = &receiver;
-  EXPECT_EQ(must(with_key(request(Op::Import), parcel)).id, id);
+  EXPECT_EQ(must(import_from(parcel)).id, id);
 }
 
 void Scene::reach(Stage stage) {
@@ -314,20 +344,19 @@ void Scene::reach(Stage stage) {
 
 void Scene::reach_active(Stage stage) {
   id = create(stage == Stage::SidrSent ? MADMUX_PS_UDP : MADMUX_PS_TCP);
-  must(request(Op::SetOption, id, MADMUX_OPT_MANUAL_DREP, stage == Stage::PeerClosed));
-  must(request(Op::SetOption, id, MADMUX_OPT_TIMEWAIT_EVENT,
-               stage == Stage::PeerClosed || stage == Stage::Timewait));
+  must(SetOption{id, MADMUX_OPT_MANUAL_DREP, stage == Stage::PeerClosed});
+  must(SetOption{id, MADMUX_OPT_TIMEWAIT_EVENT, stage == Stage::PeerClosed || stage == Stage::Timewait});
   if (stage == Stage::Bound) must(bind_to(id, kHost));
   if (stage <= Stage::Bound) return;
   must(resolve_to(id, peer.gid));
   if (stage == Stage::Resolved) return;
-  must(with_qp(request(Op::Connect, id)));
+  must(with_qp(Connect{id}));
   peer.learn(take_mad());
   if (stage == Stage::Connecting || stage == Stage::SidrSent) return;
   send(peer, peer.message(Kind::Rep));
   if (stage == Stage::Responded) return;
-  must(request(Op::Establish, id));
-  if (stage == Stage::Disconnecting) must(request(Op::Disconnect, id));
+  must(Establish{id});
+  if (stage == Stage::Disconnecting) must(Disconnect{id});
   if (stage >= Stage::PeerClosed) send(peer, peer.message(Kind::Dreq));
 }
 
@@ -337,7 +366,7 @@ void Scene::reach_passive(Stage stage) {
   send(peer, peer.message(sidr ? Kind::SidrReq : Kind::Req));
   id = take_event().id;
   if (sidr || stage == Stage::Requested) return;
-  must(with_qp(request(Op::Accept, id)));
+  must(with_qp(Accept{id}));
   peer.learn(take_mad());
   if (stage == Stage::Served) send(peer, peer.message(Kind::Rtu));
 }
@@ -347,10 +376,10 @@ void Scene::reach_session(Stage stage) {
   add_channels(2);
   if (stage >= Stage::SessionHalfAnswered) send(peers[0], peers[0].message(Kind::Rep));
   if (stage >= Stage::SessionResponded) send(peers[1], peers[1].message(Kind::Rep));
-  if (stage >= Stage::SessionUp) must(request(Op::Establish, id));
+  if (stage >= Stage::SessionUp) must(Establish{id});
   take_mads();
   if (stage == Stage::SessionGrowing) add_channels(2);
-  if (stage == Stage::SessionDisconnecting) must(request(Op::Disconnect, id));
+  if (stage == Stage::SessionDisconnecting) must(Disconnect{id});
 }
 
 }  // namespace madmux::cm_test

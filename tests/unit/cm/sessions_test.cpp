@@ -11,22 +11,22 @@ TEST_P(Sessions, ComeUpTogetherAndEndWithTheLastChannel) {
   Scene s(GetParam(), Stage::SessionConnecting);
   EXPECT_EQ(s.after(s.peers[1], Kind::Rep), "");
   EXPECT_EQ(s.after(s.peers[0], Kind::Rep), "session_response >responded");
-  EXPECT_EQ(s.must(request(Op::QpAttr, s.channels[1], MADMUX_QPS_RTR)).body.qp_attr.dest_qp_num, 0x301U);
-  EXPECT_EQ(s.after(request(Op::Establish, s.id)), "RTU RTU session_up >established");
-  const madmux_info session = s.must(request(Op::Query, s.id)).body.info;
-  const madmux_info channel = s.must(request(Op::Query, s.channels[1])).body.info;
+  EXPECT_EQ(s.qp_attr(s.channels[1], MADMUX_QPS_RTR).dest_qp_num, 0x301U);
+  EXPECT_EQ(s.after(Establish{s.id}), "RTU RTU session_up >established");
+  const madmux_info session = s.must(Query{s.id}).info;
+  const madmux_info channel = s.must(Query{s.channels[1]}).info;
   EXPECT_EQ(session.kind, MADMUX_KIND_SESSION);
   EXPECT_EQ(session.channel_count, 2U);
   EXPECT_EQ(channel.session, s.id);
   EXPECT_EQ(channel.local.in.sin_port, session.local.in.sin_port);
-  EXPECT_EQ(s.must(request(Op::GetChannel, s.id, 1)).id, s.channels[1]);
-  EXPECT_EQ(s.after(request(Op::GetChannel, s.id, 2)), "E_UNKNOWN_ID");
+  EXPECT_EQ(s.must(GetChannel{s.id, 1}).id, s.channels[1]);
+  EXPECT_EQ(s.after(GetChannel{s.id, 2}), "E_UNKNOWN_ID");
 
   EXPECT_EQ(s.after(s.peers[0], Kind::Dreq), "DREP c0.disconnected!");
-  EXPECT_EQ(s.must(request(Op::GetChannel, s.id, 0)).id, s.channels[0]);
-  EXPECT_EQ(s.after(request(Op::Destroy, s.channels[0])), "");
-  EXPECT_EQ(s.must(request(Op::GetChannel, s.id, 0)).id, s.channels[1]);
-  EXPECT_EQ(s.after(request(Op::Destroy, s.channels[1])), "DREQ disconnected! >closed");
+  EXPECT_EQ(s.must(GetChannel{s.id, 0}).id, s.channels[0]);
+  EXPECT_EQ(s.after(Destroy{s.channels[0]}), "");
+  EXPECT_EQ(s.must(GetChannel{s.id, 0}).id, s.channels[1]);
+  EXPECT_EQ(s.after(Destroy{s.channels[1]}), "DREQ disconnected! >closed");
 }
 
 TEST_P(Sessions, AgainstAChannelsMessage) {
@@ -90,8 +90,8 @@ TEST_P(Sessions, GrowAndDisconnect) {
   Scene s(GetParam(), Stage::SessionGrowing);
   EXPECT_EQ(s.after(s.peers[2], Kind::Rep), "");
   EXPECT_EQ(s.after(s.peers[3], Kind::Rep), "session_response >responded");
-  EXPECT_EQ(s.after(request(Op::Establish, s.id)), "RTU RTU session_up >established");
-  EXPECT_EQ(s.after(request(Op::Disconnect, s.id)), "DREQ DREQ DREQ DREQ >disconnecting");
+  EXPECT_EQ(s.after(Establish{s.id}), "RTU RTU session_up >established");
+  EXPECT_EQ(s.after(Disconnect{s.id}), "DREQ DREQ DREQ DREQ >disconnecting");
   for (size_t channel = 0; channel < 3; ++channel)
     s.send(s.peers[channel], s.peers[channel].message(Kind::Drep));
   EXPECT_EQ(s.news(), "c0.disconnected! c1.disconnected! c2.disconnected!");
@@ -116,14 +116,12 @@ TEST_P(Sessions, AFailureIsFinalOnceTheOlderChannelsHaveGone) {
 TEST_P(Sessions, AnUnfinishedCallLeavesNothing) {
   Scene s(GetParam(), HostLimits{.ids_per_context = 4});
   s.reach(Stage::Resolved);
-  const auto add = [&](uint32_t index, uint64_t count) {
-    return s.after(request(Op::AddChannel, s.id, index, count));
-  };
+  const auto add = [&](uint32_t index, uint32_t count) { return s.after(AddChannel{s.id, index, count}); };
   EXPECT_EQ(add(0, 0), "E_INVALID");
   EXPECT_EQ(add(0, 1025), "E_INVALID");
   EXPECT_EQ(add(1, 2), "E_INVALID");
   EXPECT_EQ(add(0, 3), "");
-  EXPECT_EQ(s.after(request(Op::Connect, s.id)), "E_STATE");
+  EXPECT_EQ(s.after(Connect{s.id}), "E_STATE");
   EXPECT_EQ(add(2, 3), "E_INVALID");
   EXPECT_EQ(s.room(), 3U);
   for (uint32_t index = 0; index < 3; ++index) EXPECT_EQ(add(index, 4), "");
@@ -132,14 +130,14 @@ TEST_P(Sessions, AnUnfinishedCallLeavesNothing) {
   EXPECT_EQ(add(0, 2), "");
   s.hand_over(s.open());
   EXPECT_EQ(s.room(), 3U);
-  EXPECT_EQ(s.after(request(Op::Connect, s.id)), "REQ >connecting");
+  EXPECT_EQ(s.after(Connect{s.id}), "REQ >connecting");
 }
 
 TEST_P(Sessions, AreNotForSidr) {
   Scene s(GetParam());
   const madmux_id id = s.create(MADMUX_PS_UDP);
   s.must(resolve_to(id));
-  EXPECT_EQ(s.after(request(Op::AddChannel, id, 0, 1)), "E_INVALID");
+  EXPECT_EQ(s.after(AddChannel{id, 0, 1}), "E_INVALID");
 }
 
 }  // namespace

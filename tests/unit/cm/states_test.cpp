@@ -46,8 +46,12 @@ Stimulus message(Kind kind, std::string_view usual = "") {
   return {name_of(kind), usual, [kind](Scene& s) { return s.after(s.peer, kind); }};
 }
 
-Stimulus call(std::string_view name, std::string_view usual, Op op, uint32_t small = 0, uint64_t large = 0) {
-  return {name, usual, [=](Scene& s) { return s.after(request(op, s.id, small, large)); }};
+template <typename Body>
+Stimulus call(std::string_view name, std::string_view usual, Body body) {
+  return {name, usual, [body](Scene& s) mutable {
+            body.id = s.id;
+            return s.after(body);
+          }};
 }
 
 std::string withdraw(Scene& s) { return s.after(s.peer, make_timeout_rej(0x7ead, s.peer.id, s.peer.guid)); }
@@ -123,89 +127,84 @@ TEST_P(States, AgainstEachCall) {
   const std::vector<Stimulus> calls{
       {"bind", "E_STATE", [](Scene& s) { return s.after(bind_to(s.id, kHost, 9000)); }},
       {"resolve", "E_STATE", [](Scene& s) { return s.after(resolve_to(s.id)); }},
-      call("listen", "E_STATE", Op::Listen),
-      call("connect", "E_STATE", Op::Connect),
-      call("accept", "E_STATE", Op::Accept),
-      call("reject", "E_STATE", Op::Reject),
-      call("establish", "E_STATE", Op::Establish),
-      call("quietly", "E_STATE", Op::Establish, 1),
-      call("disconnect", "E_STATE", Op::Disconnect),
-      call("ignore", "E_STATE", Op::Ignore),
-      call("add channel", "E_STATE", Op::AddChannel, 0, 1),
-      call("get channel", "E_STATE", Op::GetChannel),
-      call("register", "E_STATE", Op::RawRegister),
-      call("unregister", "E_STATE", Op::RawUnregister),
-      call("send", "E_STATE", Op::RawSend),
-      call("destroy", ">gone", Op::Destroy),
-      call("unknown", "E_VERSION", static_cast<Op>(999))};
+      call("listen", "E_STATE", Listen{}),
+      call("connect", "E_STATE", Connect{}),
+      call("accept", "E_STATE", Accept{}),
+      call("reject", "E_STATE", Reject{}),
+      call("establish", "E_STATE", Establish{}),
+      call("quietly", "E_STATE", Establish{.without_event = 1}),
+      call("disconnect", "E_STATE", Disconnect{}),
+      call("add channel", "E_STATE", AddChannel{.count = 1}),
+      call("get channel", "E_STATE", GetChannel{}),
+      call("register", "E_STATE", RawRegister{}),
+      call("unregister", "E_STATE", RawUnregister{}),
+      call("send", "E_STATE", RawSend{}),
+      call("destroy", ">gone", Destroy{}),
+      {"unknown", "E_VERSION", [](Scene& s) { return s.after(request(Op{99}, s.id)); }}};
   constexpr auto kRejects = "REJ:28 closed! >closed", kDisconnects = "DREQ >disconnecting";
   const Row established{Stage::Established,
                         {{"establish", "E_ALREADY"},
                          {"quietly", "E_ALREADY"},
                          {"disconnect", kDisconnects},
                          {"destroy", "DREQ >gone"}}};
-  check_table(GetParam(), calls,
-              {{Stage::Idle, {{"bind", ">bound"}, {"resolve", ">resolved"}, {"listen", ">listening"}}},
-               {Stage::Bound, {{"resolve", ">resolved"}, {"listen", ">listening"}}},
-               {Stage::Listening, {{"listen", ""}}},
-               {Stage::Resolved, {{"connect", "REQ >connecting"}, {"add channel", "REQ >connecting"}}},
-               {Stage::Connecting, {{"destroy", "REJ:4 >gone"}}},
-               {Stage::Responded,
-                {{"reject", kRejects},
-                 {"establish", "RTU established >established"},
-                 {"quietly", "RTU >established"},
-                 {"destroy", "REJ:28 >gone"}}},
-               {Stage::Requested,
-                {{"accept", "REP >accepted"},
-                 {"reject", kRejects},
-                 {"ignore", ">gone"},
-                 {"destroy", "REJ:28 >gone"}}},
-               {Stage::Accepted,
-                {{"reject", kRejects},
-                 {"establish", "established >established"},
-                 {"quietly", ">established"},
-                 {"disconnect", kDisconnects},
-                 {"destroy", "REJ:28 >gone"}}},
-               established,
-               {Stage::Served, established.outcomes},
-               {Stage::Disconnecting, {{"disconnect", ""}, {"destroy", "DREQ >gone"}}},
-               {Stage::PeerClosed, {{"disconnect", "DREP >timewait"}, {"destroy", "DREP >gone"}}},
-               {Stage::Timewait, {{"disconnect", ""}}},
-               {Stage::Closed, {{"disconnect", ""}}},
-               {Stage::SidrSent, {}},
-               {Stage::SidrRequested,
-                {{"accept", "SIDR_REP:0 closed! >closed"},
-                 {"reject", "SIDR_REP:2 closed! >closed"},
-                 {"ignore", ">gone"},
-                 {"destroy", "SIDR_REP:2 >gone"}}},
-               {Stage::SessionConnecting,
-                {{"get channel", ""},
-                 {"destroy", "REJ:4 REJ:4 >gone"},
-                 {"disconnect", "REJ:4 REJ:4 session_failed(closed)! c0.closed! c1.closed! >closed"}}},
-               {Stage::SessionHalfAnswered,
-                {{"get channel", ""},
-                 {"destroy", "REJ:28 REJ:4 >gone"},
-                 {"disconnect", "REJ:28 REJ:4 session_failed(closed)! c0.closed! c1.closed! >closed"}}},
-               {Stage::SessionResponded,
-                {{"get channel", ""},
-                 {"destroy", "REJ:28 REJ:28 >gone"},
-                 {"establish", "RTU RTU session_up >established"},
-                 {"quietly", "RTU RTU session_up >established"},
-                 {"disconnect", "REJ:28 REJ:28 session_failed(closed)! c0.closed! c1.closed! >closed"}}},
-               {Stage::SessionUp,
-                {{"get channel", ""},
-                 {"destroy", "DREQ DREQ >gone"},
-                 {"establish", "E_ALREADY"},
-                 {"quietly", "E_ALREADY"},
-                 {"add channel", "REQ >connecting"},
-                 {"disconnect", "DREQ DREQ >disconnecting"}}},
-               {Stage::SessionGrowing,
-                {{"get channel", ""},
-                 {"destroy", "DREQ DREQ REJ:4 REJ:4 >gone"},
-                 {"disconnect",
-                  "DREQ DREQ REJ:4 REJ:4 session_failed(closed) c2.closed! c3.closed! >disconnecting"}}},
-               {Stage::SessionDisconnecting,
-                {{"get channel", ""}, {"destroy", "DREQ DREQ >gone"}, {"disconnect", ""}}}});
+  check_table(
+      GetParam(), calls,
+      {{Stage::Idle, {{"bind", ">bound"}, {"resolve", ">resolved"}, {"listen", ">listening"}}},
+       {Stage::Bound, {{"resolve", ">resolved"}, {"listen", ">listening"}}},
+       {Stage::Listening, {{"listen", ""}}},
+       {Stage::Resolved, {{"connect", "REQ >connecting"}, {"add channel", "REQ >connecting"}}},
+       {Stage::Connecting, {{"destroy", "REJ:4 >gone"}}},
+       {Stage::Responded,
+        {{"reject", kRejects},
+         {"establish", "RTU established >established"},
+         {"quietly", "RTU >established"},
+         {"destroy", "REJ:28 >gone"}}},
+       {Stage::Requested, {{"accept", "REP >accepted"}, {"reject", kRejects}, {"destroy", "REJ:28 >gone"}}},
+       {Stage::Accepted,
+        {{"reject", kRejects},
+         {"establish", "established >established"},
+         {"quietly", ">established"},
+         {"disconnect", kDisconnects},
+         {"destroy", "REJ:28 >gone"}}},
+       established,
+       {Stage::Served, established.outcomes},
+       {Stage::Disconnecting, {{"disconnect", ""}, {"destroy", "DREQ >gone"}}},
+       {Stage::PeerClosed, {{"disconnect", "DREP >timewait"}, {"destroy", "DREP >gone"}}},
+       {Stage::Timewait, {{"disconnect", ""}}},
+       {Stage::Closed, {{"disconnect", ""}}},
+       {Stage::SidrSent, {}},
+       {Stage::SidrRequested,
+        {{"accept", "SIDR_REP:0 closed! >closed"},
+         {"reject", "SIDR_REP:2 closed! >closed"},
+         {"destroy", "SIDR_REP:2 >gone"}}},
+       {Stage::SessionConnecting,
+        {{"get channel", ""},
+         {"destroy", "REJ:4 REJ:4 >gone"},
+         {"disconnect", "REJ:4 REJ:4 session_failed(closed)! c0.closed! c1.closed! >closed"}}},
+       {Stage::SessionHalfAnswered,
+        {{"get channel", ""},
+         {"destroy", "REJ:28 REJ:4 >gone"},
+         {"disconnect", "REJ:28 REJ:4 session_failed(closed)! c0.closed! c1.closed! >closed"}}},
+       {Stage::SessionResponded,
+        {{"get channel", ""},
+         {"destroy", "REJ:28 REJ:28 >gone"},
+         {"establish", "RTU RTU session_up >established"},
+         {"quietly", "RTU RTU session_up >established"},
+         {"disconnect", "REJ:28 REJ:28 session_failed(closed)! c0.closed! c1.closed! >closed"}}},
+       {Stage::SessionUp,
+        {{"get channel", ""},
+         {"destroy", "DREQ DREQ >gone"},
+         {"establish", "E_ALREADY"},
+         {"quietly", "E_ALREADY"},
+         {"add channel", "REQ >connecting"},
+         {"disconnect", "DREQ DREQ >disconnecting"}}},
+       {Stage::SessionGrowing,
+        {{"get channel", ""},
+         {"destroy", "DREQ DREQ REJ:4 REJ:4 >gone"},
+         {"disconnect",
+          "DREQ DREQ REJ:4 REJ:4 session_failed(closed) c2.closed! c3.closed! >disconnecting"}}},
+       {Stage::SessionDisconnecting,
+        {{"get channel", ""}, {"destroy", "DREQ DREQ >gone"}, {"disconnect", ""}}}});
 }
 
 // One letter for each call that succeeds: the QP's attributes for INIT, RTR and RTS, then an option's
@@ -231,10 +230,10 @@ TEST_P(States, AllowQpAttributesAndOptions) {
     Scene s(GetParam(), stage);
     std::string allowed;
     for (const char state : {'1', '2', '3'}) {
-      if (s.call(request(Op::QpAttr, s.id, state - '0')).error == 0) allowed += state;
+      if (s.qp_attr(s.id, state - '0').mask != 0) allowed += state;
     }
     for (const auto& [letter, option] : kOptions) {
-      if (s.call(request(Op::SetOption, s.id, option, letter == 'c' ? 18 : 1)).error == 0) allowed += letter;
+      if (s.call(SetOption{s.id, option, letter == 'c' ? 18U : 1U}).error == 0) allowed += letter;
     }
     EXPECT_EQ(allowed, expected) << "stage " << static_cast<int>(stage);
   }
@@ -324,9 +323,9 @@ TEST_P(States, OurMraBuysTheProgramTime) {
 
 TEST_P(States, TheDefaultIsSixteenRequests) {
   Scene s(GetParam());
-  s.id = s.must(request(Op::Create, 0, MADMUX_PS_TCP)).id;
+  s.id = s.must(Create{.port_space = MADMUX_PS_TCP}).id;
   s.must(resolve_to(s.id));
-  s.must(request(Op::Connect, s.id));
+  s.must(Connect{s.id});
   s.pass(103s);
   EXPECT_EQ(s.take_mads().size(), 16U);
   EXPECT_EQ(s.timeline(), "0.1s unreachable:110! >closed");
@@ -334,7 +333,7 @@ TEST_P(States, TheDefaultIsSixteenRequests) {
 
 TEST_P(States, AConnectionThatDataEstablishedStays) {
   Scene s(GetParam(), Stage::Accepted);
-  EXPECT_EQ(s.after(request(Op::Establish, s.id)), "established >established");
+  EXPECT_EQ(s.after(Establish{s.id}), "established >established");
   EXPECT_EQ(s.timeline(), "");
   EXPECT_EQ(s.after(s.peer, Kind::Rtu), "");
   EXPECT_EQ(s.after(s.peer, Kind::Dreq), "DREP disconnected! >closed");
@@ -342,8 +341,9 @@ TEST_P(States, AConnectionThatDataEstablishedStays) {
 
 TEST_P(States, AgainstTheEndOfTheProgramOrThePort) {
   const auto close = [](Scene& s) {
-    s.host.close_context(s.program->key);
-    return s.after(request(Op::Query, s.id)).substr(sizeof "E_LOST");
+    s.host.close_context(s.program->context);
+    EXPECT_FALSE(s.host.is_open(s.program->context));
+    return s.news();
   };
   const auto unplug = [](Scene& s) {
     s.host.set_port(false, {});
@@ -377,7 +377,7 @@ TEST_P(States, AnAddressThatGoesForGoodEndsOnlyItsOwnIds) {
     Scene s(GetParam(), stage);
     const madmux_id elsewhere = s.create(), anywhere = s.create();
     s.must(bind_to(elsewhere, kSecondAddress));
-    s.must(request(Op::Listen, anywhere));
+    s.must(Listen{anywhere});
     s.host.set_port(true, {kSecondAddress});
     s.pass(1h);
     s.take_mads();

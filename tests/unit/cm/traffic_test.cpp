@@ -16,28 +16,28 @@ Numbers fields(const Mad& mad, std::initializer_list<Field> wanted) {
   return values;
 }
 
-Request with_params(Op op, madmux_id id) {
-  Request result = request(op, id);
-  result.body.conn = {.qp_num = kQpn,
-                      .qkey = 0,
-                      .ece_vendor_id = 0,
-                      .ece_options = 0,
-                      .responder_resources = 3,
-                      .initiator_depth = 4,
-                      .flow_control = 1,
-                      .retry_count = 9,
-                      .rnr_retry_count = 5,
-                      .srq = 1,
-                      .private_data_len = 1,
-                      .reserved = 0,
-                      .private_data = {0xda}};
+template <typename Body>
+Body with_params(Body result) {
+  result.params = {.qp_num = kQpn,
+                   .qkey = 0,
+                   .ece_vendor_id = 0,
+                   .ece_options = 0,
+                   .responder_resources = 3,
+                   .initiator_depth = 4,
+                   .flow_control = 1,
+                   .retry_count = 9,
+                   .rnr_retry_count = 5,
+                   .srq = 1,
+                   .private_data_len = 1,
+                   .reserved = 0,
+                   .private_data = {0xda}};
   return result;
 }
 
 TEST_P(Traffic, OfTheActiveEnd) {
   Scene s(GetParam(), Stage::Resolved);
-  s.must(request(Op::SetOption, s.id, MADMUX_OPT_TOS, 0x68));
-  s.must(with_params(Op::Connect, s.id));
+  s.must(SetOption{s.id, MADMUX_OPT_TOS, 0x68});
+  s.must(with_params(Connect{s.id}));
   const Mad sent = s.take_mad();
   EXPECT_EQ(fields(sent, {req::service_id,
                           req::ca_guid,
@@ -65,29 +65,29 @@ TEST_P(Traffic, OfTheActiveEnd) {
   answer.set(rep::initiator_depth, 1);
   s.send(s.peer, answer);
   EXPECT_EQ(s.take_event().conn.qp_num, 0x77U);
-  const auto [init, rtr, rts] = s.must(request(Op::QpAttr, s.id, 0, 1)).body.qp_attrs;
+  const auto [init, rtr, rts] = s.must(Query{s.id}).qp_attrs;
   EXPECT_EQ((Numbers{init.mask, init.qp_access_flags, rtr.mask, rtr.dest_qp_num, rtr.rq_psn,
                      rtr.max_dest_rd_atomic, rts.mask, rts.sq_psn, rts.max_rd_atomic, rts.timeout}),
             (Numbers{0x39, 0xe, 0x129181, 0x77, sent.get(req::psn), 1, 0x12e01, 0x123456, 2, 19}));
-  s.must(request(Op::Establish, s.id));
+  s.must(Establish{s.id});
   EXPECT_EQ(fields(s.take_mad(), {header::tid, header::local_id, header::remote_id}),
             (Numbers{sent.get(header::tid), s.peer.host_id, 0x1111}));
-  s.must(request(Op::Disconnect, s.id));
+  s.must(Disconnect{s.id});
   EXPECT_EQ(fields(s.take_mad(), {header::local_id, header::remote_id, dreq::remote_qpn}),
             (Numbers{s.peer.host_id, 0x1111, 0x77}));
 }
 
 TEST_P(Traffic, OfThePassiveEnd) {
   Scene s(GetParam(), Stage::Requested);
-  const madmux_info info = s.must(request(Op::Query, s.id)).body.info;
+  const madmux_info info = s.must(Query{s.id}).info;
   EXPECT_EQ((Numbers{info.passive, info.peer_guid, info.peer.qp_num, ntohs(info.local.in.sin_port),
                      ntohs(info.remote.in.sin_port)}),
             (Numbers{1, 0xbeef, 0x77, kPort, 4000}));
   s.send(s.peer, s.peer.message(Kind::Req));
   EXPECT_EQ(fields(s.take_mad(), {header::remote_id, mra::answered, mra::service_timeout}),
             (Numbers{0x1111, 0, 24}));
-  s.must(request(Op::SetOption, s.id, MADMUX_OPT_MANUAL_DREP, 1));
-  s.must(with_params(Op::Accept, s.id));
+  s.must(SetOption{s.id, MADMUX_OPT_MANUAL_DREP, 1});
+  s.must(with_params(Accept{s.id}));
   const Mad sent = s.take_mad();
   EXPECT_EQ(fields(sent, {header::tid,
                           header::remote_id,
@@ -98,27 +98,28 @@ TEST_P(Traffic, OfThePassiveEnd) {
                           rep::rnr_retry_count,
                           {60, 8}}),
             (Numbers{0x7ead, 0x1111, kHostGuid, kQpn, 3, 4, 5, 0xda}));
-  EXPECT_EQ(s.must(request(Op::QpAttr, s.id, MADMUX_QPS_RTR)).body.qp_attr.rq_psn, sent.get(rep::psn));
+  EXPECT_EQ(s.qp_attr(s.id, MADMUX_QPS_RTR).rq_psn, sent.get(rep::psn));
   s.peer.learn(sent);
   EXPECT_EQ(s.after(s.peer, make_dreq(0xd1ed, s.peer.id, s.peer.host_id, kQpn)),
             "disconnected! >peer_closed");
-  EXPECT_EQ(s.call(request(Op::Disconnect, s.id)).error, 0);
+  EXPECT_EQ(s.call(Disconnect{s.id}).error, 0);
   EXPECT_EQ(s.take_mad(), make_message(Kind::Drep, 0xd1ed, s.peer.host_id, 0x1111));
   EXPECT_EQ(s.news(), ">closed");
 }
 
 TEST_P(Traffic, BadParametersSendNothing) {
   Scene s(GetParam(), Stage::Requested);
-  Request accept = request(Op::Accept, s.id), reject = request(Op::Reject, s.id);
-  accept.body.conn.private_data_len = 197;
+  Accept accept{s.id};
+  Reject reject{s.id};
+  accept.params.private_data_len = 197;
   EXPECT_EQ(s.after(accept), "E_TOO_LONG");
-  EXPECT_EQ(s.after(with_qp(request(Op::Accept, s.id), 0x1000000)), "E_INVALID");
-  reject.body.reject.reason = 4;
+  EXPECT_EQ(s.after(with_qp(Accept{s.id}, 0x1000000)), "E_INVALID");
+  reject.params.reason = 4;
   EXPECT_EQ(s.after(reject), "E_INVALID");
-  reject.body.reject.reason = 9;
-  reject.body.reject.info_len = 73;
+  reject.params.reason = 9;
+  reject.params.info_len = 73;
   EXPECT_EQ(s.after(reject), "E_TOO_LONG");
-  reject.body.reject.info_len = 72;
+  reject.params.info_len = 72;
   EXPECT_EQ(s.after(reject), "REJ:9 closed! >closed");
 }
 
@@ -139,7 +140,7 @@ TEST_P(Traffic, NobodyButRootNamesAnotherUsersQpOrALowPort) {
   for (const uint32_t uid : {kBob, 0U}) {
     s.program = &s.open(uid);
     s.reach(Stage::Resolved);
-    EXPECT_EQ(s.after(with_qp(request(Op::Connect, s.id))), uid == 0 ? "REQ >connecting" : "E_IN_USE");
+    EXPECT_EQ(s.after(with_qp(Connect{s.id})), uid == 0 ? "REQ >connecting" : "E_IN_USE");
     EXPECT_EQ(s.after(bind_to(s.create(), kHost, 1023)), uid == 0 ? "" : "E_DENIED");
   }
 }
@@ -150,18 +151,18 @@ TEST_P(Traffic, ARequestGoesToTheNarrowestListener) {
   for (const auto& [local, remote] : {std::pair(kHost, kPeer), {Gid{}, kPeer}, {kHost, {}}, {{}, {}}}) {
     narrowest_first.push_back(s.create());
     s.must(bind_to(narrowest_first.back(), local, kPort, remote));
-    s.must(request(Op::Listen, narrowest_first.back()));
+    s.must(Listen{narrowest_first.back()});
   }
   EXPECT_EQ(s.after(bind_to(s.create(), kHost)), "E_IN_USE");
   EXPECT_EQ(s.after(bind_to(s.create(), kPeer, 9000)), "E_NO_ADDRESS");
   Program& bob = s.open(kBob);
-  const madmux_id intruder = s.call(bob, request(Op::Create, 0, MADMUX_PS_TCP)).id;
+  const madmux_id intruder = s.call(bob, Create{.port_space = MADMUX_PS_TCP}).id;
   EXPECT_EQ(s.call(bob, bind_to(intruder, kSecondAddress)).error, MADMUX_E_IN_USE);
   for (const madmux_id listener : narrowest_first) {
     s.peer.qpn = ++s.peer.id;
     s.send(s.peer, s.peer.message(Kind::Req));
     EXPECT_EQ(s.take_event().listener, listener);
-    s.must(request(Op::Destroy, listener));
+    s.must(Destroy{listener});
   }
   EXPECT_EQ(s.call(bob, bind_to(intruder, kSecondAddress)).error, 0);
 }
@@ -172,16 +173,16 @@ TEST_P(Traffic, BetweenTwoProgramsStaysOffTheFabric) {
   s.program = &client;
   const madmux_id active = s.create();
   s.must(resolve_to(active, kHost));
-  s.must(with_qp(request(Op::Connect, active), 0x99));
+  s.must(with_qp(Connect{active}, 0x99));
   s.program = &server;
   const madmux_event asked = s.take_event();
   EXPECT_EQ(asked.conn.qp_num, 0x99U);
   s.id = asked.id;
-  EXPECT_EQ(s.after(with_qp(request(Op::Accept, s.id))), ">accepted");
-  EXPECT_EQ(s.call(client, request(Op::TakeEvent)).body.event.conn.qp_num, kQpn);
-  EXPECT_EQ(s.call(client, request(Op::Establish, active)).error, 0);
+  EXPECT_EQ(s.after(with_qp(Accept{s.id})), ">accepted");
+  EXPECT_EQ(s.host.socket(client.context).events.at(0).event.conn.qp_num, kQpn);
+  EXPECT_EQ(s.call(client, Establish{active}).error, 0);
   EXPECT_EQ(s.news(), "established >established");
-  s.host.close_context(client.key);
+  s.host.close_context(client.context);
   EXPECT_EQ(s.news(), "disconnected! >closed");
 }
 
@@ -207,7 +208,7 @@ TEST(Window, LetsOut256RequestsToAPeerThenOneForEachAnswerThenTheRest) {
   const auto connect = [&](const Gid& to, uint32_t qpn) {
     const madmux_id id = s.create();
     s.must(resolve_to(id, to));
-    s.must(with_qp(request(Op::Connect, id), qpn));
+    s.must(with_qp(Connect{id}, qpn));
   };
   for (uint32_t qpn = 1; qpn <= 300; ++qpn) connect(kPeer, qpn);
   const std::vector<Output> first = s.take_mads();
@@ -222,24 +223,24 @@ TEST(Window, LetsOut256RequestsToAPeerThenOneForEachAnswerThenTheRest) {
 
 TEST(Restart, GoesOnTellingThePeerOfADestroyedConnection) {
   Scene s(false, Stage::Established);
-  EXPECT_EQ(s.after(request(Op::Destroy, s.id)), "DREQ >gone");
+  EXPECT_EQ(s.after(Destroy{s.id}), "DREQ >gone");
   s.host.restart();
   s.pass(7s);
   EXPECT_TRUE(s.news().starts_with("DREQ"));
   EXPECT_GT(s.create(), s.id);
 }
 
-Request raw_send(madmux_id id, const Peer& from, Kind kind) {
-  Request send = request(Op::RawSend, id);
-  std::ranges::copy(from.gid.bytes, send.body.datagram.source.raw);
-  std::ranges::copy(from.host.bytes, send.body.datagram.destination.raw);
-  std::ranges::copy(from.message(kind).bytes, send.body.datagram.mad);
+RawSend raw_send(madmux_id id, const Peer& from, Kind kind) {
+  RawSend send{id};
+  std::ranges::copy(from.gid.bytes, send.datagram.source.raw);
+  std::ranges::copy(from.host.bytes, send.datagram.destination.raw);
+  std::ranges::copy(from.message(kind).bytes, send.datagram.mad);
   return send;
 }
 
 void open_raw(Scene& s) {
-  s.id = s.must(request(Op::RawCreate, 0, 0, 42)).id;
-  EXPECT_EQ(s.after(with_gid(request(Op::RawRegister, s.id), kGuest)), ">established");
+  s.id = s.must(RawCreate{.user_data = 42}).id;
+  EXPECT_EQ(s.after(with_gid(RawRegister{s.id}, kGuest)), ">established");
 }
 
 TEST_P(Raw, OwnsGidsAsAGuestDoes) {
@@ -247,13 +248,13 @@ TEST_P(Raw, OwnsGidsAsAGuestDoes) {
   open_raw(s);
   s.listen();
   s.add_guest(ipv4(102));
-  const auto with = [&](Op op, const Gid& gid) { return s.after(with_gid(request(op, s.id), gid)); };
-  EXPECT_EQ(s.must(request(Op::Query, s.id)).body.info.kind, MADMUX_KIND_RAW);
-  EXPECT_EQ(with(Op::RawRegister, kGuest), "");
-  EXPECT_EQ(with(Op::RawRegister, {}), "E_INVALID");
-  EXPECT_EQ(with(Op::RawRegister, kHost), "E_IN_USE");
-  EXPECT_EQ(with(Op::RawRegister, ipv4(102)), "E_IN_USE");
-  EXPECT_EQ(with(Op::RawUnregister, ipv4(102)), "E_NO_ADDRESS");
+  const auto with = [&](auto body, const Gid& gid) { return s.after(with_gid(body, gid)); };
+  EXPECT_EQ(s.must(Query{s.id}).info.kind, MADMUX_KIND_RAW);
+  EXPECT_EQ(with(RawRegister{s.id}, kGuest), "");
+  EXPECT_EQ(with(RawRegister{s.id}, {}), "E_INVALID");
+  EXPECT_EQ(with(RawRegister{s.id}, kHost), "E_IN_USE");
+  EXPECT_EQ(with(RawRegister{s.id}, ipv4(102)), "E_IN_USE");
+  EXPECT_EQ(with(RawUnregister{s.id}, ipv4(102)), "E_NO_ADDRESS");
   EXPECT_EQ(s.after(raw_send(s.id, {.gid = ipv4(102), .host = kPeer}, Kind::Req)), "E_REFUSED");
   EXPECT_EQ(s.host.drops("gid_not_owned"), 1U);
   EXPECT_EQ(s.after(raw_send(s.id, {.gid = kGuest, .host = kPeer}, Kind::Req)), "REQ");
@@ -261,21 +262,24 @@ TEST_P(Raw, OwnsGidsAsAGuestDoes) {
   EXPECT_EQ(s.state_of(s.id), "established");
   s.host.set_port(true, {kHost, kGuest});
   s.news();
-  EXPECT_EQ(with(Op::RawUnregister, kGuest), "REJ:4");
+  EXPECT_EQ(with(RawUnregister{s.id}, kGuest), "REJ:4");
 }
 
 TEST_P(Raw, TakesNoCallOfTheCm) {
   Scene s(GetParam());
   open_raw(s);
   for (const Op op : {Op::Bind, Op::Listen, Op::Resolve, Op::Connect, Op::Accept, Op::Reject, Op::Establish,
-                      Op::Disconnect, Op::QpAttr, Op::Export, Op::AddChannel, Op::GetChannel, Op::Ignore}) {
-    EXPECT_EQ(s.after(request(op, s.id, 1, op == Op::AddChannel ? 2 : 0)), "E_STATE") << static_cast<int>(op);
+                      Op::Disconnect, Op::GetChannel}) {
+    EXPECT_EQ(s.after(request(op, s.id)), "E_STATE") << static_cast<int>(op);
   }
-  EXPECT_EQ(s.after(request(Op::RawCreate, 0, 2)), "E_NO_DEVICE");
-  for (int more = 0; more < 15; ++more) s.must(request(Op::RawCreate));
-  EXPECT_EQ(s.after(request(Op::RawCreate)), "E_LIMIT");
-  EXPECT_EQ(s.after(request(Op::Destroy, s.id)), ">gone");
-  EXPECT_EQ(s.after(request(Op::RawCreate)), "");
+  EXPECT_EQ(s.after(export_of(s.id)), "E_STATE");
+  EXPECT_EQ(s.after(AddChannel{s.id, 1, 2}), "E_STATE");
+  EXPECT_EQ(s.qp_attr(s.id, MADMUX_QPS_INIT).mask, 0U);
+  EXPECT_EQ(s.after(RawCreate{.port_num = 2}), "E_NO_DEVICE");
+  for (int more = 0; more < 15; ++more) s.must(RawCreate{});
+  EXPECT_EQ(s.after(RawCreate{}), "E_LIMIT");
+  EXPECT_EQ(s.after(Destroy{s.id}), ">gone");
+  EXPECT_EQ(s.after(RawCreate{}), "");
 }
 
 // Waiting MADs are not saved, so these restart only where they say.
@@ -284,8 +288,6 @@ TEST(RawMads, AreEventsAndTheirConnectionOutlivesARestart) {
   open_raw(s);
   s.peer.host = kGuest;
   s.send(s.peer, s.peer.message(Kind::Req));
-  s.take_event();
-  s.must(request(Op::ReturnEvent, 0, 0, s.program->sequence));
   const madmux_event event = s.take_event();
   EXPECT_EQ((Numbers{event.type, event.id, event.user_data}), (Numbers{MADMUX_EVENT_MAD, s.id, 42}));
   EXPECT_EQ(Gid::from_bytes(event.datagram.source.raw), kPeer);
@@ -296,7 +298,7 @@ TEST(RawMads, AreEventsAndTheirConnectionOutlivesARestart) {
   s.peer.learn(s.take_mad());
   EXPECT_EQ(s.after(s.peer, Kind::Rtu), "mad");
   s.host.restart();
-  EXPECT_EQ(s.after(request(Op::Destroy, s.id)), "DREQ >gone");
+  EXPECT_EQ(s.after(Destroy{s.id}), "DREQ >gone");
 }
 
 TEST(RawMads, AreBoundedAndCountedWhenLost) {
@@ -306,7 +308,7 @@ TEST(RawMads, AreBoundedAndCountedWhenLost) {
   for (s.peer.id = 1; s.peer.id <= 3; ++s.peer.id) s.send(s.peer, s.peer.message(Kind::SidrReq));
   EXPECT_EQ(s.host.drops("client_queue_full"), 1U);
   s.take_event();
-  EXPECT_EQ(s.after(request(Op::Destroy, s.id)), "SIDR_REP:2 SIDR_REP:2 >gone");
+  EXPECT_EQ(s.after(Destroy{s.id}), "SIDR_REP:2 SIDR_REP:2 >gone");
   EXPECT_EQ(s.host.drops("client_gone"), 1U);
 }
 
