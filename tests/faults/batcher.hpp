@@ -1,42 +1,41 @@
 #pragma once
 
-#include <deque>
-
-#include "proto/library2.hpp"
 #include "tests/faults/world.hpp"
+#include "tests/support/speaker.hpp"
 
 namespace madmux::faults {
 
 class Host;
 
-// Speaks protocol 2 for a Program, which words its wishes in protocol 1. As the library does, it lets calls
-// gather, keeps the events that were sent, and after a kill repeats all that is unanswered.
+// A program's ends of its sockets. As the library does, it lets quiet calls gather, and sends each call once.
 class Batcher {
  public:
-  Batcher(World& world, Host& host, library::Key key) : world_(world), host_(host), key_(key) {}
+  Batcher(World& world, Host& host, ClientId context) : world_(world), host_(host), context_(context) {}
 
-  // An export's reply has its hand-off's key, as a welcome.
-  library::Reply call(const library::Request& request);
+  test::Reply call(const test::Call& call);
+  template <typename Body>
+  void call_quietly(const Body& body) {
+    unsent_.emplace_back(body, library::RecordHeader::kQuiet);
+  }
+  madmux_id next_id();
+
+  void add_event_channel(ClientId channel) { event_channels_[channel]; }
+  void remove_event_channel(ClientId channel) { event_channels_.erase(channel); }
+  std::optional<madmux_event> take_event();  // from any of the sockets
 
  private:
-  template <typename Body>
-  void add(const Body& body, uint8_t flags = 0) {
-    library2::append_record(unanswered_.emplace_back(), body, flags);
-  }
-  void translate(const library::Request& request);
-  library::Reply take_event();
-  library::Reply exchange();  // gives the last call's answer
-  bool try_exchange(library::Reply& reply);
-  void hear(const library2::Bytes& datagram, library::Reply& reply);
+  void read_sockets();
+  bool take(const test::HeardEvent& heard);
 
   World& world_;
   Host& host_;
-  const library::Key key_;
-  std::optional<unsigned> run_;  // of the daemon that has welcomed it
-  std::deque<library2::Bytes> unanswered_;
-  uint64_t first_ = 1;
-  madmux_id next_id_ = 0;
-  std::deque<library2::EventRecord> inbox_;
+  const ClientId context_;
+  test::Speaker own_;
+  std::map<ClientId, test::Speaker> event_channels_;
+  std::vector<test::Call> unsent_;
+  std::vector<uint64_t> being_taken_;  // events that a new run sends again, though the program has got them
+  uint64_t answered_ = 0;
+  std::optional<std::pair<int, madmux_id>> last_outcome_;  // unless that call only read
 };
 
 }  // namespace madmux::faults

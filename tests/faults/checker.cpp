@@ -169,7 +169,8 @@ void Checker::refused(const Core& core, ClientId client) const {
   }
   for (const auto& [id, end] : programs.ids.all()) {
     const cm::State state = programs.state_of(id);
-    usage.add(end.owner, programs.contexts.at(end.owner).credentials.uid,
+    const cm::Context& owner = programs.contexts.at(end.owner);
+    usage.add(owner.client(), owner.credentials.uid,
               state == cm::State::Requested || state == cm::State::Accepted);
   }
   const Credentials& who = core.guests().contains(client) ? core.guests().at(client).credentials
@@ -186,7 +187,8 @@ void Checker::check_programs(const Core& core, Usage& usage) const {
   for (const auto& [id, end] : ids.all()) {
     require(!end.half_open || programs.state_of(id) != cm::State::Established,
             "limits: a peer pays for an established ID");
-    usage.add(end.owner, programs.contexts.at(end.owner).credentials.uid, end.half_open);
+    const cm::Context& owner = programs.contexts.at(end.owner);
+    usage.add(owner.client(), owner.credentials.uid, end.half_open);
   }
   for (const auto& [id, listener] : programs.listeners.all())
     require(ids.children_of(ids.at(id)).size() <= listener.backlog, "limits: a listener is past its backlog");

@@ -54,11 +54,7 @@ void Host::see_who_returns() {
     if (!guests_.contains(client)) core->remove_guest(client, world_.now());
   }
   for (Actor* guest : std::exchange(newcomers_, {})) admit(*guest);
-  std::vector<ClientId> contexts;
-  for (const auto& [id, context] : core->programs().contexts.all()) contexts.push_back(id);
-  for (const ClientId id : contexts) {
-    if (!open_contexts_.contains(id)) core->close_context(id, world_.now());
-  }
+  resume_programs();
 }
 
 void Host::end_step() {
@@ -72,6 +68,7 @@ void Host::end_step() {
     });
     return;
   }
+  write_to_sockets();
   if (catching_up_) return;
   if (disk_) disk_->advance();
   const Instant next = std::max(core->next_deadline(), world_.now());

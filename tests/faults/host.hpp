@@ -28,14 +28,16 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   // host_programs.cpp. Attaching and opening need a daemon that is up.
   void attach(Program& program);
   void detach(Program& program);
-  library::Key open_hand_off(uid_t user) { return open_context(library::ContextRole::HandOff, user); }
   void close_context(ClientId context);
-  library::Reply call(ClientId context, const library::Request& request);
-  // Protocol 2. These give what the daemon then sends, or nothing if it was killed.
-  using Answers = std::optional<std::vector<library2::Batch>>;
-  Answers welcome(const library::Key& key, uint64_t events_after);
-  Answers call(ClientId context, const library2::Bytes& batch);
-  library::Key key_of(ClientId context) const { return core->programs().contexts.at(context).key; }
+  struct Datagram {
+    library::Bytes bytes;
+    uint64_t cookie = 0;  // of the descriptor that goes with it
+  };
+  void send(ClientId program, Datagram datagram);  // returns once its answers have been written
+  std::vector<library::Bytes> read_socket(ClientId context) { return std::exchange(written_[context], {}); }
+  bool keeps_socket_of(ClientId context) const { return kept_.contains(context); }
+  void check_refusal(ClientId program) const { checker_.refused(*core, program); }
+  void find_neighbour(const Gid& neighbour);
   Program* any_program();
 
   // The daemon dies after saving this many more records, even in the middle of handling a MAD.
@@ -61,7 +63,7 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   Refusal deliver(ClientId receiver, const Envelope& envelope, ClientId sender) override;
   Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) override;
   void observe(const Observation& observation) override;
-  void events_waiting(ClientId context) override;
+  void events_waiting(ClientId context) override { due_.insert(context); }
 
   void begin_batch() override;
   void end_batch() override;
@@ -69,9 +71,11 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   void erase(Table table, uint64_t key) override { save({table, key}, std::nullopt); }
 
   void admit(Actor& guest);
-  library::Key open_context(library::ContextRole role, uid_t user);
   void cm_turn(const std::function<void()>& turn);
-  Answers serve(ClientId context, const std::function<void()>& turn);
+  bool serve(ClientId program);
+  void maybe_die();
+  void write_to_sockets();
+  void resume_programs();
   void receive(const Letter& letter);
   void route(const Letter& letter, const Actor* guest);
   void save(const RecordName& name, RecordValue value);
@@ -93,7 +97,11 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   std::vector<Actor*> newcomers_;                        // that came while the daemon was down
   std::map<ClientId, Actor*> guests_;
   std::map<ClientId, Program*> programs_;
-  std::set<ClientId> open_contexts_;
+  // The sockets, which outlast a kill.
+  std::set<ClientId> kept_, hung_up_;
+  std::map<ClientId, Datagram> unconsumed_;
+  std::map<ClientId, std::vector<library::Bytes>> written_;
+  std::set<ClientId> due_;  // to be collected
   std::vector<std::pair<RecordName, RecordValue>> batch_;
   unsigned records_left_ = 0, run_ = 0, stalls_ = 0;
   bool up_ = false, restart_due_ = false, in_batch_ = false, tables_changed_ = false;

@@ -10,79 +10,113 @@ void Host::cm_turn(const std::function<void()>& turn) {
   checker_.end_cm_turn(router());
 }
 
-// No kill falls inside this: a program that got no welcome simply starts again.
-library::Key Host::open_context(library::ContextRole role, uid_t user) {
-  library::Key key{.context = 0, .token = {world_.random.next(), world_.random.next()}};
-  const unsigned records_left = std::exchange(records_left_, 0);
-  cm_turn([&] { key = core->open_context(role, {.uid = user}, key.token, world_.now()); });
-  records_left_ = records_left;
-  open_contexts_.insert(key.context);
-  end_step();
-  return key;
-}
-
-void Host::close_context(ClientId context) {
-  open_contexts_.erase(context);
-  if (!up_) return;
-  cm_turn([&] { core->close_context(context, world_.now()); });
-  end_step();
-}
-
+// No kill falls inside the hello: a program that got no welcome simply starts again.
 void Host::attach(Program& program) {
-  const library::Key key = open_context(library::ContextRole::Program, program.user);
-  program.context = key.context;
-  if (world_.random.percent(50)) program.batcher.emplace(world_, *this, key);
-  programs_[program.context] = &program;
+  ClientId context = kNoClient;
+  const unsigned records_left = std::exchange(records_left_, 0);
+  cm_turn([&] {
+    context = core->open_context({.uid = program.user}, world_.now());
+    core->welcome(context, {}, world_.now());
+  });
+  records_left_ = records_left;
+  programs_[context] = &program;
+  due_.insert(context);
+  end_step();
+  program.begin(context);
 }
 
 void Host::detach(Program& program) {
   program.alive = false;
   programs_.erase(program.context);
+  unconsumed_.erase(program.context);
   close_context(program.context);
+}
+
+void Host::close_context(ClientId context) {
+  hung_up_.insert(context);
+  if (!up_) return;
+  cm_turn([&] { core->close_context(context, world_.now()); });
+  end_step();
 }
 
 Program* Host::any_program() { return programs_.empty() ? nullptr : world_.random.pick(programs_).second; }
 
-// As the library does, it repeats a request that a kill left without a reply. The restart takes no time here.
-library::Reply Host::call(ClientId context, const library::Request& request) {
-  for (;;) {
-    if (!up_) start();
-    library::Reply reply;
-    cm_turn([&] { reply = core->call(context, request, world_.now()); });
-    if (request.op == library::Op::Create && reply.error == MADMUX_E_LIMIT) checker_.refused(*core, context);
-    if (records_left_ > 0 && world_.random.percent(30)) up_ = false;  // all is saved, and the reply is lost
-    end_step();
-    if (up_) return reply;
-    ++world_.tally["programs: calls repeated after a kill"];
+void Host::resume_programs() {
+  for (const ClientId context : hung_up_) core->close_context(context, world_.now());
+  for (const auto& [context, program] : programs_) core->welcome(context, {}, world_.now());
+  for (const auto& [id, context] : core->programs().contexts.all()) due_.insert(id);
+  // Other clients may be served before a datagram that has been answered already is read again.
+  for (const auto& [program, datagram] : unconsumed_) {
+    world_.after(world_.random.up_to(1s), [this, context = program] {
+      if (up_ && unconsumed_.contains(context)) serve(context);
+    });
   }
 }
 
-Host::Answers Host::serve(ClientId context, const std::function<void()>& turn) {
-  if (!up_) start();
-  cm_turn(turn);
-  if (records_left_ > 0 && world_.random.percent(30)) up_ = false;
-  end_step();
-  return up_ ? Answers(core->collect(context)) : std::nullopt;
+void Host::maybe_die() {
+  if (records_left_ > 0 && world_.random.percent(20)) up_ = false;
 }
 
-Host::Answers Host::welcome(const library::Key& key, uint64_t events_after) {
-  return serve(key.context, [&] { core->welcome({key}, events_after, world_.now()); });
-}
-
-Host::Answers Host::call(ClientId context, const library2::Bytes& batch) {
-  const auto admit = [this](const Credentials& /*who*/, library::Key& key) {
-    key.token = {world_.random.next(), world_.random.next()};
-    open_contexts_.insert(key.context);
-    return 0;
-  };
-  return serve(context, [&] {
-    require(core->call(context, batch, admit, world_.now()) == library2::Verdict::GoOn,
-            "ownership: a batch of program {} was refused", context);
+// The daemon peeks, carries out, saves, keeps the passed socket, writes the answers and consumes. It may be
+// killed between any two. False if that was before the answers.
+bool Host::serve(ClientId program) {
+  const Datagram& datagram = unconsumed_.at(program);
+  ClientId adopted = kNoClient;
+  library::Passed passed{datagram.cookie};
+  if (passed.cookie != 0) {
+    passed.adopt = [&](const cm::Context& context) {
+      adopted = context.id;
+      return 0;
+    };
+  }
+  cm_turn([&] {
+    require(core->call(program, datagram.bytes, passed, world_.now()) == library::Verdict::GoOn,
+            "ownership: a batch of program {} was refused", program);
   });
+  maybe_die();
+  if (up_ && adopted != kNoClient) kept_.insert(adopted);
+  due_.insert(program);
+  const bool answered = up_;
+  if (answered) write_to_sockets();
+  maybe_die();
+  if (up_) unconsumed_.erase(program);
+  if (!up_)
+    ++world_.tally[answered ? "programs: answered datagrams read again"
+                            : "programs: unanswered datagrams read again"];
+  end_step();
+  return answered;
 }
 
-void Host::events_waiting(ClientId context) {
-  if (const auto found = programs_.find(context); found != programs_.end()) found->second->notify();
+// The restart takes no time here.
+void Host::send(ClientId program, Datagram datagram) {
+  const auto serve_once = [&] {
+    if (!up_) start();
+    return serve(program);
+  };
+  while (unconsumed_.contains(program)) serve_once();
+  unconsumed_[program] = std::move(datagram);
+  while (!serve_once()) continue;
+}
+
+// An event channel waits until its opener's calls have been carried out.
+void Host::write_to_sockets() {
+  for (const ClientId id : std::exchange(due_, {})) {
+    const cm::Context* context = core->programs().contexts.find(id);
+    if (!context) continue;
+    if (context->is_dependent() && unconsumed_.contains(context->opener)) {
+      due_.insert(id);
+      continue;
+    }
+    for (library::Bytes& datagram : core->collect(id)) {
+      written_[id].push_back(std::move(datagram));
+      programs_.at(context->client())->notify();
+    }
+  }
+}
+
+void Host::find_neighbour(const Gid& neighbour) {
+  cm_turn([&] { core->neighbour_found(0, neighbour, world_.now()); });
+  end_step();
 }
 
 void Host::begin_batch() {

@@ -1,14 +1,14 @@
 #include "tests/faults/program.hpp"
 
+#include <bit>
+
 #include "src/core/programs/views.hpp"
 #include "tests/faults/host.hpp"
 
 namespace madmux::faults {
 namespace {
 
-using library::Op;
-using library::Reply;
-using library::Request;
+using test::Reply;
 
 constexpr size_t kStoriesMax = 16;
 
@@ -21,31 +21,36 @@ madmux_address socket_address(const Gid& gid, uint16_t port) {
 Program::Program(World& world, Host& its_host, uid_t its_user)
     : host(its_host), user(its_user), world_(world), random_(world.random) {}
 
-Reply Program::call(Request request) {
-  request.sequence = ++sequence_;
-  const Reply reply = batcher ? batcher->call(request) : host.call(context, request);
-  if (world_.tracing) {
-    fmt::print("program{} calls op {} on ID {}: {}\n", context, static_cast<int>(request.op), request.id,
-               reply.error);
-  }
-  require(reply.error != MADMUX_E_LOST, "ownership: program {} lost its context", context);
-  require(reply.error != MADMUX_E_UNKNOWN_ID || !stories_.contains(request.id),
-          "ownership: program {} lost ID {}", context, request.id);
-  return reply;
+void Program::begin(ClientId its_context) {
+  batcher_.emplace(world_, host, context = its_context);
+  for (unsigned count = random_.percent(50) ? 0 : 1 + random_.below(3); count > 0; --count)
+    open_event_channel();
 }
 
-Reply Program::call(Op op, madmux_id id, uint32_t small, uint64_t large) {
-  return call({.op = op, .small = small, .id = id, .large = large});
+Reply Program::call(const test::Call& call) {
+  const Reply reply = batcher_->call(call);
+  const madmux_id id =
+      library::subject_of({{call.record[0]}, std::span(call.record).subspan(sizeof(library::RecordHeader))});
+  if (world_.tracing)
+    fmt::print("program{} calls op {} on ID {}: {}\n", context, static_cast<int>(call.op()), id, reply.error);
+  require(reply.error != MADMUX_E_LOST, "ownership: program {} lost an event channel", context);
+  require(reply.error != MADMUX_E_UNKNOWN_ID || !stories_.contains(id), "ownership: program {} lost ID {}",
+          context, id);
+  return reply;
 }
 
 void Program::act() {
   if (!host.is_up()) return;
   if (random_.percent(3)) return trespass();
+  if (!event_channels_.empty() && random_.percent(1)) return replace_event_channel();
+  if (random_.percent(2)) return host.find_neighbour(random_.pick(world_.addresses()));
   if (random_.below(kStoriesMax) >= stories_.size()) return random_.percent(20) ? listen() : connect();
 
   const auto [id, story] = random_.pick(stories_);
   const bool up = story.phase == Phase::Established;
   if (story.session == 0 && random_.percent(20)) return hand_off(id);
+  if (story.event_channel != kNoClient && random_.percent(20)) return migrate(id);
+  if (story.note == 0 && random_.percent(10)) return ask_for_note(id);
   if (story.phase == Phase::Listening && random_.percent(80)) return;
   if (story.phase == Phase::Ended || random_.percent(15)) return destroy(id);
   if (up && story.is_session && random_.percent(40)) {
@@ -53,32 +58,48 @@ void Program::act() {
   } else if (up) {
     disconnect(id);
   } else if (random_.percent(10)) {
-    call(Op::Reject, id);
+    reject(id);
   } else {
     answer(id);
   }
 }
 
-std::optional<madmux_id> Program::create(bool sidr) {
-  const Reply reply = call(Op::Create, 0, sidr ? MADMUX_PS_UDP : MADMUX_PS_TCP);
-  if (reply.error != 0) return std::nullopt;
-  require(!stories_.contains(reply.id), "ownership: ID {} was made twice", reply.id);
-  stories_[reply.id] = {.phase = Phase::Connecting, .is_sidr = sidr};
-  call(Op::SetOption, reply.id, MADMUX_OPT_CM_TIMEOUT, 16 + random_.below(5));
-  if (random_.percent(50)) call(Op::SetOption, reply.id, MADMUX_OPT_CM_RETRIES, 1 + random_.below(4));
-  if (random_.percent(25)) call(Op::SetOption, reply.id, MADMUX_OPT_TIMEWAIT_EVENT, 1);
-  if (random_.percent(25)) call(Op::SetOption, reply.id, MADMUX_OPT_MANUAL_DREP, 1);
-  return reply.id;
+std::optional<madmux_id> Program::create(bool sidr, ClientId event_channel) {
+  const madmux_id named = random_.percent(50) ? batcher_->next_id() : 0;
+  const unsigned run = host.run();
+  const Reply reply =
+      call(library::Create{.id = named,
+                           .port_space = sidr ? uint16_t{MADMUX_PS_UDP} : uint16_t{MADMUX_PS_TCP},
+                           .event_channel = event_channel});
+  if (reply.error != 0) {
+    require(reply.error == MADMUX_E_LIMIT, "service: program {} cannot create an ID: {}", context,
+            reply.error);
+    if (host.run() == run) host.check_refusal(context);  // a restart may have made room since
+    return std::nullopt;
+  }
+  const madmux_id id = named != 0 ? named : reply.id;
+  require(!stories_.contains(id), "ownership: ID {} was made twice", id);
+  stories_[id] = {.phase = Phase::Connecting, .is_sidr = sidr, .event_channel = event_channel};
+  const auto set = [&](uint64_t option, uint64_t value) {
+    batcher_->call_quietly(library::SetOption{id, option, value});
+  };
+  set(MADMUX_OPT_CM_TIMEOUT, 16 + random_.below(5));
+  if (random_.percent(50)) set(MADMUX_OPT_CM_RETRIES, 1 + random_.below(4));
+  if (random_.percent(25)) set(MADMUX_OPT_TIMEWAIT_EVENT, 1);
+  if (random_.percent(25)) set(MADMUX_OPT_MANUAL_DREP, 1);
+  return id;
 }
 
 void Program::listen() {
-  const auto id = create(random_.percent(20));
+  const bool sidr = random_.percent(20);
+  const auto id = create(sidr, any_event_channel());
   if (!id) return;
-  Request bind{.op = Op::Bind, .id = *id};
+  library::Bind bind{*id};
   const Gid local = random_.percent(70) ? Gid{} : random_.pick(host.own_gids());
-  bind.body.bind.local = socket_address(local, kFirstServicePort + random_.below(kServicePorts));
-  if (random_.percent(10)) bind.body.bind.remote = socket_address(random_.pick(world_.addresses()), 0);
-  if (call(bind).error != 0 || call(Op::Listen, *id, 1 + random_.below(4)).error != 0) return destroy(*id);
+  bind.wish.local = socket_address(local, kFirstServicePort + random_.below(kServicePorts));
+  if (random_.percent(10)) bind.wish.remote = socket_address(random_.pick(world_.addresses()), 0);
+  if (call(bind).error != 0 || call(library::Listen{*id, 1 + random_.below(4)}).error != 0)
+    return destroy(*id);
   stories_.at(*id).phase = Phase::Listening;
 }
 
@@ -92,22 +113,21 @@ madmux_conn_params Program::params_for(Story& story) {
 }
 
 void Program::connect() {
-  const bool sidr = random_.percent(15);
-  const auto id = create(sidr);
+  const bool sidr = random_.percent(15), is_session = !sidr && random_.percent(25);
+  const auto id = create(sidr, is_session ? kNoClient : any_event_channel());
   if (!id) return;
   const Gid to = random_.pick(world_.addresses());
-  Request resolve{.op = Op::Resolve, .id = *id};
-  library::ResolveBody& wish = resolve.body.resolve;
+  library::Resolve resolve{*id};
+  library::ResolveBody& wish = resolve.wish;
   wish.destination = socket_address(to, kFirstServicePort + random_.below(kServicePorts));
   wish.source = wish.routed_source = socket_address(host.own_gids()[to.is_ipv4() ? 0 : 1], 0);
   require(call(resolve).error == 0, "drain: program {} cannot resolve {}", context, to.to_ip_string());
-  if (!sidr && random_.percent(25)) {
+  if (is_session) {
     if (!add_channels(*id)) destroy(*id);
     return;
   }
-  Request request{.op = Op::Connect, .id = *id};
-  request.body.conn = params_for(stories_.at(*id));
-  require(call(request).error == 0, "drain: program {} cannot connect", context);
+  require(call(library::Connect{*id, params_for(stories_.at(*id))}).error == 0,
+          "drain: program {} cannot connect", context);
 }
 
 bool Program::add_channels(madmux_id session) {
@@ -115,9 +135,7 @@ bool Program::add_channels(madmux_id session) {
   Stories added;
   for (uint32_t index = 0; index < count; ++index) {
     Story channel{.phase = Phase::Connecting, .session = session};
-    Request request{.op = Op::AddChannel, .small = index, .id = session, .large = count};
-    request.body.conn = params_for(channel);
-    const Reply reply = call(request);
+    const Reply reply = call(library::AddChannel{session, index, count, params_for(channel)});
     if (reply.error != 0) return false;
     added[reply.id] = channel;
   }
@@ -127,73 +145,43 @@ bool Program::add_channels(madmux_id session) {
   return true;
 }
 
-// A call that fails has crossed an event, which is still to be read.
+// A call that fails has crossed an event, which is still to be read unless an event channel holds it back.
 void Program::answer(madmux_id id) {
   Story& story = stories_.at(id);
   if (story.phase == Phase::Requested) {
-    Request request{.op = Op::Accept, .id = id};
-    request.body.conn = params_for(story);
-    if (call(request).error == 0) story.phase = Phase::Accepted;
+    const bool accepted = call(library::Accept{id, params_for(story)}).error == 0;
+    if (accepted) story.phase = Phase::Accepted;
+    if (accepted ? story.is_sidr && story.event_channel != kNoClient : story.may_end_unheard) destroy(id);
   } else if (story.phase == Phase::Responded) {
-    call(Op::Establish, id);
+    call(library::Establish{id});
   } else if (story.phase == Phase::Closing) {
-    call(Op::Disconnect, id);
+    disconnect(id);
   }
 }
 
-void Program::disconnect(madmux_id id) { call(Op::Disconnect, id); }
+void Program::reject(madmux_id id) {
+  if (call(library::Reject{id}).error == 0 && stories_.at(id).event_channel != kNoClient) destroy(id);
+}
+
+void Program::ask_for_note(madmux_id id) {
+  const library::Note wanted{id, stories_.at(id).note = static_cast<uint32_t>(world_.new_serial()),
+                             random_.percent(50) ? 0 : random_.below(60'000),
+                             std::bit_cast<madmux_gid>(random_.pick(world_.addresses()).bytes)};
+  require(call(wanted).error == 0, "service: program {} was refused a note", context);
+}
+
+void Program::disconnect(madmux_id id) { call(library::Disconnect{id}); }
 
 void Program::destroy(madmux_id id) {
-  require(call(Op::Destroy, id).error == 0, "drain: program {} cannot destroy ID {}", context, id);
+  require(call(library::Destroy{id}).error == 0, "drain: program {} cannot destroy ID {}", context, id);
   std::erase_if(stories_,
                 [id](const auto& entry) { return entry.first == id || entry.second.session == id; });
-}
-
-void Program::hand_off(madmux_id id) {
-  Request request{.op = Op::Export, .id = id};
-  if (!batcher) request.body.key = host.open_hand_off(user);
-  const Reply reply = call(request);
-  require(reply.error == 0, "ownership: program {} cannot export ID {}", context, id);
-  const library::Key key = batcher ? reply.body.welcome.key : request.body.key;
-  Stories moving;
-  for (const auto& [other, story] : Stories(stories_)) {
-    if (other == id || story.session == id) moving.insert(stories_.extract(other));
-  }
-  require(call(Op::Query, id).error == MADMUX_E_UNKNOWN_ID, "ownership: an exported ID has two owners");
-  world_.after(random_.up_to(1min), [this, key, id, moving] {
-    Program* heir = host.any_program();
-    if (heir && host.is_up() && random_.percent(90)) heir->receive(key, id, moving);
-    host.close_context(key.context);
-  });
-}
-
-void Program::receive(const library::Key& key, madmux_id id, Stories stories) {
-  Request request{.op = Op::Import};
-  request.body.key = key;
-  const Reply reply = call(request);
-  if (reply.error == MADMUX_E_LIMIT) return;
-  require(reply.error == 0 && reply.id == id, "ownership: the hand-off of ID {} was lost", id);
-  require(call(request).error == MADMUX_E_TAKEN, "ownership: ID {} was imported twice", id);
-  ++world_.tally["programs: hand-offs"];
-  stories_.merge(stories);
-  if (obliging_) become_obliging();
-}
-
-void Program::trespass() {
-  const Program* victim = host.any_program();
-  if (victim == this || victim->stories_.empty()) return;
-  constexpr std::array kOps{Op::Destroy, Op::Accept,     Op::Reject, Op::Establish,
-                            Op::Query,   Op::Disconnect, Op::Export, Op::SetOption};
-  const madmux_id id = random_.pick(victim->stories_).first;
-  require(call(random_.pick(kOps), id).error == MADMUX_E_UNKNOWN_ID,
-          "ownership: program {} reached another's ID {}", context, id);
-  ++world_.tally["programs: reached for another's ID"];
 }
 
 void Program::become_obliging() {
   obliging_ = true;
   if (!host.is_up()) return world_.after(1s, [this] { become_obliging(); });
-  for (const auto& [id, story] : stories_) answer(id);
+  for (const auto& [id, story] : Stories(stories_)) answer(id);
 }
 
 void Program::check_handshakes_ended() const {
@@ -201,6 +189,7 @@ void Program::check_handshakes_ended() const {
     require(
         story.phase == Phase::Listening || story.phase == Phase::Established || story.phase == Phase::Ended,
         "drain: ID {} of program {} still waits for an event", id, context);
+    require(story.note == 0 || story.phase == Phase::Ended, "drain: ID {} still waits for a note", id);
   }
 }
 

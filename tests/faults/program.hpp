@@ -8,8 +8,9 @@ namespace madmux::faults {
 
 class Host;
 
-// A user of the real CM, through the library's requests. It listens, connects, opens sessions, hands IDs on
-// and reaches for those of others. It keeps its own story of each ID, and holds every event against that.
+// A user of the real CM, through the library's calls. It listens, connects, opens sessions and event
+// channels, asks for notes, hands IDs on and reaches for those of others. It keeps its own story of each ID,
+// and holds every event against that.
 class Program {
  public:
   enum class Phase { Listening, Connecting, Responded, Requested, Accepted, Established, Closing, Ended };
@@ -17,6 +18,9 @@ class Program {
     Phase phase{};
     bool is_session = false, is_sidr = false;
     madmux_id session = 0;  // of a channel
+    ClientId event_channel = kNoClient;
+    bool may_end_unheard = false;  // as a request does on an event channel, until it is accepted
+    uint32_t note = 0;             // the token of one that is still to come
     uint32_t qpn = 0, peer_qpn = 0;
     uint64_t peer_guid = 0;
   };
@@ -24,9 +28,9 @@ class Program {
 
   Program(World& world, Host& its_host, uid_t its_user);
 
+  void begin(ClientId its_context);
   void act();
   void notify();
-  void receive(const library::Key& key, madmux_id id, Stories stories);
   void become_obliging();  // reads and answers everything at once from now on
   void disconnect(madmux_id id);
   void destroy(madmux_id id);
@@ -36,20 +40,35 @@ class Program {
   Host& host;
   const uid_t user;
   ClientId context = kNoClient;
-  std::optional<Batcher> batcher;  // if it speaks protocol 2
   bool alive = true;
   Instant reads_at{};
 
  private:
-  library::Reply call(library::Request request);
-  library::Reply call(library::Op op, madmux_id id, uint32_t small = 0, uint64_t large = 0);
-  std::optional<madmux_id> create(bool sidr);
+  struct Descriptor {
+    ClientId context = kNoClient;
+    uint64_t cookie = 0;
+  };
+
+  test::Reply call(const test::Call& call);
+  std::optional<madmux_id> create(bool sidr, ClientId event_channel);
   void listen();
   void connect();
   bool add_channels(madmux_id session);
   void answer(madmux_id id);
+  void reject(madmux_id id);
+  void ask_for_note(madmux_id id);
+
+  template <typename Body>
+  Descriptor open(Body body);
+  void open_event_channel();
+  void replace_event_channel();
+  ClientId any_event_channel();
+  void require_gone(madmux_id id);
   void hand_off(madmux_id id);
+  void migrate(madmux_id id);
+  bool receive(const Descriptor& from, madmux_id which, madmux_id id, Stories stories);
   void trespass();
+
   void read_events();
   void note(const madmux_event& event);
   void note_session(const madmux_event& event, Story& session);
@@ -59,7 +78,8 @@ class Program {
   World& world_;
   Random& random_;
   Stories stories_;
-  uint64_t sequence_ = 0;
+  std::optional<Batcher> batcher_;
+  std::vector<Descriptor> event_channels_;
   bool obliging_ = false, will_read_ = false;
 };
 

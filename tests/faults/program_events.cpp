@@ -16,14 +16,8 @@ void Program::notify() {
 }
 
 void Program::read_events() {
-  for (;;) {
-    const library::Reply reply = call(library::Op::TakeEvent, 0);
-    if (reply.error == MADMUX_E_AGAIN) return;
-    if (!batcher && random_.percent(5)) {  // as when the wait for that reply runs out
-      call(library::Op::ReturnEvent, 0, 0, sequence_);
-      continue;
-    }
-    const madmux_event& event = reply.body.event;
+  while (const auto taken = batcher_->take_event()) {
+    const madmux_event& event = *taken;
     if (world_.tracing) fmt::print("program{} reads event {} of ID {}\n", context, event.type, event.id);
     note(event);
     if (obliging_ || random_.percent(70)) answer(event.id);
@@ -31,7 +25,7 @@ void Program::read_events() {
 }
 
 void Program::learn_peer(madmux_id id) {
-  const madmux_info info = call(library::Op::Query, id).body.info;
+  const madmux_info info = call(library::Query{id}).info;
   Story& story = stories_.at(id);
   story.peer_guid = info.peer_guid;
   story.peer_qpn = info.peer.qp_num;
@@ -45,7 +39,10 @@ void Program::note(const madmux_event& event) {
     const auto listener = stories_.find(event.listener);
     require(listener != stories_.end() && listener->second.phase == Phase::Listening,
             "ownership: program {} got a request of another's listener", context);
-    const Story request{.phase = Phase::Requested, .is_sidr = listener->second.is_sidr};
+    const Story request{.phase = Phase::Requested,
+                        .is_sidr = listener->second.is_sidr,
+                        .event_channel = listener->second.event_channel,
+                        .may_end_unheard = listener->second.event_channel != kNoClient};
     require(stories_.emplace(event.id, request).second, "ownership: request {} came twice", event.id);
     return learn_peer(event.id);
   }
@@ -53,6 +50,12 @@ void Program::note(const madmux_event& event) {
   Story& story = stories_.at(event.id);
   const Phase before = story.phase;
   require(before != Phase::Ended, "accounting: ID {} got an event after its final one", event.id);
+  if (event.type == MADMUX_EVENT_RESULT) {
+    require(std::exchange(story.note, 0) == event.channel_index, "accounting: ID {} got a stray note",
+            event.id);
+    ++world_.tally["programs: notes"];
+    return;
+  }
   if (event.is_final) {
     story.phase = Phase::Ended;
     ++world_.tally["programs: final events"];
