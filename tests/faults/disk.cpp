@@ -76,7 +76,7 @@ bool Disk::restore(Core& core, const test::MemoryRecords& truth) {
   if (!found) storage_.erase(kFileName);
   failing_until_ = failing_until;
   ++world_.tally[found ? "storage: starts from a file" : "storage: starts without a file"];
-  require(!found || run_->saved.restore(std::move(*state), world_.now()).has_value(),
+  require(!found || (run_->saved.restore(std::move(*state), world_.now()) && core.discarded().empty()),
           "restart: a saved record was refused");
   return found;
 }

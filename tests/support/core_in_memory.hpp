@@ -46,14 +46,14 @@ class MemoryRecords : public RecordSink {
     return count;
   }
 
-  // Starts a new core as the daemon does, which may then write all records anew.
+  // Starts a new core as the daemon does, which may then write all records anew. False for any flaw.
   bool restore(Core& core, Instant now, bool rewrites = true, uint32_t version = kStateVersion) {
     for (const Table table : kRestoreOrder) {
       for (const auto& [key, value] : records_[table]) {
         if (!core.restore({table, key, value}, version, now)) return false;
       }
     }
-    if (!core.finish_restore(now)) return false;
+    if (!core.finish_restore(now) || !core.discarded().empty()) return false;
     if (!rewrites) return true;
     records_.clear();
     for (Core::SaveCursor cursor; core.save_some(cursor);) continue;

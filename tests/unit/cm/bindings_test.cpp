@@ -18,7 +18,7 @@ struct Wish {
   bool listens = false;
 };
 
-class Holders {
+class Holders : private IdLifecycle {
  public:
   Holders() { contexts_.open({kFirstClientId}); }
 
@@ -40,6 +40,11 @@ class Holders {
   }
 
  private:
+  void id_changed(const Endpoint& end) override { bindings.review(end); }
+  void id_moved(const Endpoint& /*end*/, ClientId /*from*/) override {}
+  void id_closed(const Endpoint& end) override { bindings.release(end); }
+  void id_erased(const Endpoint& /*end*/) override {}
+
   SavedTables tables_;
   Accounts accounts_;
   test::QuietOutputs outputs_;
@@ -48,7 +53,7 @@ class Holders {
   Contexts contexts_{tables_, accounts_, outputs_};
 
  public:
-  Ids ids{tables_, contexts_, numbers_, limits_};
+  Ids ids{tables_, contexts_, numbers_, limits_, *this};
   Bindings bindings{tables_, ids};
 };
 

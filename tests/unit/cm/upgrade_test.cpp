@@ -63,7 +63,7 @@ struct Format2Context : testing::Test {
     const Credentials& who = context.credentials;
     EXPECT_EQ(std::tuple(context.role, context.since, context.closing, context.is_migrated, context.cookie),
               std::tuple(role, Instant(5s), false, true, 0U));
-    EXPECT_EQ(std::tuple(who.process, who.uid, who.groups, who.lowest_port, who.is_invited),
+    EXPECT_EQ(std::tuple(who.process, who.uid, who.groups, who.low_ports.end, who.is_invited),
               std::tuple(ProcessId{4321, 99}, kAlice, std::vector<gid_t>{100, 27}, 80, true));
   }
 
