@@ -15,7 +15,8 @@ struct Call {
   library::Op op{};
   madmux_id id = 0;  // that it acts on, if any
   library::Bytes record{};
-  std::shared_ptr<PrivateFd> kept_open{};  // until it is answered
+  std::shared_ptr<PrivateFd> passed{};    // goes to the daemon with it
+  std::shared_ptr<PrivateFd> hand_off{};  // an export's, for its answer
 
   template <typename Body>
   static Call of(const Body& body) {
@@ -47,8 +48,7 @@ struct Answer {
   }
 };
 
-// The calls that have no answer yet, by their numbers. They stay until then, so that a daemon that has
-// restarted can be asked again.
+// The calls that have no answer yet, by their numbers.
 class CallQueue {
  public:
   using Completion = std::function<void(const Call& call, Answer& answer)>;
@@ -58,17 +58,16 @@ class CallQueue {
   uint64_t last_sent() const { return sent_; }
   uint64_t unsent() const { return last() - sent_; }
   size_t size() const { return entries_.size(); }
-  bool awaits_descriptor() const { return exports_ > 0; }
 
-  // The next calls to send, as far as the window allows. Gives how many went into `datagram`.
+  // The next calls to send. Gives how many went into `datagram`.
   size_t pack(library::Bytes& datagram) const;
+  int next_descriptor() const;  // that has to go with them, or -1
   void mark_sent(size_t count);
-  void send_again() { sent_ = first_ - 1; }
 
-  // False if the daemon cannot have got that call.
+  // False if the daemon cannot have got that call. A second answer is passed over.
   bool answer(uint64_t sequence, Answer answer);
   bool confirm(uint64_t sequence);  // those up to it that have no answer went well
-  // One that has never been sent is answered with `error`, and never will be sent.
+  // One that has not been sent is answered with `error`, and never will be sent.
   void cancel(uint64_t sequence, int error);
   void fail_all(int error);
 
@@ -82,8 +81,7 @@ class CallQueue {
 
   std::deque<Entry> entries_;
   uint64_t first_ = 1;
-  uint64_t sent_ = 0, ever_sent_ = 0;  // on this socket, and on any
-  size_t exports_ = 0;
+  uint64_t sent_ = 0;
 };
 
 }  // namespace madmux::client

@@ -7,6 +7,7 @@
 
 #include "client/route.hpp"
 #include "client/ticket.hpp"
+#include "src/base/datagrams.hpp"
 
 using namespace madmux::client;
 using namespace madmux::library;
@@ -66,20 +67,11 @@ int prepare_resolve(const madmux_resolve_params* params, madmux::library::Resolv
   return 0;
 }
 
-// The kernel drops a descriptor that the process has no room for.
-int claim_hand_off(const Answer& answer, int& fd) {
-  fd = answer.descriptor ? answer.descriptor->release() : -1;
-  if (fd >= 0) return 0;
-  errno = EMFILE;
-  return MADMUX_E_SYSTEM;
-}
-
 // A result has no additional reject information, so it travels in that field.
 void pack_result(WaitingEvent& taken) {
   static_assert(sizeof(madmux_result) <= sizeof taken.event.info);
   madmux_result result{taken.answer.new_id, static_cast<int>(taken.call.op), taken.answer.error, -1, {}};
-  if (taken.call.op == Op::Export && result.error == 0)
-    result.error = claim_hand_off(taken.answer, result.fd);
+  if (taken.call.op == Op::Export && result.error == 0) result.fd = taken.answer.descriptor->release();
   std::memcpy(taken.event.info, &result, sizeof result);
 }
 
@@ -211,26 +203,34 @@ int madmux_leave(madmux_context* context, madmux_id id, const sockaddr* address)
 int madmux_export(madmux_context* context, madmux_id id, int* fd) {
   if (!context || !fd) return MADMUX_E_INVALID;
   if (context->is_inherited()) return MADMUX_E_FORKED;
-  // If the descriptor could not be received, the ID would end with it.
-  if (!PrivateFd().open_copy_of(context->fd())) return MADMUX_E_SYSTEM;
-  Answer answer;
-  const int result = call(context, Export{id}, answer);
-  if (result >= 0) context->groups().leave_all(id);
-  return result != 0 ? result : claim_hand_off(answer, *fd);
+  return guarded(context, [&] {
+    // Made first, so that a lack of descriptors leaves the ID where it is.
+    const auto own_end = std::make_shared<PrivateFd>();
+    auto far_end = std::make_shared<PrivateFd>();
+    if (!own_end->open_pair(*far_end)) return int{MADMUX_E_SYSTEM};
+    Call call = Call::of(Export{id, madmux::cookie_of(own_end->get())});
+    call.passed = std::move(far_end);
+    call.hand_off = own_end;
+    Answer answer;
+    const int result = context->call(std::move(call), answer);
+    if (result >= 0) context->groups().leave_all(id);
+    if (result == 0) *fd = own_end->release();
+    if (result < 0) own_end->reset();  // an export that takes effect after its timeout has no holder
+    return result;
+  });
 }
 
 int madmux_import(madmux_context* context, int fd, madmux_id* id) {
   if (!context || !id) return MADMUX_E_INVALID;
   if (context->is_inherited()) return MADMUX_E_FORKED;
-  madmux::library::Welcome ticket{};
+  Ticket ticket{};
   if (const int error = read_ticket(fd, ticket)) return error;
   if (context->is_other_daemon(ticket.socket_path)) return MADMUX_E_WRONG_DAEMON;
   return guarded(context, [&] {
     Answer answer;
-    Call import = Call::of(Import{ticket.key});
-    // The caller may close its copy at once, and the last one's closing would end the ID.
-    import.kept_open = std::make_shared<PrivateFd>();
-    if (!context->is_blocking() && !import.kept_open->open_copy_of(fd)) return int{MADMUX_E_SYSTEM};
+    Call import = Call::of(Import{ticket.hand_off});
+    import.passed = std::make_shared<PrivateFd>();  // the caller may close its copy before the call has left
+    if (!import.passed->open_copy_of(fd)) return int{MADMUX_E_SYSTEM};
     const int result = context->call(std::move(import), answer);
     if (result == 0) *id = answer.new_id;
     return result;

@@ -11,13 +11,18 @@ namespace madmux::client {
 
 // No exception may cross the C interface.
 template <typename Action>
-int guarded(madmux_context* context, Action action) {
+int guarded(Action action) {
   try {
-    return context ? action() : MADMUX_E_INVALID;
+    return action();
   } catch (const std::bad_alloc&) {
     errno = ENOMEM;
     return MADMUX_E_SYSTEM;
   }
+}
+
+template <typename Action>
+int guarded(madmux_context* context, Action action) {
+  return context ? guarded(action) : MADMUX_E_INVALID;
 }
 
 }  // namespace madmux::client

@@ -9,7 +9,7 @@ namespace {
 
 using namespace library;
 
-bool destroys(Op op) { return op == Op::Destroy || op == Op::Ignore; }
+bool destroys(Op op) { return op == Op::Destroy; }
 bool takes_id_away(Op op) { return destroys(op) || op == Op::Export; }
 bool changes_id(const Call& call) { return call.id != 0 && !only_reads(call.op); }
 
@@ -46,6 +46,7 @@ void Client::begin(const Call& call) {
 }
 
 void Client::end(const Call& call, Answer& answer) {
+  if (answer.error == 0) answer.descriptor = call.hand_off;
   if (answer.error == MADMUX_E_UNKNOWN_ID && known_.error_of(call.id) != 0) answer_for_orphan(call, answer);
   if (const auto* details = answer.attached<Details>()) {
     const madmux_id id = call.op == Op::Import ? answer.new_id : call.id;
@@ -75,13 +76,14 @@ void Client::answer_for_orphan(const Call& call, Answer& answer) {
   if (call.op == Op::SetOption || call.op == Op::Disconnect || call.op == Op::Query) answer.error = 0;
   if (call.op == Op::Query) answer.attachment = std::make_shared<Attachment>(*details);
   if (call.op == Op::Export) {
-    answer.descriptor = std::make_shared<PrivateFd>();
-    answer.error = make_expired_hand_off(link_.welcome().socket_path, *answer.descriptor);
+    answer.descriptor = call.hand_off;
+    answer.error = make_expired_hand_off(link_.daemons_path(), *answer.descriptor);
   }
 }
 
 void Client::report(const Call& call, const Answer& answer) {
   WaitingEvent result{.answer = answer, .call = call};
+  result.call.passed = result.call.hand_off = nullptr;
   result.event.type = MADMUX_EVENT_RESULT;
   result.event.id = call.id;
   result.event.user_data = answer.user_data;
@@ -89,7 +91,7 @@ void Client::report(const Call& call, const Answer& answer) {
 }
 
 madmux_id Client::create(Create create) {
-  create.id = link_.next_id();
+  create.id = link_.ids().next();
   if (create.id == 0) return 0;
   Call call = Call::of(create);
   call.make_quiet();
@@ -97,7 +99,7 @@ madmux_id Client::create(Create create) {
     --unanswered_creates_;
     if (answer.error != 0) known_.orphan(done.id, answer.error, nullptr);
   });
-  link_.use_id();
+  link_.ids().use_next();
   ++unanswered_creates_;
   return create.id;
 }
@@ -117,14 +119,16 @@ std::optional<WaitingEvent> Client::take_event() {
   if (next->number != 0) {
     Call take = Call::of(Take{next->number});
     take.make_quiet();
-    Completion check;
+    std::shared_ptr<WaitingEvent> request;
     if (next->event.type == MADMUX_EVENT_REQUEST) {
-      check = [this, request = *next](const Call&, const Answer& answer) {
-        if (answer.error == MADMUX_E_UNKNOWN_ID) request_vanished(request);
-      };
+      request = std::make_shared<WaitingEvent>(*next);
       last_urgent_ = link_.calls().last() + 1;  // until the daemon knows, it counts against the backlog
     }
-    link_.calls().add(std::move(take), std::move(check));
+    taken_.insert(next->number);
+    link_.calls().add(std::move(take), [this, request](const Call& done, const Answer& answer) {
+      taken_.erase(done.body<Take>().event);
+      if (request && answer.error == MADMUX_E_UNKNOWN_ID) request_vanished(*request);
+    });
   }
   WaitingEvent taken = inbox_.pop();
   taken.event.user_data = known_.new_user_data(taken.event.id).value_or(taken.event.user_data);
@@ -153,7 +157,7 @@ void Client::request_vanished(const WaitingEvent& request) {
 
 bool Client::should_flush() const {
   const CallQueue& calls = link_.calls();
-  return last_urgent_ > calls.last_sent() || calls.unsent() >= kCallWindow / 2;
+  return last_urgent_ > calls.last_sent() || calls.unsent() >= kCallsPerDatagramMax / 2;
 }
 
 void Client::opened(int error) {
@@ -161,13 +165,14 @@ void Client::opened(int error) {
 }
 
 void Client::event_arrived(const EventRecord& event, std::shared_ptr<const Attachment> details) {
+  if (taken_.contains(event.number)) return;
   const auto* attached = std::get_if<Details>(details.get());
   attached ? known_.learn(event.event.id, *attached) : known_.forget_details(event.event.id);
   inbox_.add({event.number, event.session, event.event, {.attachment = std::move(details)}});
 }
 
 void Client::event_withdrawn(uint64_t number) { forget(inbox_.withdraw(number)); }
-void Client::link_dropped() { forget(inbox_.withdraw_all()); }
+void Client::all_events_withdrawn() { forget(inbox_.withdraw_all()); }
 
 void Client::forget(const Inbox::List& events) {
   for (const WaitingEvent& gone : events) known_.forget_details(gone.event.id);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_set>
+
 #include "client/inbox.hpp"
 #include "client/known_ids.hpp"
 #include "client/link.hpp"
@@ -40,7 +42,7 @@ class Client : private Link::Receiver {
   void opened(int error) override;
   void event_arrived(const library::EventRecord& event, std::shared_ptr<const Attachment> details) override;
   void event_withdrawn(uint64_t number) override;
-  void link_dropped() override;
+  void all_events_withdrawn() override;
 
   void begin(const Call& call);
   void end(const Call& call, Answer& answer);
@@ -56,6 +58,8 @@ class Client : private Link::Receiver {
   const bool never_waits_;
   uint32_t unanswered_creates_ = 0;
   uint64_t last_urgent_ = 0;
+  std::unordered_set<uint64_t>
+      taken_;  // events whose Take is unanswered, which a new run of the daemon sends again
   // What came with the event that was taken last, for a program that cannot wait for anything newer.
   std::optional<std::pair<Call, Answer>> last_result_;
 };

@@ -3,20 +3,18 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 
 #include <cerrno>
 
 #include "client/no_cancellation.hpp"
-#include "client/pending_close.hpp"
 
 using namespace madmux::client;
 using namespace madmux::library;
-using namespace std::chrono_literals;
 
 namespace {
 
 constexpr int kDefaultTimeoutMs = 30'000;
-constexpr auto kRedialInterval = 10ms;
 
 }  // namespace
 
@@ -43,29 +41,25 @@ madmux_context::madmux_context(const madmux_options& options, const Link::Target
       client_(readiness_, target, !blocking_) {}
 
 madmux_context::~madmux_context() {
-  if (!is_inherited() && client_.link().was_opened() && !client_.link().has_failed()) {
+  if (!is_inherited() && client_.link().is_up()) {
     try {
       close();
-    } catch (const std::bad_alloc&) {  // closing the socket does the same, unless the daemon is away
+    } catch (const std::bad_alloc&) {  // closing the socket does the same
     }
   }
 }
 
-// Waits for the daemon's answer, so that the caller's ports are free once it returns.
+// Waits until the daemon hangs up too, so that the caller's ports are free once it returns.
 void madmux_context::close() {
   Turn turn(*this);
   Link& link = client_.link();
-  link.stop_redialling();
-  bool is_closed = false;
-  if (link.is_up()) {
-    client_.submit(Call::of(Close{}),
-                   [&](const Call&, const Answer& answer) { is_closed = answer.error == 0; });
-    link.flush();
-    link.advance();
-    if (blocking_) wait(turn, call_deadline(), [&] { return is_closed || link.has_failed(); });
-  }
-  // A daemon that is only slow will see the socket close.
-  if (!is_closed && !link.is_up()) send_close(link.daemon(), link.welcome().key, blocking_);
+  link.flush();
+  ::shutdown(link.socket(), SHUT_WR);
+  const auto has_ended = [&] { return link.has_failed(); };
+  const Deadline deadline = call_deadline();
+  if (blocking_ && !wait(turn, std::min(deadline, Clock::now() + kPatienceWithNoDaemon), has_ended) &&
+      is_daemon_listening(link.dialled_path()))
+    wait(turn, deadline, has_ended);
   link.fail(MADMUX_E_LOST);
 }
 
@@ -76,12 +70,11 @@ bool madmux_context::can_be_freed() {
 }
 
 int madmux_context::open() {
-  send_pending_closes(blocking_);
   if (!readiness_.open()) return MADMUX_E_SYSTEM;
   if (blocking_ && !poller_wakeup_.open_eventfd()) return MADMUX_E_SYSTEM;
   Turn turn(*this);
   Link& link = client_.link();
-  link.advance();
+  link.dial();
   if (!blocking_ && !link.has_failed()) return MADMUX_PENDING;
   wait(turn, call_deadline(), [&] { return link.was_opened() || link.has_failed(); });
   return link.was_opened() ? 0 : link.obstacle();
@@ -116,12 +109,9 @@ void madmux_context::poll_socket(Turn& turn, Deadline deadline) {
   const Link& link = client_.link();
   pollfd watched[] = {{link.socket(), static_cast<short>(link.awaits_room() ? POLLIN | POLLOUT : POLLIN), 0},
                       {poller_wakeup_.get(), POLLIN, 0}};
-  if (link.socket() < 0) deadline = std::min(deadline, Clock::now() + kRedialInterval);
   is_polled_ = true;
-  std::unique_lock polling(polling_);
   turn.held.unlock();
   ::poll(watched, std::size(watched), milliseconds_until(deadline));
-  polling.unlock();
   turn.held.lock();
   eventfd_t count = 0;
   if (watched[1].revents) ::eventfd_read(poller_wakeup_.get(), &count);
@@ -159,7 +149,6 @@ int madmux_context::finish(Turn& turn, std::vector<Call> calls, std::vector<Answ
     client_.submit(std::move(call),
                    [arrived](const Call&, const Answer& answer) { arrived->push_back(answer); });
   link.flush();
-  if (!link.is_up()) link.advance();
   if (!wait(turn, deadline, [&] { return arrived->size() == calls.size(); })) {
     for (size_t i = 0; i < calls.size(); ++i) link.calls().cancel(first + i, MADMUX_E_NO_DAEMON);
     return link.obstacle();
@@ -228,12 +217,6 @@ int madmux_context::destroy(madmux_id id) {
   return 0;
 }
 
-int madmux_context::why_no_event() const {
-  const Link& link = client_.link();
-  const bool may_come = link.is_up() || (!link.has_failed() && Clock::now() < link.away_since() + timeout_);
-  return may_come ? MADMUX_E_AGAIN : link.obstacle();
-}
-
 int madmux_context::get_event(WaitingEvent& taken, int timeout_ms) {
   if (is_inherited()) return MADMUX_E_FORKED;
   const Deadline deadline =
@@ -248,7 +231,8 @@ int madmux_context::get_event(WaitingEvent& taken, int timeout_ms) {
       if (has_come) taken = *std::move(event);
       flush_if_due();
       if (has_come) return 0;
-      if (const int why = why_no_event(); why != MADMUX_E_AGAIN || Clock::now() >= deadline) return why;
+      if (client_.link().has_failed()) return client_.link().obstacle();
+      if (Clock::now() >= deadline) return MADMUX_E_AGAIN;
     }
     pollfd readable{fd(), POLLIN, 0};
     if (::poll(&readable, 1, milliseconds_until(deadline)) < 0)
@@ -256,58 +240,10 @@ int madmux_context::get_event(WaitingEvent& taken, int timeout_ms) {
   }
 }
 
-void madmux_context::post(Call call, bool quiet) {
-  const std::lock_guard held(mutex_);
-  if (client_.link().has_failed()) return;
-  if (quiet) call.make_quiet();
-  client_.submit(std::move(call), [this, quiet](const Call& done, const Answer& answer) {
-    if (!quiet || answer.error != 0) client_.report(done, answer);
-  });
-}
-
-madmux_id madmux_context::post_create(const Create& create) {
-  const std::lock_guard held(mutex_);
-  return client_.link().has_failed() ? 0 : client_.create(create);
-}
-
-madmux_context::Backlog madmux_context::flush() {
-  const Turn turn(*this);
-  Link& link = client_.link();
-  if (client_.should_flush()) link.flush();
-  return {link.calls().size(), link.is_up() && client_.should_flush() ? link.calls().unsent() : 0};
-}
-
-std::optional<Answer> madmux_context::recall(const Call& call) {
-  const std::lock_guard held(mutex_);
-  return client_.recall(call);
-}
-
-int madmux_context::take_events(std::vector<WaitingEvent>& events) {
-  const Turn turn(*this);
-  client_.link().advance();
-  while (auto event = client_.take_event()) events.push_back(*std::move(event));
-  return why_no_event();
-}
-
-void madmux_context::renumber(const std::function<void()>& action) {
-  const Turn turn(*this);
-  if (is_polled_) ::eventfd_write(poller_wakeup_.get(), 1);
-  const std::lock_guard out_of_poll(polling_);
-  client_.link().renumber(action);
-}
-
-Link::Target madmux_context::bequeath(PrivateFd& keep_alive) {
-  const Turn turn(*this);
-  Link& link = client_.link();
-  link.flush();
-  if (link.socket() >= 0) keep_alive.open_copy_of(link.socket());
-  return {link.daemon(), {.sponsor = link.welcome().key, .is_heritable = 1}, true};
-}
-
-bool madmux_context::is_other_daemon(const char* socket_path) {
+bool madmux_context::is_other_daemon(const SocketPath& path) {
   const std::lock_guard held(mutex_);
   const Link& link = client_.link();
-  return link.was_opened() && std::strcmp(socket_path, link.welcome().socket_path) != 0;
+  return link.was_opened() && path != link.daemons_path();
 }
 
 madmux_address madmux_context::bound_address(madmux_id id) {

@@ -26,21 +26,8 @@ struct madmux_context {
   int destroy(madmux_id id);
   int get_event(WaitingEvent& taken, int timeout_ms);
 
-  // For the preload; none of these waits. A posted call is sent by the next flush() or call(). A quiet one
-  // has a MADMUX_EVENT_RESULT only if it fails.
-  void post(Call call, bool quiet);
-  madmux_id post_create(const madmux::library::Create& create);  // 0 if create() is needed
-  struct Backlog {
-    uint64_t unanswered, unsent;  // the second is 0 while the daemon is away
-  };
-  Backlog flush();
-  std::optional<Answer> recall(const Call& call);
-  // Reads what has come, and takes it all. Gives what get_event() would give next.
-  int take_events(std::vector<WaitingEvent>& events);
-  // Runs `action`, which may give the context's descriptors other numbers, while nobody uses them.
-  void renumber(const std::function<void()>& action);
-  // Before a fork(): how the child gets a context of its own. This one lasts while `keep_alive` is open.
-  madmux::client::Link::Target bequeath(madmux::client::PrivateFd& keep_alive);
+  // For the preload, which opens its context with this class and then speaks for itself.
+  madmux::client::Link& link() { return client_.link(); }
 
   bool is_inherited() const { return generation_ != madmux::client::fork_generation(); }
   bool can_be_freed();  // not in the child of a fork() that found another thread inside
@@ -48,7 +35,7 @@ struct madmux_context {
   int fd() const { return readiness_.fd(); }
   madmux_address bound_address(madmux_id id);  // AF_UNSPEC for none
   madmux::client::Groups& groups() { return groups_; }
-  bool is_other_daemon(const char* socket_path);
+  bool is_other_daemon(const madmux::client::SocketPath& path);
 
  private:
   using Deadline = madmux::client::Deadline;
@@ -60,7 +47,6 @@ struct madmux_context {
   bool wait(Turn& turn, Deadline deadline, const std::function<bool()>& is_done);
   void poll_socket(Turn& turn, Deadline deadline);
   void flush_if_due();
-  int why_no_event() const;
   void publish();
   void close();
 
@@ -75,7 +61,6 @@ struct madmux_context {
 
   // Of the threads that wait for answers, one polls the socket, and the others wait for it.
   bool is_polled_ = false;
-  std::mutex polling_;  // held inside poll()
   unsigned followers_ = 0;
   madmux::client::PrivateFd poller_wakeup_;
   std::condition_variable progress_;

@@ -3,57 +3,42 @@
 #include <cerrno>
 #include <utility>
 
+#include "src/base/datagrams.hpp"
+
 namespace madmux::client {
 namespace {
 
 using namespace library;
-using namespace std::chrono_literals;
 
-// A call that waits tries often. A program that only polls is prompted less often.
-constexpr auto kDialSpacing = 10ms, kRedialPrompt = 100ms;
 // A daemon that keeps hanging up on a new context has no descriptor to spare.
-constexpr unsigned kHangUpsMax = 50;
-
-int diagnose(std::span<const uint8_t> datagram) {
-  library::Preamble theirs{.magic = 0};
-  if (datagram.size() >= sizeof theirs)
-    std::memcpy(static_cast<void*>(&theirs), datagram.data(), sizeof theirs);
-  return theirs.magic == kPreamble.magic && theirs != kPreamble ? MADMUX_E_VERSION : MADMUX_E_PROTOCOL;
-}
+constexpr unsigned kDialsMax = 50;
 
 }  // namespace
 
-int Link::obstacle() const {
-  if (obstacle_ == MADMUX_E_SYSTEM) errno = obstacle_errno_;
-  return obstacle_;
+void IdRanges::add(const Range& range) {
+  if (range.first < known_end_ || range.first >= range.end) return;
+  known_end_ = range.end;
+  (next() == 0 ? now_ : spare_) = range;
 }
 
-void Link::use_id() {
-  if (++ranges_.front().first == ranges_.front().end) ranges_.pop_front();
+void IdRanges::use_next() {
+  if (++now_.first == now_.end) now_ = std::exchange(spare_, {});
+}
+
+int Link::obstacle() const {
+  if (failure_ == MADMUX_E_SYSTEM) errno = failure_errno_;
+  return has_failed() ? failure_ : MADMUX_E_NO_DAEMON;
 }
 
 void Link::dial() {
-  Hello hello = target_.hello;
-  hello.key = welcome_.key;
-  hello.events_after = calls_.size() > 0 ? calls_.last() : 0;  // among them are the events that were taken
-  const Bytes greeting = datagram_of(hello);
-  int error = client::dial(daemon(), socket_);
+  drop_socket();
+  int error = ++dials_ > kDialsMax ? MADMUX_E_LIMIT : client::dial(target_.path, socket_);
+  found_no_daemon_ = error == MADMUX_E_NO_DAEMON;
+  if (target_.entrance && (found_no_daemon_ || error == MADMUX_E_DENIED))
+    error = knock(target_.entrance->get(), socket_);
   if (error == 0 && !readiness_.add_socket(socket_.get())) error = MADMUX_E_SYSTEM;
-  obstacle_ = error < 0 ? error : MADMUX_E_NO_DAEMON;
-  obstacle_errno_ = errno;
-  ++progress_;
-  if (error == 0) state_ = State::Greeting;
-  if (error == kBusy || (error == 0 && !send_datagram(socket_.get(), greeting))) return hung_up();
-  if (error == 0) return;
-  socket_.reset();
-  // To a context that returns, even a refusal may pass: a new socket has its final mode only after a moment.
-  if (!was_opened() && !(target_.await_restart && error == MADMUX_E_NO_DAEMON)) fail(error);
-}
-
-void Link::renumber(const std::function<void()>& action) {
-  if (socket_) readiness_.remove_socket(socket_.get());
-  action();
-  if (socket_ && readiness_.add_socket(socket_.get())) readiness_.await_room(socket_.get(), awaits_room_);
+  if (error != 0) return fail(error);
+  send_datagram(socket_.get(), datagram_of(target_.hello));  // reading tells of a failure
 }
 
 void Link::drop_socket() {
@@ -61,27 +46,26 @@ void Link::drop_socket() {
   socket_.reset();
   awaits_room_ = false;
   ++progress_;
-  receiver_.link_dropped();
 }
 
-void Link::hung_up() {
-  if (!redials_) return fail(MADMUX_E_NO_DAEMON);
-  if (!was_opened() && ++hang_ups_ == kHangUpsMax) return fail(MADMUX_E_LIMIT);
-  drop_socket();
-  if (state_ == State::Up) {
-    away_since_ = Clock::now();
-    readiness_.set_timer(kRedialPrompt);
-  }
-  state_ = State::Away;
-}
+// Before the Welcome, nobody keeps the socket yet, and so a restart closes it.
+void Link::hung_up() { was_opened_ ? fail(MADMUX_E_LOST) : dial(); }
 
 void Link::fail(int error) {
-  if (state_ == State::Failed) return;
-  state_ = State::Failed;
-  obstacle_ = error;
+  if (has_failed()) return;
+  failure_ = error;
+  failure_errno_ = errno;
   drop_socket();
-  if (!was_opened()) receiver_.opened(error);
+  target_.entrance.reset();
+  receiver_.all_events_withdrawn();
+  if (!was_opened_) receiver_.opened(error);
   calls_.fail_all(error);
+}
+
+void Link::give_socket_to(PrivateFd& heir) {
+  readiness_.remove_socket(socket_.get());
+  heir.take_from(socket_);
+  fail(MADMUX_E_LOST);
 }
 
 void Link::flush() {
@@ -91,16 +75,19 @@ void Link::flush() {
 
 // After a failure that is no lack of room, reading finds what the daemon still said, and then its hang-up.
 void Link::send_calls() {
-  if (state_ != State::Up) return;
+  if (!is_up()) return;
   bool is_full = false;
   while (calls_.last_sent() < flush_to_) {
     const size_t count = calls_.pack(outgoing_);
-    if (count == 0) break;
-    if (!send_datagram(socket_.get(), outgoing_)) {
+    if (send_datagram(socket_.get(), outgoing_, calls_.next_descriptor())) {
+      calls_.mark_sent(count);
+    } else if (errno == ETOOMANYREFS) {  // the user has as many descriptors in flight as it may have open
+      calls_.cancel(calls_.last_sent() + 1, MADMUX_E_LIMIT);
+      ++progress_;
+    } else {
       is_full = errno == EAGAIN || errno == ENOBUFS || errno == ENOMEM;
       break;
     }
-    calls_.mark_sent(count);
   }
   if (is_full == awaits_room_) return;
   awaits_room_ = is_full;
@@ -109,24 +96,13 @@ void Link::send_calls() {
 }
 
 void Link::advance(size_t datagrams) {
-  if (state_ == State::Up) {
-    while (datagrams-- > 0 && receive()) continue;
-  }
-  if ((state_ == State::Away || state_ == State::Greeting) && Clock::now() >= next_dial_) {
-    next_dial_ = Clock::now() + kDialSpacing;
-    readiness_.set_timer(kRedialPrompt);
-    if (state_ == State::Away) dial();
-  }
-  if (state_ == State::Greeting) {
-    while (receive()) continue;
-  }
+  while (socket_ && datagrams-- > 0 && receive()) continue;
   send_calls();
 }
 
 // False if there is nothing more to read.
 bool Link::receive() {
-  const auto passed = calls_.awaits_descriptor() ? std::make_shared<PrivateFd>() : nullptr;
-  const ssize_t size = receive_datagram(socket_.get(), incoming_, passed.get());
+  const ssize_t size = ::recv(socket_.get(), incoming_.data(), incoming_.size(), MSG_DONTWAIT);
   if (size < 0 && errno == EAGAIN) return false;
   if (size < 0 && (errno == EINTR || errno == ECONNRESET))
     return true;  // what was sent before it is still there
@@ -136,29 +112,33 @@ bool Link::receive() {
   }
   ++progress_;
   try {
-    if (const int error = decode(std::span(incoming_).first(size), passed)) fail(error);
+    if (const int error = decode(std::span(incoming_).first(size))) fail(error);
   } catch (const std::bad_alloc&) {
-    hung_up();  // which ends the context, rather than go on with a part of the datagram lost
+    fail(MADMUX_E_LOST);  // which ends the context, rather than go on with a part of the datagram lost
   }
   return static_cast<bool>(socket_);
 }
 
 int Link::welcomed(const Welcome& welcome) {
-  if (state_ != State::Greeting || welcome.error > 0) return MADMUX_E_PROTOCOL;
-  if (welcome.error != 0) return welcome.error;
-  if (welcome.key.context == 0) return MADMUX_E_PROTOCOL;
-  const bool is_first = !was_opened();
-  welcome_ = welcome;
-  welcome_.socket_path[sizeof welcome_.socket_path - 1] = 0;
-  state_ = State::Up;
-  readiness_.set_timer({});
-  calls_.send_again();
+  if (welcome.error != 0) return welcome.error < 0 ? welcome.error : MADMUX_E_PROTOCOL;
+  daemons_path_ = welcome.socket_path;
+  daemons_path_.back() = 0;
+  if (std::exchange(was_opened_, true)) {
+    receiver_.all_events_withdrawn();
+    return 0;
+  }
+  target_.entrance.reset();
   flush_to_ = calls_.last();
-  if (is_first) receiver_.opened(0);
+  receiver_.opened(0);
   return 0;
 }
 
-int Link::decode(std::span<const uint8_t> datagram, const std::shared_ptr<PrivateFd>& passed) {
+int Link::decode(ByteView datagram) {
+  // It was only restarting, and dialling gives more rights than knocking.
+  if (!was_opened_ && found_no_daemon_ && is_daemon_listening(target_.path)) {
+    dial();
+    return 0;
+  }
   auto reader = Reader::of(datagram);
   if (!reader) return diagnose(datagram);
   std::shared_ptr<const Attachment> attachment;
@@ -167,12 +147,7 @@ int Link::decode(std::span<const uint8_t> datagram, const std::shared_ptr<Privat
       case Notice::Welcome:
         if (const int error = welcomed(record->as<Welcome>())) return error;
         break;
-      case Notice::Range:
-        if (const auto range = record->as<Range>(); range.first >= ranges_end_ && range.first < range.end) {
-          ranges_.push_back(range);
-          ranges_end_ = range.end;
-        }
-        break;
+      case Notice::Range: ids_.add(record->as<Range>()); break;
       case Notice::Details: attachment = std::make_shared<Attachment>(record->as<Details>()); break;
       case Notice::Port: attachment = std::make_shared<Attachment>(record->as<Port>()); break;
       case Notice::PortGid: attachment = std::make_shared<Attachment>(record->as<PortGid>()); break;
@@ -181,11 +156,10 @@ int Link::decode(std::span<const uint8_t> datagram, const std::shared_ptr<Privat
       case Notice::Result: {
         const auto result = record->as<Result>();
         Answer answer{result.error, result.new_id, result.user_data, std::move(attachment)};
-        if (result.has_descriptor) answer.descriptor = passed;
         if (result.error > 0 || !calls_.answer(result.sequence, std::move(answer))) return MADMUX_E_PROTOCOL;
         break;
       }
-      default: break;  // of a later daemon
+      default: return MADMUX_E_PROTOCOL;
     }
   }
   sure_creates_ = reader->header.sure_creates;

@@ -1,7 +1,7 @@
 # The preload links these objects privately, so that a program's own libmadmux does not meet its copy.
 madmux_objects = static_library('madmux-objects',
   'call_queue.cpp', 'calls.cpp', 'client.cpp', 'context.cpp', 'groups.cpp', 'inbox.cpp', 'known_ids.cpp', 'link.cpp',
-  'names.cpp', 'open.cpp', 'pending_close.cpp', 'private_fd.cpp', 'readiness.cpp', 'route.cpp', 'socket.cpp', 'ticket.cpp',
+  'names.cpp', 'open.cpp', 'private_fd.cpp', 'readiness.cpp', 'route.cpp', 'socket.cpp', 'ticket.cpp',
   include_directories: root_inc, dependencies: threads_dep, pic: true)
 madmux_static_dep = declare_dependency(link_with: madmux_objects, include_directories: root_inc,
   dependencies: threads_dep)

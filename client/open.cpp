@@ -41,7 +41,7 @@ int search(const madmux_options& options, const char* directory, Link::Target ta
   int outcome = MADMUX_E_NO_DAEMON;
   while (const dirent* entry = ::readdir(listing.get())) {
     if (!std::string_view(entry->d_name).ends_with(kSuffix) ||
-        !join(directory, entry->d_name, "", target.daemon.path))
+        !join(directory, entry->d_name, "", target.path))
       continue;
     const bool had_one = context != nullptr;
     const int result = open_at(options, target, context);
@@ -54,43 +54,34 @@ int search(const madmux_options& options, const char* directory, Link::Target ta
 }  // namespace
 
 int open_at(const madmux_options& options, const Link::Target& target, Context& context) {
-  try {
+  return guarded([&] {
     auto opened = std::make_unique<madmux_context>(options, target);
     const int result = opened->open();
     if (result >= 0) context = std::move(opened);
     return result;
-  } catch (const std::bad_alloc&) {
-    errno = ENOMEM;
-    return MADMUX_E_SYSTEM;
-  }
+  });
 }
 
-int open_chosen(const madmux_options& options, Link::Target target, Context& context) {
+int open_chosen(const madmux_options& options, Context& context) {
+  Link::Target target;
   const char* directory = runtime_dir(options);
   const bool has_chosen = is_given(options.instance) || is_given(options.device);
   const char* instance = has_chosen ? options.instance : ::secure_getenv("MADMUX_INSTANCE");
   const char* device = has_chosen ? options.device : ::secure_getenv("MADMUX_DEVICE");
-  // The context redials by this path, and the program may have changed its directory by then.
-  const std::unique_ptr<char, void (*)(void*)> absolute(
-      *directory == '/' ? nullptr : ::realpath(directory, nullptr), std::free);
-  if (absolute) directory = absolute.get();
 
   if (device) std::string_view(device).copy(target.hello.device, sizeof target.hello.device);
   if (!is_given(instance)) return search(options, directory, target, context);
-  if (std::strchr(instance, '/') || !join(directory, instance, kSuffix.data(), target.daemon.path))
+  if (std::strchr(instance, '/') || !join(directory, instance, kSuffix.data(), target.path))
     return MADMUX_E_INVALID;
   return open_at(options, target, context);
 }
 
-int open_for(const library::Welcome& ticket, const madmux_options& options, Link::Target target,
-             Context& context) {
-  target.await_restart = true;
-  target.hello.sponsor = ticket.key;
-  target.daemon.key_socket = ticket.key_socket;
-  SocketPath& path = target.daemon.path;
-  std::memcpy(path.data(), ticket.socket_path, path.size());
+int open_for(int hand_off, const library::Ticket& ticket, const madmux_options& options, Context& context) {
+  Link::Target target{ticket.socket_path, {}, std::make_shared<PrivateFd>()};
+  if (!target.entrance->open_copy_of(hand_off)) return MADMUX_E_SYSTEM;
+  SocketPath& path = target.path;
   // In a container, the daemon's directory may be mounted under another name.
-  const char* name = std::strrchr(ticket.socket_path, '/');
+  const char* name = std::strrchr(ticket.socket_path.data(), '/');
   const char* directory = ::access(path.data(), F_OK) == 0
                               ? options.runtime_dir
                               : given_or(options.runtime_dir, "MADMUX_RUNTIME_DIR");
@@ -114,7 +105,7 @@ using namespace madmux::client;
 int madmux_open(const madmux_options* options, madmux_context** context) {
   if (!context) return MADMUX_E_INVALID;
   Context opened;
-  const int result = open_chosen(options ? *options : madmux_options{}, {}, opened);
+  const int result = open_chosen(options ? *options : madmux_options{}, opened);
   *context = result >= 0 ? opened.release() : nullptr;
   return result;
 }
@@ -126,10 +117,11 @@ void madmux_close(madmux_context* context) {
 
 int madmux_adopt(const madmux_options* options, int fd, madmux_context** context, madmux_id* id) {
   if (!context || !id) return MADMUX_E_INVALID;
-  madmux::library::Welcome ticket{};
+  madmux::library::Ticket ticket{};
   Context opened;
   int result = read_ticket(fd, ticket);
-  if (result == 0) result = open_for(ticket, options ? *options : madmux_options{}, {}, opened);
+  if (result == 0)
+    result = guarded([&] { return open_for(fd, ticket, options ? *options : madmux_options{}, opened); });
   if (result >= 0) result = madmux_import(opened.get(), fd, id);
   *context = result >= 0 ? opened.release() : nullptr;
   return result;

@@ -10,10 +10,9 @@ using Context = std::unique_ptr<madmux_context>;
 
 int open_at(const madmux_options& options, const Link::Target& target, Context& context);
 // On the daemon that the options or the environment choose.
-int open_chosen(const madmux_options& options, Link::Target target, Context& context);
-// On the daemon that the ticket came from.
-int open_for(const library::Welcome& ticket, const madmux_options& options, Link::Target target,
-             Context& context);
+int open_chosen(const madmux_options& options, Context& context);
+// On the daemon that the hand-off came from.
+int open_for(int hand_off, const library::Ticket& ticket, const madmux_options& options, Context& context);
 // Whether a daemon has left its socket in the runtime directory, as one does that was killed.
 bool daemon_has_left_socket();
 

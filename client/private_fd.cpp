@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sys/resource.h>
 #include <sys/select.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <sys/eventfd.h>
@@ -59,6 +60,20 @@ bool PrivateFd::open_copy_of(int fd) {
 
 bool PrivateFd::open_eventfd() {
   return open([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+}
+
+bool PrivateFd::open_pair(PrivateFd& other) {
+  other.reset();
+  return open([&] {
+    int ends[2];
+    if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) return -1;
+    other.adopt(ends[1]);
+    return ends[0];
+  });
+}
+
+void PrivateFd::take_from(PrivateFd& other) {
+  open([&] { return other ? other.unlist() : -1; });
 }
 
 bool PrivateFd::adopt(int fd) {

@@ -30,6 +30,8 @@ class PrivateFd {
   }
   bool open_copy_of(int fd);
   bool open_eventfd();
+  bool open_pair(PrivateFd& other);  // of SOCK_SEQPACKET sockets
+  void take_from(PrivateFd& other);
   void reset();
   int release();  // from now on, it is the program's
 

@@ -2,14 +2,12 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/timerfd.h>
 
 namespace madmux::client {
 
 bool Readiness::open() {
   return poller_.open([] { return ::epoll_create1(EPOLL_CLOEXEC); }) && flag_.open_eventfd() &&
-         timer_.open([] { return ::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); }) &&
-         control(EPOLL_CTL_ADD, flag_.get(), EPOLLIN) && control(EPOLL_CTL_ADD, timer_.get(), EPOLLIN);
+         control(EPOLL_CTL_ADD, flag_.get(), EPOLLIN);
 }
 
 bool Readiness::control(int operation, int fd, uint32_t events) {
@@ -29,13 +27,6 @@ void Readiness::show_events(bool waiting) {
   eventfd_t count = 0;
   waiting ? ::eventfd_write(flag_.get(), 1) : ::eventfd_read(flag_.get(), &count);
   flag_is_up_ = waiting;
-}
-
-void Readiness::set_timer(std::chrono::milliseconds delay) {
-  itimerspec once{};
-  once.it_value.tv_sec = static_cast<time_t>(delay.count() / 1000);
-  once.it_value.tv_nsec = static_cast<long>(delay.count() % 1000 * 1'000'000);
-  ::timerfd_settime(timer_.get(), 0, &once, nullptr);
 }
 
 }  // namespace madmux::client

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <chrono>
-
 #include "client/private_fd.hpp"
 
 namespace madmux::client {
 
-// The descriptor that madmux_fd() gives. It is readable while an event waits, while the socket needs
-// attention, and when it is time to redial.
+// The descriptor that madmux_fd() gives. It is readable while an event waits, and while the socket needs
+// attention.
 class Readiness {
  public:
   bool open();  // false, with errno
@@ -17,13 +15,12 @@ class Readiness {
   void remove_socket(int socket);
   void await_room(int socket, bool awaited);
   void show_events(bool waiting);
-  void set_timer(std::chrono::milliseconds delay);  // 0 stops it; either way its last expiry is forgotten
 
  private:
   bool control(int operation, int fd, uint32_t events);
 
   PrivateFd poller_;
-  PrivateFd flag_, timer_;
+  PrivateFd flag_;
   bool flag_is_up_ = false;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// A socket to the daemon. Results are 0, an enum madmux_error, or kBusy.
+// Sockets to the daemon. Nothing here waits, and results are 0 or an enum madmux_error.
 
 #include <chrono>
 
@@ -9,22 +9,18 @@
 
 namespace madmux::client {
 
-constexpr int kBusy = 2;  // the daemon is there, but takes no socket now
-
 using Clock = std::chrono::steady_clock;
 using Deadline = Clock::time_point;
-using SocketPath = std::array<char, sizeof(library::Welcome::socket_path)>;
+using library::SocketPath;
+
+// How long ending something waits for a daemon that does not run. It finds the call when it is back.
+constexpr std::chrono::seconds kPatienceWithNoDaemon{1};
 
 int milliseconds_until(Deadline deadline);  // for poll()
 
-struct DaemonAddress {
-  SocketPath path{};
-  library::KeySocket key_socket{};  // if the caller has a key to show there
-};
-
-int dial(const DaemonAddress& daemon, PrivateFd& socket);
-// Neither waits; they fail as send() and recv() do. `passed`, if given, gets a descriptor that came along.
-bool send_datagram(int socket, const library::Bytes& datagram);
-ssize_t receive_datagram(int socket, std::span<uint8_t> buffer, PrivateFd* passed);
+int dial(const SocketPath& path, PrivateFd& socket);
+bool is_daemon_listening(const SocketPath& path);
+// For a process that cannot dial: sends the daemon a new socket through a hand-off or a door.
+int knock(int entrance, PrivateFd& socket);
 
 }  // namespace madmux::client

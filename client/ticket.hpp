@@ -1,16 +1,14 @@
 #pragma once
 
-// A hand-off's descriptor is a socket in which one message waits, unread: its ticket. It is protocol 1's
-// answer to a hello, so that libraries of both protocols can pass IDs to each other.
+// A hand-off's descriptor is a socket in which one message waits, unread: its ticket.
 
-#include "client/private_fd.hpp"
-#include "proto/library.hpp"
+#include "client/socket.hpp"
 
 namespace madmux::client {
 
-// The ticket stays in the socket, even if its daemon has died since.
-int read_ticket(int fd, library::Welcome& ticket);
+// The ticket stays in the socket, even once the hand-off has ended.
+int read_ticket(int fd, library::Ticket& ticket);
 // For an ID that has ended before the daemon could export it: importing it gives MADMUX_E_TAKEN.
-int make_expired_hand_off(const char* socket_path, PrivateFd& hand_off);
+int make_expired_hand_off(const SocketPath& daemon, PrivateFd& hand_off);
 
 }  // namespace madmux::client

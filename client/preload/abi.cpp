@@ -30,14 +30,14 @@ rdma_ucm_event_resp event_of(CmEventType type, int status) {
 int to_errno(int result) {
   switch (result) {
     case 0: return 0;
+    case MADMUX_E_UNKNOWN_ID:  // a request that was withdrawn, or an ID that a child has migrated
     case MADMUX_E_STATE:
     case MADMUX_E_TOO_LONG:
     case MADMUX_E_FAMILY: return EINVAL;
     case MADMUX_E_SYSTEM: return errno;
     case MADMUX_E_NEED_PATH: return EOPNOTSUPP;
     case MADMUX_E_NO_DAEMON:
-    case MADMUX_E_LOST:
-    case MADMUX_E_UNKNOWN_ID: return ENODEV;
+    case MADMUX_E_LOST: return ENODEV;
     default: return madmux_errno(result);
   }
 }

@@ -5,7 +5,6 @@
 #include <sys/syscall.h>
 
 #include <cstring>
-#include <fstream>
 
 #include "src/base/unique_fd.hpp"
 
@@ -47,14 +46,11 @@ bool is_on_host(const Address& address) {
   return probe && bind(probe.get(), &any_port.sa, address_size(address.sa.sa_family)) == 0;
 }
 
-bool may_bind(in_port_t port) {
+bool is_privileged() {
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3]{};
   syscall(SYS_capget, &header, sets);
-  if (port == 0 || geteuid() == 0 || sets[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE)) return true;
-  unsigned lowest = 0;
-  if (!(std::ifstream("/proc/sys/net/ipv4/ip_unprivileged_port_start") >> lowest)) lowest = IPPORT_RESERVED;
-  return ntohs(port) >= lowest;
+  return geteuid() == 0 || sets[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE);
 }
 
 madmux_gid gid_of(const Address& address) {

@@ -21,8 +21,7 @@ bool is_link_local(const Address& address);
 // Whether some interface of the host has it.
 bool is_on_host(const Address& address);
 
-// Whether Linux would let the calling thread bind that port, which is in network order.
-bool may_bind(in_port_t port);
+bool is_privileged();  // whether the calling thread is root or holds CAP_NET_BIND_SERVICE, now
 
 // In network order. Both families keep it in the same place.
 inline in_port_t port_of(const Address& address) { return address.in.sin_port; }

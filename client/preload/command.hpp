@@ -13,6 +13,7 @@ namespace madmux::preload {
 // One write to the device. Older and newer versions of librdmacm have shorter and longer structures, so the
 // header's sizes bound every copy.
 struct Command {
+  int fd;
   uint32_t code;
   std::span<const uint8_t> body;
   size_t room;  // for the response

@@ -53,18 +53,15 @@ template <typename Body, typename Action>
 int Commands::on_id(const EventChannel& channel, const Command& command, Action action) {
   const auto body = command.as<Body>();
   if (command.body.size() < offsetof(Body, id) + sizeof body.id) return EINVAL;
-  IdTable::Entry* entry = nullptr;
-  if (const int error = ids_.look_up(channel, body.id, entry)) return error;
-  if (entry->id->is_removed()) return ENXIO;
-  const std::shared_ptr<Id> id = entry->id;
-  return action(*id, body);
+  Id* id = nullptr;
+  if (const int error = ids_.look_up(channel, body.id, id)) return error;
+  return id->is_removed() || channel.is_lost(daemon_) ? ENXIO : action(*id, body);
 }
 
 int Commands::dispatch(EventChannel& channel, const Command& command) {
   switch (command.code) {
     case RDMA_USER_CM_CMD_CREATE_ID: return create_id(channel, command);
     case RDMA_USER_CM_CMD_DESTROY_ID: return destroy_id(channel, command);
-    case RDMA_USER_CM_CMD_GET_EVENT: return get_event(channel, command);
     case RDMA_USER_CM_CMD_JOIN_IP_MCAST:
       return on_id<rdma_ucm_join_ip_mcast>(channel, command, [&](Id& id, auto& body) {
         rdma_ucm_join_mcast full{body.response,
@@ -84,14 +81,7 @@ int Commands::dispatch(EventChannel& channel, const Command& command) {
     case RDMA_USER_CM_CMD_CONNECT:
       return on_id<rdma_ucm_connect>(channel, command, [](Id& id, auto& body) { return id.connect(body); });
     case RDMA_USER_CM_CMD_ACCEPT:
-      return on_id<rdma_ucm_accept>(channel, command, [this](Id& id, auto& body) {
-        // First, since its events may come before the call returns.
-        uint64_t& uid = ids_.at(body.id).uid;
-        const uint64_t before = body.conn_param.valid ? std::exchange(uid, body.uid) : uid;
-        const int error = id.accept(body);
-        if (error && ids_.is_current(body.id, id)) uid = before;
-        return error;
-      });
+      return on_id<rdma_ucm_accept>(channel, command, [](Id& id, auto& body) { return id.accept(body); });
     case RDMA_USER_CM_CMD_REJECT:
       return on_id<rdma_ucm_reject>(channel, command, [](Id& id, auto& body) { return id.reject(body); });
     case RDMA_USER_CM_CMD_NOTIFY:
@@ -124,26 +114,22 @@ int Commands::dispatch_addressing(EventChannel& channel, const Command& command)
       return on_id<rdma_ucm_listen>(channel, command,
                                     [](Id& id, auto& body) { return id.listen(body.backlog); });
     case RDMA_USER_CM_CMD_RESOLVE_IP:
-      return on_id<rdma_ucm_resolve_ip>(channel, command, [this](Id& id, auto& body) {
+      return on_id<rdma_ucm_resolve_ip>(channel, command, [](Id& id, auto& body) {
         const Address source = address_from(&body.src_addr), destination = address_from(&body.dst_addr);
         if ((source.sa.sa_family && !is_ip(source)) || !is_ip(destination)) return EINVAL;
-        return ids_.resolve(body.id, id, source, destination, body.timeout_ms);
+        return id.resolve(source, destination, body.timeout_ms);
       });
     case RDMA_USER_CM_CMD_RESOLVE_ADDR:
-      return on_id<rdma_ucm_resolve_addr>(channel, command, [this](Id& id, auto& body) {
+      return on_id<rdma_ucm_resolve_addr>(channel, command, [](Id& id, auto& body) {
         if (body.reserved || (body.src_size && !has_size(body.src_addr, body.src_size)) ||
             !has_size(body.dst_addr, body.dst_size)) {
           return EINVAL;
         }
-        return ids_.resolve(body.id, id, address_from(&body.src_addr), address_from(&body.dst_addr),
-                            body.timeout_ms);
+        return id.resolve(address_from(&body.src_addr), address_from(&body.dst_addr), body.timeout_ms);
       });
     case RDMA_USER_CM_CMD_RESOLVE_ROUTE:
-      return on_id<rdma_ucm_resolve_route>(channel, command, [this](Id& id, auto& body) {
-        const int error = body.timeout_ms ? id.resolve_route() : EINVAL;
-        if (!error) ids_.post(body.id, event_of(CmEventType::RouteResolved));
-        return error;
-      });
+      return on_id<rdma_ucm_resolve_route>(
+          channel, command, [](Id& id, auto& body) { return body.timeout_ms ? id.resolve_route() : EINVAL; });
     case RDMA_USER_CM_CMD_QUERY_ROUTE:
       return on_id<rdma_ucm_query>(channel, command, [&](Id& id, auto& body) {
         return command.respond(body.response, id.query_route(),
@@ -154,7 +140,7 @@ int Commands::dispatch_addressing(EventChannel& channel, const Command& command)
                                    [&](Id& id, auto& body) { return query(id, command, body); });
     case RDMA_USER_CM_CMD_SET_OPTION:
       return on_id<rdma_ucm_set_option>(channel, command,
-                                        [this](Id& id, auto& body) { return set_option(id, body); });
+                                        [&](Id& id, auto& body) { return set_option(id, command, body); });
     default: return EINVAL;
   }
 }
@@ -165,17 +151,22 @@ int Commands::create_id(EventChannel& channel, const Command& command) {
   const auto qp_type = qp_type_of(create);
   if (!qp_type) return EINVAL;
   if (create.ps == RDMA_PS_IPOIB) return EOPNOTSUPP;  // Its Q_Key comes from a multicast group.
-  const Handle handle = ids_.create(static_cast<madmux_port_space>(create.ps), *qp_type, channel, create.uid);
+  if (channel.is_lost(daemon_)) return ENODEV;
+  const Handle handle = ids_.create(static_cast<madmux_port_space>(create.ps), *qp_type, channel);
+  ids_.at(handle).uid = create.uid;
   return command.respond(create.response, rdma_ucm_create_id_resp{handle});
 }
 
 int Commands::destroy_id(EventChannel& channel, const Command& command) {
   const auto destroy = command.as<rdma_ucm_destroy_id>();
   if (const int error = command.check_room(destroy.response, sizeof(rdma_ucm_destroy_id_resp))) return error;
-  IdTable::Entry* entry = nullptr;
-  if (const int error = ids_.look_up(channel, destroy.id, entry)) return error;
-  const rdma_ucm_destroy_id_resp response{entry->events_reported};
-  ids_.destroy(destroy.id);
+  Id* id = nullptr;
+  if (const int error = ids_.look_up(channel, destroy.id, id)) return error;
+  const rdma_ucm_destroy_id_resp response{id->events_reported};
+  const bool may_have_events = id->in_daemon() != 0;
+  id->destroy();
+  ids_.forget(destroy.id);
+  if (may_have_events) events_.drop_stale(channel, command.fd);
   return command.respond(destroy.response, response);
 }
 
@@ -184,21 +175,13 @@ int Commands::migrate_id(EventChannel& channel, const Command& command, EventCha
   const auto migrate = command.as<rdma_ucm_migrate_id>();
   const int fd = static_cast<int>(migrate.fd);
   if (!old) return fcntl(fd, F_GETFD) < 0 ? ENOENT : EINVAL;
-  IdTable::Entry* entry = nullptr;
-  if (const int error = ids_.look_up(*old, migrate.id, entry)) return error;
-  if (const int error = command.respond(migrate.response, rdma_ucm_migrate_resp{entry->events_reported}))
+  Id* id = nullptr;
+  if (const int error = ids_.look_up(*old, migrate.id, id)) return error;
+  if (const int error = command.respond(migrate.response, rdma_ucm_migrate_resp{id->events_reported}))
     return error;
-  if (const int error = old->parent ? inherit_id(daemon_, ids_, migrate.id, *old->parent) : 0) return error;
-  ids_.migrate(migrate.id, channel);
-  old->take_back_notifications(fd);
+  if (const int error = preload::migrate_id(daemon_, *id, fd, channel)) return error;
+  events_.drop_stale(*old, fd);
   return 0;
-}
-
-int Commands::get_event(EventChannel& channel, const Command& command) {
-  constexpr size_t kLeast = offsetof(rdma_ucm_event_resp, reserved);
-  const uint64_t response = command.as<rdma_ucm_get_event>().response;
-  if (const int error = command.check_room(response, kLeast)) return error;
-  return channel.empty() ? EAGAIN : command.respond(response, ids_.take_event(channel), kLeast);
 }
 
 int Commands::join(Handle handle, Id& id, const Command& command, const rdma_ucm_join_mcast& body) {
@@ -208,9 +191,9 @@ int Commands::join(Handle handle, Id& id, const Command& command, const rdma_ucm
       std::make_unique<client::Membership>(true);  // heritable, so that daemon() stays in the group
   const bool send_only = body.join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER;
   if (const int error = id.join(*membership, address_from(&body.addr), send_only)) return error;
-  if (!ids_.is_current(handle, id)) return ENOENT;
-  return command.respond(body.response,
-                         rdma_ucm_create_id_resp{ids_.add_group(handle, body.uid, std::move(membership))});
+  rdma_ucm_create_id_resp group{};
+  if (const int error = ids_.add_group(handle, body.uid, std::move(membership), group.id)) return error;
+  return command.respond(body.response, group);
 }
 
 int Commands::leave(EventChannel& channel, const Command& command) {
@@ -218,30 +201,30 @@ int Commands::leave(EventChannel& channel, const Command& command) {
   rdma_ucm_destroy_id_resp response{};
   if (const int error = command.check_room(body.response, sizeof response)) return error;
   if (const int error = ids_.leave_group(channel, body.id, response.events_reported)) return error;
+  events_.drop_stale(channel, command.fd);
   return command.respond(body.response, response);
 }
 
-int Commands::transfer(const rdma_ucm_set_option& option) {
+int Commands::transfer(Id& id, const Command& command, const rdma_ucm_set_option& option) {
   auto* value = reinterpret_cast<madmux_rdma_transfer*>(option.optval);
   if (option.optname != MADMUX_RDMA_EXPORT && option.optname != MADMUX_RDMA_IMPORT) return ENOSYS;
   if (option.optlen != sizeof *value) return EINVAL;
-  return (option.optname == MADMUX_RDMA_EXPORT ? export_id : import_id)(daemon_, ids_, option.id, *value);
+  const int error = (option.optname == MADMUX_RDMA_EXPORT ? export_id : import_id)(daemon_, id, *value);
+  events_.drop_stale(id.channel(), command.fd);
+  return error;
 }
 
-int Commands::set_option(Id& id, const rdma_ucm_set_option& option) {
+int Commands::set_option(Id& id, const Command& command, const rdma_ucm_set_option& option) {
   const auto* value = reinterpret_cast<const uint8_t*>(option.optval);
   if (!value && option.optlen) return EFAULT;
-  if (option.level == MADMUX_RDMA_OPTION_LEVEL) return transfer(option);
+  if (option.level == MADMUX_RDMA_OPTION_LEVEL) return transfer(id, command, option);
   if (option.level == RDMA_OPTION_ID) return id.set_option(option.optname, value, option.optlen);
   if (option.level != RDMA_OPTION_IB || option.optname != RDMA_OPTION_IB_PATH) return ENOSYS;
   ib_path_rec_data path{};
   if (option.optlen % sizeof path) return EINVAL;
   for (size_t offset = 0; offset < option.optlen; offset += sizeof path) {
     memcpy(&path, value + offset, sizeof path);
-    if (path.flags != kPrimaryPath) continue;
-    const int error = id.set_path(unpack_path(path));
-    if (!error && ids_.is_current(option.id, id)) ids_.post(option.id, event_of(CmEventType::RouteResolved));
-    return error;
+    if (path.flags == kPrimaryPath) return id.set_path(unpack_path(path));
   }
   return EINVAL;
 }

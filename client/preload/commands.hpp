@@ -1,7 +1,7 @@
 #pragma once
 
 #include "client/preload/command.hpp"
-#include "client/preload/id_table.hpp"
+#include "client/preload/events.hpp"
 
 namespace madmux::preload {
 
@@ -9,9 +9,9 @@ namespace madmux::preload {
 // Device's lock, and give 0 or an errno.
 class Commands {
  public:
-  Commands(Daemon& daemon, IdTable& ids) : daemon_(daemon), ids_(ids) {}
+  Commands(Daemon& daemon, IdTable& ids, Events& events) : daemon_(daemon), ids_(ids), events_(events) {}
 
-  int dispatch(EventChannel& channel, const Command& command);
+  int dispatch(EventChannel& channel, const Command& command);  // all but the next, and GET_EVENT
   // `old` is null if the command's descriptor is no channel.
   int migrate_id(EventChannel& channel, const Command& command, EventChannel* old);
 
@@ -21,14 +21,14 @@ class Commands {
   int on_id(const EventChannel& channel, const Command& command, Action action);
   int create_id(EventChannel& channel, const Command& command);
   int destroy_id(EventChannel& channel, const Command& command);
-  int get_event(EventChannel& channel, const Command& command);
   int join(Handle handle, Id& id, const Command& command, const rdma_ucm_join_mcast& body);
   int leave(EventChannel& channel, const Command& command);
-  int set_option(Id& id, const rdma_ucm_set_option& option);
-  int transfer(const rdma_ucm_set_option& option);
+  int set_option(Id& id, const Command& command, const rdma_ucm_set_option& option);
+  int transfer(Id& id, const Command& command, const rdma_ucm_set_option& option);
 
   Daemon& daemon_;
   IdTable& ids_;
+  Events& events_;
 };
 
 }  // namespace madmux::preload

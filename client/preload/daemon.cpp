@@ -1,144 +1,197 @@
 #include "client/preload/daemon.hpp"
 
 #include <poll.h>
-#include <sys/eventfd.h>
 
 #include <utility>
 
 #include "client/open.hpp"
+#include "src/base/datagrams.hpp"
 
 namespace madmux::preload {
 namespace {
 
+using namespace library;
 using namespace std::chrono_literals;
 using client::Clock;
 
-constexpr auto kBurstGap = 10ms;
-constexpr size_t kUnansweredMax = 4096;
-constexpr int kSettlingMs = 1000;
+constexpr std::chrono::milliseconds kPatience = 30s, kWithLock = 20ms;
+// The daemon confirms quiet calls now and then, and stops reading while nobody makes room for that.
+constexpr uint64_t kCallsBetweenReads = 1024;
 
 }  // namespace
 
-template <typename Action>
-int Daemon::unlocked(Action action) {
-  const auto lock_again = [](std::mutex* lock) { lock->lock(); };
-  std::shared_ptr<madmux_context> context = context_;
-  device_lock_.unlock();
-  const std::unique_ptr<std::mutex, decltype(lock_again)> guard(&device_lock_, lock_again);
-  return action(std::move(context));
+int Daemon::open_context(int hand_off, const Ticket& ticket, client::Context& opened) {
+  const client::Link::Target by_door{dialled_path_, {}, door_};
+  return lock_.without([&] {
+    if (hand_off >= 0) return client::open_for(hand_off, ticket, {}, opened);
+    const int error = client::open_chosen({}, opened);
+    if (!by_door.entrance || (error != MADMUX_E_DENIED && error != MADMUX_E_NO_DAEMON)) return error;
+    const int result = client::open_at({}, by_door, opened);
+    return result == MADMUX_E_TAKEN ? error : result;
+  });
 }
 
-int Daemon::link(const library::Welcome* ticket) {
-  if (!context_) {
-    client::Context opened;
-    const auto open = [&, by_parent = by_parent_](auto) {
-      const client::Link::Target heritable{.hello = {.is_heritable = 1}};
-      if (ticket) return client::open_for(*ticket, {}, heritable, opened);
-      const int error = client::open_chosen({}, heritable, opened);
-      const bool is_out_of_reach = error == MADMUX_E_DENIED || error == MADMUX_E_NO_DAEMON;
-      return is_out_of_reach && by_parent ? client::open_at({}, *by_parent, opened) : error;
-    };
-    if (const int error = unlocked(open)) return error;
-    if (!context_) {
-      context_ = std::move(opened);
-      had_low_ports_ = may_bind(htons(1));
-      wake();
-    } else {  // another thread was faster
-      unlocked([&](auto) {
-        opened.reset();
-        return 0;
-      });
-    }
+int Daemon::link(int hand_off, const Ticket& ticket) {
+  client::Context opened;
+  if (const int error = socket_ ? 0 : open_context(hand_off, ticket, opened)) return error;
+  if (!socket_) {
+    for (Bytes* buffer : {&unsent_, &datagram_}) buffer->reserve(kDatagramBytesMax);
+    client::Link& link = opened->link();
+    dialled_path_ = link.dialled_path();
+    daemons_path_ = link.daemons_path();
+    ids_ = link.ids();
+    link.give_socket_to(socket_);
+    door_.reset();
+    door_is_own_ = false;
+    ++epoch_;
+  } else if (opened) {  // another thread was faster
+    lock_.without([&] { opened.reset(); });
   }
-  return ticket && context_ && context_->is_other_daemon(ticket->socket_path) ? MADMUX_E_WRONG_DAEMON : 0;
+  return hand_off >= 0 && ticket.socket_path != daemons_path_ ? MADMUX_E_WRONG_DAEMON : 0;
 }
 
-// The parent may end at once, as in daemon(), so nothing stays unsent.
-library::Key Daemon::bequeath(client::PrivateFd& keep_alive) {
-  for_child_ = context_ ? context_->bequeath(keep_alive) : by_parent_;
-  return context_ ? for_child_->hello.sponsor : library::Key{};
-}
-
-void Daemon::leave_to_parent() {
-  std::construct_at(&context_);  // not freed, since a thread of the parent may have been inside
-  unlink();
-  by_parent_ = for_child_;
-  is_woken_ = must_wait_ = false;
-  posted_.reset();
-}
-
+// Numbers go on from the last link's, so that a call that still waits is not taken for a new one.
 void Daemon::unlink() {
-  context_.reset();
-  handles.clear();
-  has_unsent_ = is_congested_ = false;
+  socket_.reset();
+  unsent_.clear();
+  unsent_from_ = 0;
+  last_sent_ = last_;
+  is_urgent_ = is_away_ = false;
 }
 
-int Daemon::ask(Call call, Answer& answer) {
-  posted_.reset();  // it goes along
-  return unlocked(
-      [&](auto context) { return context ? context->call(std::move(call), answer) : MADMUX_E_LOST; });
+int Daemon::post_create(Create create, madmux_id& id) {
+  if (const int error = wait_until(Wait::ForResult, [this] { return ids_.next() != 0; })) return error;
+  id = create.id = ids_.next();
+  ids_.use_next();
+  last_create_ = post(create);
+  last_create_error_ = 0;
+  return 0;
 }
 
-int Daemon::create(const library::Create& create, madmux_id& id) {
-  id = post_create(create);
-  if (id != 0) return 0;
-  return unlocked([&](auto context) { return context ? context->create(create, id) : MADMUX_E_LOST; });
-}
-
-void Daemon::post_call(Call call, bool reported) {
-  if (!context_) return;
-  posted_ = call.op;
-  context_->post(std::move(call), !reported);
-}
-
-// A call that repeats the one before it is part of a burst, and is left to the thread. If that finds a
-// processor free, the call leaves at once; otherwise more gather until the caller pauses.
-void Daemon::end_command() {
-  const std::optional<library::Op> posted = std::exchange(posted_, std::nullopt);
-  if (std::exchange(must_wait_, false) || (posted && is_congested_)) {
-    Answer unused;
-    ask(Call::of(library::Skip{}), unused);
-    return;
+// False if the socket is full. After any other failure, reading finds the hang-up.
+bool Daemon::send_some() {
+  datagram_.clear();
+  append_bytes(datagram_, Header{.sequence = last_sent_ + 1});
+  ByteView rest = ByteView(unsent_).subspan(unsent_from_);
+  uint64_t count = 0;
+  for (; !rest.empty() && count < kCallsPerDatagramMax; ++count) {
+    const ByteView record = rest.first(sizeof(RecordHeader) + value_of<RecordHeader>(rest).size);
+    const bool must_be_first = descriptors_.contains(last_sent_ + 1 + count) ||
+                               record.front() == static_cast<uint8_t>(Op::CheckEventChannel);
+    if ((count > 0 && must_be_first) || datagram_.size() + record.size() > kDatagramBytesMax) break;
+    datagram_.insert(datagram_.end(), record.begin(), record.end());
+    rest = rest.subspan(record.size());
   }
-  if (!posted) return;
-  const auto now = Clock::now();
-  const bool in_burst = std::exchange(last_posted_, *posted) == *posted && now < burst_ends_;
-  burst_ends_ = now + kBurstGap;
-  if (!in_burst) return flush();
-  has_unsent_ = true;
-  wake();
+  const auto passed = descriptors_.find(last_sent_ + 1);
+  // If the descriptor cannot go, as past the user's limit on those in flight, the daemon refuses the call.
+  if (!send_datagram(socket_.get(), datagram_, passed == descriptors_.end() ? -1 : passed->second) &&
+      (errno == EAGAIN || !send_datagram(socket_.get(), datagram_)))
+    return false;
+  last_sent_ += count;
+  if (rest.empty()) unsent_.clear();
+  unsent_from_ = unsent_.size() - rest.size();
+  return true;
 }
 
-void Daemon::flush() {
-  posted_.reset();
-  if (!context_) return;
-  const auto backlog = context_->flush();
-  has_unsent_ = backlog.unsent > 0;
-  is_congested_ = backlog.unanswered > kUnansweredMax;
+// False if nothing waits.
+bool Daemon::receive() {
+  last_read_at_ = last_sent_;
+  datagram_.resize(kDatagramBytesMax);
+  const ssize_t size = ::recv(socket_.get(), datagram_.data(), datagram_.size(), MSG_DONTWAIT);
+  if (size < 0 && errno != EBADF) return errno == ECONNRESET;
+  auto reader = Reader::of(ByteView(datagram_).first(std::max<ssize_t>(size, 0)));
+  if (!reader) {
+    unlink();
+    return false;
+  }
+  is_away_ = false;
+  std::optional<Record> details;
+  while (const auto record = reader->next()) {
+    if (record->is<Range>()) ids_.add(record->as<Range>());
+    if (record->is<Details>()) details = record;
+    if (!record->is<Result>()) continue;
+    const auto result = record->as<Result>();
+    if (result.sequence == last_create_) last_create_error_ = result.error;
+    if (const auto found = awaited_.find(result.sequence); found != awaited_.end()) {
+      const bool was_not_created = result.error == MADMUX_E_UNKNOWN_ID && last_create_error_ != 0;
+      found->second = {was_not_created ? std::exchange(last_create_error_, 0) : result.error, result.new_id,
+                       details ? details->as<Details>() : Details{}, result.error != MADMUX_E_UNKNOWN_ID};
+    }
+    details.reset();
+  }
+  return true;
 }
 
-void Daemon::settle() const {
-  for (int waited_ms = 0; has_unsent_ && waited_ms < kSettlingMs; ++waited_ms) ::poll(nullptr, 0, 1);
+template <typename IsDone>
+int Daemon::wait_until(Wait wait, IsDone is_done) {
+  const uint64_t linked = epoch();
+  const client::Deadline start = Clock::now();
+  for (bool has_looked_for_daemon = false; linked != 0 && epoch() == linked;) {
+    while (last_sent_ < last_ && is_urgent_ && send_some()) continue;
+    if (is_done()) return 0;
+    const auto waited = Clock::now() - start;
+    if (wait == Wait::ToEnd && waited >= client::kPatienceWithNoDaemon &&
+        !std::exchange(has_looked_for_daemon, true))
+      is_away_ = !client::is_daemon_listening(dialled_path_);
+    is_away_ = is_away_ || waited >= kPatience;
+    const bool gives_up = is_away_ && (wait == Wait::ToEnd || waited >= kPatience);
+    pollfd watched{socket_.get(),
+                   static_cast<short>(last_sent_ < last_ && is_urgent_ ? POLLIN | POLLOUT : POLLIN), 0};
+    const auto sleep = [&] {
+      return ::poll(&watched, 1, gives_up ? 0 : static_cast<int>(kWithLock.count()));
+    };
+    // Without the lock another thread may take the answer, which the next round finds.
+    waited < kWithLock || gives_up ? sleep() : lock_.without(sleep);
+    if (epoch() == linked && !receive() && gives_up) return MADMUX_E_NO_DAEMON;
+  }
+  return MADMUX_E_LOST;
 }
 
-std::optional<library::Details> Daemon::recall(madmux_id id) const {
-  const auto answer = context_ ? context_->recall(Call::of(library::Query{id})) : std::nullopt;
-  return answer ? std::optional(*answer->attached<library::Details>()) : std::nullopt;
+int Daemon::flush() {
+  if (!is_urgent_) return 0;
+  const int error =
+      wait_until(is_away_ ? Wait::ToEnd : Wait::ForResult, [this] { return last_sent_ == last_; });
+  if (!socket_) unlink();
+  is_urgent_ = last_sent_ < last_;
+  if (error == 0 && last_sent_ >= last_read_at_ + kCallsBetweenReads) {
+    while (receive()) continue;
+  }
+  return error;
 }
 
-bool Daemon::open_wakeup() { return wakeup_ || wakeup_.open_eventfd(); }
-
-void Daemon::wake() {
-  if (wakeup_ && !std::exchange(is_woken_, true)) ::eventfd_write(wakeup_.get(), 1);
+int Daemon::await(uint64_t call, Answer& answer, Wait wait) {
+  const auto slot = awaited_.emplace(call, std::nullopt).first;
+  const int error = wait_until(wait, [&] { return slot->second.has_value(); });
+  answer = slot->second.value_or(Answer{error});
+  awaited_.erase(slot);
+  descriptors_.erase(call);
+  return answer.error;
 }
 
-void Daemon::clear_wakeup() {
-  eventfd_t count = 0;
-  if (std::exchange(is_woken_, false)) ::eventfd_read(wakeup_.get(), &count);
+// The child must find the Takes of all that this process has read, and may need a door.
+void Daemon::before_fork() {
+  if (!socket_) return;
+  client::PrivateFd far_end;
+  const uint64_t next = last_ + 1;
+  if (auto door = std::make_shared<client::PrivateFd>(true); !door_is_own_ && door->open_pair(far_end)) {
+    const int on = 1;  // now, since a child may knock before the daemon has the door
+    ::setsockopt(far_end.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
+    descriptors_[next] = far_end.get();
+    post(OpenDoor{});
+    door_ = std::move(door);
+    door_is_own_ = true;
+  }
+  hurry();
+  flush();
+  if (far_end) descriptors_.erase(next);
 }
 
-int Daemon::take_events(std::vector<client::WaitingEvent>& events) {
-  return context_ ? context_->take_events(events) : MADMUX_E_AGAIN;
+// The socket is closed already, and the parent's other threads, which may have been waiting, do not exist.
+void Daemon::after_fork_in_child() {
+  unlink();
+  door_is_own_ = false;
+  awaited_.clear();
+  descriptors_.clear();
 }
 
 }  // namespace madmux::preload

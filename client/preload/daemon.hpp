@@ -1,80 +1,93 @@
 #pragma once
 
-#include <atomic>
-#include <mutex>
-#include <unordered_map>
+#include <map>
 
-#include "client/context.hpp"
-#include "client/preload/address.hpp"
+#include "client/link.hpp"
+#include "client/preload/device_lock.hpp"
 
 namespace madmux::preload {
 
-using Handle = uint32_t;  // of an ID, as librdmacm knows it
-
-// The process's one context, and when its calls are sent. Unless it says otherwise, a method is called with
-// the Device's lock, and gives 0 or an enum madmux_error.
+// The process's one socket for calls. Events come on the event channels' own sockets, so nothing waits here
+// that a program could be waiting for. Methods are called with the lock, and give 0 or an enum madmux_error.
+//
+// The daemon answers in microseconds, and a wait keeps the lock for that long. One that takes longer lets go
+// of it, so that other threads and signal handlers can run.
 class Daemon {
  public:
-  using Answer = client::Answer;
-  using Call = client::Call;
+  struct Answer {
+    int error = 0;
+    madmux_id new_id = 0;
+    library::Details details{};
+    bool found_its_id = false;  // or else the daemon did not answer, or has no such ID
+  };
+  enum class Wait {
+    ForResult,
+    ToEnd,  // something: not for a daemon that is away, which finds the call when it is back
+  };
 
-  explicit Daemon(std::mutex& device_lock) : device_lock_(device_lock) {}
+  explicit Daemon(DeviceLock& lock) : lock_(lock) {}
 
-  // These four let go of the lock while they wait, so any table may have changed afterwards.
-  int link(const library::Welcome* ticket = nullptr);  // with a ticket, to the daemon that gave it
-  int ask(Call call, Answer& answer);
-  int create(const library::Create& create, madmux_id& id);
-  // Ends a command: sees to it that what it has posted is sent, and waits if that was asked for.
-  void end_command();
+  // With a hand-off, to the daemon that it came from. It lets go of the lock.
+  int link(int hand_off = -1, const library::Ticket& ticket = {});
+  // Differs after each link(), and is 0 while there is none. IDs and channels mean nothing in another.
+  uint64_t epoch() const { return socket_ ? epoch_ : 0; }
 
-  // Only a failure has a MADMUX_EVENT_RESULT, unless `reported`.
-  void post(const auto& body, bool reported = false) { post_call(Call::of(body), reported); }
-  madmux_id post_create(const library::Create& create) {
-    return context_ ? context_->post_create(create) : 0;
+  // Queues a call, and gives its number. It allocates only if the daemon has been away for many calls.
+  template <typename Body>
+  uint64_t post(const Body& body, uint8_t flags = library::RecordHeader::kQuiet) {
+    library::append_record(unsent_, body, flags);
+    is_urgent_ = is_urgent_ || Body::kType != library::Op::Take;
+    return ++last_;
   }
-  void await_posted() { must_wait_ = true; }
-  // The ID's details, if they are known without asking.
-  std::optional<library::Details> recall(madmux_id id) const;
+  int post_create(library::Create create, madmux_id& id);  // a failure shows in the ID's next answer
+  void hurry() { is_urgent_ = true; }                      // or Takes wait for another call
+  // Once this has succeeded, what is urgent is in the socket, and so outlives the process.
+  int flush();
 
-  // For the thread that fetches events.
-  bool open_wakeup();
-  int wakeup_fd() const { return wakeup_.get(); }
-  void wake();
-  void clear_wakeup();
-  int fd() const { return context_ ? context_->fd() : -1; }
-  int take_events(std::vector<client::WaitingEvent>& events);
-  void flush();
-  void unlink();
+  int await(uint64_t call, Answer& answer, Wait wait = Wait::ForResult);  // one that was posted without flags
+  // `descriptor` goes along.
+  template <typename Body>
+  int ask(const Body& body, Answer& answer, Wait wait = Wait::ForResult, int descriptor = -1) {
+    if (descriptor >= 0) descriptors_[last_ + 1] = descriptor;
+    return await(post(body, 0), answer, wait);
+  }
+  template <typename Body>
+  int ask(const Body& body, Wait wait = Wait::ForResult) {
+    Answer unused;
+    return ask(body, unused, wait);
+  }
+  uint64_t last_call() const { return last_; }
 
-  // The daemon goes by the rights that the process had when it linked, and Linux by those that it has now.
-  bool has_given_up(in_port_t port) const { return had_low_ports_ && !may_bind(port); }
-  void renumber(const std::function<void()>& action) { context_ ? context_->renumber(action) : action(); }
-  // Before a fork(), and in its child. The first gives the context's key.
-  library::Key bequeath(client::PrivateFd& keep_alive);
-  void leave_to_parent();
-
-  // Waits a moment for posted calls to be sent. It takes no lock, since a signal handler may call exit().
-  void settle() const;
-
-  std::unordered_map<madmux_id, Handle> handles;
+  void before_fork();
+  void after_fork_in_child();
 
  private:
-  template <typename Action>
-  int unlocked(Action action);
-  void post_call(Call call, bool reported);
+  int open_context(int hand_off, const library::Ticket& ticket, std::unique_ptr<madmux_context>& opened);
+  template <typename IsDone>
+  int wait_until(Wait wait, IsDone is_done);
+  bool send_some();
+  bool receive();
+  void unlink();
 
-  std::mutex& device_lock_;
-  std::shared_ptr<madmux_context> context_;
-  std::optional<client::Link::Target> by_parent_, for_child_;  // for a child that has lost the right to dial
-  bool had_low_ports_ = false;
-  client::PrivateFd wakeup_;
-  bool is_woken_ = false;
+  DeviceLock& lock_;
+  client::PrivateFd socket_;
+  uint64_t epoch_ = 0;
+  client::SocketPath dialled_path_{}, daemons_path_{};
+  // For children of fork() that lose the right to dial: one of this process's making, or of an ancestor's.
+  std::shared_ptr<client::PrivateFd> door_;
+  bool door_is_own_ = false;
+  client::IdRanges ids_;
 
-  std::optional<library::Op> posted_;  // by the command under way
-  library::Op last_posted_{};
-  client::Deadline burst_ends_{};
-  bool must_wait_ = false, is_congested_ = false;
-  std::atomic<bool> has_unsent_ = false;
+  library::Bytes unsent_, datagram_;
+  size_t unsent_from_ = 0;
+  uint64_t last_ = 0, last_sent_ = 0, last_read_at_ = 0;
+  std::map<uint64_t, int> descriptors_;  // by call
+  bool is_urgent_ = false;
+  bool is_away_ = false;  // a wait has timed out, and nothing has come since
+
+  std::map<uint64_t, std::optional<Answer>> awaited_;
+  uint64_t last_create_ = 0;
+  int last_create_error_ = 0;
 };
 
 }  // namespace madmux::preload

@@ -2,45 +2,51 @@
 
 #include <unistd.h>
 
+#include <atomic>
+
 #include "client/preload/commands.hpp"
-#include "client/preload/event_thread.hpp"
 
 namespace madmux::preload {
 
-// One process's /dev/infiniband/rdma_cm. All its channels share one link to the daemon, so the process counts
-// as one client, and migrating an ID is a local matter. This class has the lock under which its parts are
-// used.
+// One process's /dev/infiniband/rdma_cm. All its channels share one socket for calls, so the process counts
+// as one client. This class has the lock under which its parts are used, and starts no thread.
 class Device {
  public:
   pid_t process() const { return process_; }
-  EventChannels& channels() { return channels_; }
 
-  // The program's descriptor, or a negative errno.
-  int open_channel(int flags);
-  // 0 or an errno. `is_empty` is set if the command wants an event, and there is none.
-  int execute(EventChannel& channel, int fd, const void* data, size_t size, bool& is_empty);
+  int open_channel(int flags);  // the program's descriptor, or a negative errno
+  // 0 or a negative errno. It can be cancelled only while it waits for an event.
+  int write(int fd, uint32_t serial, const void* data, size_t size);
+  void closed(uint32_t serial);  // one copy of that channel's descriptor was; with 0, any may have been
   // The program is about to take this number from one of our descriptors. 0 or an errno.
   int vacate(int fd);
-  void wake();
-  // Before the process ends: waits a moment for the calls that have returned to reach the daemon.
-  void settle() const { daemon_.settle(); }
+  DeviceLock& lock() { return lock_; }
 
   // The child keeps the tables, so that it can migrate the IDs of the channels that it inherits.
   void before_fork();
-  void after_fork();
+  void after_fork() { lock_.unlock(); }
   void after_fork_in_child();
 
  private:
-  void release(EventChannel* channel);
+  class Call;
+  class Turn;
+  struct Reading;
+
+  EventChannel* find(uint32_t serial);
+  int execute(EventChannel& channel, const Command& command);
+  int get_event(EventChannel& channel, const Command& command);
+  std::optional<int> deliver(EventChannel& channel, const Command& command, Reading& reading);
+  void review(EventChannel& channel);
 
   std::atomic<pid_t> process_ = getpid();
-  std::mutex lock_;  // Never held while waiting for the daemon.
+  DeviceLock lock_;
   Daemon daemon_{lock_};
   IdTable ids_{daemon_};
-  EventChannels channels_{[this](EventChannel* ended) { release(ended); }};
-  Commands commands_{daemon_, ids_};
-  EventThread thread_{lock_, daemon_, ids_, channels_};
-  std::shared_ptr<ParentContext> for_child_;
+  Events events_{daemon_, ids_};
+  Commands commands_{daemon_, ids_, events_};
+  std::map<uint32_t, EventChannel> channels_;  // by serial
+  // Closed at least once, but not for the last time when that was checked. Oldest check first.
+  std::deque<uint32_t> lingering_;
 };
 
 }  // namespace madmux::preload

@@ -1,6 +1,5 @@
 #include "client/preload/entry.hpp"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -15,7 +14,6 @@ namespace {
 // Never freed: the program's threads may use it while the process exits.
 std::atomic<Device*> the_device;
 thread_local Device* forking = nullptr;
-pthread_key_t main_thread;
 
 // The child of a vfork() or a bare clone() sees its parent's Device, and must leave it alone.
 Device* own_device() {
@@ -31,17 +29,7 @@ Device& own_or_new_device() {
   }
 }
 
-void become_main_thread() {
-  EventThread::main_thread_has_ended = false;
-  pthread_setspecific(main_thread, &main_thread);
-}
-
-[[gnu::constructor]] void follow_threads_and_forks() {
-  pthread_key_create(&main_thread, [](void*) {
-    EventThread::main_thread_has_ended = true;
-    if (Device* device = own_device()) device->wake();
-  });
-  become_main_thread();
+[[gnu::constructor]] void follow_forks() {
   pthread_atfork(
       [] {
         forking = own_device();
@@ -51,19 +39,8 @@ void become_main_thread() {
         if (forking) forking->after_fork();
       },
       [] {
-        become_main_thread();
         if (forking) forking->after_fork_in_child();
       });
-}
-
-[[gnu::destructor]] void send_last_calls() {
-  if (const Device* device = own_device()) device->settle();
-}
-
-// As in Linux, a call goes on waiting when its descriptor is closed.
-bool should_wait(const EventChannel& channel, int fd, bool has_waited) {
-  const int flags = fcntl(fd, F_GETFL);
-  return flags < 0 || !(flags & O_NONBLOCK) || (has_waited && !channel.is_at(fd));
 }
 
 }  // namespace
@@ -77,18 +54,10 @@ int open_device(int flags) {
 ssize_t write_device(int fd, uint32_t serial, const void* data, size_t size) {
   pthread_testcancel();
   Device* device = own_device();
-  const EventChannels::Held channel = device ? device->channels().find(serial) : nullptr;
-  // Linux, too, refuses commands on a descriptor that another process has opened.
-  if (!channel || channel->parent)
-    return guarded([&] { return channel_at(fd) == serial ? -EACCES : -EBADF; });
-  for (bool has_waited = false;; has_waited = true) {
-    bool is_empty = false;
-    if (guarded([&] { return -device->execute(*channel, fd, data, size, is_empty); }) == 0)
-      return static_cast<ssize_t>(size);
-    if (!is_empty) return -1;
-    if (!should_wait(*channel, fd, has_waited)) return guarded([] { return -EAGAIN; });
-    if (!channel->wait()) return -1;
-  }
+  const int cause = errno;
+  const int result = device ? device->write(fd, serial, data, size) : -EACCES;
+  errno = result < 0 ? -result : cause;
+  return result < 0 ? -1 : static_cast<ssize_t>(size);
 }
 
 uint32_t before_closing(int fd) { return the_device ? channel_at(fd) : 0; }
@@ -96,7 +65,7 @@ uint32_t before_closing(int fd) { return the_device ? channel_at(fd) : 0; }
 void after_closing(uint32_t channel) {
   if (Device* device = channel != 0 ? own_device() : nullptr) {
     guarded([&] {
-      device->channels().closed(channel);
+      device->closed(channel);
       return 0;
     });
   }
@@ -114,13 +83,14 @@ int close_around_hidden(unsigned first, unsigned last, int flags,
   if (!device || first > last) return close_range(first, last, flags);
   return guarded([&] {
     {
+      const std::lock_guard no_handler_runs(device->lock());
       const std::lock_guard none_is_opened(client::process_lock());
       for (int ours = 0; (ours = client::PrivateFd::first_in(first, last)) >= 0; first = ours + 1) {
         if (static_cast<unsigned>(ours) > first && close_range(first, ours - 1, flags) != 0) return -errno;
       }
       if (first <= last && close_range(first, last, flags) != 0) return -errno;
     }
-    device->channels().sweep(true);
+    device->closed(0);
     return 0;
   });
 }

@@ -1,18 +1,18 @@
 #include "client/preload/event_channel.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/select.h>
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <array>
 
+#include "src/base/datagrams.hpp"
 #include "src/base/unique_fd.hpp"
 
 namespace madmux::preload {
 namespace {
 
-constexpr size_t kSpareNotifications = 32;
 // In SO_RCVLOWAT, which this type of socket does not heed, and which nobody sets that high.
 constexpr uint32_t kMark = 0x6d * EventChannel::kSerials;
 
@@ -46,11 +46,14 @@ bool EventChannel::is_open_here() {
   return false;
 }
 
-int EventChannel::open(int flags) {
+int EventChannel::open(int flags, const std::function<bool(uint32_t)>& is_taken) {
   int ends[2];
   const int type = SOCK_SEQPACKET | SOCK_CLOEXEC | (flags & O_NONBLOCK ? SOCK_NONBLOCK : 0);
-  if (!notifier_.open([&] { return socketpair(AF_UNIX, type, 0, ends) == 0 ? ends[1] : -1; })) return -1;
+  if (!far_end_.open([&] { return socketpair(AF_UNIX, type, 0, ends) == 0 ? ends[1] : -1; })) return -1;
   UniqueFd programs(ends[0]);
+  cookie_ = cookie_of(programs.get());
+  // From the cookie, so that another process's channel is hardly ever taken for one of ours.
+  for (serial_ = cookie_ % kSerials; serial_ == 0 || is_taken(serial_);) serial_ = (serial_ + 1) % kSerials;
   const uint32_t mark = kMark + serial_;
   if (setsockopt(programs.get(), SOL_SOCKET, SO_RCVLOWAT, &mark, sizeof mark) != 0) return -1;
   if (!(flags & O_CLOEXEC)) fcntl(programs.get(), F_SETFD, 0);
@@ -58,36 +61,26 @@ int EventChannel::open(int flags) {
   return last_fd = programs.release();
 }
 
-// Every event notifies, not only the first, for the sake of edge-triggered epoll.
-void EventChannel::push(const QueuedEvent& event) {
-  events_.push_back(event);
-  if (send(notifier_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1) ++notifications_;
-  int wakeups = 0;
-  sem_getvalue(&arrivals_, &wakeups);
-  if (static_cast<size_t>(wakeups) < events_.size()) sem_post(&arrivals_);
-}
-
-QueuedEvent EventChannel::pop() {
-  const QueuedEvent oldest = events_.front();
-  events_.pop_front();
-  return oldest;
-}
-
-std::vector<QueuedEvent> EventChannel::extract(const std::function<bool(const QueuedEvent&)>& wanted) {
-  std::vector<QueuedEvent> taken;
-  std::copy_if(events_.begin(), events_.end(), std::back_inserter(taken), wanted);
-  std::erase_if(events_, wanted);
-  return taken;
-}
-
-void EventChannel::take_back_notifications(int fd) {
-  if (notifications_ <= (empty() ? 0 : kSpareNotifications) || parent || !is_at(fd)) return;
-  std::array<mmsghdr, 2 * kSpareNotifications> nowhere{};
-  for (const size_t keep = empty() ? 0 : 1; notifications_ > keep;) {
-    const int count =
-        recvmmsg(fd, nowhere.data(), std::min(notifications_ - keep, nowhere.size()), MSG_DONTWAIT, nullptr);
-    notifications_ = count > 0 ? notifications_ - count : 0;
+int EventChannel::attach(Daemon& daemon) {
+  if (number_ != 0) return is_lost(daemon) ? MADMUX_E_LOST : 0;
+  Daemon::Answer answer{MADMUX_E_LOST};
+  // Only a call shows that the daemon has forgotten the process, which then links anew.
+  for (int tries = 0; tries < 2 && answer.error == MADMUX_E_LOST; ++tries) {
+    if (const int error = daemon.link()) return error;
+    epoch_ = daemon.epoch();
+    daemon.ask(library::OpenEventChannel{cookie_}, answer, Daemon::Wait::ForResult, far_end_.get());
   }
+  has_hung_up = answer.error == MADMUX_E_NO_DAEMON;  // it may yet get its end, under a number that we lack
+  if (answer.error == 0 || has_hung_up) far_end_.reset();
+  number_ = answer.new_id;
+  return answer.error;
+}
+
+// Once this has said so, the channel's ports are free.
+bool EventChannel::has_ended(Daemon& daemon) {
+  if (is_inherited || is_lost(daemon)) return !is_open_here();
+  if (pollfd own{far_end_.get(), 0, 0}; far_end_) return poll(&own, 1, 0) > 0;
+  return daemon.ask(library::CheckEventChannel{number_}, Daemon::Wait::ToEnd) == MADMUX_E_UNKNOWN_ID;
 }
 
 }  // namespace madmux::preload

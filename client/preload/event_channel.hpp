@@ -1,74 +1,58 @@
 #pragma once
 
-#include <semaphore.h>
+#include <pthread.h>
 
-#include <atomic>
 #include <deque>
-#include <functional>
-#include <memory>
 #include <set>
-#include <vector>
+#include <unordered_map>
 
-#include "client/preload/abi.hpp"
-#include "client/private_fd.hpp"
-#include "proto/library.hpp"
+#include "client/preload/daemon.hpp"
 
 namespace madmux::preload {
 
-struct QueuedEvent {
-  uint32_t owner;  // The ID that it is counted for: the listener, in the case of a request.
-  rdma_ucm_event_resp body;
+using Handle = uint32_t;  // of an ID, as librdmacm knows it
 
-  bool is(CmEventType type) const { return body.event == static_cast<uint32_t>(type); }
-};
-
-// What the child of a fork() has of the context in which an inherited channel's IDs are.
-struct ParentContext {
-  library::Key key{};
-  client::PrivateFd keep_alive{true};
-};
-
-// One open of the device: a queue of events, and the program's descriptor, which is readable exactly while
-// the queue is not empty. That descriptor is one end of a socket pair, so the kernel provides poll, epoll,
-// dup and fork. The socket carries its channel's serial number, and refuses writes, which is how commands are
-// noticed.
+// One open of the device. The program's descriptor is one end of a socket pair, and the daemon has the other.
+// So the kernel provides poll, dup, fork and the last close, at which the daemon ends the channel's IDs. Each
+// event is one datagram in it. The socket carries its channel's serial number, and refuses writes, which is
+// how commands are noticed.
 class EventChannel {
  public:
   static constexpr uint32_t kSerials = 1 << 24;
   // 0 unless `fd` is a channel, perhaps another process's. It takes no lock, and keeps errno.
   static uint32_t serial_at(int fd);
 
-  explicit EventChannel(uint32_t serial) : serial_(serial) { sem_init(&arrivals_, 0, 0); }
   // Takes open()'s flags, and gives the program's descriptor, or -1 with errno.
-  int open(int flags);
+  int open(int flags, const std::function<bool(uint32_t serial)>& is_taken);
+  // Gives the daemon its end, unless it has that. 0 or an enum madmux_error.
+  int attach(Daemon& daemon);
+  // Whether the daemon has forgotten it, or is not this process's daemon any more.
+  bool is_lost(const Daemon& daemon) const {
+    return has_hung_up || (number_ != 0 && epoch_ != daemon.epoch());
+  }
+  bool has_ended(Daemon& daemon);  // whether every copy that counts is closed
 
   uint32_t serial() const { return serial_; }
+  uint64_t number() const { return number_; }  // the daemon's; 0 until it is attached
   bool is_at(int fd) const { return serial_at(fd) == serial_; }
-  bool is_open_here();                              // at `last_fd`, or at a copy, which then becomes that
-  int notifier() const { return notifier_.get(); }  // hangs up when the program has closed every copy
 
-  bool empty() const { return events_.empty(); }
-  const std::deque<QueuedEvent>& events() const { return events_; }
-  void push(const QueuedEvent& event);
-  QueuedEvent pop();
-  std::vector<QueuedEvent> extract(const std::function<bool(const QueuedEvent&)>& wanted);  // oldest first
-  // After events were taken. `fd` may have been closed, or have come to mean something else.
-  void take_back_notifications(int fd);
-
-  // Returns once an event may be there, or false with errno set; signals and cancellation act as on a system
-  // call. It is called without the Device's lock.
-  bool wait() { return sem_wait(&arrivals_) == 0; }
-
-  std::set<uint32_t> ids;                 // Those that end with it.
-  std::atomic<int> last_fd = -1;          // by which the program has used it
-  std::shared_ptr<ParentContext> parent;  // if it came through fork()
+  std::set<Handle> ids;                             // those that end with it
+  std::unordered_map<madmux_id, Handle> by_number;  // those of them that the daemon knows
+  // Events whose Take the daemon may not have seen, with that call's number. A restart sends them again.
+  std::deque<std::pair<uint64_t, uint64_t>> taken;
+  Handle next_to_remove = 0;           // once it has hung up
+  int last_fd = -1;                    // by which the program has used it
+  unsigned calls = 0, readers = 0;     // under way; the second are those that wait in the socket
+  std::optional<pthread_t> commander;  // whose command is under way, and may have let go of the lock
+  bool is_inherited = false;           // it came through fork()
+  bool has_hung_up = false, may_be_closed = false, is_lingering = false;
 
  private:
-  const uint32_t serial_;
-  client::PrivateFd notifier_{true};
-  size_t notifications_ = 0;  // that wait in the program's end
-  sem_t arrivals_{};
-  std::deque<QueuedEvent> events_;
+  bool is_open_here();  // at `last_fd`, or at a copy, which then becomes that
+
+  uint32_t serial_ = 0;
+  uint64_t cookie_ = 0, number_ = 0, epoch_ = 0;
+  client::PrivateFd far_end_;  // until it is attached
 };
 
 }  // namespace madmux::preload

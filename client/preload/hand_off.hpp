@@ -1,18 +1,18 @@
 #pragma once
 
-// How an ID passes between processes. Each is called with the Device's lock, lets go of it while it waits for
-// the daemon, and gives 0 or an errno.
+// How an ID passes to another channel or process. Each is called with the Device's lock, and gives 0 or an
+// errno. A listener's unread requests go along.
 
 #include <madmux/rdmacm_abi.h>
 
-#include "client/preload/id_table.hpp"
+#include "client/preload/id.hpp"
 
 namespace madmux::preload {
 
-int export_id(Daemon& daemon, IdTable& ids, Handle handle, madmux_rdma_transfer& transfer);
+int export_id(Daemon& daemon, Id& id, madmux_rdma_transfer& transfer);
 // The ID is new. It becomes the listener, or stands in for the one that the request came to.
-int import_id(Daemon& daemon, IdTable& ids, Handle handle, madmux_rdma_transfer& transfer);
-// Takes the ID, and its unread requests, from the context of the process that forked this one.
-int inherit_id(Daemon& daemon, IdTable& ids, Handle handle, const ParentContext& parent);
+int import_id(Daemon& daemon, Id& id, madmux_rdma_transfer& transfer);
+// `fd` is the ID's present channel. The child of a fork() shows that to the daemon, as it would to Linux.
+int migrate_id(Daemon& daemon, Id& id, int fd, EventChannel& to);
 
 }  // namespace madmux::preload

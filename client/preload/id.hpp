@@ -2,52 +2,43 @@
 
 #include <map>
 
+#include "client/groups.hpp"
 #include "client/preload/abi.hpp"
-#include "client/preload/daemon.hpp"
+#include "client/preload/event_channel.hpp"
 #include "client/preload/neighbours.hpp"
 
 namespace madmux::preload {
 
 // One rdma_cm_id, with the states and errors that it has in Linux. The daemon hears of it only when it takes
-// a port. Commands return 0 or an errno. One that is sure to succeed is posted; any other waits for the
-// daemon's answer, and lets go of the Device's lock meanwhile.
+// a port or resolves. Commands return 0 or an errno.
 class Id {
  public:
-  Id(Daemon& daemon, Handle handle, madmux_port_space space, madmux_qp_type qp_type)
-      : daemon_(daemon), handle_(handle), space_(space), qp_type_(qp_type) {}
-  // The ID that a request brings to a listener.
-  Id(const Id& listener, Handle handle, madmux_id request, const madmux_info& info);
+  Id(Daemon& daemon, Handle handle, EventChannel& channel, madmux_port_space space, madmux_qp_type qp_type)
+      : daemon_(daemon), handle_(handle), channel_(&channel), space_(space), qp_type_(qp_type) {}
   Id(const Id&) = delete;
 
-  void destroy();
+  EventChannel& channel() const { return *channel_; }
+  void destroy();  // in the daemon
+  void disown();   // it is no longer this process's to destroy
   bool is_removed() const { return state_ == State::kRemoved; }
   bool is_datagram() const { return qp_type_ == MADMUX_QP_UD; }
-  // The daemon has forgotten it.
-  void orphan();
 
   // For a hand-off.
   madmux_id in_daemon() const { return daemon_id_; }
   bool is_idle() const { return state_ == State::kIdle && !daemon_id_; }
   bool can_be_exported() const {
-    return state_ == State::kListening || (state_ == State::kConnect && info_.passive && !has_answered_);
+    return state_ == State::kListening || (state_ == State::kConnect && info().passive && !has_answered_);
   }
-  madmux_id disown();  // it is no longer this process's to destroy
-  // With 0 it only stands in for the listener of a request.
-  void become_listener(madmux_id id, const madmux_info& info);
+  // For a request, it only stands in for the listener, and gets that one event.
+  void become_importer(madmux_id imported, const library::Details& details);
+  void become_request(Id& listener, madmux_id request, const library::Details& details);
+  void move_to(EventChannel& channel);  // once the daemon has moved it
 
   int set_option(uint32_t name, const uint8_t* value, size_t size);
   int bind(const Address& address);
   int bind_to_nothing();
   int listen(uint32_t backlog);
-  uint32_t backlog() const { return backlog_; }
-  int start_resolving(const Address& source, const Address& destination, Clock::time_point deadline,
-                      Neighbours& neighbours);
-  // Whether it still waits for the next hop, and has to be asked again. Once that answers, the daemon is
-  // asked.
-  bool awaits_next_hop() const { return state_ == State::kResolving && !asked_daemon_; }
-  // These give the event that ends the resolution, if they end it.
-  std::optional<rdma_ucm_event_resp> go_on_resolving(Neighbours& neighbours);
-  std::optional<rdma_ucm_event_resp> give_up_resolving();
+  int resolve(const Address& source, const Address& destination, uint32_t timeout_ms);
   int resolve_route();
   int set_path(const madmux_path& path);
   int join(client::Membership& membership, const Address& group, bool send_only);
@@ -58,14 +49,25 @@ class Id {
   int notify(uint32_t event);
   int disconnect();
   int qp_attr(uint32_t state, ib_uverbs_qp_attr& attr);
-  // What the program is told of one of the daemon's events, if anything.
-  std::optional<rdma_ucm_event_resp> translate(const madmux_event& event);
-  std::optional<rdma_ucm_event_resp> translate_result(library::Op op, const Daemon::Answer& answer);
+
+  // Queues an event of the preload's own making, by way of the daemon. `token` is what withdraws it.
+  int report(const rdma_ucm_event_resp& event, uint32_t& token);
+  void withdraw(uint32_t token) { notes_.erase(token); }
+  // Whether the daemon sent this after the ID came to its channel, when it had carried out the call `as_of`.
+  bool is_meant(uint64_t as_of) const { return as_of >= arrived_at_; }
+  bool is_withdrawn(const madmux_event& event) const;
+  // What the program is told of one of the daemon's events, if anything. Responses come with details.
+  std::optional<rdma_ucm_event_resp> translate(const madmux_event& event, const library::Details* details);
+  const library::Details& details() const { return details_; }
 
   rdma_ucm_query_route_resp query_route() const;
   rdma_ucm_query_addr_resp query_addresses() const;
   rdma_ucm_query_addr_resp query_gids() const;
   std::optional<ib_path_rec_data> query_path() const;
+
+  uint64_t uid = 0;  // librdmacm's. A request has none, and so no events, until it is accepted.
+  uint32_t events_reported = 0;
+  std::set<Handle> groups;
 
  private:
   enum class State {
@@ -80,44 +82,50 @@ class Id {
     kRemoved,
   };
 
-  bool has_device() const { return info_.port.port_num != 0; }
+  const madmux_info& info() const { return details_.info; }
+  bool has_device() const { return info().port.port_num != 0; }
   bool has_route() const { return state_ >= State::kRouteResolved; }
   bool has_path() const {
-    return has_route() && !(is_datagram() && info_.passive);
+    return has_route() && !(is_datagram() && info().passive);
   }  // A SIDR_REQ brings none.
-  bool is_roce() const { return info_.port.link_layer == MADMUX_LINK_ETHERNET; }
+  bool is_roce() const { return info().port.link_layer == MADMUX_LINK_ETHERNET; }
   bool has_connection() const { return state_ >= State::kConnect; }
   madmux_gid peer_gid() const;
   uint64_t service_id(const Address& address) const;
-  library::Create creation() const;
-  void created(madmux_id id);
+  int create_in_daemon();
+  void adopt(madmux_id id);
   void forget_in_daemon();
-  template <typename Body>
-  int ask(const Body& body) {
+  void learn(const library::Details& details);
+  int ask_for_details(const auto& call) {
     Daemon::Answer answer;
-    return daemon_.ask(Daemon::Call::of(body), answer);
+    if (daemon_.ask(call, answer) == 0) learn(answer.details);
+    return answer.error;
   }
-  int ask_for_details(Daemon::Call call, library::Details& details);
-  int ask_for_info(Daemon::Call call);
-  bool is_known_to_be(madmux_state state) const;
-  int look_up_route(library::ResolveBody& wish) const;
-  rdma_ucm_event_resp end_resolving(int error);
   int set(madmux_option option, uint64_t value);
   int take_port();
-  int local_qp_attr(uint32_t state, ib_uverbs_qp_attr& attr) const;
+  int look_up_route(library::ResolveBody& wish) const;
+  int wait_for_next_hop(uint32_t timeout_ms);
+  int resolve_in_daemon(uint32_t token, bool& is_known);
+  rdma_ucm_event_resp end_resolving(int error);
+  void post_note(const rdma_ucm_event_resp& event);
+  std::optional<rdma_ucm_event_resp> translate_note(const madmux_event& event);
 
   Daemon& daemon_;
   const Handle handle_;
+  EventChannel* channel_;
   madmux_port_space space_;
   madmux_qp_type qp_type_;
   State state_ = State::kIdle;
   madmux_id daemon_id_ = 0;  // 0 while the daemon does not know it
+  uint64_t arrived_at_ = 0;
   std::map<madmux_option, uint64_t> options_;
   Address local_ = wildcard(AF_UNSPEC), remote_ = wildcard(AF_UNSPEC);
-  bool has_port_ = false, has_bound_ = false, asked_daemon_ = false, has_answered_ = false;
-  uint32_t backlog_ = 0;
-  Clock::time_point deadline_;
-  madmux_info info_{};
+  bool has_port_ = false, has_bound_ = false, has_answered_ = false;
+  bool has_ended_ = false;      // its final event has been read
+  library::Details details_{};  // the last that the daemon gave
+  bool awaits_answer_ = false;  // they came with a request or response, and nothing has happened since
+  std::map<uint32_t, rdma_ucm_event_resp> notes_;  // by token
+  uint32_t last_token_ = 0, next_hop_token_ = 0;
 };
 
 }  // namespace madmux::preload

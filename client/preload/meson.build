@@ -3,8 +3,8 @@ preload_dir = get_option('libdir') / 'madmux'
 interpose_lib = static_library('interpose', 'interpose_descriptors.cpp', 'interpose_paths.cpp',
   include_directories: root_inc, pic: true)
 preload_lib = shared_library('madmux-preload',
-  'abi.cpp', 'address.cpp', 'channels.cpp', 'commands.cpp', 'daemon.cpp', 'device.cpp', 'device_index.cpp', 'entry.cpp',
-  'event_channel.cpp', 'event_thread.cpp', 'hand_off.cpp', 'id_addresses.cpp', 'id_connection.cpp', 'id_table.cpp',
+  'abi.cpp', 'address.cpp', 'commands.cpp', 'daemon.cpp', 'device.cpp', 'device_index.cpp', 'entry.cpp',
+  'event_channel.cpp', 'events.cpp', 'hand_off.cpp', 'id.cpp', 'id_addresses.cpp', 'id_connection.cpp', 'id_table.cpp',
   'neighbours.cpp',
   link_whole: interpose_lib,
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'preload.map',

@@ -2,6 +2,8 @@
 
 #include <linux/neighbour.h>
 
+#include <chrono>
+
 #include "client/route.hpp"
 #include "client/rtnetlink.hpp"
 
@@ -35,18 +37,21 @@ bool same_host(const Address& one, const Address& other) {
 
 }  // namespace
 
-int Neighbours::find(const Address& source, const Address& destination) {
-  const auto now = Clock::now();
-  if (now >= expiry_ || !same_host(source, source_) || !same_host(destination, destination_)) {
-    source_ = source;
-    destination_ = destination;
-    answer_ = find_next_hop(source, destination);
-    expiry_ = now + (answer_ == 0 ? 20ms : 1ms);
-  }
-  return answer_;
+// A next hop that is known counts as such for a moment, since connections to one peer come in bursts.
+int check_next_hop(const Address& source, const Address& destination) {
+  thread_local struct {
+    Address source{.in6 = {}}, destination{.in6 = {}};
+    std::chrono::steady_clock::time_point expiry;
+  } known;
+  const auto now = std::chrono::steady_clock::now();
+  if (now < known.expiry && same_host(source, known.source) && same_host(destination, known.destination))
+    return 0;
+  const int error = find_next_hop(source, destination);
+  if (error == 0) known = {source, destination, now + 20ms};
+  return error;
 }
 
-void Neighbours::solicit(const Address& source, const Address& destination) {
+void solicit_next_hop(const Address& source, const Address& destination) {
   const Address from = with_port(source, 0), to = with_port(destination, htons(kDiscardPort));
   const socklen_t size = address_size(to.sa.sa_family);
   const UniqueFd probe(client::open_udp_socket(to.sa.sa_family));

@@ -14,7 +14,10 @@ namespace madmux {
 constexpr size_t kStoredNameBytesMax = size_t{124} * 1024;
 
 // Of the descriptors that keep the daemon's IDs in the kernel's CM.
-constexpr std::string_view kKernelCmFdPrefix = "kernel-cm-";
+constexpr std::string_view kKernelCmFdPrefix = "kernel-cm-", kReceiptsFdName = "kernel-cm-receipts";
+inline std::string kernel_channel_fd_name(uint64_t number) {
+  return std::string(kKernelCmFdPrefix) + std::to_string(number);
+}
 
 // "+" and the ID in base 62.
 std::string client_fd_name(uint64_t client);

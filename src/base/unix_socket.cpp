@@ -5,7 +5,6 @@
 #include <sys/un.h>
 
 #include <cstring>
-#include <vector>
 
 namespace madmux {
 namespace {
@@ -19,14 +18,14 @@ sockaddr_un address_of(const std::string& path) {
   return address;
 }
 
+}  // namespace
+
 int socket_option(int fd, int name) {
   int value = -1;
   socklen_t size = sizeof value;
   ::getsockopt(fd, SOL_SOCKET, name, &value, &size);
   return value;
 }
-
-}  // namespace
 
 Result<> check_socket_path(const std::string& path) {
   if (path.size() <= kPathBytesMax) return {};
@@ -84,16 +83,6 @@ Result<UniqueFd> listen_unix(const std::string& path, int type, mode_t mode, std
   return tl::unexpected(done.error());
 }
 
-UniqueFd listen_abstract(const std::string& name, int type) {
-  UniqueFd fd(::socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  const sockaddr_un address = address_of(name);
-  const bool listens = fd &&
-                       ::bind(fd.get(), reinterpret_cast<const sockaddr*>(&address),
-                              offsetof(sockaddr_un, sun_path) + name.size()) == 0 &&
-                       ::listen(fd.get(), SOMAXCONN) == 0;
-  return listens ? std::move(fd) : UniqueFd{};
-}
-
 Result<> set_socket_access(const std::string& path, mode_t mode, std::optional<gid_t> group) {
   // Also without a group: earlier settings may have given the socket to one.
   const gid_t wanted = group.value_or(::getegid());
@@ -114,17 +103,6 @@ std::optional<uint64_t> namespace_of_socket(int fd) {
 
 std::optional<uint64_t> own_network_namespace() {
   return namespace_of_socket(UniqueFd(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)).get());
-}
-
-bool send_with_descriptors(int socket, ByteView bytes, std::span<const int> descriptors) {
-  iovec piece{const_cast<uint8_t*>(bytes.data()), bytes.size()};
-  std::vector<uint8_t> control(descriptors.empty() ? 0 : CMSG_SPACE(descriptors.size_bytes()));
-  const msghdr message{nullptr, 0, &piece, 1, control.data(), control.size(), 0};
-  if (cmsghdr* rights = CMSG_FIRSTHDR(&message)) {
-    *rights = {CMSG_LEN(descriptors.size_bytes()), SOL_SOCKET, SCM_RIGHTS};
-    std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
-  }
-  return ::sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
 }
 
 bool listens_at(int fd, const std::string& path, int type) {

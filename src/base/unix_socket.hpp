@@ -20,16 +20,13 @@ Result<> check_socket_is_free(const std::string& path, int type);
 
 // Non-blocking. Replaces a socket file that nobody listens on.
 Result<UniqueFd> listen_unix(const std::string& path, int type, mode_t mode, std::optional<gid_t> group);
-// Likewise, at a name that starts with a zero byte. On failure the result is empty and errno says why.
-UniqueFd listen_abstract(const std::string& name, int type);
 Result<> set_socket_access(const std::string& path, mode_t mode, std::optional<gid_t> group);
 
 // Names the network namespace in which it was made. For an accepted Unix socket that is its peer's.
 std::optional<uint64_t> namespace_of_socket(int fd);
 std::optional<uint64_t> own_network_namespace();
 
-// As one message, without waiting. On failure errno says why.
-bool send_with_descriptors(int socket, ByteView bytes, std::span<const int> descriptors);
+int socket_option(int fd, int name);  // of SOL_SOCKET; -1 if `fd` is no socket
 
 // Whether `fd` listens at `path`, under any name of its directory, and is of `type`.
 bool listens_at(int fd, const std::string& path, int type);

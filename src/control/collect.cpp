@@ -31,8 +31,8 @@ Holder holder_of(const WorkerTables& worker, ClientId client) {
   const ClientId id = context_of(worker.core, client);
   const cm::Context* context = worker.core.programs().contexts.find(id);
   if (!context) return {client};
-  return {client, id == client ? "program" : "raw", context->credentials.process, context->credentials.uid,
-          inode_of(worker.programs.socket_of(id))};
+  return {id == client ? context->client() : client, id == client ? "program" : "raw",
+          context->credentials.process, context->credentials.uid, inode_of(worker.programs.socket_of(id))};
 }
 
 // A page has few holders, and each costs a system call.
@@ -121,9 +121,11 @@ ClientRow client_row(const WorkerTables& worker, ClientId client) {
     const cm::Programs& programs = worker.core.programs();
     row.since = programs.contexts.at(context_of(worker.core, client)).since;
     if (row.holder.kind == "program") {
-      // The context holds its account open, and so does each of its routes.
-      row.connections = programs.contexts.at(client).account().holds() - 1;
+      // The context holds its account open, and so does each of its dependents and routes.
+      const std::set<ClientId>& dependents = programs.contexts.dependents_of(client);
+      row.connections = programs.contexts.at(client).account().holds() - 1 - dependents.size();
       row.ids = programs.ids.owned_by(client).size();
+      for (const ClientId channel : dependents) *row.ids += programs.ids.owned_by(channel).size();
     }
   }
   return row;
@@ -141,6 +143,8 @@ Page clients(const WorkerTables& worker, const Filter& filter, ClientId after) {
     after = std::min({next_in(core.guests()), next_in(core.programs().contexts.all()),
                       next_in(core.raw_endpoints().by_client())});
     if (after == UINT64_MAX) return {std::move(rows)};
+    if (const cm::Context* context = core.programs().contexts.find(after); context && context->is_dependent())
+      continue;
     ClientRow row = client_row(worker, after);
     const Guest* guest = worker.guests.find(after);
     const bool on_port =
@@ -211,7 +215,8 @@ Page kernel_connections(const WorkerTables& worker, const Filter& filter, cm::Id
     const cm::Endpoint& end = *next->second.end;
     if (is_live(next->second.state) && filter.admits_either(end.source_gid(), end.destination_gid()) &&
         filter.admits_state(name_of(route_state_of(next->second))) && filter.admits_service(end.service_id) &&
-        filter.admits_client(end.owner) && filter.admits_port(worker.core.router().port(end.port)))
+        filter.admits_client(end.charge.account().client) &&
+        filter.admits_port(worker.core.router().port(end.port)))
       rows.push_back(connection_row(worker, holders, next->second));
   }
   return {std::move(rows), next == all.end() ? std::nullopt : std::optional(kInKernel | after)};
@@ -248,7 +253,8 @@ Page page_of_ids(const WorkerTables& worker, const Filter& filter, const Entries
   auto next = entries.upper_bound(after);
   for (size_t seen = 0; seen < kRowsPerPage && next != entries.end(); ++seen, ++next) {
     const cm::Endpoint& end = worker.core.programs().ids.at(after = next->first);
-    if (!filter.admits_service(end.service_id) || !filter.admits_client(end.owner)) continue;
+    if (!filter.admits_service(end.service_id) || !filter.admits_client(end.charge.account().client))
+      continue;
     if (const std::optional<Row> row = make_row(end, next->second))
       rows.emplace_back(*row).holder = holders.of(end);
   }

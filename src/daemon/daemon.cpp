@@ -55,7 +55,7 @@ Daemon::~Daemon() {
   sd_notify(0, "STOPPING=1");
   worker_->stop();
   kernel_cm_->stop();
-  fd_store_.flush();
+  fd_store_.release();
   // They may hold ports, whose senders report to the worker.
   mailbox_.discard_pending();
   const bool saved = worker_->is_saving();
@@ -70,8 +70,10 @@ Result<> Daemon::start() {
   auto lock = claim_runtime_dir(settings_);
   if (!lock) return tl::unexpected(lock.error());
   lock_ = std::move(*lock);
+  if (auto fits = check_socket_path(settings_.runtime_file("keep")); !fits) return fits;
 
-  auto started = restore_state()
+  auto started = fd_store_.take_over_from_keeper(settings_.runtime_file("keep"))
+                     .and_then([this] { return restore_state(); })
                      .and_then([this] {
                        ports_ = std::make_unique<PortManager>(settings_, worker_->ports(), worker_->mailbox(),
                                                               mailbox_, sockets_, fd_store_);
@@ -123,12 +125,7 @@ Result<> Daemon::listen_in_runtime_dir() {
   if (is_first || SocketFiles::is_missing(programs)) {
     auto listener = sockets_.listen(programs, SOCK_SEQPACKET, settings_.program_socket);
     if (!listener) return tl::unexpected(listener.error());
-    // Second, so that nobody takes the key socket only because the first is not there yet.
-    const library::KeySocket address = key_socket_of(settings_);
-    const auto for_keys =
-        std::make_shared<UniqueFd>(is_first ? sockets_.listen_for_keys(address) : UniqueFd{});
-    worker_->mailbox().post([=, this, fd = std::make_shared<UniqueFd>(std::move(*listener))] {
-      if (is_first) worker_->listen_for_keys(std::move(*for_keys), address);
+    worker_->mailbox().post([this, fd = std::make_shared<UniqueFd>(std::move(*listener))] {
       worker_->listen_for_programs(std::move(*fd));
     });
   }
@@ -182,6 +179,7 @@ void Daemon::tick() {
   if (std::exchange(runtime_dir_is_whole_, mended.has_value()) && !mended)
     log_error("cannot mend {}: {} (trying again every second)", settings_.runtime_dir,
               mended.error().message);
+  fd_store_.mend();
   if (peak_has_passed_.exchange(false)) ::malloc_trim(0);
   const RocePorts before = ports_->roce_ports();
   ports_->check(gid_rereads_due_ > 0);

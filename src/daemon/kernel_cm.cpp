@@ -14,11 +14,8 @@ constexpr unsigned kFailuresBeforeReport = 3, kTicksPerReread = 15;
 }  // namespace
 
 Result<> KernelCm::start() {
-  if (settings_.kernel_cm) {
-    if (auto fits = check_socket_path(settings_.runtime_file("keep")); !fits) return fits;
-    if (!own_network_namespace())
-      return fail("--kernel-cm needs Linux 5.14 or later, to tell a program's network namespace");
-  }
+  if (settings_.kernel_cm && !own_network_namespace())
+    return fail("--kernel-cm needs Linux 5.14 or later, to tell a program's network namespace");
   const auto remains = channels_.take_over();
   if (!remains && settings_.kernel_cm) return tl::unexpected(remains.error());
   worker_.resume_kernel(settings_.kernel_cm ? *remains : kernel::Remains{});
@@ -35,8 +32,7 @@ Result<> KernelCm::start() {
 
 // The ports go first, since what the worker claims in the kernel depends on them.
 Result<> KernelCm::check(bool reread_gids) {
-  if (channels_.is_open())
-    return ports_.check(reread_gids).and_then([this] { return channels_.keep_again(); });
+  if (channels_.is_open()) return ports_.check(reread_gids);
   const auto files = channels_.open();
   if (!files) return tl::unexpected(files.error());
   Result<> surveyed = ports_.check(true);

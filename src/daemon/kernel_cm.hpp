@@ -13,7 +13,7 @@ class KernelCm {
       : settings_(settings),
         worker_(worker),
         main_(main),
-        channels_(settings, fd_store),
+        channels_(fd_store),
         ports_(settings, worker.ports(), worker.mailbox()) {}
 
   // Before the worker runs, and also without the setting, since the last run may have had it.

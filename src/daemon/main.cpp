@@ -64,8 +64,7 @@ Result<> run(int argc, char** argv) {
 }  // namespace madmux
 
 int main(int argc, char** argv) {
-  if (argc == 1 && argv[0] == std::string_view(madmux::kernel::kKeeperName))
-    return madmux::kernel::run_keeper();
+  if (argc == 1 && argv[0] == std::string_view(madmux::kKeeperName)) return madmux::run_keeper();
   madmux::Result<> result;
   try {
     result = madmux::run(argc, argv);

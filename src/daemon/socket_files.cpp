@@ -3,11 +3,10 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include <filesystem>
+#include <algorithm>
 
 #include "src/base/log.hpp"
 #include "src/base/unix_socket.hpp"
-#include "src/core/common/keyed_hash.hpp"
 
 namespace madmux {
 namespace {
@@ -28,7 +27,7 @@ std::pair<dev_t, ino_t> file_at(const std::string& path) {
 
 SocketFiles::~SocketFiles() {
   for (const auto& [path, file] : files_) {
-    if (is_ours(path) && !fd_store_.is_active()) ::unlink(path.c_str());
+    if (is_ours(path) && !fd_store_.has_systemd()) ::unlink(path.c_str());
   }
 }
 
@@ -54,29 +53,6 @@ Result<UniqueFd> SocketFiles::listen(const std::string& path, int type, const So
   if (made) {
     files_[path] = file_at(path);
     fd_store_.keep(stored_name(path), made->get());
-  }
-  return made;
-}
-
-library::KeySocket key_socket_of(const Settings& settings) {
-  std::error_code unknown;
-  uint64_t name = file_at(settings.runtime_dir + "/.").first;
-  for (const char letter : std::filesystem::weakly_canonical(settings.runtime_file("cm"), unknown).string())
-    name = KeyedHash()(name, letter);
-  return {name, ::geteuid()};
-}
-
-UniqueFd SocketFiles::listen_for_keys(const library::KeySocket& address) {
-  const std::string name = library::abstract_name(address), stored = stored_name(name.substr(1));
-  if (UniqueFd kept = fd_store_.inherited(stored)) return kept;
-  UniqueFd made = listen_abstract(name, SOCK_SEQPACKET);
-  if (made) {
-    fd_store_.keep(stored, made.get());
-  } else {
-    log_warning(
-        "cannot listen on @{}: {}; programs that have changed their user or root directory cannot "
-        "return. End the process that `ss -xlp` shows there, and restart madmuxd",
-        name.substr(1), errno_text());
   }
   return made;
 }

@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "proto/library.hpp"
 #include "src/base/result.hpp"
 #include "src/config/settings.hpp"
 #include "src/server/fd_store.hpp"
@@ -19,7 +18,6 @@ class SocketFiles {
   ~SocketFiles();
 
   Result<UniqueFd> listen(const std::string& path, int type, const SocketAccess& access);
-  UniqueFd listen_for_keys(const library::KeySocket& address);  // empty, with a warning, if it is taken
   void change_access(const std::string& path, const SocketAccess& access);
   static bool is_missing(const std::string& path);
   void remove(const std::string& path);
@@ -31,8 +29,5 @@ class SocketFiles {
   // By path, without those of a socket unit. Another instance may have taken a path since it was removed.
   std::map<std::string, std::pair<dev_t, ino_t>> files_;
 };
-
-// The same for every run on this runtime directory, and another for its namesake in a container.
-library::KeySocket key_socket_of(const Settings& settings);
 
 }  // namespace madmux

@@ -9,12 +9,15 @@ namespace madmux {
 namespace {
 
 constexpr size_t kQueuedMadsWhenShort = 256;
+constexpr size_t kDependentsMax = 16'384;
 
 }  // namespace
 
-Gatekeeper::Ticket::Ticket(Gatekeeper& keeper, const Credentials& credentials)
-    : keeper_(&keeper), user_(credentials.uid) {
-  User& user = keeper.users_[user_];
+Gatekeeper::Ticket::Ticket(Gatekeeper& keeper, const Credentials& credentials, bool dependent)
+    : keeper_(&keeper) {
+  keeper.dependents_ += dependent;
+  if (dependent) return;
+  User& user = keeper.users_[user_.emplace(credentials.uid)];
   ++user.clients;
   ++keeper.clients_;
   user.latest = credentials;
@@ -23,8 +26,8 @@ Gatekeeper::Ticket::Ticket(Gatekeeper& keeper, const Credentials& credentials)
 
 Gatekeeper::Ticket::~Ticket() {
   if (!keeper_) return;
-  --keeper_->clients_;
-  if (--keeper_->users_[user_].clients == 0) keeper_->users_.erase(user_);
+  --(user_ ? keeper_->clients_ : keeper_->dependents_);
+  if (user_ && --keeper_->users_[*user_].clients == 0) keeper_->users_.erase(*user_);
 }
 
 Gatekeeper::Gatekeeper(const Settings& settings, Router& router, RefusalLog& log)
@@ -49,9 +52,20 @@ tl::expected<Gatekeeper::Ticket, Reason> Gatekeeper::admit(const Credentials& cr
       has_free_descriptor(DescriptorUser::Client)) {
     return Ticket(*this, credentials);
   }
-  const Reason reason = !rule              ? Reason::UserForbidden
-                        : short_of_memory_ ? Reason::OutOfMemory
-                                           : Reason::ClientLimit;
+  return refuse(credentials, !rule              ? Reason::UserForbidden
+                             : short_of_memory_ ? Reason::OutOfMemory
+                                                : Reason::ClientLimit);
+}
+
+tl::expected<Gatekeeper::Ticket, Reason> Gatekeeper::admit_dependent(const Credentials& credentials,
+                                                                     bool client_has_room) {
+  if (client_has_room && dependents_ < kDependentsMax && !short_of_memory_ &&
+      has_free_descriptor(DescriptorUser::Client))
+    return Ticket(*this, credentials, true);
+  return refuse(credentials, short_of_memory_ ? Reason::OutOfMemory : Reason::ClientLimit);
+}
+
+tl::unexpected<Reason> Gatekeeper::refuse(const Credentials& credentials, Reason reason) {
   router_.count_refusal(reason);
   log_.note(reason, credentials.uid, [&] {
     return fmt::format("refused a socket of pid {} (uid {})", credentials.process.pid, credentials.uid);

@@ -17,19 +17,21 @@ class Gatekeeper {
   // A client's place under the limits, given back on destruction.
   class Ticket {
    public:
-    Ticket(Gatekeeper& keeper, const Credentials& credentials);
+    // A program's event channel or door is `dependent`, and does not count as a client.
+    Ticket(Gatekeeper& keeper, const Credentials& credentials, bool dependent = false);
     Ticket(Ticket&& other) noexcept : keeper_(std::exchange(other.keeper_, nullptr)), user_(other.user_) {}
     ~Ticket();
 
    private:
     Gatekeeper* keeper_;
-    uid_t user_;
+    std::optional<uid_t> user_;  // none if it is dependent
   };
 
   Gatekeeper(const Settings& settings, Router& router, RefusalLog& log);
 
   // For a new socket. A client that was admitted before a restart gets its Ticket by construction.
   tl::expected<Ticket, Reason> admit(const Credentials& credentials);
+  tl::expected<Ticket, Reason> admit_dependent(const Credentials& credentials, bool client_has_room);
   void refuse_for_lack_of_descriptors();
   Refusal register_gid(ClientId client, PortId port, const Credentials& credentials, const Gid& gid);
 
@@ -45,6 +47,7 @@ class Gatekeeper {
     Credentials latest{};
   };
   const PolicyRule* rule_for(const Credentials& credentials) const;
+  tl::unexpected<Reason> refuse(const Credentials& credentials, Reason reason);
   void apply_quota(const Credentials& user);
   Refusal check_gid(ClientId client, PortId port, const Credentials& credentials, const Gid& gid) const;
 
@@ -53,7 +56,7 @@ class Gatekeeper {
   RefusalLog& log_;
   std::map<uid_t, User> users_;
   std::set<Gid> host_addresses_;
-  size_t clients_ = 0;
+  size_t clients_ = 0, dependents_ = 0;
   bool short_of_memory_ = false;
 };
 

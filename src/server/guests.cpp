@@ -102,7 +102,7 @@ bool Guests::remove(ClientId client) {
 }
 
 GuestLink::Options Guests::link_options() const {
-  return {core_.router().limits().queued_mads, fd_store_.is_active()};
+  return {core_.router().limits().queued_mads, fd_store_.has_systemd()};
 }
 
 void Guests::serve(ClientId client, int events) {

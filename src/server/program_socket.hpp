@@ -1,50 +1,62 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <list>
 #include <optional>
-#include <span>
 
+#include "proto/bytes.hpp"
 #include "src/base/event_loop.hpp"
-#include "src/base/unique_fd.hpp"
+#include "src/server/passed_fd.hpp"
 
 namespace madmux {
 
-// A program's socket. What does not fit into it waits here, and nothing is read meanwhile: so a program that
-// does not read its answers holds up only itself, and costs no more than the answers to one message.
+// The daemon's end of a context's socket. What does not fit into it waits here, and nothing is read
+// meanwhile: so a program that does not read its answers holds up only itself, and costs no more than the
+// answers to one datagram.
 class ProgramSocket {
  public:
-  // `on_readable` may destroy the socket.
-  ProgramSocket(EventLoop& loop, UniqueFd fd, std::function<void()> on_readable);
+  struct Datagram {
+    ByteView bytes;  // empty once the program has hung up; one that is longer than the buffer fills it
+    PassedFd descriptor{};
+    ucred sender{};  // only with SO_PASSCRED
+  };
+
+  // `on_ready` may destroy the socket.
+  ProgramSocket(EventLoop& loop, UniqueFd fd, std::function<void()> on_ready);
   ProgramSocket(const ProgramSocket&) = delete;
 
   int fd() const { return fd_.get(); }
-  void set_reader(std::function<void()> on_readable) { on_readable_ = std::move(on_readable); }
-
+  void set_reader(std::function<void()> on_ready) { on_ready_ = std::move(on_ready); }
   void set_paused(bool paused);  // nothing is read meanwhile
-  // From now on, what another process sends is dropped: a child may hold the socket. So is a message that
-  // waits already, unless it names its sender.
-  void hear_only(pid_t process, std::function<void()> on_other_sender);
-  // Nothing if no message waits, and an empty one once the program has hung up. One that is longer than the
-  // buffer fills it.
-  std::optional<std::span<const uint8_t>> receive(std::span<uint8_t> buffer);
-  void send(std::span<const uint8_t> message, UniqueFd passed = {});
+  // For a socket that is never read: from now on it is ready only after a hang-up, or when it has room again.
+  void stop_reading();
+  bool has_hung_up() const;
+
+  // Nothing if none waits.
+  std::optional<Datagram> receive(std::span<uint8_t> buffer, int flags = 0);
+  // The datagram stays in the socket, and so outlives a kill, until it is consumed and all that was sent
+  // before that has left.
+  std::optional<Datagram> peek(std::span<uint8_t> buffer) { return receive(buffer, MSG_PEEK); }
+  void consume();
+  uint64_t bytes_consumed() const { return consumed_; }
+  uint64_t bytes_arrived() const;
+
+  void send(ByteView datagram);
+  bool is_full() const { return !waiting_.empty(); }
 
  private:
-  struct Waiting {
-    std::vector<uint8_t> message;
-    UniqueFd passed;
-  };
-  void on_ready(int events);
+  void on_events(int events);
   void watch();
-  bool try_to_send(std::span<const uint8_t> message, const UniqueFd& passed);
+  bool try_to_send(ByteView datagram);
 
   UniqueFd fd_;
-  std::function<void()> on_readable_;
-  bool paused_ = false;
-  pid_t speaker_ = 0;
-  std::function<void()> on_other_sender_;
+  std::function<void()> on_ready_;
+  int interest_ = FdWatch::kReadable;
+  bool paused_ = false, must_consume_ = false;
+  uint64_t consumed_ = 0;
   FdWatch watch_;
-  std::list<Waiting> waiting_;
+  std::list<std::vector<uint8_t>> waiting_;
 };
 
 }  // namespace madmux

@@ -1,274 +1,111 @@
 #include "src/server/program_sockets.hpp"
 
-#include <sys/socket.h>
-
-#include <filesystem>
-
-#include "src/base/unix_socket.hpp"
+#include "src/base/datagrams.hpp"
 
 namespace madmux {
-namespace {
 
-using library::ContextRole;
-using library::Op;
-using library::Reply;
-using library::Request;
-
-constexpr size_t kBeforeHelloMax = 64;
-constexpr size_t kReviewsPerTurn = 64;
-constexpr Duration kReviewInterval = std::chrono::milliseconds(100);
-
-std::optional<Request> as_request(std::span<const uint8_t> message) {
-  const auto request = value_of<Request>(message);
-  const bool fits = message.size() == sizeof request && request.preamble == library::Preamble{};
-  return fits ? std::optional(request) : std::nullopt;
-}
-
-std::optional<library::Hello> as_hello(std::span<const uint8_t> message) {
-  auto reader = library::Reader::of(message);
-  const auto record = reader && reader->count == 1 ? reader->next() : std::nullopt;
-  if (!record || record->header.type != static_cast<uint8_t>(library::Op::Hello)) return std::nullopt;
-  return record->as<library::Hello>();
-}
-
-bool are_different(const ProcessId& one, const ProcessId& other) {
-  return one.is_known() && (other.is_known() ? one != other : one.pid != other.pid);
-}
-
-cm::Status status_of_refusal(Reason why) {
-  return why == Reason::UserForbidden ? MADMUX_E_DENIED : MADMUX_E_LIMIT;
-}
-
-bool holds_device(const PortTable& ports, std::string_view device) {
-  return device.empty() ||
-         std::ranges::any_of(ports, [&](const auto& port) { return port.second.device == device; });
-}
-
-}  // namespace
-
-// Policy waits for the hello, because a returning program has its place already.
-std::unique_ptr<Lobby> ProgramSockets::make_lobby(UniqueFd listener, bool needs_key) {
-  return std::make_unique<Lobby>(
-      loop_, std::move(listener), needs_key ? kBeforeHelloMax / 4 : kBeforeHelloMax,
-      [this, needs_key](std::unique_ptr<ProgramSocket> socket, Message hello) {
-        greet(std::move(socket), hello, needs_key);
-      },
-      [this] { gatekeeper_.refuse_for_lack_of_descriptors(); });
-}
-
-void ProgramSockets::listen(UniqueFd listener) {
-  // Not the listener's, which systemd may have made in another.
-  if (!own_namespace_) own_namespace_ = own_network_namespace();
-  lobby_ = make_lobby(std::move(listener), false);
-}
-
-void ProgramSockets::listen_for_keys(UniqueFd listener, const library::KeySocket& address) {
-  key_socket_ = address;
-  if (listener) key_lobby_ = make_lobby(std::move(listener), true);
-}
-
-void ProgramSockets::greet(std::unique_ptr<ProgramSocket> socket, Message message, bool needs_key) {
-  const auto who = credentials_of_peer(socket->fd());
-  if (!who) return;
-  if (const auto hello = as_hello(message)) return greet2(std::move(socket), *hello, *who, needs_key);
-  const auto hello = as_request(message);
-  if (hello && hello->op == Op::Hello && !needs_key) return greet1(std::move(socket), *hello, *who);
-  socket->send(bytes_of(Reply{.error = MADMUX_E_VERSION}));  // its preamble is the same for every version
-  refuse_message(socket->fd());
-}
-
-// A context's rights are those of the process that opens it, at that moment, and serve that process alone:
-// its children have the key in their memory, and may have the socket.
-cm::Status ProgramSockets::open_context(ContextRole role, ProgramSocket& socket, Credentials who,
-                                        bool has_batches, library::Key& key) {
-  if (role > ContextRole::Returning) return MADMUX_E_INVALID;
-  who.is_elsewhere =
-      settings_.kernel_cm && (!own_namespace_ || namespace_of_socket(socket.fd()) != own_namespace_);
-  if (role == ContextRole::Returning) {
-    const cm::Context* context = contexts().find(key, ContextRole::Program);
-    if (!context || are_different(context->credentials.process, who.process)) return MADMUX_E_LOST;
-    core_.set_elsewhere(key.context, who.is_elsewhere, monotonic_now());
-    who = context->credentials;
-  } else if (role == ContextRole::Program && who.uid != 0) {
-    who.lowest_port = lowest_port_for(who, settings_.kernel_cm);
+// One datagram for each turn of the loop, so that no program can hold it.
+void ProgramSockets::serve(ClientId program) {
+  note_progress(links_.at(program));
+  auto datagram = links_.at(program).socket->peek(buffer_);
+  if (!datagram) return;
+  if (datagram->bytes.empty()) return hung_up(program);
+  if (lets_opener_pass(program, datagram->bytes)) return;
+  if (const auto check = library::first_record<library::CheckEventChannel>(datagram->bytes)) {
+    const auto link = links_.find(check->event_channel);
+    if (contexts().dependents_of(program).contains(check->event_channel) && link->second.socket &&
+        link->second.socket->has_hung_up())
+      kick(check->event_channel);
   }
-  if (has_batches || who.lowest_port == 0)
-    socket.hear_only(who.process.pid, [this, fd = socket.fd()] { refuse_message(fd); });
-  if (role == ContextRole::Returning) return 0;
-  auto ticket = gatekeeper_.admit(who);
-  if (!ticket) return status_of_refusal(ticket.error());
-  key = core_.open_context(role, std::move(who), {random_word(), random_word()}, monotonic_now());
-  links_.emplace(key.context, Link{std::move(*ticket)});
-  return 0;
+
+  ClientId adopted = kNoClient;
+  const auto adopt_passed = [&](const cm::Context& context) {
+    const cm::Status status = adopt(context, datagram->descriptor);
+    if (status == 0) adopted = context.id;
+    return status;
+  };
+  const library::Passed passed{datagram->descriptor ? cookie_of(datagram->descriptor.get()) : 0,
+                               std::cref(adopt_passed)};
+  const library::Verdict verdict = core_.call(program, datagram->bytes, passed, monotonic_now());
+  if (!links_.contains(adopted)) return finish(program, verdict);
+  // A verdict of the kernel's may come meanwhile, so such a call is made again.
+  have_kept(adopted, program,
+            [=, this] { verdict == library::Verdict::Waiting ? serve(program) : finish(program, verdict); });
 }
 
-void ProgramSockets::attach(ClientId context, std::unique_ptr<ProgramSocket> socket, bool has_batches) {
-  Link& link = links_.at(context);
-  socket->set_reader([this, context] { serve(context); });
-  link.socket = std::move(socket);
-  link.has_batches = has_batches;
-  away_.erase(context);
-  held_back_.erase(context);
-}
-
-Reply ProgramSockets::welcome_for(const library::Key& key, ContextRole role) const {
-  Reply reply;
-  library::Welcome& welcome = reply.body.welcome;
-  welcome.key = key;
-  welcome.role = role;
-  if (role == ContextRole::HandOff) welcome.key_socket = key_socket_;
-  std::error_code unknown;
-  std::filesystem::absolute(settings_.runtime_file("cm"), unknown)
-      .string()
-      .copy(welcome.socket_path, sizeof welcome.socket_path - 1);
-  return reply;
-}
-
-// One message for each turn of the loop, so that no program can hold it.
-void ProgramSockets::serve(ClientId context) {
-  const Link& link = links_.at(context);
-  const auto message = link.socket->receive(buffer_);
-  if (!message) return;
-  if (message->empty()) return void(kick(context));
-  link.has_batches ? serve2(context, *message) : serve1(context, *message);
-}
-
-void ProgramSockets::hold_back(ClientId context, Message message) {
-  held_back_[context].assign(message.begin(), message.end());
-  links_.at(context).socket->set_paused(true);
-}
-
-void ProgramSockets::go_on() {
-  for (const auto& [context, message] : std::exchange(held_back_, {})) {
-    const auto link = links_.find(context);
-    if (link == links_.end()) continue;
-    link->second.socket->set_paused(false);
-    link->second.has_batches ? serve2(context, message) : serve1(context, message);
-  }
-}
-
-void ProgramSockets::refuse_message(int socket) {
-  core_.router().count_refusal(Reason::BadFrame);
-  const Credentials who = credentials_of_peer(socket).value_or(Credentials{});
-  log_.note(Reason::BadFrame, who.uid, [&] {
-    return fmt::format(
-        "refused a message on the socket of pid {}: it is another process's, or not of version 1 or 2 of the "
-        "protocol",
-        who.process.pid);
-  });
-}
-
-void ProgramSockets::greet1(std::unique_ptr<ProgramSocket> socket, const Request& hello, Credentials who) {
-  library::Key key = hello.body.key;
-  if (const cm::Status status =
-          open_context(static_cast<ContextRole>(hello.small), *socket, std::move(who), false, key))
-    return socket->send(bytes_of(Reply{.error = status, .sequence = hello.sequence}));
-  Reply reply = welcome_for(key, contexts().at(key.context).role);
-  reply.sequence = hello.sequence;
-  reply.has_events = core_.programs().events.has_events(key.context);
-  attach(key.context, std::move(socket), false);
-  answer(key.context, reply);
-}
-
-void ProgramSockets::serve1(ClientId context, Message message) {
-  const auto request = as_request(message);
-  if (!request) {
-    answer(context, {.error = MADMUX_E_VERSION});
-    refuse_message(socket_of(context));
-  }
-  if (!request || request->op == Op::Close) return void(kick(context));
-  calling_ = context;
-  const Reply reply = core_.call(context, *request, monotonic_now());
-  calling_ = kNoClient;
-  send_events();
-  reply.error == cm::kLater ? hold_back(context, message) : answer(context, reply);
-}
-
-void ProgramSockets::answer(ClientId context, const Reply& reply) {
-  Link& link = links_.at(context);
-  link.knows_of_events = reply.has_events != 0;
-  link.socket->send(bytes_of(reply));
-}
-
-cm::Status ProgramSockets::check_sponsor(const library::Key& sponsor, Credentials& who) {
-  const cm::Context* parent = contexts().find_heritable(sponsor);
-  who.is_invited = !parent || parent->credentials.is_invited;
-  if (parent || contexts().find(sponsor, ContextRole::HandOff)) return 0;
-  core_.router().count_refusal(Reason::UserForbidden);
-  return MADMUX_E_DENIED;
-}
-
-void ProgramSockets::greet2(std::unique_ptr<ProgramSocket> socket, const library::Hello& hello,
-                            Credentials who, bool needs_key) {
-  const bool is_new = hello.key == library::Key{};
-  library::Welcome welcome{.key = hello.key};
-  who.is_heritable = hello.is_heritable != 0;
-  if (is_new && needs_key) welcome.error = check_sponsor(hello.sponsor, who);
-  if (welcome.error == 0 && is_new &&
-      !holds_device(core_.router().ports(), library::device_name(hello.device)))
-    welcome.error = MADMUX_E_NO_DEVICE;
-  if (welcome.error == 0)
-    welcome.error = open_context(is_new ? ContextRole::Program : ContextRole::Returning, *socket,
-                                 std::move(who), true, welcome.key);
-  if (welcome.error != 0) return socket->send(library::datagram_of(welcome));
-  if (hello.closing) return void(kick(welcome.key.context));
-  std::ranges::copy(welcome_for({}, {}).body.welcome.socket_path, welcome.socket_path);
-  welcome.key_socket = key_socket_;
-  attach(welcome.key.context, std::move(socket), true);
-  core_.welcome(welcome, hello.events_after, monotonic_now());
-  send_batches(welcome.key.context);
-}
-
-// Others hear of a call's effects before its caller does, who may tell them in turn.
-void ProgramSockets::serve2(ClientId context, Message message) {
-  const library::Verdict verdict =
-      core_.call(context, message, std::bind_front(&ProgramSockets::admit_hand_off, this), monotonic_now());
-  with_events_.erase(context);
-  send_events();
-  send_batches(context);
-  if (verdict == library::Verdict::Waiting) return hold_back(context, message);
-  if (verdict == library::Verdict::Malformed) refuse_message(socket_of(context));
-  if (verdict != library::Verdict::GoOn) kick(context);
-}
-
-cm::Status ProgramSockets::admit_hand_off(const Credentials& who, library::Key& key) {
-  auto ticket = gatekeeper_.admit(who);
-  if (!ticket) return status_of_refusal(ticket.error());
-  key.token = {random_word(), random_word()};
-  links_.emplace(key.context, Link{std::move(*ticket)});
-  if (make_hand_off_socket(key)) return 0;
-  links_.erase(key.context);
-  return MADMUX_E_LIMIT;
-}
-
-// The giver need not dial for it, which it may have lost the right to do.
-bool ProgramSockets::make_hand_off_socket(const library::Key& key) {
-  int ends[2];
-  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) != 0) {
-    gatekeeper_.refuse_for_lack_of_descriptors();
+// A child may migrate an ID that its parent's last calls concern, and those come on another socket.
+bool ProgramSockets::lets_opener_pass(ClientId program, ByteView datagram) {
+  const auto import = library::first_record<library::Import>(datagram);
+  const cm::Context* from = import ? contexts().find(import->from) : nullptr;
+  Link& link = links_.at(program);
+  if (!from || !from->is_dependent() || from->opener == program ||
+      std::exchange(link.has_let_others_pass, true))
     return false;
-  }
-  links_.at(key.context).far_end.reset(ends[1]);
-  attach(key.context, std::make_unique<ProgramSocket>(loop_, UniqueFd(ends[0]), nullptr), false);
-  answer(key.context, welcome_for(key, ContextRole::HandOff));
+  link.socket->set_paused(true);
+  after_calls_of(from->opener, [=, this] {
+    if (links_.contains(program)) links_.at(program).socket->set_paused(false);
+  });
   return true;
 }
 
-void ProgramSockets::send_batches(ClientId context) {
-  for (const library::Batch& batch : core_.collect(context)) {
-    UniqueFd passed;
-    if (const auto hand_off = links_.find(batch.hand_off); hand_off != links_.end()) {
-      if (!hand_off->second.far_end) make_hand_off_socket(contexts().at(batch.hand_off).key);  // for a repeat
-      passed = std::move(hand_off->second.far_end);
-    }
-    links_.at(context).socket->send(batch.datagram, std::move(passed));
+// Others hear of a call's effects before its caller does, who may tell them in turn.
+void ProgramSockets::finish(ClientId program, library::Verdict verdict) {
+  with_events_.erase(program);
+  for (const ClientId context : std::exchange(with_events_, {})) send_due(context);
+  send_due(program);
+  Link& link = links_.at(program);
+  if (verdict == library::Verdict::Malformed) {
+    refuse_message(link.socket->fd());
+    kick(program);
+  } else if (verdict == library::Verdict::Waiting) {
+    link.socket->set_paused(true);
+    awaiting_kernel_.insert(program);
+  } else {
+    link.has_let_others_pass = false;
+    link.socket->consume();
+    note_progress(link);
   }
 }
 
-void ProgramSockets::send_events() {
-  for (const ClientId context : std::exchange(with_events_, {})) {
-    if (links_.at(context).has_batches) send_batches(context);
+void ProgramSockets::go_on() {
+  for (const ClientId program : std::exchange(awaiting_kernel_, {})) {
+    if (!links_.contains(program)) continue;
+    links_.at(program).socket->set_paused(false);
+    serve(program);
   }
+}
+
+// The calls that were made before it was closed count first.
+void ProgramSockets::watch_event_channel(ClientId channel) {
+  ProgramSocket& socket = *links_.at(channel).socket;
+  if (!socket.has_hung_up()) return send_due(channel);
+  socket.set_paused(true);
+  after_calls_of(contexts().at(channel).opener, [=, this] { kick(channel); });
+}
+
+// Its event channels last while others hold them, and it goes with the last.
+void ProgramSockets::hung_up(ClientId program) {
+  contexts().dependents_of(program).empty() ? void(kick(program)) : drop_socket(program);
+}
+
+void ProgramSockets::drop_socket(ClientId context) {
+  Link& link = links_.at(context);
+  for (auto& [bytes, action] : std::exchange(link.after_bytes, {})) due_.push_back(std::move(action));
+  if (!link.socket) return;
+  ::shutdown(link.socket->fd(), SHUT_RDWR);  // or the store's copy would keep it open for a moment
+  fd_store_.forget(client_fd_name(context));
+  link.socket.reset();
+}
+
+void ProgramSockets::forget(ClientId context) {
+  drop_socket(context);
+  links_.erase(context);
+  socketless_.erase(context);
+  const cm::Context& closed = contexts().at(context);
+  const ClientId opener = closed.opener;
+  if (closed.is_dependent() && contexts().dependents_of(opener).empty() && !links_.at(opener).socket &&
+      !socketless_.contains(opener))
+    due_.emplace_back([=, this] { kick(opener); });
 }
 
 bool ProgramSockets::kick(ClientId context) {
@@ -277,59 +114,59 @@ bool ProgramSockets::kick(ClientId context) {
   return true;
 }
 
+// Runs `action` between turns of the core, once what waits in that program's socket now has been carried out.
+void ProgramSockets::after_calls_of(ClientId program, Action action) {
+  const auto found = links_.find(program);
+  if (found == links_.end() || !found->second.socket) return due_.push_back(std::move(action));
+  found->second.after_bytes.emplace_back(found->second.socket->bytes_arrived(), std::move(action));
+  note_progress(found->second);
+}
+
+void ProgramSockets::note_progress(Link& link) {
+  for (auto& waiting = link.after_bytes;
+       !waiting.empty() && waiting.front().first <= link.socket->bytes_consumed(); waiting.pop_front())
+    due_.push_back(std::move(waiting.front().second));
+}
+
+void ProgramSockets::run_due() {
+  while (!due_.empty()) {
+    for (const Action& action : std::exchange(due_, {})) action();
+  }
+}
+
+void ProgramSockets::send_due(ClientId context) {
+  const auto found = links_.find(context);
+  if (found == links_.end() || !found->second.socket || found->second.is_muted) return;
+  ProgramSocket& socket = *found->second.socket;
+  if (socket.is_full() && contexts().at(context).role == cm::Role::EventChannel) return;
+  for (const library::Bytes& datagram : core_.collect(context)) socket.send(datagram);
+}
+
+void ProgramSockets::send_events() {
+  run_due();
+  for (const ClientId context : std::exchange(with_events_, {})) send_due(context);
+}
+
+// A process that has ended is shown by those that hold its first event channel.
 int ProgramSockets::socket_of(ClientId context) const {
   const auto& socket = links_.at(context).socket;
-  return socket ? socket->fd() : -1;
+  const std::set<ClientId>& dependents = contexts().dependents_of(context);
+  return socket ? socket->fd() : dependents.empty() ? -1 : socket_of(*dependents.begin());
 }
 
-Instant ProgramSockets::advance(Instant read_until) {
-  if (!away_.empty() && read_until >= next_review_) review_away(read_until);
-  return away_.empty() ? Instant::max() : next_review_;
-}
-
-void ProgramSockets::await_restored(Instant now) {
-  restarted_ = now;
-  for (const auto& [id, context] : contexts().all()) {
-    if (context.closing) continue;
-    links_.emplace(id, Link{Gatekeeper::Ticket(gatekeeper_, context.credentials)});
-    away_.insert(id);
-  }
-}
-
-// A program that is busy moving data may not call for days, so it is kept for as long as it lives.
-void ProgramSockets::review_away(Instant now) {
-  next_review_ = now + kReviewInterval;
-  const bool overdue = now - restarted_ >= settings_.return_timeout;
-  for (size_t left = std::min(kReviewsPerTurn, away_.size()); left > 0; --left) {
-    const auto next = away_.upper_bound(last_reviewed_);
-    last_reviewed_ = next == away_.end() ? *away_.begin() : *next;
-    const cm::Context& context = contexts().at(last_reviewed_);
-    const ProcessId& process = context.credentials.process;
-    const bool can_be_watched = context.role == ContextRole::Program && process.is_known();
-    if (can_be_watched ? !is_running(process) : overdue) kick(last_reviewed_);
-  }
-}
-
-void ProgramSockets::notify(ClientId context) {
-  const auto link = links_.find(context);
-  if (link != links_.end() && link->second.has_batches) return void(with_events_.insert(context));
-  if (link == links_.end() || !link->second.socket || link->second.knows_of_events || context == calling_ ||
-      contexts().at(context).role != ContextRole::Program) {
-    return;
-  }
-  answer(context, {.has_events = 1, .sequence = library::kNotificationSequence});
-}
-
-void ProgramSockets::forget(ClientId context) {
-  links_.erase(context);
-  with_events_.erase(context);
-  held_back_.erase(context);
-  away_.erase(context);
+void ProgramSockets::refuse_message(int socket) {
+  core_.router().count_refusal(Reason::BadFrame);
+  const Credentials who = credentials_of_peer(socket).value_or(Credentials{});
+  log_.note(Reason::BadFrame, who.uid, [&] {
+    return fmt::format("refused a message of pid {}, which is not from the library of madmux " MADMUX_VERSION
+                       "; after an upgrade, restart that program",
+                       who.process.pid);
+  });
 }
 
 void ProgramSockets::log_refusal(Reason reason, const cm::Context& context) {
-  log_.note(reason, context.key.context, [&] {
-    return fmt::format("refused a call of client {} (pid {}, uid {})", context.key.context,
+  log_.note(reason, context.client(), [&] {
+    return fmt::format("refused a call of client {} (pid {}, uid {})", context.client(),
                        context.credentials.process.pid, context.credentials.uid);
   });
 }

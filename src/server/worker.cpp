@@ -37,7 +37,7 @@ Worker::Worker(Settings settings, WorkerEvents& events, FdStore& fd_store)
           },
           std::bind_front(&WorkerEvents::port_lost, &events)),
       guests_(loop_, core_, gatekeeper_, refusal_log_, fd_store, settings_),
-      programs_(loop_, core_, gatekeeper_, refusal_log_, settings_),
+      programs_(loop_, mailbox_, core_, gatekeeper_, refusal_log_, fd_store, settings_),
       alarm_(loop_,
              [this] {
                alarm_at_ = Instant::max();
@@ -56,7 +56,7 @@ SavedState::Loaded<> Worker::restore() {
   if (auto restored = saved_core_.restore(std::move(*state), monotonic_now()); !restored) return restored;
   if (torn) log_info("{} ends in an unfinished record, which is left out", settings_.runtime_file("state"));
   const Instant now = monotonic_now();
-  programs_.await_restored(now);
+  programs_.take_over_restored(now);
   guests_.await_restored(now);
   return {};
 }
@@ -125,12 +125,26 @@ void Worker::end_turn() {
   while (core_.take_verdicts()) programs_.go_on();
   if (ports_.carry_crossings(time)) next = time;
   programs_.send_events();
+  if (!neighbours_ && core_.programs().notes.awaits_neighbours()) watch_neighbours(time);
   if (kernel_) next = std::min(next, kernel_->start_commands(time));
   next = std::min(
       {next, guests_.advance(time, read_until), state_.advance(time, room_is_short), core_.next_deadline()});
   if (next >= alarm_at_) return;  // an alarm that comes early costs one empty turn
   alarm_at_ = next;
   alarm_.start(std::max(next, time) - time);
+}
+
+// After a failure, programs learn of a neighbour only at their timeout.
+void Worker::watch_neighbours(Instant now) {
+  if (now < next_try_for_neighbours_) return;
+  try {
+    neighbours_.emplace(loop_, [this](uint32_t netdev, const Gid& neighbour) {
+      core_.neighbour_found(netdev, neighbour, monotonic_now());
+    });
+  } catch (const std::system_error& error) {
+    log_warning("{}; check the limit on open files, and that the daemon may use netlink", error.what());
+    next_try_for_neighbours_ = now + std::chrono::seconds(10);
+  }
 }
 
 // Returns whether memory is short.

@@ -6,6 +6,7 @@
 #include "src/server/guests.hpp"
 #include "src/server/intake.hpp"
 #include "src/server/kernel_link.hpp"
+#include "src/server/neighbour_watch.hpp"
 #include "src/server/port_set.hpp"
 #include "src/server/program_sockets.hpp"
 #include "src/server/recent_refusals.hpp"
@@ -58,9 +59,6 @@ class Worker : private CoreOutputs {
   Result<> do_without_state(const LoadError& error);
   void save_in(UniqueFd directory) { storage_.move_to(std::move(directory)); }
   void listen_for_programs(UniqueFd listener) { programs_.listen(std::move(listener)); }
-  void listen_for_keys(UniqueFd listener, const library::KeySocket& address) {
-    programs_.listen_for_keys(std::move(listener), address);
-  }
   void start();
   void stop();  // ends no connection
 
@@ -104,6 +102,7 @@ class Worker : private CoreOutputs {
   void run();
   bool take_turn();  // false if it was the last
   void end_turn();
+  void watch_neighbours(Instant now);
   bool watch_memory(Instant now);
 
   Settings settings_;
@@ -125,6 +124,8 @@ class Worker : private CoreOutputs {
   Guests guests_;
   ProgramSockets programs_;
   std::unique_ptr<KernelLink> kernel_;
+  std::optional<NeighbourWatch> neighbours_;  // from the first time that a program waits for one
+  Instant next_try_for_neighbours_{};
   std::string kernel_problem_;
   std::function<void(const Observation&)> tap_;
   Timer alarm_;

@@ -86,14 +86,16 @@ std::vector<uint64_t> EventQueues::take_withdrawn(ClientId context) {
   return entry ? std::move(entry.mapped()) : std::vector<uint64_t>{};
 }
 
+void EventQueues::add(const Endpoint& end, Event event) {
+  event.id = end.id;
+  const uint64_t number = numbers_.next();
+  events_.put(number, event);
+  enqueue(end.owner, number);
+}
+
 void EventQueues::post(const Endpoint& end, Event event) {
   if (end.finished) return;
-  if (!ids_.is_on_event_channel(end) || would_linux_report(end, event)) {
-    event.id = end.id;
-    const uint64_t number = numbers_.next();
-    events_.put(number, event);
-    enqueue(end.owner, number);
-  }
+  if (!ids_.is_on_event_channel(end) || would_linux_report(end, event)) add(end, event);
   if (event.is_final) ids_.update(end, [](Endpoint& changed) { changed.finished = true; });
 }
 
@@ -111,7 +113,7 @@ Status EventQueues::post_note(const Endpoint& end, Event note, size_t limit) {
   if (waiting == kAssuredEventsPerId && queues_.at(end.owner).size >= limit)
     return contexts_.refuse(end.owner, Reason::ClientQueueFull);
   note.type = MADMUX_EVENT_RESULT;
-  post(end, note);
+  add(end, note);
   return 0;
 }
 

@@ -13,7 +13,7 @@ class EventQueues {
   void post(const Endpoint& end, Event event);   // does nothing after a final one
   void close(const Endpoint& end, Event event);  // posts it as the final one, and closes the ID
 
-  // Fails if the ID has several events already, and its owner `limit` in all.
+  // Also after a final event. Fails if the ID has several events already, and its owner `limit` in all.
   Status post_note(const Endpoint& end, Event note, size_t limit);
 
   // An event that has been sent goes on waiting until it is confirmed as taken.
@@ -36,6 +36,7 @@ class EventQueues {
     size_t size = 0;
     size_t datagrams = 0;
   };
+  void add(const Endpoint& end, Event event);
   void enqueue(ClientId context, uint64_t number);
   void dequeue(ClientId context, uint64_t number, bool is_taken = false);
 

@@ -1,0 +1,178 @@
+// An Id and the daemon: its creation, moves and end there, and the events that come from there.
+
+#include "client/preload/id.hpp"
+
+#include <cerrno>
+#include <utility>
+
+namespace madmux::preload {
+namespace {
+
+constexpr madmux_option kAsInLinux[] = {MADMUX_OPT_TIMEWAIT_EVENT, MADMUX_OPT_MANUAL_DREP,
+                                        MADMUX_OPT_KEEP_ADDRESS};
+
+rdma_ucm_event_resp event_with(CmEventType type, const madmux_conn_params& params, bool is_datagram) {
+  rdma_ucm_event_resp event = event_of(type);
+  if (!is_datagram) copy_connection(params, event);
+  copy_private_data(params, is_datagram, event);
+  return event;
+}
+
+}  // namespace
+
+int Id::create_in_daemon() {
+  if (daemon_id_) return 0;
+  if (const int result = channel_->attach(daemon_)) return result;
+  library::Create create{.port_space = static_cast<uint16_t>(space_),
+                         .qp_type = static_cast<uint16_t>(qp_type_),
+                         .switches = 1 << MADMUX_OPT_EXCLUSIVE,
+                         .event_channel = channel_->number()};
+  for (const madmux_option option : kAsInLinux) create.switches |= 1 << option;
+  madmux_id id = 0;
+  if (const int result = daemon_.post_create(create, id)) return result;
+  adopt(id);
+  for (const auto& [option, value] : options_) daemon_.post(library::SetOption{id, option, value});
+  return 0;
+}
+
+void Id::adopt(madmux_id id) {
+  daemon_id_ = id;
+  channel_->by_number[id] = handle_;
+}
+
+void Id::forget_in_daemon() {
+  channel_->by_number.erase(daemon_id_);
+  daemon_.post(library::Destroy{std::exchange(daemon_id_, 0)});
+}
+
+// Once the call returns, another process may take its port, and no event of its can make the channel
+// readable.
+void Id::destroy() {
+  if (daemon_id_ && !channel_->is_lost(daemon_)) {
+    const library::Destroy call{daemon_id_};
+    has_ended_ && !has_bound_ ? void(daemon_.post(call)) : void(daemon_.ask(call, Daemon::Wait::ToEnd));
+  }
+  disown();
+}
+
+void Id::disown() {
+  channel_->by_number.erase(std::exchange(daemon_id_, 0));
+  state_ = State::kRemoved;
+}
+
+void Id::learn(const library::Details& details) {
+  // iWARP has no time-wait.
+  if (details.info.port.iwarp && !info().port.iwarp)
+    daemon_.post(library::SetOption{daemon_id_, MADMUX_OPT_TIMEWAIT_EVENT, 0});
+  details_ = details;
+}
+
+void Id::become_importer(madmux_id imported, const library::Details& details) {
+  adopt(imported);
+  arrived_at_ = daemon_.last_call();
+  options_.clear();
+  for (const madmux_option option : kAsInLinux)
+    daemon_.post(library::SetOption{imported, option, 1});  // if from libmadmux
+  learn(details);
+  space_ = static_cast<madmux_port_space>(info().port_space);
+  qp_type_ = static_cast<madmux_qp_type>(info().qp_type);
+  if (info().state != MADMUX_STATE_LISTENING) {
+    state_ = State::kRemoved;
+    return post_note(event_with(CmEventType::Request, info().peer, is_datagram()));
+  }
+  local_ = info().local;
+  remote_ = wildcard(local_.sa.sa_family);
+  has_port_ = has_bound_ = true;
+  state_ = State::kListening;
+}
+
+void Id::become_request(Id& listener, madmux_id request, const library::Details& details) {
+  space_ = listener.space_;
+  qp_type_ = listener.qp_type_;
+  if (listener.daemon_id_ == request) listener.disown();
+  adopt(request);
+  learn(details);
+  state_ = State::kConnect;
+  local_ = info().local;
+  remote_ = info().remote;
+  has_port_ = awaits_answer_ = true;
+}
+
+void Id::move_to(EventChannel& channel) {
+  channel.ids.insert(channel_->ids.extract(handle_));
+  if (daemon_id_) channel.by_number.insert(channel_->by_number.extract(daemon_id_));
+  channel_ = &channel;
+  arrived_at_ = daemon_.last_call();
+}
+
+void Id::post_note(const rdma_ucm_event_resp& event) {
+  notes_[++last_token_] = event;
+  daemon_.post(library::Note{daemon_id_, last_token_});
+}
+
+int Id::report(const rdma_ucm_event_resp& event, uint32_t& token) {
+  if (const int result = create_in_daemon()) return to_errno(result);
+  token = ++last_token_;
+  if (const int result = daemon_.ask(library::Note{daemon_id_, token})) return to_errno(result);
+  notes_[token] = event;
+  return 0;
+}
+
+bool Id::is_withdrawn(const madmux_event& event) const {
+  const uint32_t token = event.channel_index;
+  return event.type == MADMUX_EVENT_RESULT && token != 0 && token != next_hop_token_ &&
+         !notes_.contains(token);
+}
+
+std::optional<rdma_ucm_event_resp> Id::translate_note(const madmux_event& event) {
+  const uint32_t token = event.channel_index;
+  if (token == 0) {  // a posted call has failed
+    const bool connects = event.cause == static_cast<uint8_t>(library::Op::Connect);
+    return connects ? std::optional(
+                          event_of(CmEventType::ConnectError, -to_errno(-static_cast<int>(event.status))))
+                    : std::nullopt;
+  }
+  if (token != next_hop_token_) return notes_.extract(token).mapped();
+  next_hop_token_ = 0;
+  // The daemon sees no neighbour of another network namespace.
+  const int error = event.status == 0 ? 0 : check_next_hop(local_, remote_);
+  bool is_known = false;
+  return end_resolving(error == ENODATA ? ETIMEDOUT : error != 0 ? error : resolve_in_daemon(0, is_known));
+}
+
+std::optional<rdma_ucm_event_resp> Id::translate(const madmux_event& event, const library::Details* details) {
+  if (event.type == MADMUX_EVENT_RESULT) return translate_note(event);
+  if (event.type == MADMUX_EVENT_REQUEST) return event_with(CmEventType::Request, event.conn, is_datagram());
+  if (details) learn(*details);
+  awaits_answer_ = details != nullptr;
+  has_ended_ = event.is_final;
+  const int status = static_cast<int>(event.status);
+  rdma_ucm_event_resp out{};
+  switch (event.type) {
+    case MADMUX_EVENT_RESPONSE: return event_with(CmEventType::Response, event.conn, false);
+    case MADMUX_EVENT_ESTABLISHED: return event_of(CmEventType::Established);
+    case MADMUX_EVENT_SIDR_RESPONSE:
+      out = event_of(CmEventType::Established);
+      out.param.ud.qp_num = event.conn.qp_num;
+      out.param.ud.qkey = event.conn.qkey;
+      out.param.ud.ah_attr = to_abi(event.ah_attr);
+      copy_private_data(event.conn, true, out);
+      return out;
+    case MADMUX_EVENT_REJECTED:
+      out = event_of(is_datagram() ? CmEventType::Unreachable : CmEventType::Rejected, status);
+      copy_private_data(event.conn, is_datagram(), out);
+      return out;
+    case MADMUX_EVENT_UNREACHABLE: return event_of(CmEventType::Unreachable, -ETIMEDOUT);
+    case MADMUX_EVENT_DISCONNECTED:
+      state_ = State::kDisconnected;
+      return event_of(CmEventType::Disconnected, -status);
+    case MADMUX_EVENT_TIMEWAIT_EXIT:
+      if (state_ != State::kDisconnected) return std::nullopt;
+      return event_of(CmEventType::TimewaitExit);
+    case MADMUX_EVENT_ADDRESS_CHANGED: return event_of(CmEventType::AddressChange);
+    case MADMUX_EVENT_DEVICE_GONE: state_ = State::kRemoved; return event_of(CmEventType::DeviceRemoval);
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace madmux::preload
