@@ -16,7 +16,7 @@ class EventQueues {
   void move(const Endpoint& end, ClientId from);  // its events, to its new owner
   void forget(const Endpoint& end);
 
-  // Fails if the ID has several events already, and its owner `limit` in all.
+  // Also after a final event. Fails if the ID has several events already, and its owner `limit` in all.
   Status post_note(const Endpoint& end, Event note, size_t limit);
 
   // An event that has been sent goes on waiting until it is confirmed as taken.
@@ -40,6 +40,7 @@ class EventQueues {
     size_t size = 0;
     size_t datagrams = 0;
   };
+  void add(const Endpoint& end, Event event);
   void enqueue(ClientId context, uint64_t number);
   void dequeue(ClientId context, uint64_t number, bool is_taken = false);
 
