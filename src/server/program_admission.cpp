@@ -71,7 +71,7 @@ void ProgramSockets::greet(std::unique_ptr<ProgramSocket> socket, ByteView messa
   who->is_invited = is_invited;
   who->is_elsewhere =
       settings_.kernel_cm && (!own_namespace_ || namespace_of_socket(socket->fd()) != own_namespace_);
-  if (who->uid != 0) who->lowest_port = lowest_port_for(*who, settings_.kernel_cm);
+  who->low_ports = low_ports_for(*who, settings_.kernel_cm);
   auto ticket = gatekeeper_.admit(*who);
   if (!ticket) return refuse(status_of_refusal(ticket.error()));
   const ClientId program = core_.open_context(*std::move(who), monotonic_now());
