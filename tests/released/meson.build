@@ -6,9 +6,9 @@ endforeach
 
 # Not with protocol: 'gtest', which would leave a report in the working directory.
 test('released',
-  executable('released-tests', 'conversation.cpp', 'old_state.cpp', 'released_test.cpp',
+  executable('released-tests', 'old_state.cpp', 'released_test.cpp', 'state1_test.cpp', 'transcript.cpp',
     cpp_args: '-DLIBRARY_PATH="@0@"'.format(fs.parent(madmux_lib.full_path()) / 'libmadmux.so.0'),
     override_options: one_unit,
-    dependencies: [test_support_dep, base_dep, dependency('dl')]),
+    dependencies: [test_support_dep, core_dep, state_dep, dependency('dl')]),
   env: released_path, workdir: meson.current_source_dir(),
   depends: released_programs + madmux_lib, timeout: 300)

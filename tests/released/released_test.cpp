@@ -6,9 +6,10 @@
 
 #include <bit>
 
-#include "tests/released/conversation.hpp"
 #include "tests/released/old_state.hpp"
+#include "tests/released/transcript.hpp"
 #include "tests/support/exchange.hpp"
+#include "tests/support/test_daemon.hpp"
 
 namespace madmux::test {
 namespace {
@@ -66,17 +67,6 @@ TEST_F(ReleasedBytes, SymbolsStructsAndEnums) {
   }
 }
 
-class ReleasedProtocol : public ReleasedBytes, public testing::WithParamInterface<std::string> {};
-
-TEST_P(ReleasedProtocol, IsStillSpoken) {
-  TestDaemon daemon({.wire = true});
-  replay("protocol-1/" + GetParam() + ".txt", daemon);
-}
-
-INSTANTIATE_TEST_SUITE_P(Version1, ReleasedProtocol,
-                         testing::Values("connecting", "listening", "handoff", "sessions", "raw"),
-                         [](const auto& conversation) { return conversation.param; });
-
 class ReleasedState : public ReleasedBytes {
  protected:
   void start() {
@@ -102,11 +92,6 @@ class ReleasedState : public ReleasedBytes {
 
   TestDaemon daemon{{.wire = true, .flags = {"--return-timeout", "600"}, .start = false}};
 };
-
-TEST_F(ReleasedState, ClientsFindAllThatTheyHad) {
-  start();
-  replay("state-1/after.txt", daemon);
-}
 
 TEST_F(ReleasedState, ListingsAreWholeWithTheirKeysAlsoOnceItIsSavedAnew) {
   start();
