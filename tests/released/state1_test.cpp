@@ -28,6 +28,7 @@ class State1 : public testing::Test, private QuietOutputs {
     storage_.put("state", {file.begin(), file.end()});
     core = std::make_unique<Core>(static_cast<CoreOutputs&>(*this), journal_, 1, boot_id());
     ASSERT_TRUE(SavedCore(*core, journal_).restore(SavedState::load(storage_, "state").value(), now_));
+    ASSERT_TRUE(core->discarded().empty());
     core->set_port(
         core->port_named({"sim0"}),
         {.device = "sim0", .simulated = true, .open = true, .active = true, .node_guid = kNodeGuid});

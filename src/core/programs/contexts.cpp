@@ -30,8 +30,8 @@ void Contexts::open(Context context) {
   index(contexts_.put(id, std::move(context)));
 }
 
-void Contexts::begin_closing(ClientId id) {
-  for (const ClientId dependent : std::set(dependents_of(id))) begin_closing(dependent);
+void Contexts::begin_closing(ClientId id, bool is_announced) {
+  for (const ClientId dependent : std::set(dependents_of(id))) begin_closing(dependent, is_announced);
   Context& context = contexts_.edit(id);
   context.closing = true;
   closing_.insert(id);
@@ -39,7 +39,7 @@ void Contexts::begin_closing(ClientId id) {
     dependents_[context.opener].erase(id);
     if (dependents_of(context.opener).empty()) dependents_.erase(context.opener);
   }
-  events_.context_closed(id);
+  if (is_announced) events_.context_closed(id);
 }
 
 void Contexts::erase(ClientId id) {

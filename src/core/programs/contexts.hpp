@@ -67,7 +67,7 @@ class Contexts {
         events_(events) {}
 
   void open(Context context);
-  void begin_closing(ClientId id);
+  void begin_closing(ClientId id, bool is_announced = true);
   // The newest, so that a small context is not kept waiting by a large one that began earlier.
   ClientId next_closing() const { return closing_.empty() ? kNoClient : *closing_.rbegin(); }
   void erase(ClientId id);

@@ -150,8 +150,10 @@ SavedState::Loaded<> SavedHost::restart() {
   journal_.emplace(storage_, kStateFile, JournalSizes{.growth = 4096});
   core = std::make_unique<Core>(*this, *journal_, 1, "boot");
   Saved saved(*this);
+  is_restoring_ = true;
   if (auto restored = saved.restore(SavedState::load(storage_, kStateFile).value(), now_); !restored)
     return restored;
+  is_restoring_ = false;
   StateKeeper(*journal_, saved).start(now_);
   set_ports();
   core->in_kernel(now_, [](auto& own) { own.resume({.has_ids = true}); });

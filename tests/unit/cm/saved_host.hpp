@@ -41,6 +41,7 @@ class SavedHost : public test::QuietOutputs, private kernel::Device {
   };
 
   Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) override;
+  void context_closed(ClientId /*context*/) override { EXPECT_FALSE(is_restoring_); }
   kernel::Number create(kernel::Key key, uint16_t port_space, uint8_t qp_type) override;
   void submit(uint64_t serial, const kernel::Command& command) override;
 
@@ -63,6 +64,7 @@ class SavedHost : public test::QuietOutputs, private kernel::Device {
   std::vector<Gid> addresses_;
   ClientId program_ = kNoClient;
   test::Speaker socket_;
+  bool is_restoring_ = false;
   Mad last_sent_;
   std::deque<uint64_t> unanswered_;
   kernel::Number next_number_ = 0;
