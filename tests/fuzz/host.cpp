@@ -16,18 +16,27 @@ Gid address(unsigned number) {
 
 }  // namespace
 
-Host::Host() {
+void Host::start() {
   core = std::make_unique<Core>(static_cast<CoreOutputs&>(*this), records_, 1, "boot");
+  require(records_.restore(*core, now_), "the core takes its own records");
   router().set_limits(
       {.gids_per_client = 4, .connections_per_client = 16, .connections = 24, .queued_mads = 4});
   core->set_port(core->port_named({"sim0"}),
                  {.device = "sim0", .simulated = true, .open = true, .active = true, .node_guid = 1});
+}
+
+void Host::restart() {
+  start();
+  for (const auto& [guest, record] : core->guests()) router().set_away(guest, false);
+  for (const ClientId program : {kProgram, kProgram + 1}) core->welcome(program, {}, now_);
+  pass_time({});
+}
+
+Host::Host() {
+  start();
   for (unsigned guest = 0; guest < kGuests; ++guest)
     router().register_gid(core->add_guest(0, {.uid = guest}, now_), address(guest));
-  for (const ClientId context : {kProgram, kProgram + 1, kHandOff}) {
-    const auto role = context == kHandOff ? library::ContextRole::HandOff : library::ContextRole::Program;
-    core->open_context(role, {.uid = context == kProgram + 1, .is_heritable = context == kProgram}, {}, now_);
-  }
+  for (const uid_t user : {0, 1}) core->welcome(core->open_context({.uid = user}, now_), {}, now_);
   for (unsigned own = 0; own < kAddresses; ++own) {
     for (unsigned peer = 0; own != kHost && peer < kAddresses; ++peer) {
       ends_.push_back({.gid = address(own), .id = 1 + peer, .peer_gid = address(peer)});
@@ -37,10 +46,7 @@ Host::Host() {
 
 Host::~Host() {
   for (unsigned guest = 0; guest < kGuests; ++guest) core->remove_guest(kGuest + guest, now_);
-  while (!core->programs().contexts.all().empty()) {
-    core->close_context(core->programs().contexts.all().begin()->first, now_);
-    pass_time({});
-  }
+  while (!programs().contexts.all().empty()) close(programs().contexts.all().begin()->first);
   pass_time(std::chrono::hours(24 * 30));
   require(records_.is_drained(*core), "the core drains");
 }
@@ -77,20 +83,22 @@ void Host::play_mad(Input& input) {
   pass_time({});
 }
 
-library::Reply Host::call(ClientId context, const library::Request& request) {
-  const library::Reply reply = core->call(context, request, now_);
-  require(reply.error <= 0 && reply.sequence == request.sequence, "a call gets its own reply");
+bool Host::call(ClientId program, const library::Bytes& batch, uint64_t cookie) {
+  library::Passed passed{cookie};
+  if (cookie != 0) {
+    passed.adopt = [this, program](const cm::Context& context) {
+      require(context.opener == program, "a socket goes to a context of the program that passed it");
+      return programs().contexts.all().size() < kContextsMax ? 0 : MADMUX_E_LIMIT;
+    };
+  }
+  const library::Verdict verdict = core->call(program, batch, passed, now_);
   pass_time({});
-  return reply;
+  return verdict == library::Verdict::GoOn;
 }
 
-bool Host::call(ClientId context, const library2::Bytes& batch) {
-  const auto admit = [this](const Credentials& /*who*/, library::Key& /*key*/) {
-    return core->programs().contexts.all().size() < kContextsMax ? 0 : MADMUX_E_LIMIT;
-  };
-  const library2::Verdict verdict = core->call(context, batch, admit, now_);
+void Host::close(ClientId context) {
+  core->close_context(context, now_);
   pass_time({});
-  return verdict == library2::Verdict::GoOn;
 }
 
 void Host::teach_ends(const Envelope& envelope) {

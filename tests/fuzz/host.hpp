@@ -8,11 +8,11 @@
 
 namespace madmux::fuzz {
 
-// What the parsers feed: the real core on virtual time, with two guests, two programs of different
-// users and a hand-off. At its end everybody leaves, and all tables must drain.
+// What the parsers feed: the real core on virtual time, with two guests, and two programs of different
+// users. At its end everybody leaves, and all tables must drain.
 class Host : private test::QuietOutputs {
  public:
-  static constexpr ClientId kGuest = kFirstClientId, kProgram = kGuest + 2, kHandOff = kProgram + 2;
+  static constexpr ClientId kGuest = kFirstClientId, kProgram = kGuest + 2;
 
   Host();
   ~Host() override;
@@ -23,12 +23,13 @@ class Host : private test::QuietOutputs {
   // A damaged MAD from a guest or the fabric.
   void play_mad(Input& input);
   void pass_time(Duration time);
-  library::Reply call(ClientId context, const library::Request& request);
-  // Protocol 2. A call gives false if the daemon would hang up.
-  void greet(ClientId context) { core->welcome({{context, {}}}, 0, now_); }
-  bool call(ClientId context, const library2::Bytes& batch);
-  std::vector<library2::Batch> collect(ClientId context) { return core->collect(context); }
-  ClientId owner_of(madmux_id id) const { return core->programs().ids.at(id).owner; }
+  void restart();  // from the saved records, as after a kill
+  // `cookie` is that of the descriptor that comes along, or 0. False if the daemon would hang up.
+  bool call(ClientId program, const library::Bytes& batch, uint64_t cookie = 0);
+  void close(ClientId context);
+  void find_neighbour(const Gid& neighbour) { core->neighbour_found(0, neighbour, now_); }
+  std::vector<library::Bytes> collect(ClientId context) { return core->collect(context); }
+  const cm::Programs& programs() const { return core->programs(); }
 
   Router& router() { return core->router(); }
   Instant now() const { return now_; }
@@ -36,6 +37,7 @@ class Host : private test::QuietOutputs {
  private:
   Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) override;
   void observe(const Observation& observation) override;
+  void start();
   void teach_ends(const Envelope& envelope);
 
   Instant now_{std::chrono::hours(1)};

@@ -2,42 +2,49 @@
 
 #include "src/core/programs/views.hpp"
 #include "tests/fuzz/host.hpp"
+#include "tests/support/speaker.hpp"
 
 namespace madmux::fuzz {
 namespace {
 
-using library::Op;
-
 class Acceptor {
  public:
   explicit Acceptor(Host& host) : core_(host) {
-    for (const uint32_t space : {MADMUX_PS_TCP, MADMUX_PS_UDP}) {
-      library::Request bind{.op = Op::Bind, .id = call({.op = Op::Create, .small = space}).id};
-      bind.body.bind.local = cm::to_socket_address(cm::address_of({}, 7471));
-      require(call(bind).error == 0 && call({.op = Op::Listen, .id = bind.id}).error == 0, "it listens");
+    for (const uint16_t space : {MADMUX_PS_TCP, MADMUX_PS_UDP}) {
+      library::Bind bind{call(library::Create{.port_space = space}).id};
+      bind.wish.local = cm::to_socket_address(cm::address_of({}, 7471));
+      require(call(bind).error == 0 && call(library::Listen{bind.id}).error == 0, "it listens");
     }
   }
 
   void read_events() {
-    for (library::Reply reply; (reply = call({.op = Op::TakeEvent})).error == 0;) {
-      const madmux_event& event = reply.body.event;
+    for (listen(); !speaker_.events.empty();) {
+      const test::HeardEvent heard = speaker_.events.front();
+      speaker_.events.pop_front();
+      const madmux_event& event = heard.event;
       require(event.conn.private_data_len <= sizeof event.conn.private_data &&
                   event.info_len <= sizeof event.info,
               "an event's lengths fit its areas");
-      call({.op = Op::Query, .id = event.id});
-      for (const uint32_t state : {1, 2, 3}) call({.op = Op::QpAttr, .small = state, .id = event.id});
-      call({.op = event.is_final ? Op::Destroy : Op::Accept, .id = event.id});
+      require(call(library::Take{heard.number}).error == 0, "an event that is not withdrawn can be taken");
+      call(library::Query{event.id});
+      event.is_final ? call(library::Destroy{event.id}) : call(library::Accept{event.id});
     }
   }
 
  private:
-  library::Reply call(library::Request request) {
-    request.sequence = ++sequence_;
-    return core_.call(Host::kProgram, request);
+  void listen() {
+    for (const library::Bytes& datagram : core_.collect(Host::kProgram)) speaker_.hear(datagram);
+  }
+  test::Reply call(const test::Call& call) {
+    speaker_.replies.clear();
+    require(core_.call(Host::kProgram, speaker_.say({call})), "a call is well formed");
+    listen();
+    require(speaker_.replies.contains(speaker_.sequence), "a call gets its own reply");
+    return speaker_.replies.at(speaker_.sequence);
   }
 
   Host& core_;
-  uint64_t sequence_ = 0;
+  test::Speaker speaker_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "tests/fuzz/input.hpp"
 #include "tests/support/core_in_memory.hpp"
 #include "tests/support/memory_storage.hpp"
+#include "tests/support/speaker.hpp"
 
 namespace madmux::fuzz {
 namespace {
@@ -35,18 +36,36 @@ std::vector<uint8_t> mended(Input input) {
   return file;
 }
 
+// Reads the events of a program or an event channel, and calls on each of its IDs.
+void use_ids_of(Core& core, const cm::Context& context, test::Speaker& speaker, Instant now) {
+  const ClientId caller = context.client();
+  const auto call = [&](const test::Call& one) { core.call(caller, speaker.say({one}), {}, now); };
+  for (const library::Bytes& datagram : core.collect(context.id)) speaker.hear(datagram);
+  for (const test::HeardEvent& heard : std::exchange(speaker.events, {})) call(library::Take{heard.number});
+  for (const cm::Id id : std::set(core.programs().ids.owned_by(context.id))) {
+    for (const test::Call& one : std::initializer_list<test::Call>{
+             library::Query{id}, library::Listen{id}, library::Establish{id}, library::Disconnect{id}})
+      call(one);
+  }
+}
+
 // What a daemon would do next: show it all, lose every client, and run its timers.
 void wind_down(Core& core, Instant now) {
   std::vector<ClientId> contexts;
+  std::map<ClientId, test::Speaker> speakers;
   for (const auto& [id, context] : core.programs().contexts.all()) contexts.push_back(id);
-  for (const ClientId context : contexts) {
-    const std::set<cm::Id> ids = core.programs().ids.owned_by(context);
-    uint64_t sequence = UINT32_MAX;
-    for (const library::Op op : {library::Op::ReturnEvent, library::Op::Query, library::Op::TakeEvent,
-                                 library::Op::Listen, library::Op::Establish, library::Op::Disconnect}) {
-      for (const cm::Id id : ids) core.call(context, {.op = op, .sequence = ++sequence, .id = id}, now);
+  for (const ClientId id : contexts) {
+    const cm::Context* context = core.programs().contexts.find(id);
+    if (!context || context->role == cm::Role::HandOff) continue;
+    if (context->role == cm::Role::Program) {
+      core.welcome(id, {}, now);
+      speakers[id].sequence = UINT32_MAX;
     }
-    core.close_context(context, now);
+    use_ids_of(core, *context, speakers.at(context->client()), now);
+  }
+  for (const ClientId id : contexts) {
+    if (id % 2 == 0 && core.programs().contexts.find(id)) core.abandon_context(id, now);
+    core.close_context(id, now);
   }
   while (!core.guests().empty()) core.remove_guest(core.guests().begin()->first, now);
   for (unsigned turn = 0; now != Instant::max(); ++turn) {
