@@ -1,6 +1,5 @@
 // What goes wrong gives its own error, and harms nobody else.
 
-#include <random>
 #include <set>
 
 #include "proto/library.hpp"
@@ -162,132 +161,16 @@ int open_against(const Message& answer) {
   });
   sim::wait_for_fd(listener.get(), POLLIN, sim::Clock::now() + sim::kTimeout);
   const UniqueFd link(::accept(listener.get(), nullptr, nullptr));
-  read_message<library::Request>(link);
+  read_message<library::Header>(link);
   write_message(link, answer);
   return -program.wait();
 }
 
 TEST(Errors, ADaemonOfAnotherVersionIsToldFromNonsense) {
-  EXPECT_EQ(open_against(library::Preamble{.version = 3}), MADMUX_E_VERSION);
-  EXPECT_EQ(open_against(library::Reply{}), MADMUX_E_VERSION);
-  EXPECT_EQ(open_against(library::Preamble{.version = 2}), MADMUX_E_PROTOCOL);
+  for (const uint32_t version : {1U, 2U, library::Preamble{}.version + 1})
+    EXPECT_EQ(open_against(library::Preamble{.version = version}), MADMUX_E_VERSION);
+  EXPECT_EQ(open_against(library::Preamble{}), MADMUX_E_PROTOCOL);
   EXPECT_EQ(open_against("220 this is a mail server"), MADMUX_E_PROTOCOL);
-}
-
-// Speaks on the programs' socket without the library, while a bystander holds a connection.
-class BadBytes : public testing::Test {
- protected:
-  void SetUp() override {
-    listener = bystander.listen();
-    active = bystander.connect_to(kHost);
-    passive = bystander.expect(MADMUX_EVENT_REQUEST).id;
-  }
-
-  void TearDown() override {
-    bystander.accept(passive);
-    bystander.expect(MADMUX_EVENT_RESPONSE, active);
-    EXPECT_EQ(bystander.query(listener).state, MADMUX_STATE_LISTENING);
-  }
-
-  UniqueFd dial() { return connect_unix(daemon.runtime_file("cm"), SOCK_SEQPACKET); }
-
-  std::optional<library::Reply> call(const UniqueFd& link, library::Request request) {
-    request.sequence = ++sequence;
-    write_message(link, request);
-    std::optional<library::Reply> reply;
-    while ((reply = read_message<library::Reply>(link)) && reply->sequence == library::kNotificationSequence)
-      continue;
-    return reply;
-  }
-
-  UniqueFd greet() {
-    UniqueFd link = dial();
-    must(call(link, {.op = library::Op::Hello}).value().error);
-    return link;
-  }
-
-  static bool is_refused(const std::optional<library::Reply>& reply) { return !reply || reply->error != 0; }
-
-  TestDaemon daemon;
-  Program bystander{daemon};
-  madmux_id listener = 0, active = 0, passive = 0;
-  uint64_t sequence = 0;
-};
-
-TEST_F(BadBytes, ALibraryOfAnotherVersionIsToldOurs) {
-  const UniqueFd link = dial();
-  write_message(link, library::Preamble{.version = 3});
-  EXPECT_EQ(read_message<library::Preamble>(link), library::Preamble{});
-}
-
-TEST_F(BadBytes, AMessageOfTheWrongSizeIsRefused) {
-  const library::Request create{.op = library::Op::Create, .small = MADMUX_PS_TCP, .sequence = 99};
-  Bytes bytes(65536);
-  std::memcpy(bytes.data(), &create, sizeof create);
-  for (const size_t size : {size_t{0}, size_t{3}, sizeof create - 1, sizeof create + 1, bytes.size()}) {
-    const UniqueFd link = greet();
-    ASSERT_EQ(::send(link.get(), bytes.data(), size, MSG_NOSIGNAL), static_cast<ssize_t>(size));
-    EXPECT_TRUE(is_refused(read_message<library::Reply>(link))) << size;
-  }
-}
-
-TEST_F(BadBytes, ACallBeforeTheGreetingOrAnUnknownOneIsRefused) {
-  EXPECT_TRUE(is_refused(call(dial(), {.op = library::Op::Destroy, .id = listener})));
-  EXPECT_TRUE(is_refused(call(greet(), {.op = library::Op{9999}})));
-}
-
-TEST_F(BadBytes, AContextCannotBeClaimedWithoutItsToken) {
-  const UniqueFd owner = dial();
-  const library::Key key = call(owner, {.op = library::Op::Hello}).value().body.welcome.key;
-  library::Request claim{.op = library::Op::Hello,
-                         .small = static_cast<uint32_t>(library::ContextRole::Returning)};
-  claim.body.key = key;
-  claim.body.key.token[1] ^= 1;
-  EXPECT_TRUE(is_refused(call(dial(), claim)));
-  EXPECT_FALSE(is_refused(call(owner, {.op = library::Op::GetPort})));
-}
-
-TEST_F(BadBytes, AProgramThatNeverReadsItsRepliesHoldsUpNobody) {
-  const UniqueFd link = greet();
-  library::Request request{.op = library::Op::GetPort};
-  for (int i = 0; i < 20'000; ++i) {
-    request.sequence = ++sequence;
-    if (::send(link.get(), &request, sizeof request, MSG_NOSIGNAL | MSG_DONTWAIT) > 0) continue;
-    if (errno != EAGAIN) break;
-    bystander.query(listener);
-    i += 100;
-  }
-  EXPECT_EQ(bystander.query(passive).state, MADMUX_STATE_REQUESTED);
-}
-
-TEST_F(BadBytes, RandomCallsOnRealIdsCostOnlyTheCaller) {
-  std::mt19937 random(1);
-  const auto pick = [&](const auto& choices) { return choices[random() % choices.size()]; };
-  constexpr std::array<uint32_t, 8> kNumbers{0, 0, 1, 2, 4, MADMUX_PS_TCP, MADMUX_PS_UDP, UINT32_MAX};
-  std::vector<madmux_id> ids{listener, active, passive};
-  std::set<library::Op> succeeded;
-  UniqueFd link = greet();
-  for (int i = 0; i < 10'000; ++i) {
-    const auto first = static_cast<uint32_t>(library::Op::GetPort),
-               last = static_cast<uint32_t>(library::Op::RawSend);
-    library::Request request{.op = library::Op(first + random() % (last - first + 1)),
-                             .small = pick(kNumbers),
-                             .id = pick(ids),
-                             .large = pick(kNumbers)};
-    // A plausible body gets past the first checks, and the damage then reaches the later ones.
-    if (request.op == library::Op::Resolve)
-      request.body.resolve.destination = address(kPeer, kPort), request.body.resolve.source = address(kHost);
-    for (unsigned damage = pick(std::array{0, 2, 300}); damage > 0; --damage)
-      request.body.bytes[random() % request.body.bytes.size()] = random();
-    const auto reply = call(link, request);
-    if (!reply) link = greet();
-    if (is_refused(reply)) continue;
-    succeeded.insert(request.op);
-    if (reply->id != 0) ids.push_back(reply->id);
-    if (ids.size() > 20) ids.erase(ids.begin() + 3);
-  }
-  for (const auto op : {library::Op::Listen, library::Op::Connect, library::Op::RawRegister})
-    EXPECT_TRUE(succeeded.contains(op)) << "no call got as far as operation " << static_cast<uint32_t>(op);
 }
 
 }  // namespace

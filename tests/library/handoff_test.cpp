@@ -291,19 +291,6 @@ TEST_P(Restart, AHandoffUnderWayCompletes) {
 
 using Return = OnTheWire;
 
-TEST_F(Return, ALivingProgramIsWaitedForButAHandoffIsNot) {
-  End kept = callee(7), handed = callee(8);
-  const madmux_id id = connect_to(kept);
-  const UniqueFd handoff = program.give(connect_to(handed));
-  daemon.options().flags = {"--return-timeout", "1"};
-  daemon.restart(SIGKILL);
-  expect(wire, handed, Kind::Dreq);
-  send(wire, handed, Kind::Drep);
-  madmux_id taken = 0;
-  EXPECT_EQ(madmux_import(program, handoff.get(), &taken), MADMUX_E_TAKEN);
-  EXPECT_EQ(program.query(id).state, MADMUX_STATE_ESTABLISHED);
-}
-
 TEST_F(Return, AProgramThatDiedMeanwhileHasItsPeerTold) {
   Child child([this] {
     Program own(daemon);

@@ -84,10 +84,10 @@ TEST_F(Waiting, CallsThatAreStuckHoldUpNoOtherThread) {
   for (auto& call : calls) EXPECT_EQ(call.get(), 0);
 }
 
-TEST_F(Waiting, CallsThatTimeOutDoNotCostTheContext) {
+// With a timeout of a few milliseconds, which the opening may miss.
+std::unique_ptr<Program> hasty_program(const TestDaemon& daemon, madmux_id& id) {
   std::unique_ptr<Program> hasty;
-  madmux_id id = 0;
-  ASSERT_TRUE(eventually([&] {
+  EXPECT_TRUE(eventually([&] {
     try {
       hasty = std::make_unique<Program>(daemon, 5);
       id = hasty->create();
@@ -95,6 +95,12 @@ TEST_F(Waiting, CallsThatTimeOutDoNotCostTheContext) {
     }
     return id != 0;
   }));
+  return hasty;
+}
+
+TEST_F(Waiting, CallsThatTimeOutDoNotCostTheContext) {
+  madmux_id id = 0;
+  const auto hasty = hasty_program(daemon, id);
   madmux_info info{};
   {
     const Stall stall(daemon);
@@ -103,15 +109,23 @@ TEST_F(Waiting, CallsThatTimeOutDoNotCostTheContext) {
   EXPECT_TRUE(eventually([&] { return madmux_query(*hasty, id, &info) == 0; }));
 }
 
-TEST_F(Waiting, ACallThatWasGivenUpUnsentIsNeverCarriedOut) {
-  Program hasty(daemon, 1000);
-  const madmux_id id = hasty.create();
+TEST_F(Waiting, ACallThatWasGivenUpCountsOnlyIfItWasSent) {
+  madmux_id sent = 0, unsent = 0;
+  const auto hasty = hasty_program(daemon, sent);
+  ASSERT_TRUE(
+      eventually([&] { return madmux_create(*hasty, MADMUX_PS_TCP, MADMUX_QP_DEFAULT, 0, &unsent) == 0; }));
   daemon.stop(SIGKILL);
-  EXPECT_EQ(madmux_listen(hasty, id, 0), MADMUX_E_NO_DAEMON);
-  daemon.start();
+  EXPECT_EQ(madmux_listen(*hasty, sent, 0), MADMUX_E_NO_DAEMON);
   madmux_info info{};
-  ASSERT_TRUE(eventually([&] { return madmux_query(hasty, id, &info) == 0; }));
-  EXPECT_EQ(info.state, MADMUX_STATE_IDLE);
+  const int bytes = std::stoi(read_file("/proc/sys/net/core/wmem_default"));
+  for (int call = 0; call < bytes / 512; ++call) madmux_query(*hasty, sent, &info);  // which fills the socket
+  EXPECT_EQ(madmux_listen(*hasty, unsent, 0), MADMUX_E_NO_DAEMON);
+  daemon.start();
+  for (const auto& [id, state] :
+       {std::pair(sent, MADMUX_STATE_LISTENING), std::pair(unsent, MADMUX_STATE_IDLE)}) {
+    ASSERT_TRUE(eventually([&, asked = id] { return madmux_query(*hasty, asked, &info) == 0; }));
+    EXPECT_EQ(info.state, state);
+  }
 }
 
 // The daemon finds the withdrawal before it hears that the request was taken.
@@ -123,11 +137,9 @@ TEST_F(Waiting, ARequestThatIsWithdrawnAsItIsTakenStillGetsItsFinalEvent) {
   madmux_id id = 0;
   {
     const Stall stall(daemon);
+    send(wire, peer.make_timeout_rej());
     id = program.expect(MADMUX_EVENT_REQUEST).id;
-    daemon.stop(SIGKILL);
   }
-  daemon.start();
-  send(wire, peer.make_timeout_rej());
   expect_nothing_waiting(wire);
   program.expect_final(MADMUX_EVENT_UNREACHABLE, id);
   const madmux_conn_params params = conn();

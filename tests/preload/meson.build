@@ -1,5 +1,6 @@
 test('preload',
-  executable('preload-tests', 'preload_test.cpp',
+  executable('preload-tests', 'ownership_test.cpp', 'preload_test.cpp', 'undisturbed_test.cpp',
+    override_options: one_unit,
     cpp_args: '-DMADMUX_RUN_PATH="@0@"'.format(madmux_run_exe.full_path()),
     link_with: preload_lib,
     link_args: ['-Wl,--no-as-needed', preload_lib.full_path()],  # a sanitizer has the same symbols

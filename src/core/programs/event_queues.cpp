@@ -54,9 +54,9 @@ void EventQueues::dequeue(ClientId context, uint64_t number, bool is_taken) {
   const bool request = event.type == MADMUX_EVENT_REQUEST;
   Queue& queue = queues_.at(context);
   queue.unsent[request].erase(number);
-  if (queue.sent[request].erase(number) > 0 && !is_taken) {
-    withdrawn_[context].push_back(number);
-    outputs_.events_waiting(context);
+  if (queue.sent[request].erase(number) > 0) {
+    if (!is_taken) withdrawn_[context].push_back(number);
+    if (!is_taken || !queue.unsent[request].empty()) outputs_.events_waiting(context);  // the window has room
   }
   queue.datagrams -= event.is_transient();
   by_id_.erase({event.id, number});

@@ -1,0 +1,129 @@
+// The preload does not disturb its program.
+
+#include <sys/time.h>
+
+#include "tests/preload/channel.hpp"
+
+namespace madmux::test {
+namespace {
+
+auto entries_of(const char* directory) {
+  return std::distance(std::filesystem::directory_iterator(directory), {});
+}
+
+TEST_F(Preload, ItStartsNoThreadAndTakesOneDescriptorForEachChannel) {
+  Child child = program([] {
+    const auto threads = entries_of("/proc/self/task");
+    Connection(7000).close();
+    const auto descriptors = entries_of("/proc/self/fd");
+    std::vector<EventChannel> channels(100);
+    require(entries_of("/proc/self/fd") == descriptors + 100, "descriptors");
+    require(entries_of("/proc/self/task") == threads, "threads");
+  });
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+TEST_F(Preload, AChannelIsReadableOnlyWhileAnEventWaits) {
+  Child child = program([this] {
+    Connection connection(7000);
+    EventChannel &server = connection.server, &client = connection.client, other;
+    pause();
+    require(server.can_bind(7001) && !server.is_readable(0) && !client.is_readable(0), "after a restart");
+
+    const uint32_t refused = client.connect(7000, 1);
+    require(
+        server.attempt(RDMA_USER_CM_CMD_REJECT, rdma_ucm_reject{server.expect(kRequest), 0, 0, {}, {}}) == 0,
+        "reject");
+    require(client.is_readable() && !server.is_readable(0), "a reject has an event only at the peer");
+    require(other.migrate(refused, client) == 0 && !client.is_readable(0), "it leaves with its ID");
+    require(other.is_readable() && client.migrate(refused, other) == 0 && !other.is_readable(0), "and again");
+    require(client.expect(kRejected) == refused && !client.is_readable(0), "and comes once");
+
+    client.disconnect(connection.active);
+    require(server.is_readable(), "a DREQ comes");
+    server.destroy(connection.passive);
+    require(!server.is_readable(0), "an event ends with its ID");
+  });
+  child.await_output("paused");
+  daemon_.restart(SIGKILL);
+  resume();
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+TEST_F(Preload, ThousandsOfUnreadEventsComeOnceAndInOrderAcrossAKill) {
+  Child child = program([this] {
+    EventChannel channel;
+    std::vector<uint32_t> ids(3000);
+    for (uint32_t& id : ids)
+      channel.command(RDMA_USER_CM_CMD_RESOLVE_IP,
+                      rdma_ucm_resolve_ip{{}, this_host(7000), id = channel.create(), 1000});
+    for (size_t index = 0; index < ids.size(); index += 2) channel.destroy(ids[index]);
+    for (size_t index = 1; index < ids.size(); index += 2) {
+      if (index == 201) pause();
+      require(channel.expect(kAddrResolved) == ids[index], "order");
+    }
+    require(channel.can_bind(7001) && !channel.is_readable(0), "no more");
+  });
+  child.await_output("paused");
+  daemon_.restart(SIGKILL);
+  resume();
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+Connection* to_end = nullptr;
+std::atomic<int> disconnects = 0;
+
+void disconnect_often() {
+  struct sigaction action {};
+  action.sa_handler = [](int) {
+    const int cause = errno;
+    if (to_end->client.attempt(RDMA_USER_CM_CMD_DISCONNECT, rdma_ucm_disconnect{to_end->active}) != 0)
+      _exit(3);
+    ++disconnects;
+    errno = cause;
+  };
+  sigaction(SIGALRM, &action, nullptr);
+  const itimerval often{{0, 1000}, {0, 1000}};
+  setitimer(ITIMER_REAL, &often, nullptr);
+}
+
+TEST_F(Preload, ASignalHandlerMayDisconnectInTheMiddleOfAnyCommand) {
+  Child child = program([] {
+    EventChannel& channel = (to_end = new Connection(7000))->client;
+    disconnect_often();
+    while (disconnects < 300) channel.destroy(channel.listen(0));
+  });
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+TEST_F(Preload, ACallThatWaitsForTheDaemonHoldsUpNoSignalAndNoOtherChannel) {
+  Child child = program([this] {
+    Connection connection(7000);
+    pause();
+    std::jthread binder([&] { require(connection.server.can_bind(7001), "bind"); });
+    for (int round = 0; round < 1000; ++round) connection.client.destroy(connection.client.create());
+    fputs("went on\n", stderr);
+  });
+  child.await_output("paused");
+  daemon_.stop(SIGKILL);
+  resume();
+  child.await_output("went on");
+  EXPECT_EQ(child.end(SIGTERM), 128 + SIGTERM) << child.err();
+}
+
+TEST_F(Preload, ShuttingDownWaitsForAnAbsentDaemonOnce) {
+  Child child = program([this] {
+    EventChannel channel;
+    std::vector<uint32_t> ids(600);  // more calls than the socket holds
+    for (uint32_t& id : ids) id = channel.listen(0);
+    pause();
+    for (const uint32_t id : ids) channel.destroy(id);
+  });
+  child.await_output("paused");
+  daemon_.stop();
+  resume();
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+}  // namespace
+}  // namespace madmux::test
