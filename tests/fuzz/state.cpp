@@ -75,6 +75,23 @@ void wind_down(Core& core, Instant now) {
   }
 }
 
+struct SilentSavedCore : SavedCore {
+  using SavedCore::SavedCore;
+  void report(LogLevel /*level*/, const std::string& /*text*/) override {}
+};
+
+bool has_no_flaw(Storage& storage, Instant now) {
+  test::MemoryRecords records;
+  const auto take = [&](const SavedRecord& record) {
+    records.put(record.table, record.key, record.value);
+    return true;
+  };
+  auto state = SavedState::load(storage, "state");
+  test::QuietOutputs outputs;
+  outputs.core = std::make_unique<Core>(outputs, records, 1, "boot");
+  return state && state->replay(take) && records.restore(*outputs.core, now, false);
+}
+
 // The file is appended to and rewritten meanwhile, and must then be good for another start.
 void start_on(std::vector<uint8_t> file) {
   constexpr Instant kNow{std::chrono::hours(1000)};
@@ -85,9 +102,11 @@ void start_on(std::vector<uint8_t> file) {
   test::QuietOutputs outputs;
   Journal journal(storage, "state", {.growth = 4096});
   outputs.core = std::make_unique<Core>(outputs, journal, 1, "boot");
-  SavedCore saved(*outputs.core, journal);
+  SilentSavedCore saved(*outputs.core, journal);
   if (!saved.restore(std::move(*state), kNow)) return;
   StateKeeper(journal, saved).start(kNow);
+  require(!journal.is_saving() || has_no_flaw(storage, kNow),
+          "what a start has discarded is gone from the file");
   wind_down(*outputs.core, kNow);
   require(!journal.is_saving() || SavedState::load(storage, "state"),
           "a file that was kept up can be loaded");
