@@ -57,8 +57,7 @@ class SavedMap : private SavedTable {
       auto& [key, value] = *entry;
       const BrokenRule rule = undecodable_.erase(key) > 0 ? kUndecodable : rule_of(key, value);
       if (rule == kSound) continue;
-      flaws.push_back({table_, key, rule});
-      if constexpr (requires { value.subject(); }) flaws.back().subject = value.subject();
+      flaws.push_back({table_, key, rule, subject_of(key, value)});
       changed_.push_back(key);
       values_.erase(entry);
     }
@@ -73,6 +72,10 @@ class SavedMap : private SavedTable {
   static bool is_saved(const Value& value) {
     if constexpr (requires { value.is_transient(); }) return !value.is_transient();
     return true;
+  }
+  static uint64_t subject_of(uint64_t key, const Value& value) {
+    if constexpr (requires { value.subject(); }) return value.subject();
+    return key;
   }
   Value& mark(uint64_t key, Value& value) {
     if (is_saved(value) && (changed_.empty() || changed_.back() != key)) changed_.push_back(key);
