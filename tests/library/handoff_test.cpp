@@ -309,14 +309,12 @@ TEST_F(Return, AProgramThatDiedMeanwhileHasItsPeerTold) {
   EXPECT_EQ(kind_of(told.value().mad), Kind::Rej);
 }
 
-TEST_F(Return, AnEventThatWasAskedForInVainMovesWithItsId) {
+TEST_F(Return, AnEventThatBothRunsHaveSentMovesWithItsId) {
   End peer = callee(7);
   const madmux_id id = connect_to(peer);
   send(wire, peer, Kind::Dreq);
   ASSERT_TRUE(program.is_readable());
-  daemon.stop(SIGKILL);
-  EXPECT_TRUE(program.has_no_event());
-  daemon.start();
+  daemon.restart(SIGKILL);
   Program heir(daemon);
   heir.take(program.give(id));
   heir.expect_final(MADMUX_EVENT_DISCONNECTED, id);

@@ -44,11 +44,11 @@ TEST_F(Ownership, AHandOffLastsExactlyAsLongAsItsDescriptor) {
   const madmux_id id = connect_to(held);
   const UniqueFd handoff = program.give(id);
   UniqueFd other = program.give(connect_to(closed));
-  daemon.options().flags = {"--return-timeout", "0"};
   daemon.stop(SIGKILL);
   other.reset();
   daemon.start();
   expect(wire, closed, Kind::Dreq);
+  EXPECT_EQ(daemon.figure("status", "clients"), 2U);
   pollfd watched{handoff.get(), 0, 0};
   EXPECT_EQ(::poll(&watched, 1, 0), 0) << "systemd would drop a descriptor that has hung up";
   EXPECT_EQ(program.take(handoff), id);
