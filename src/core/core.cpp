@@ -16,7 +16,7 @@ Core::Core(CoreOutputs& outputs, RecordSink& records, uint64_t secret, std::stri
       handshake_(tables_, router_, programs_.connections, numbers_),
       back_ends_(router_, handshake_, kernel_),
       programs_(tables_, router_.ports(), router_.limits(), router_.accounts(), numbers_, back_ends_,
-                back_ends_, *this, now_),
+                back_ends_, *this, *this, now_),
       kernel_(
           tables_, router_.ports(), router_.limits(), numbers_, programs_,
           [this](Reason reason) { router_.count_refusal(reason); }, now_),
@@ -222,72 +222,6 @@ bool Core::save_some(SaveCursor& cursor) {
                                             : save_some_of_router(table, cursor.key);
   cursor = next ? SaveCursor{cursor.table, *next} : SaveCursor{cursor.table + 1};
   return cursor.table < kRestoreOrder.size();
-}
-
-// After a reboot no saved process can be alive, and the routes are kept only to tell their peers.
-bool Core::restore(const SavedRecord& record, uint32_t version, Instant now) {
-  const Table table = record.table;
-  const Decoder in(record.value, version);
-  const auto id = static_cast<uint32_t>(record.key);
-  if (table == Table::Lease) {
-    auto lease = decode_lease(in);
-    if (lease && !same_boot_) lease->registered = false;
-    if (lease && !lease->of_host()) outputs_.guest_lease_changed(id);
-    return link_clients(now) && lease && id == record.key && lease->client < daemon_.at(0).next_client &&
-           router_.restore_lease(id, *lease);
-  }
-  if (table == Table::Route) {
-    auto route = decode_route(in);
-    if (route && !same_boot_) route->created = route->state_since = now;
-    return route && id == record.key && router_.restore_route(id, *route);
-  }
-  if (!format1_ || !tables_.contains(table)) return false;
-  if (table > Table::Port && !same_boot_) return true;
-  if (version == 1 && table == Table::Context) return format1_->restore_context(record);
-  if (version == 1 && table == Table::Id) return format1_->restore_id(record);
-  if (version == 1 && table == Table::Event) return format1_->restore_event(record);
-  if (!tables_.at(table)->restore(record.key, in)) return false;
-  if (table == Table::Daemon) same_boot_ = std::exchange(daemon_.edit(0).boot, boot_) == boot_;
-  return true;
-}
-
-bool Core::link_clients(Instant now) {
-  if (!format1_) return true;
-  format1_.reset();
-  const ClientId next_client = daemon_.at(0).next_client;
-  const auto link_port = [this](uint64_t id, const PortName& name) {
-    const bool is_next = id == router_.ports().size() && id < cm::kNoPort && port_named(name) == id;
-    if (is_next) router_.set_port(id, {.device = name.device, .number = static_cast<uint8_t>(name.number)});
-    return is_next;
-  };
-  const auto link_guest = [&](ClientId id, GuestRecord& guest) {
-    guest.since = std::clamp(guest.since, Instant{}, now);
-    const bool added = id < next_client && router_.ports().contains(guest.port) &&
-                       router_.add_client(id, guest.port, guest.credentials.uid);
-    router_.set_away(id, true);
-    return added;
-  };
-  const auto is_below_next = [&](const auto& clients) {
-    return clients.empty() || clients.rbegin()->first < next_client;
-  };
-  return next_client >= kFirstClientId && next_client < INT64_MAX && port_names_.link_all(link_port) &&
-         guests_.link_all(link_guest) && numbers_.link() && programs_.contexts.link() &&
-         programs_.ids.link(router_.ports()) && back_ends_.link(programs_.ids) && programs_.link() &&
-         raw_.link() && is_below_next(programs_.contexts.all()) && is_below_next(raw_.by_client());
-}
-
-bool Core::finish_restore(Instant now) {
-  const auto link_payer = [this](uint64_t id, const PayerRecord& payer) {
-    const Route* route = id < kNone ? router_.routes().find(id) : nullptr;
-    const bool fits = route && router_.routes().lease(route->lease).of_host() &&
-                      payer.context >= kFirstClientId && payer.context < daemon_.at(0).next_client;
-    if (fits) router_.assign(id, router_.accounts().open(payer.context, payer.user).account());
-    return fits;
-  };
-  if (!link_clients(now) || !payers_.link_all(link_payer)) return false;
-  router_.finish_restore(now);
-  turn(now, [this] { handshake_.catch_up(); });
-  return true;
 }
 
 }  // namespace madmux

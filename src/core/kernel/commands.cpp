@@ -43,14 +43,28 @@ void Commands::submit_ready(Device& device) {
   }
 }
 
-bool Commands::link() {
-  return pending_.link_all([this](uint64_t serial, const Command& command) {
+void Commands::check(Flaws& flaws, const std::set<Key>& spoiled, const std::function<bool(Key)>& is_owned) {
+  std::set<Key> passing;  // kernel IDs that have no owner yet, or none any more
+  for (const auto& [serial, command] : pending_.all()) {
+    if (command.verb == Verb::Inspect || command.verb == Verb::Destroy) passing.insert(command.key);
+  }
+  pending_.check(flaws, [&](uint64_t serial, const Command& command) -> BrokenRule {
+    if (!numbers_.has_given(serial)) return "its number was never given out";
+    if (command.verb <= Verb::Adopt || command.verb > Verb::Destroy)
+      return "no command of its kind is ever saved";
+    if (command.params.private_data_len > MADMUX_MAX_PRIVATE_DATA) return "its private data is too long";
+    if (spoiled.contains(command.key)) return kSpoiled;
+    return is_owned(command.key) || passing.contains(command.key) ? kSound
+                                                                  : "its connection or claim is missing";
+  });
+}
+
+void Commands::link() {
+  for (const auto& [serial, command] : pending_.all()) {
     tally(command, 1);
     lanes_[command.lane].push_back(serial);
     ready_.insert(command.lane);
-    return numbers_.has_given(serial) && command.verb > Verb::Adopt && command.verb <= Verb::Destroy &&
-           command.params.private_data_len <= MADMUX_MAX_PRIVATE_DATA;
-  });
+  }
 }
 
 // A Destroy with nothing before it may have been carried out, and its number may be another ID's by now. If

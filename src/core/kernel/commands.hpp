@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <set>
 
@@ -7,6 +8,8 @@
 #include "src/core/programs/numbers.hpp"
 
 namespace madmux::kernel {
+
+constexpr BrokenRule kSpoiled = "another record of its kernel ID is discarded";
 
 // The commands that have no answer yet. Each is saved before it leaves, and leaves again after a restart.
 class Commands {
@@ -25,7 +28,8 @@ class Commands {
   bool is_adopting() const { return count(kNobody, Verb::Adopt) + count(kNobody, Verb::Inspect) > 0; }
 
   // After a restart. `owned` has an Adopt for each ID that the core goes on using.
-  bool link();
+  void check(Flaws& flaws, const std::set<Key>& spoiled, const std::function<bool(Key)>& is_owned);
+  void link();
   void adopt(std::map<Key, Command> owned);
   void clear();
 

@@ -22,9 +22,11 @@ struct Binding {
 // Who holds which service ID, for which addresses. A binding lasts until its ID is closed.
 class Bindings {
  public:
-  Bindings(SavedTables& tables, Ids& ids);
+  Bindings(SavedTables& tables, const Ids& ids) : bindings_(tables, Table::Binding), ids_(ids) {}
 
   void add(const Endpoint& end, const Binding& binding);  // that has passed check()
+  void review(const Endpoint& end);                       // after its options, state or owner have changed
+  void release(const Endpoint& end);
   const Binding* of(const Endpoint& end) const { return bindings_.find(end.id); }
   bool is_unused(uint64_t service_id) const;
   const PortShares& shares() const { return shares_; }
@@ -36,7 +38,8 @@ class Bindings {
   // The most specific listener for a request between these addresses, or null.
   const Endpoint* find_listener(uint64_t service_id, const Gid& local, uint32_t netdev,
                                 const Gid& remote) const;
-  bool link();
+  void check(Flaws& flaws);
+  void link();
 
  private:
   // A binding is listed under its addresses, and again under "any peer" and "any address of its family".

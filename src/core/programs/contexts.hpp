@@ -32,13 +32,15 @@ struct Context {
   ClientId client() const { return is_dependent() ? opener : id; }
   Account& account() const { return hold.account(); }
 
+  ClientId subject() const { return is_dependent() ? opener : kNoClient; }
   static void members(auto& io, auto& self) {
     if constexpr (std::is_same_v<decltype(io), Decoder&>) {
       if (io.version() < 3) return self.read_format2(io);
     }
     auto& who = self.credentials;
     io(self.role, who.process.pid, who.process.start_ticks, who.uid, self.since, self.opener, self.cookie);
-    io(self.closing, self.is_migrated, who.lowest_port, who.is_invited, saved_groups(who));
+    io(self.closing, self.is_migrated, who.low_ports.end, who.low_ports.has_capability, who.is_invited);
+    io(saved_groups(who));
   }
   // Formats 1 and 2 begin alike.
   void read_old_head(Decoder& in);
@@ -65,7 +67,7 @@ class Contexts {
         events_(events) {}
 
   void open(Context context);
-  void begin_closing(ClientId id);
+  void begin_closing(ClientId id, bool is_announced = true);
   // The newest, so that a small context is not kept waiting by a large one that began earlier.
   ClientId next_closing() const { return closing_.empty() ? kNoClient : *closing_.rbegin(); }
   void erase(ClientId id);
@@ -88,7 +90,8 @@ class Contexts {
   Status check_may_create(ClientId id) {
     return at(id).credentials.is_invited ? refuse(id, Reason::UserForbidden, MADMUX_E_DENIED) : 0;
   }
-  bool link();
+  void check(Flaws& flaws, ClientId next_client);
+  void link();
 
  private:
   struct Mark {

@@ -13,22 +13,18 @@ bool would_linux_report(const Endpoint& end, const Event& event) {
 
 }  // namespace
 
-EventQueues::EventQueues(SavedTables& tables, Contexts& contexts, Ids& ids, Numbers& numbers,
-                         ContextEvents& outputs)
-    : events_(tables, Table::Event), contexts_(contexts), ids_(ids), numbers_(numbers), outputs_(outputs) {
-  const auto erased = [this](const Endpoint& end) {
-    for (const uint64_t number : waiting_for(end)) {
-      dequeue(end.owner, number);
-      events_.erase(number);
-    }
-  };
-  const auto moved = [this](const Endpoint& end, ClientId from) {
-    for (const uint64_t number : waiting_for(end)) {
-      dequeue(from, number);
-      enqueue(end.owner, number);
-    }
-  };
-  ids.add_follower({.erased = erased, .moved = moved});
+void EventQueues::forget(const Endpoint& end) {
+  for (const uint64_t number : waiting_for(end)) {
+    dequeue(end.owner, number);
+    events_.erase(number);
+  }
+}
+
+void EventQueues::move(const Endpoint& end, ClientId from) {
+  for (const uint64_t number : waiting_for(end)) {
+    dequeue(from, number);
+    enqueue(end.owner, number);
+  }
 }
 
 std::vector<uint64_t> EventQueues::waiting_for(const Endpoint& end) const {
@@ -118,15 +114,18 @@ Status EventQueues::post_note(const Endpoint& end, Event note, size_t limit) {
   return 0;
 }
 
-bool EventQueues::link() {
-  return events_.link_all([this](uint64_t number, const Event& event) {
-    const Endpoint* end = ids_.find(event.id);
-    if (!end || !numbers_.has_given(number) || event.type == 0 || event.is_transient() ||
-        (event.type > MADMUX_EVENT_ADDRESS_CHANGED && event.type != MADMUX_EVENT_RESULT))
-      return false;
-    enqueue(end->owner, number);
-    return true;
+void EventQueues::check(Flaws& flaws) {
+  events_.check(flaws, [this](uint64_t number, const Event& event) -> BrokenRule {
+    if (!ids_.find(event.id)) return "its ID is missing";
+    if (!numbers_.has_given(number)) return "its number was never given out";
+    const bool is_known =
+        event.type != 0 && (event.type <= MADMUX_EVENT_ADDRESS_CHANGED || event.type == MADMUX_EVENT_RESULT);
+    return is_known && !event.is_transient() ? kSound : "no event of its type is ever saved";
   });
+}
+
+void EventQueues::link() {
+  for (const auto& [number, event] : events_.all()) enqueue(ids_.at(event.id).owner, number);
 }
 
 }  // namespace madmux::cm

@@ -16,11 +16,12 @@ class Programs {
  public:
   Programs(SavedTables& tables, const PortTable& ports, const Limits& limits, Accounts& accounts,
            Numbers& numbers, Network& network, Handshake& handshake, ContextEvents& outputs,
-           const Instant& now);
+           IdLifecycle& lifecycle, const Instant& now);
 
   const Endpoint* find(ClientId caller,
                        Id id) const;  // null unless the caller may act on it, and knows of it
   State state_of(Id id) const { return handshake_.state(ids.at(id)); }
+  size_t private_data_room(const Endpoint& end) const { return handshake_.traits(end).room_for(end); }
   madmux_info query(const Endpoint& end) const;
   Status qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const;
   madmux_event view(const Event& event) const;
@@ -29,9 +30,9 @@ class Programs {
 
   bool has_work() const { return contexts.next_closing() != kNoClient; }
   void work();  // a bounded amount
-  // After a restart, once the IDs are linked and the handshake knows them. False if the state is
-  // contradictory.
-  bool link();
+  // After a restart. The first comes once the contexts, the IDs and their connections have been checked.
+  void check(Flaws& flaws);
+  void link();
 
   Contexts contexts;
   CallLogs calls;
