@@ -17,6 +17,8 @@ json_dep = dependency('nlohmann_json')
 cli11_dep = dependency('CLI11')
 systemd_dep = dependency('libsystemd')
 smartcols_dep = dependency('smartcols')
+cap_dep = dependency('libcap')
+sodium_dep = dependency('libsodium')
 netlink_dep = dependency('libnl-route-3.0', include_type: 'system')
 
 # In the order in which they depend on each other.
