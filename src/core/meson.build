@@ -3,7 +3,7 @@ custom_target('rooms', output: 'rooms.checked', command: files('../../tools/chec
 
 common_dep = declare_dependency(
   link_with: static_library('common', 'common/accounts.cpp', 'common/reason.cpp', dependencies: proto_dep),
-  dependencies: proto_dep)
+  dependencies: [proto_dep, sodium_dep])
 
 router_dep = declare_dependency(
   link_with: static_library('router',
