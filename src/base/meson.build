@@ -1,4 +1,4 @@
-base_deps = [fmt_dep, uv_dep, threads_dep]
+base_deps = [cap_dep, fmt_dep, uv_dep, threads_dep]
 base_dep = declare_dependency(
   link_with: static_library('base',
     'acceptor.cpp', 'deputy.cpp', 'descriptors.cpp', 'event_loop.cpp', 'guarded_copy.cpp', 'log.cpp', 'memory.cpp',

@@ -1,15 +1,17 @@
 #include "src/base/process.hpp"
 
 #include <fmt/format.h>
-#include <linux/capability.h>
 #include <pthread.h>
+#include <sys/capability.h>
 #include <sys/socket.h>
 
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <memory>
 #include <random>
 
+#include "src/base/numbers.hpp"
 #include "src/base/text.hpp"
 
 namespace madmux {
@@ -42,20 +44,33 @@ std::optional<ProcessStatus> read_status(pid_t pid) {
   return status;
 }
 
-// The first number on that line of a /proc status file, or 0 if there is none.
-uint64_t status_field(const std::string& status, std::string_view name, int base) {
-  const size_t at = status.find(fmt::format("\n{}:", name));
-  return at == std::string::npos ? 0 : std::strtoull(&status[at + name.size() + 2], nullptr, base);
+// The first thread, or another one once that has ended.
+pid_t living_thread_of(pid_t pid) {
+  const auto status = read_status(pid);
+  if (!status || !status->leader_has_ended) return pid;
+  std::error_code gone;
+  for (std::filesystem::directory_iterator task(fmt::format("/proc/{}/task", pid), gone), end; task != end;
+       task.increment(gone)) {
+    const auto thread = leading_number<pid_t>(task->path().filename().string());
+    if (thread != pid) return thread;
+  }
+  return pid;
+}
+
+bool is_permitted(pid_t pid, cap_value_t capability) {
+  if (pid <= 0) return false;  // one that we cannot see; to libcap, 0 means ourselves
+  const std::unique_ptr<std::remove_pointer_t<cap_t>, int (*)(void*)> sets(
+      ::cap_get_pid(living_thread_of(pid)), ::cap_free);
+  cap_flag_value_t value = CAP_CLEAR;
+  return sets && ::cap_get_flag(sets.get(), capability, CAP_PERMITTED, &value) == 0 && value == CAP_SET;
 }
 
 // Any user is all-powerful in a user namespace of their own, and a set-user-ID program's rights are not its
 // caller's.
 bool may_bind_low_ports(const Credentials& who) {
-  const std::string proc = proc_directory_of(who.process.pid);
-  const std::string status = read_small_file(proc + "/status").value_or("");
-  return user_of_process(who.process.pid) == who.uid &&
-         (status_field(status, "CapPrm", 16) >> CAP_NET_BIND_SERVICE & 1) != 0 &&
-         read_small_file(proc + "/uid_map") == read_small_file("/proc/self/uid_map") &&
+  const pid_t pid = who.process.pid;
+  return user_of_process(pid) == who.uid && is_permitted(pid, CAP_NET_BIND_SERVICE) &&
+         read_small_file(proc_directory_of(pid) + "/uid_map") == read_small_file("/proc/self/uid_map") &&
          is_running(who.process);
 }
 
@@ -70,9 +85,12 @@ uint16_t lowest_port_for(const Credentials& who, bool by_kernel_cm) {
 
 std::optional<uid_t> user_of_process(pid_t pid) {
   const std::string status = read_small_file(proc_directory_of(pid) + "/status").value_or("");
-  const auto user = static_cast<uid_t>(status_field(status, "Uid", 10));
-  return status.find(fmt::format("\nUid:\t{0}\t{0}\t{0}\t", user)) != std::string::npos ? std::optional(user)
-                                                                                        : std::nullopt;
+  constexpr std::string_view kLabel = "\nUid:\t";
+  const size_t at = status.find(kLabel);
+  if (at == std::string::npos) return std::nullopt;
+  const std::string_view users = std::string_view(status).substr(at + kLabel.size());
+  const auto user = leading_number<uid_t>(users);
+  return users.starts_with(fmt::format("{0}\t{0}\t{0}\t", user)) ? std::optional(user) : std::nullopt;
 }
 
 ProcessId identify_process(pid_t pid) {
@@ -88,15 +106,8 @@ bool is_running(const ProcessId& process) {
 }
 
 std::string proc_directory_of(pid_t pid) {
-  std::string own = fmt::format("/proc/{}", pid);
-  const auto status = read_status(pid);
-  if (!status || !status->leader_has_ended) return own;
-  std::error_code gone;
-  for (std::filesystem::directory_iterator task(own + "/task", gone), end; task != end;
-       task.increment(gone)) {
-    if (task->path().filename() != std::to_string(pid)) return task->path();
-  }
-  return own;
+  const pid_t thread = living_thread_of(pid);
+  return thread == pid ? fmt::format("/proc/{}", pid) : fmt::format("/proc/{}/task/{}", pid, thread);
 }
 
 std::optional<Credentials> credentials_of_peer(int socket) {

@@ -13,6 +13,9 @@
 namespace madmux {
 namespace {
 
+// The status of a process in the most groups that Linux allows has 720 kB.
+constexpr size_t kSmallFileBytesMax = 1 << 20;
+
 // The length of the harmless character at the start of `text`, or 0.
 size_t harmless_length(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
@@ -48,26 +51,18 @@ std::string printable(std::string_view text) {
   return result;
 }
 
-void append_json_string(std::string& json, std::string_view text) {
-  json += '"';
-  if (is_plain(text)) {
-    json += text;
-  } else {
-    for (const char character : printable(text)) {
-      if (character == '"' || character == '\\') json += '\\';
-      json += character;
-    }
-  }
-  json += '"';
-}
-
 std::optional<std::string> read_small_file(const std::string& path) {
   const UniqueFd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::array<char, 4096> buffer;
-  ssize_t length = file ? ::read(file.get(), buffer.data(), buffer.size()) : -1;
-  if (length < 0) return std::nullopt;
-  if (length > 0 && buffer[length - 1] == '\n') --length;
-  return std::string(buffer.data(), length);
+  if (!file) return std::nullopt;
+  std::string text;
+  for (std::array<char, 4096> block; text.size() < kSmallFileBytesMax;) {
+    const ssize_t length = ::read(file.get(), block.data(), block.size());
+    if (length < 0) return std::nullopt;
+    if (length == 0) break;
+    text.append(block.data(), length);
+  }
+  if (text.ends_with('\n')) text.pop_back();
+  return text;
 }
 
 bool replace_file(const std::string& path, std::string_view text) {

@@ -9,9 +9,8 @@ namespace madmux {
 // Writes control characters, direction overrides and bytes that are not UTF-8 as \xNN, so that the result
 // is valid UTF-8 on one line that no terminal acts on.
 std::string printable(std::string_view text);
-void append_json_string(std::string& json, std::string_view text);  // printable(), in quotes
 
-// Up to 4 KiB of a /proc or /sys file, without its last newline.
+// Up to 1 MiB of a /proc or /sys file, without its last newline.
 std::optional<std::string> read_small_file(const std::string& path);
 
 // By a rename, so that a crash leaves the old text or the new, whole. On failure errno says why.
