@@ -13,21 +13,13 @@
 #include <span>
 
 #include "proto/bytes.hpp"
+#include "src/base/netlink.hpp"
 #include "src/base/unique_fd.hpp"
 
 namespace madmux::client {
 
 inline ByteView ip_of(const madmux_address& address) {
   return address.sa.sa_family == AF_INET ? bytes_of(address.in.sin_addr) : bytes_of(address.in6.sin6_addr);
-}
-
-inline ByteView find_attribute(ByteView attributes, uint16_t wanted) {
-  for (ByteView rest = attributes;;) {
-    const auto found = value_of<rtattr>(rest);
-    if (found.rta_len < sizeof found || RTA_ALIGN(found.rta_len) > rest.size()) return {};
-    if (found.rta_type == wanted) return rest.first(found.rta_len).subspan(sizeof found);
-    rest = rest.subspan(RTA_ALIGN(found.rta_len));
-  }
 }
 
 struct Rtnetlink {

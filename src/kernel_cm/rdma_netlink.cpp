@@ -8,6 +8,7 @@
 #include <functional>
 
 #include "proto/cm.hpp"
+#include "src/base/netlink.hpp"
 #include "src/core/programs/views.hpp"
 
 namespace madmux::kernel {
@@ -63,14 +64,10 @@ Result<RdmaNetlink> RdmaNetlink::open() {
 }
 
 Result<std::map<std::string, uint32_t>> RdmaNetlink::device_indexes() {
+  const auto devices = dump_rdma_devices(nl_socket_get_fd(socket_.get()));
+  if (!devices) return fail("cannot list the RDMA devices: {}; check them with 'rdma dev'", errno_text());
   std::map<std::string, uint32_t> indexes;
-  const int error = exchange(socket_.get(), RDMA_NLDEV_CMD_GET, NLM_F_DUMP, {}, [&](nlmsghdr* reply) {
-    const nlattr *name = attribute_of(reply, RDMA_NLDEV_ATTR_DEV_NAME),
-                 *index = attribute_of(reply, RDMA_NLDEV_ATTR_DEV_INDEX);
-    if (name && index) indexes[nla_get_string(name)] = nla_get_u32(index);
-  });
-  if (error != 0)
-    return fail("cannot list the RDMA devices: {}; check them with 'rdma dev'", nl_geterror(error));
+  for (const RdmaDevice& device : *devices) indexes[device.name] = device.index;
   return indexes;
 }
 
