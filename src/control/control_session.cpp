@@ -120,7 +120,7 @@ void ControlSession::render_page() {
   } else {
     stage_ = Stage::Finished;
   }
-  server_.renderer().append_page(output_, *page);
+  server_.renderer().append_page(output_, *page, request_.packed);
 }
 
 void ControlSession::begin_trace() {

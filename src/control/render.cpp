@@ -4,26 +4,73 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <nlohmann/json.hpp>
+
 #include "proto/describe.hpp"
-#include "src/base/json_writer.hpp"
+#include "src/base/text.hpp"
 #include "src/control/names.hpp"
 
 namespace madmux {
 namespace {
 
-using Json = JsonWriter;
+using Json = nlohmann::ordered_json;
+
+// Text comes from clients and from the system, and may hold any bytes.
+template <typename Value>
+Json json_of(const Value& value) {
+  if constexpr (std::is_convertible_v<Value, std::string_view>) {
+    return printable(value);
+  } else {
+    return value;
+  }
+}
+
+template <typename Value>
+Json json_of(const std::optional<Value>& value) {
+  return value ? json_of(*value) : Json();
+}
+
+Json json_of(const std::vector<std::string>& texts) {
+  Json array = Json::array();
+  for (const std::string& text : texts) array.push_back(json_of(text));
+  return array;
+}
+
+// A JSON object in the making. Each key is added once, and is null if its value is not known.
+class Object {
+ public:
+  Object() { members_.reserve(kMembersMax); }  // growing would copy them
+
+  void add_json(std::string_view key, Json value) { members_.emplace_back(key, std::move(value)); }
+  template <typename Value>
+  void add(std::string_view key, const Value& value) {
+    add_json(key, json_of(value));
+  }
+  template <typename Value>
+  void add_if(bool known, std::string_view key, const Value& value) {
+    add_json(key, known ? json_of(value) : Json());
+  }
+  void add_unless_empty(std::string_view key, std::string_view text) { add_if(!text.empty(), key, text); }
+  Json::object_t take() { return std::move(members_); }
+
+ private:
+  static constexpr size_t kMembersMax = 32;  // of a row
+  Json::object_t members_;
+};
+
+std::string line_of(const Json& json) { return json.dump(-1, ' ', true) + '\n'; }
 
 constexpr std::array kFates{"delivered", "transmitted", "answered", "dropped", "refused"};
 constexpr std::string_view kNobodyListens = "no guest owns this GID, and no program listens for this service";
 
-void add_gid(Json& json, std::string_view key, const std::optional<Gid>& gid) {
+void add_gid(Object& json, std::string_view key, const std::optional<Gid>& gid) {
   json.add_unless_empty(key, gid ? gid->to_string() : "");
 }
 
 // As text, because many readers of JSON lose the low bits of a large number.
 std::string hex64(uint64_t value) { return fmt::format(FMT_COMPILE("{:#018x}"), value); }
 
-void add_service(Json& json, uint64_t service_id) {
+void add_service(Object& json, uint64_t service_id) {
   json.add("service", describe_service(service_id));
   json.add("service_id", hex64(service_id));
   json.add_if(port_space_of(service_id).has_value(), "service_port", service_id & 0xffff);
@@ -35,27 +82,33 @@ std::optional<uint64_t> pid_namespace() {
   return ::stat("/proc/self/ns/pid", &status) == 0 ? std::optional<uint64_t>(status.st_ino) : std::nullopt;
 }
 
-void add_meanings(Json json) {
+Json meanings() {
+  Json json;
   for (size_t index = 0; index < kReasonCount; ++index) {
     const auto reason = static_cast<Reason>(index);
-    json.add(name_of(reason), explain(reason));
+    json[std::string(name_of(reason))] = explain(reason);
   }
+  return json;
 }
 
 template <typename Index, size_t Count>
-void add_counts(Json json, const std::array<uint64_t, Count>& counts) {
-  for (size_t index = 0; index < Count; ++index) json.add(name_of(static_cast<Index>(index)), counts[index]);
+Json by_name(const std::array<uint64_t, Count>& counts) {
+  Json json;
+  for (size_t index = 0; index < Count; ++index)
+    json[std::string(name_of(static_cast<Index>(index)))] = counts[index];
+  return json;
 }
 
-void add_cumulative(Json json, const Histogram& histogram) {
+Json cumulative(const Histogram& histogram) {
   uint64_t count = 0;
-  size_t index = 0;
-  json.objects("buckets", Histogram::kBoundsSeconds, [&](Json& bucket, double bound) {
-    bucket.add("le", bound);
-    bucket.add("count", count += histogram.buckets[index++]);
-  });
-  json.add("count", count + histogram.buckets.back());
-  json.add("sum", std::chrono::duration<double>(histogram.sum).count());
+  Json buckets = Json::array();
+  for (const double bound : Histogram::kBoundsSeconds) {
+    count += histogram.buckets[buckets.size()];
+    buckets.push_back({{"le", bound}, {"count", count}});
+  }
+  return {{"buckets", buckets},
+          {"count", count + histogram.buckets.back()},
+          {"sum", std::chrono::duration<double>(histogram.sum).count()}};
 }
 
 // Appends a line to `text` for each row that it is called with.
@@ -74,12 +127,33 @@ struct LineWriter {
 
   template <typename Row>
   void operator()(const Row& row) {
-    {
-      Json json(text);
-      json.add("daemon", daemon);
-      fill(json, row);
+    text += line_of(object_of(row));
+  }
+
+  template <typename Row>
+  Json::object_t object_of(const Row& row) const {
+    Object json;
+    json.add("daemon", daemon);
+    fill(json, row);
+    return json.take();
+  }
+
+  // See ControlRequest::packed.
+  void pack(const std::vector<ConnectionRow>& rows) {
+    if (rows.empty()) return;
+    Json keys;
+    for (const auto& [key, value] : object_of(rows.front())) keys.push_back(key);
+    Json table;
+    for (const ConnectionRow& row : rows) {
+      Json::array_t values;
+      values.reserve(keys.size());
+      for (auto& [key, value] : object_of(row)) values.push_back(std::move(value));
+      table.push_back(std::move(values));
     }
-    text += '\n';
+    std::string bytes;
+    Json::to_msgpack(table, bytes);
+    text += line_of({{"packed_bytes", bytes.size()}, {"keys", keys}});
+    text += bytes;
   }
 
   struct Gap {
@@ -88,7 +162,7 @@ struct LineWriter {
   void missed(uint64_t count) {
     if (count > 0) (*this)(Gap{count});
   }
-  static void fill(Json& json, Gap gap) { json.add("missed", gap.missed); }
+  static void fill(Object& json, Gap gap) { json.add("missed", gap.missed); }
 
   double seconds_since(Instant then) const {
     return static_cast<double>(std::chrono::duration_cast<std::chrono::milliseconds>(now - then).count()) /
@@ -97,11 +171,11 @@ struct LineWriter {
   std::string qualified(uint64_t id, std::string_view mark = "") const {
     return fmt::format(FMT_COMPILE("{}/{}{}"), daemon, mark, id);
   }
-  void add_client(Json& json, std::string_view key, ClientId client) const {
+  void add_client(Object& json, std::string_view key, ClientId client) const {
     json.add_if(client != kNoClient, key, client == kHostClient ? "programs" : qualified(client));
   }
 
-  void add_holder(Json& json, const Holder& holder) const {
+  void add_holder(Object& json, const Holder& holder) const {
     add_client(json, "client", holder.client);
     json.add_if(!holder.kind.empty(), "client_kind", holder.kind);
     json.add_if(!holder.kind.empty(), "uid", holder.uid);
@@ -110,7 +184,7 @@ struct LineWriter {
     json.add_if(holder.socket_inode != 0, "socket_inode", holder.socket_inode);
   }
 
-  void fill(Json& json, const StatusRow& row) const {
+  void fill(Object& json, const StatusRow& row) const {
     json.add("pid", ::getpid());
     json.add("pid_namespace", pid_namespace());
     json.add("version", MADMUX_VERSION);
@@ -133,20 +207,20 @@ struct LineWriter {
     json.add_unless_empty("kernel_cm_problem", row.kernel_problem);
   }
 
-  static void fill(Json& json, const Counters& counters) {
-    add_counts<Kind>(json.object("from_clients"), counters.from_clients);
-    add_counts<Kind>(json.object("from_fabric"), counters.from_fabric);
-    add_counts<Kind>(json.object("generated"), counters.generated);
-    add_counts<Kind>(json.object("delivered"), counters.delivered);
-    add_counts<Kind>(json.object("transmitted"), counters.transmitted);
-    add_counts<Kind>(json.object("answered"), counters.answered);
-    add_counts<Reason>(json.object("dropped"), counters.dropped);
-    add_counts<Reason>(json.object("refused"), counters.refused);
-    add_cumulative(json.object("handshake_seconds"), counters.handshake);
-    add_meanings(json.object("meanings"));
+  static void fill(Object& json, const Counters& counters) {
+    json.add_json("from_clients", by_name<Kind>(counters.from_clients));
+    json.add_json("from_fabric", by_name<Kind>(counters.from_fabric));
+    json.add_json("generated", by_name<Kind>(counters.generated));
+    json.add_json("delivered", by_name<Kind>(counters.delivered));
+    json.add_json("transmitted", by_name<Kind>(counters.transmitted));
+    json.add_json("answered", by_name<Kind>(counters.answered));
+    json.add_json("dropped", by_name<Reason>(counters.dropped));
+    json.add_json("refused", by_name<Reason>(counters.refused));
+    json.add_json("handshake_seconds", cumulative(counters.handshake));
+    json.add_json("meanings", meanings());
   }
 
-  static void fill(Json& json, const PortRow& row) {
+  static void fill(Object& json, const PortRow& row) {
     const PortInfo& info = row.info;
     json.add("port", info.name());
     json.add("device", info.device);
@@ -168,7 +242,9 @@ struct LineWriter {
     json.add_if(roce, "default_tos", info.default_tos);
     json.add_if(roce, "default_roce_version", static_cast<int>(info.default_roce));
     json.add("gid_table_full", info.gid_table_is_full());
-    json.objects("gids", info.gids, [&](Json& item, const GidEntry& entry) {
+    Json gids = Json::array();
+    for (const GidEntry& entry : info.gids) {
+      Object item;
       item.add("index", entry.index);
       item.add("gid", entry.gid.to_string());
       item.add_if(roce, "roce_version", static_cast<int>(entry.roce));
@@ -176,10 +252,12 @@ struct LineWriter {
       item.add("foreign", entry.foreign);
       item.add_if(roce, "service_levels",
                   std::vector(entry.service_levels.begin(), entry.service_levels.end()));
-    });
+      gids.push_back(item.take());
+    }
+    json.add_json("gids", std::move(gids));
   }
 
-  void fill(Json& json, const ClientRow& row) const {
+  void fill(Object& json, const ClientRow& row) const {
     json.add("id", qualified(row.holder.client));
     json.add_unless_empty("port", row.port);
     json.add("state", row.state);
@@ -196,7 +274,7 @@ struct LineWriter {
     add_holder(json, row.holder);
   }
 
-  void fill(Json& json, const ConnectionRow& row) const {
+  void fill(Object& json, const ConnectionRow& row) const {
     const Route& route = row.route;
     json.add("id", daemon + "/" + connection_name(row.id, route));
     json.add("port", row.port);
@@ -221,7 +299,7 @@ struct LineWriter {
     add_holder(json, row.holder);
   }
 
-  void fill(Json& json, const ListenerRow& row) const {
+  void fill(Object& json, const ListenerRow& row) const {
     json.add("id", qualified(row.id, kListenerMark));
     add_service(json, row.service_id);
     add_gid(json, "local_gid", row.local);
@@ -233,7 +311,7 @@ struct LineWriter {
     add_holder(json, row.holder);
   }
 
-  void fill(Json& json, const SessionRow& row) const {
+  void fill(Object& json, const SessionRow& row) const {
     json.add("id", qualified(row.id, kSessionMark));
     json.add("port", row.port);
     json.add("state", row.state);
@@ -246,7 +324,7 @@ struct LineWriter {
     add_holder(json, row.holder);
   }
 
-  void fill(Json& json, const TraceRow& row) const {
+  void fill(Object& json, const TraceRow& row) const {
     constexpr std::array kOrigins{"client", "fabric", "daemon"};
     const Observation& seen = row.observation;
     const Mad& mad = row.envelope.mad;
@@ -270,7 +348,7 @@ struct LineWriter {
     json.add_if(has_mad, "mad", to_hex(mad.bytes));
   }
 
-  void fill(Json& json, const RefusalRow& row) const {
+  void fill(Object& json, const RefusalRow& row) const {
     const RecentRefusal& last = row.refusal;
     const RecentRefusal::Key& key = last.key;
     json.add("port", row.port);
@@ -286,9 +364,9 @@ struct LineWriter {
     json.add("why", key.reason ? explain(*key.reason) : kNobodyListens);
   }
 
-  static void fill(Json& json, const SettingsRow& row) {
+  static void fill(Object& json, const SettingsRow& row) {
     json.add_unless_empty("file", row.file);
-    json.add("settings", Json::Raw{row.json});
+    json.add_json("settings", Json::parse(row.json));
     json.add_unless_empty("mistake", row.mistake);
     json.add("changes", row.changes);
     json.add("need_restart", row.need_restart);
@@ -308,9 +386,11 @@ struct LineWriter {
 Renderer::Renderer(const std::string& daemon, Instant started)
     : daemon_(printable(daemon)), started_(started) {}
 
-void Renderer::append_page(std::string& text, const Page& page) const {
+void Renderer::append_page(std::string& text, const Page& page, bool packed) const {
   if (!page.error.empty()) return void(text += error(page.error));
-  std::visit(LineWriter{daemon_, started_, text}, page.rows);
+  LineWriter writer{daemon_, started_, text};
+  const auto* connections = std::get_if<std::vector<ConnectionRow>>(&page.rows);
+  packed&& connections ? writer.pack(*connections) : std::visit(writer, page.rows);
   if (!page.next) text += kEnd;
 }
 
@@ -325,10 +405,6 @@ std::string Renderer::trace(const std::vector<TraceRow>& rows, uint64_t missed_a
   return text;
 }
 
-std::string Renderer::error(std::string_view message) {
-  std::string line;
-  Json(line).add("error", message);
-  return line + '\n';
-}
+std::string Renderer::error(std::string_view message) { return line_of({{"error", printable(message)}}); }
 
 }  // namespace madmux

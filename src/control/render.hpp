@@ -9,7 +9,8 @@ class Renderer {
  public:
   Renderer(const std::string& daemon, Instant started);
 
-  void append_page(std::string& text, const Page& page) const;  // with the closing line, if it is the last
+  // With the closing line, if it is the last.
+  void append_page(std::string& text, const Page& page, bool packed = false) const;
   std::string trace(const std::vector<TraceRow>& rows, uint64_t missed_after) const;
 
   static std::string error(std::string_view message);

@@ -40,9 +40,13 @@ Result<> set_key(ControlRequest& request, const std::string& key, const std::str
     request.filter.state = value;
   } else if (key == "id") {
     request.id = value;
+  } else if (key == "form") {
+    if (value != "packed") return fail("unknown form '{}'; give packed, or none for lines of JSON", value);
+    request.packed = true;
   } else {
-    return fail("unknown key '{}'; a request has version, command, port, gid, state, service, clients and id",
-                key);
+    return fail(
+        "unknown key '{}'; a request has version, command, port, gid, state, service, clients, id and form",
+        key);
   }
   return {};
 }

@@ -241,6 +241,7 @@ TEST_F(Operator, BadRequestsGetAnErrorAndNothingElse) {
       {R"({"version":1,"command":["status"]})", "must be a string"},
       {R"({"version":1,"command":"\u001b{}%n"})", R"(unknown command '\\x1b{}%n')"},
       {R"({"version":1,"command":"status","all":"yes"})", "unknown key"},
+      {R"({"version":1,"command":"connections","form":"xml"})", "unknown form"},
       {R"({"version":1,"command":"trace","gid":"::g"})", "is not a GID"},
       {R"({"version":1,"command":"clients","clients":"2,,"})", "not a list of clients"},
       {R"({"version":1,"command":"listeners","service":"sctp:1"})", "not a service"},

@@ -5,36 +5,66 @@
 namespace madmux::ctl {
 namespace {
 
-std::string contents_of(const Record& record) {
-  std::string text;
-  for (const std::string& key : record.keys()) text += key + "=" + record.text(key) + ";";
-  return text;
+std::string packed(std::string_view json) {
+  std::string bytes;
+  Json::to_msgpack(Json::parse(json), bytes);
+  return bytes;
 }
 
-TEST(Record, ALineReadsTheSameWhateverCameBeforeIt) {
-  const std::vector<std::pair<std::string, std::optional<std::string>>> lines{
-      {R"({"a":1,"b":"x"})", "a=1;b=x;"},
-      {R"({"a":12,"b":"x\",\"c\":y"})", R"(a=12;b=x","c":y;)"},
-      {R"({"a":1})", "a=1;"},
-      {R"({"ab":1,"b":"x"})", "ab=1;b=x;"},
-      {R"({"b":"x","a":[1,2],"c":null})", "b=x;a=1,2;c=;"},
-      {R"({"a":1,"b":"x","added":7})", "a=1;b=x;added=7;"},
-      {"{}", ""},
-      {R"({"a":1,"b":"x")", std::nullopt},
-      {R"({"a":1,"b)", std::nullopt},
-      {R"({"a":1,)", std::nullopt},
-      {R"({"a":1}x)", std::nullopt}};
-  for (const auto& [before, ignored] : lines) {
-    for (const auto& [line, expected] : lines) {
-      Record record;
-      record.parse(before);
-      record.erase("c");
-      record.set_number("more", contents_of(record).size());
-      EXPECT_EQ(record.parse(line), expected.has_value()) << line << " after " << before;
-      EXPECT_EQ(contents_of(record), expected.value_or("")) << line << " after " << before;
-      EXPECT_FALSE(record.has("more"));
-    }
+TEST(Record, OnlyAWholeObjectOfModestDepthIsARow) {
+  EXPECT_TRUE(Record::parse("{}"));
+  const std::string deep = R"({"a":)" + std::string(100'000, '[') + std::string(100'000, ']') + "}";
+  for (const std::string& line : std::vector<std::string>{"", "[]", "7", R"({"a":1,)", R"({"a":1}x)", deep})
+    EXPECT_FALSE(Record::parse(line)) << line.substr(0, 20);
+}
+
+TEST(Record, AKeyThatIsMissingOrOfAnotherTypeReadsAsNothing) {
+  const Record row =
+      Record::parse(R"({"text":"x","list":[1,"b"],"bound":1.0,"null":null})").value_or(Record{});
+  EXPECT_EQ(row.text("list"), "1,b");
+  EXPECT_EQ(row.text("bound"), "1");
+  for (const char* key : {"text", "null", "absent"}) {
+    EXPECT_EQ(row.number(key), 0U) << key;
+    EXPECT_EQ(row.real(key), 0) << key;
+    EXPECT_FALSE(row.flag(key)) << key;
+    EXPECT_EQ(row.child(key).dump(), "{}") << key;
+    EXPECT_TRUE(row.children(key).empty() && row.texts(key).empty()) << key;
   }
+}
+
+TEST(Record, SharedKeysAreReadAndWrittenWithItsOwn) {
+  Record common, row;
+  common.set_text("name", "a\"\x1b");
+  row.set_shared(common.share());
+  EXPECT_EQ(row.dump(), R"({"name":"a\"\\x1b"})");
+  row.set_number("id", 7);
+  EXPECT_EQ(row.dump(), R"({"id":7,"name":"a\"\\x1b"})");
+  EXPECT_EQ(row.text("name"), "a\"\\x1b");
+  row.set_shared(Record{}.share());
+  EXPECT_EQ(row.dump(), R"({"id":7})");
+}
+
+TEST(Record, APackedRowReadsTheSameWhateverWasDoneToTheOneBefore) {
+  for (const char* erased : {"a", "b", "c", "none"}) {
+    std::string rows;
+    const auto read_and_change = [&](Record& row) {
+      rows += row.dump();
+      row.erase(erased);
+      row.set_number("added", 1);
+      row.set_shared(row.share());
+    };
+    EXPECT_TRUE(Record::unpack({"a", "b", "c"}, packed(R"([["x",1,null],[true,"y",0.5],["z","",-1]])"),
+                               read_and_change));
+    EXPECT_EQ(rows, R"({"a":"x","b":1,"c":null}{"a":true,"b":"y","c":0.5}{"a":"z","b":"","c":-1})");
+  }
+}
+
+TEST(Record, AMalformedPageIsRefused) {
+  const std::string whole = packed("[[1,2]]");
+  for (const std::string& bytes :
+       {packed("[[1]]"), packed("[[1,2,3]]"), packed("[1,2]"), packed("[[1,[2,3]]]"), packed("[[1,{}]]"),
+        packed("7"), whole.substr(0, 3), whole + '\1'})
+    EXPECT_FALSE(Record::unpack({"a", "b"}, bytes, [](Record&) {})) << testing::PrintToString(bytes);
 }
 
 }  // namespace

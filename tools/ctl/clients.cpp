@@ -71,7 +71,9 @@ bool has_holders(std::string_view command) {
 
 Result<std::vector<Record>> requests_for(std::string_view command, const Daemon& daemon,
                                          const Options& options, Owners& finder) {
-  const Record request = make_filtered_request(command, options);
+  Record request = make_filtered_request(command, options);
+  if (command == "connections" && daemon.status.text("version") == MADMUX_VERSION)
+    request.set_text("form", "packed");
   Options choice;
   choice.name = options.name;
   if (!has_holders(command)) choice.pid = options.pid;

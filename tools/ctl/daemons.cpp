@@ -55,13 +55,23 @@ Result<> Answer::read_some(const OnRow& on_row) {
     return fail("the daemon at {} went away before its answer was complete; see its log", path_);
   input_.append(buffer.data(), length);
 
+  const auto foreign = [this] {
+    return fail("{} does not speak madmuxd's control protocol; check --runtime-dir", path_);
+  };
   size_t start = 0;
   for (size_t end = 0; !ended_ && (end = input_.find('\n', start)) != std::string::npos; start = end + 1) {
-    if (!row_.parse(std::string_view(input_).substr(start, end - start)))
-      return fail("{} does not speak madmuxd's control protocol; check --runtime-dir", path_);
-    if (row_.has("error")) return fail("{}", row_.text("error"));
-    ended_ = row_.has("end");
-    if (!ended_) on_row(row_);
+    auto row = Record::parse(std::string_view(input_).substr(start, end - start));
+    if (!row) return foreign();
+    if (row->has("error")) return fail("{}", row->text("error"));
+    ended_ = row->has("end");
+    if (const uint64_t size = row->number("packed_bytes")) {
+      const std::string_view rest = std::string_view(input_).substr(end + 1);
+      if (rest.size() < size) break;
+      if (!Record::unpack(row->texts("keys"), rest.substr(0, size), on_row)) return foreign();
+      end += size;
+    } else if (!ended_) {
+      on_row(*row);
+    }
   }
   input_.erase(0, start);
   if (input_.size() > kLineBytesMax) return fail("{} sends a line without end; check --runtime-dir", path_);

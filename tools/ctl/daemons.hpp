@@ -10,9 +10,9 @@
 
 namespace madmux::ctl {
 
-using OnRow = std::function<void(Record&)>;
+using OnRow = Record::OnRow;
 
-// The lines that a daemon sends in reply to one request.
+// The rows that a daemon sends in reply to one request.
 class Answer {
  public:
   static Result<Answer> ask(const std::string& socket_path, const Record& request,
@@ -32,7 +32,6 @@ class Answer {
   UniqueFd socket_;
   std::chrono::seconds timeout_;
   std::string input_;
-  Record row_;  // used again for each line
   bool ended_ = false;
 };
 

@@ -43,9 +43,7 @@ constexpr std::array<Metric, 2> kCountersByReason{{
 
 // In printable text, Prometheus escapes what JSON does: quotes and backslashes.
 std::string label(std::string_view name, std::string_view value) {
-  std::string text = std::string(name) + '=';
-  append_json_string(text, value);
-  return text;
+  return fmt::format("{}={}", name, Json(printable(value)).dump());
 }
 
 // Keeps each family's samples together, whichever daemon they are from.

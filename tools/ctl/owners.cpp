@@ -26,7 +26,7 @@ bool Owners::annotate(const Daemon& daemon, Record& row, std::optional<pid_t> pi
   const Facts& facts = found->second;
 
   row.erase("socket_inode");
-  row.append(facts.keys);
+  row.set_shared(facts.keys);
   return !pid || (*pid == creator.pid && facts.pid_means_creator) ||
          std::binary_search(facts.owners.begin(), facts.owners.end(), *pid);
 }
@@ -53,11 +53,13 @@ Owners::Facts Owners::find_facts(const Daemon& daemon, const Record& row) {
     if (command.empty() || !name.empty()) command = command_of(candidate);
     if (!name.empty()) break;
   }
-  facts.keys.set_flag("creator_running", creator_running);
-  facts.keys.set_numbers("owner_pids", facts.owners);
-  facts.keys.set_text("owners_note", why_there_may_be_others(daemons_end));
-  facts.keys.set_text("command", command);
-  facts.keys.set_text("name", name);
+  Record keys;
+  keys.set_flag("creator_running", creator_running);
+  keys.set_numbers("owner_pids", facts.owners);
+  keys.set_text("owners_note", why_there_may_be_others(daemons_end));
+  keys.set_text("command", command);
+  keys.set_text("name", name);
+  facts.keys = keys.share();
   return facts;
 }
 

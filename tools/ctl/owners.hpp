@@ -19,8 +19,8 @@ class Owners {
  private:
   struct Facts {
     std::vector<pid_t> owners{};
-    bool pid_means_creator = false;  // and not some later process
-    Record keys{};                   // to add to a row
+    bool pid_means_creator = false;                // and not some later process
+    std::shared_ptr<const Record::Shared> keys{};  // to add to a row
   };
 
   Facts find_facts(const Daemon& daemon, const Record& row);

@@ -1,55 +1,62 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <functional>
+#include <memory>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace madmux::ctl {
 
-// A JSON object, kept as text with an index of its keys. A value is decoded only when it is asked for: a
-// listing may have a million rows, and a document for each would take several times as long as all else.
-// A key that is missing, null or of another type reads as empty or zero.
+using Json = nlohmann::ordered_json;
+
+// A JSON object from a daemon, which may be of another version: a key that is missing, null or of another
+// type reads as empty or zero.
 class Record {
  public:
-  // In place of the contents, from JSON without spaces, as the daemon writes it. False if it is no object.
-  bool parse(std::string_view line);
+  // Keys that many rows have in common, which are stored and written as text once for all of them.
+  struct Shared;
+  using OnRow = std::function<void(Record&)>;
 
-  bool has(std::string_view key) const;
+  static std::optional<Record> parse(std::string_view line);  // nothing if it is no object
+  // Hands on each row of a packed page (see ControlRequest). False if the page is malformed.
+  static bool unpack(const std::vector<std::string>& keys, std::string_view bytes, const OnRow& on_row);
+
+  bool has(std::string_view key) const { return !at(key).is_null(); }
   std::string text(std::string_view key) const;  // also of a number; an array's items are joined by commas
   uint64_t number(std::string_view key) const;
   double real(std::string_view key) const;
-  bool flag(std::string_view key) const { return raw(key) == "true"; }
+  bool flag(std::string_view key) const;
   Record child(std::string_view key) const;
   std::vector<Record> children(std::string_view key) const;
   std::vector<std::string> texts(std::string_view key) const;
-  std::vector<std::string> keys() const;
+  std::vector<std::string> keys() const;  // without the shared ones
 
-  // For keys that it does not have yet.
-  void set_text(std::string_view key, std::string_view text);  // null if empty
-  void set_number(std::string_view key, uint64_t number);
-  void set_flag(std::string_view key, std::optional<bool> flag);
+  void set_text(std::string_view key, std::string_view text);  // made printable; null if empty
+  void set_number(std::string_view key, uint64_t number) { set(key, number); }
+  void set_flag(std::string_view key, std::optional<bool> flag) { set(key, flag ? Json(*flag) : Json()); }
   void set_numbers(std::string_view key, const std::vector<int>& numbers);  // null if empty
-  void append(const Record& other);
-  void erase(std::string_view key);
+  void erase(std::string_view key) { json_.erase(std::string(key)); }
 
-  const std::string& dump() const { return text_; }
-  std::string indented() const;
+  std::shared_ptr<const Shared> share() const;
+  void set_shared(std::shared_ptr<const Shared> shared) { shared_ = std::move(shared); }  // of other keys
+
+  // With `as_ascii`, text that is not known to be printable can do a terminal no harm.
+  std::string dump(bool as_ascii = false) const;
+  std::string indented() const { return json_.dump(2, ' ', true); }
 
  private:
-  struct Field {
-    size_t start = 0, key_size = 0, end = 0;  // from the key's first quote to after the value
-  };
+  class Unpacker;
 
-  std::string_view key_of(const Field& field) const { return {&text_[field.start + 1], field.key_size}; }
-  std::string_view raw(std::string_view key) const;
-  void set_raw(std::string_view key, std::string_view json);
+  static Record of(Json json);
+  const Json& at(std::string_view key) const;
+  void set(std::string_view key, Json value) { json_[std::string(key)] = std::move(value); }
 
-  std::string text_ = "{}";
-  std::string last_text_;  // only while parsing
-  std::vector<Field> fields_;
-  mutable std::array<uint8_t, 128> hints_{};  // by a key's hash: where it was last found
+  Json json_ = Json::object();
+  std::shared_ptr<const Shared> shared_;
 };
 
 }  // namespace madmux::ctl

@@ -11,7 +11,7 @@ Result<> ask_each(const Options& options, void (*show)(const Record&)) {
   const Daemons daemons = Daemons::find(options);
   auto done = daemons.for_each(options, [&](const Daemon& daemon) {
     return daemon.each_row(make_request(options.command),
-                           [&](const Record& row) { options.json ? array.add(row.dump()) : show(row); });
+                           [&](const Record& row) { options.json ? array.add(row.dump(true)) : show(row); });
   });
   if (options.json && !daemons.answering.empty()) array.close();
   return done;
