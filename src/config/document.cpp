@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <sstream>
 #include <unordered_map>
 
@@ -50,9 +51,9 @@ class TreeBuilder : public nlohmann::json_sax<Json> {
                                            name.substr(0, 64), document_.line_at(first->second)));
   }
 
-  bool parse_error(size_t, const std::string&, const Json::exception& error) override {
+  bool parse_error(size_t, const std::string&, const Json::exception&) override {
     const Node* container = open_.empty() ? nullptr : open_.back().node;
-    const SyntaxProblem problem = explain_syntax(text_, cursor_, container, error.what());
+    const SyntaxProblem problem = explain_syntax(text_, cursor_, container, key_.has_value());
     return refuse(problem.offset, problem.text);
   }
 
@@ -75,7 +76,7 @@ class TreeBuilder : public nlohmann::json_sax<Json> {
 
   Node& place(Node::Type type, std::string text) {
     Node& node = open_.empty() ? root_ : open_.back().node->children.emplace_back();
-    return node = {type, std::move(text), take_token(), std::exchange(key_, {}), key_offset_};
+    return node = {type, std::move(text), take_token(), std::exchange(key_, {}).value_or(""), key_offset_};
   }
 
   bool add(Node::Type type, std::string text) {
@@ -120,7 +121,7 @@ class TreeBuilder : public nlohmann::json_sax<Json> {
   std::istringstream input_;
   size_t cursor_ = 0;  // just after the last key, value or bracket
   std::vector<Container> open_;
-  std::string key_;
+  std::optional<std::string> key_;  // until its value has come
   size_t key_offset_ = 0;
   Node root_;
   Error error_;

@@ -1,6 +1,8 @@
 #include "src/config/syntax_hints.hpp"
 
 #include <array>
+#include <nlohmann/json.hpp>
+#include <optional>
 
 namespace madmux {
 namespace {
@@ -29,19 +31,24 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 16> kForeign
     {"\x1a", "here is a DOS end-of-file mark (Ctrl-Z); remove it"},
 }};
 
-// The part of "[json.exception...] parse error at ...: syntax error while ... - CAUSE; last read: ..."
-std::string_view cause_in(std::string_view complaint) {
-  const size_t dash = complaint.find(" - ");
-  complaint.remove_prefix(dash == kNowhere ? complaint.find("] ") + 2 : dash + 3);
-  return complaint.substr(0, std::min<size_t>(complaint.find("; last read"), 120));
+bool is_utf8(std::string_view text) {
+  using Mode = nlohmann::json::error_handler_t;
+  const nlohmann::json string = text;
+  return string.dump(-1, ' ', false, Mode::ignore) == string.dump(-1, ' ', false, Mode::replace);
 }
 
-std::string explain_string(std::string_view cause) {
-  if (cause.find("UTF-8") != kNowhere) return "this text is not UTF-8; save the file as UTF-8";
-  if (cause.find("(LF)") != kNowhere || cause.find("(CR)") != kNowhere ||
-      cause.find("closing quote") != kNowhere)
-    return "this text has no closing quote on its line";
-  return std::string(cause);
+// What is wrong with the text in quotes that `rest` starts with, if anything.
+std::optional<std::string> explain_string(std::string_view rest) {
+  const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+  size_t end = 1;
+  while (end < line.size() && line[end] != '"') end += line[end] == '\\' ? 2 : 1;
+  if (end >= line.size()) return "this text has no closing quote on its line";
+  const std::string_view token = line.substr(0, end + 1);
+  if (nlohmann::json::accept(token)) return std::nullopt;
+  if (!is_utf8(token)) return "this text is not UTF-8; save the file as UTF-8";
+  if (std::ranges::any_of(token, [](unsigned char letter) { return letter < ' '; }))
+    return "this text has a tab or another control character; remove it";
+  return R"(this text has an escape that JSON does not know; for a backslash, write \\)";
 }
 
 }  // namespace
@@ -60,14 +67,12 @@ size_t skip_blanks(std::string_view text, size_t at) {
   }
 }
 
-SyntaxProblem explain_syntax(std::string_view text, size_t cursor, const Node* container,
-                             std::string_view complaint) {
+SyntaxProblem explain_syntax(std::string_view text, size_t cursor, const Node* container, bool after_key) {
   const size_t first = skip_blanks(text, cursor);
   const bool after_comma = text.substr(first).starts_with(',');
   const bool separated = after_comma || text.substr(first).starts_with(':');
   const size_t at = separated ? skip_blanks(text, first + 1) : first;
   const std::string_view rest = text.substr(at);
-  const std::string_view cause = cause_in(complaint);
 
   for (const auto& [start, hint] : kForeignTokens) {
     if (rest.starts_with(start)) return {at, std::string(hint)};
@@ -84,13 +89,22 @@ SyntaxProblem explain_syntax(std::string_view text, size_t cursor, const Node* c
   }
   if (after_comma && (rest[0] == '}' || rest[0] == ']'))
     return {first, "no comma may follow the last entry; remove it"};
-  if (cause.starts_with("invalid string")) return {at, explain_string(cause)};
-  if (cause.ends_with("expected ':'")) return {cursor, "a : is missing after this key"};
+  if (auto flaw = rest[0] == '"' ? explain_string(rest) : std::nullopt) return {at, std::move(*flaw)};
+  if (after_key && (after_comma || !separated)) return {cursor, "a : is missing after this key"};
   if (std::isalpha(static_cast<unsigned char>(rest[0])) || rest[0] == '/')
     return {at, "keys and text go in double quotes; only true, false and numbers do not"};
   if (!separated && !container->children.empty() && std::string_view("\"{[").find(rest[0]) != kNowhere)
     return {cursor, "a comma is missing after this entry"};
-  return {at, fmt::format("this is not valid JSON: {}", cause)};
+
+  const bool in_list = container->type == Node::Type::List;
+  const bool entry_is_due = container->children.empty() ? !separated : after_comma;
+  const bool value_is_due = after_key || (in_list && entry_is_due);
+  if (value_is_due && std::string_view("+-.0123456789").find(rest[0]) != kNowhere)
+    return {at, std::string(kNotANumber)};
+  if (value_is_due) return {at, "this is not valid JSON: a value belongs here"};
+  if (entry_is_due) return {at, "this is not valid JSON: a key in double quotes belongs here"};
+  return {first, fmt::format("this is not valid JSON: {} or {} belongs here",
+                             container->children.empty() ? "an entry" : "a comma", in_list ? ']' : '}')};
 }
 
 }  // namespace madmux
