@@ -141,6 +141,17 @@ check Mistakes.OpenBlock ends_alone 2 "-e:1:10: this '{' has no '}'" -e 'repeat 
 check Mistakes.CaptureAsScript ends_alone 2 'give a capture to replay' tests/data/linux-cm.pcap
 check Mistakes.NoSuchDevice ends_alone 1 'no such device: none0' -d none0 -e 'say x'
 
+runs_in_order() {
+  echo 'say two' >"$scratch/two.sim"
+  alone -qe 'say one' "$scratch/two.sim" --execute='say $x' -Dx=early -D x=three - -e '' -- "$scratch/two.sim" <<<'say four' &&
+    [[ $(grep -oE 'one|two|three|four' "$scratch/out" | xargs) == 'one two three four two' ]]
+}
+check CommandLine.RunsScriptsAndStatementsInOrder runs_in_order
+check CommandLine.UnknownOption ends_alone 2 'see --help' --no-such-option
+check CommandLine.MissingValue ends_alone 2 'see --help' -e 'say x' --timeout
+check CommandLine.ValueForAFlag ends_alone 2 'see --help' --quiet=no -e 'say x'
+check CommandLine.BadValue ends_alone 2 'text, tap or json' --format xml -e 'say x'
+
 # manual_example FILE N: prints its Nth block without a language.
 manual_example() { awk -v n="$2" '/^```/ { inside = !inside; plain = inside && $0 == "```"; count += plain; next } plain && count == n' "docs/$1"; }
 check Manual.Branches ends 0 REP -e "$(manual_example sim-language.md 1)"

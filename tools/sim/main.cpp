@@ -1,4 +1,4 @@
-#include <getopt.h>
+#include <CLI/CLI.hpp>
 
 #include "src/base/result.hpp"
 #include "tools/sim/runner.hpp"
@@ -7,93 +7,66 @@
 namespace madmux::sim {
 namespace {
 
-constexpr const char* kUsage = R"(Usage: madmux-sim [OPTION...] [SCRIPT...]
-       madmux-sim -d DEVICE --conformance ADDRESS:PORT [OPTION...] [SCRIPT...]
-       madmux-sim --decode CAPTURE | --to-script CAPTURE [OPTION...] [EXCHANGE...]
-Tests an RDMA CM: sends CM messages from a script or a capture, and checks the answers.
+constexpr const char* kDescription =
+    R"(Tests an RDMA CM: sends CM messages from a script or a capture, and checks the answers.
 
-Where:
-  -s, --socket PATH      madmuxd's guest socket, PREFIX-DEVICE-PORT, for guests
-  -w, --wire PATH        listen here for madmuxd --wire, and play peers on it
-  -d, --device DEVICE    play peers on this RoCE device, as its CM; needs no daemon
-  -p, --port NUMBER      the device's port (default: its first active one)
-What:
-  -e, --execute TEXT     run these statements, separated by ';'
-  -D, --define NAME=TEXT set a variable
-  -t, --timeout SECONDS  how long each statement may wait (default 10)
-      --seed NUMBER      bring back the faults of an earlier run
-      --map OLD=NEW      replace an address in captures
-      --check            only look for mistakes
-      --each             make each script a test of its own; a folder gives its *.sim
-      --conformance ADDRESS:PORT
-                         run the suite against madmux-sim-app there
-      --only PATTERN, --skip PATTERN, --list
-                         choose among the tests, or name them
-  -j, --jobs NUMBER      how many of the suite run at once (default 8)
-Output:
-  -q, --quiet            print no messages, only reports and failures
-  -v, --verbose          print the messages of tests that pass, and every decoded field
-      --format FORMAT    text, tap or json
-      --capture FILE     write the run's messages as a pcap
-      --decode CAPTURE   print a pcap, pcapng or text capture
-      --to-script CAPTURE
-                         print a script that plays one side of it
-      --play ADDRESS     that side (default: whoever speaks first)
-  -h, --help             show this text
-  -V, --version          show the version
+  madmux-sim [OPTION...] [SCRIPT...]
+  madmux-sim -d DEVICE --conformance ADDRESS:PORT [OPTION...] [SCRIPT...]
+  madmux-sim --decode CAPTURE | --to-script CAPTURE [OPTION...] [EXCHANGE...]
+)";
 
-A SCRIPT or CAPTURE of '-' is standard input. For example:
+constexpr const char* kFooter = R"(A SCRIPT or CAPTURE of '-' is standard input. For example:
 
   guest a 192.0.2.10; guest b 192.0.2.11
   a send REQ to=192.0.2.11 service=tcp:7471
   b expect REQ; b send REJ; a expect REJ reason=28
 
-The exit status is 1 if an expectation fails, and 2 for a mistake. See madmux-sim(1).
-)";
+The exit status is 1 if an expectation fails, and 2 for a mistake. See madmux-sim(1).)";
 
-enum Flag {
-  kOperand = 1,
-  kSeed = 256,
-  kMap,
-  kCheck,
-  kEach,
-  kConformance,
-  kOnly,
-  kSkip,
-  kList,
-  kFormat,
-  kCapture,
-  kDecode,
-  kToScript,
-  kPlay
+// Any option may be repeated, and they take effect in the order given: scripts and -e run in that order.
+class CommandLine {
+ public:
+  using Take = std::function<void(const Word&)>;
+
+  CommandLine() {
+    app_.set_version_flag("-V,--version", "madmux-sim " MADMUX_VERSION);
+    app_.footer(kFooter);
+  }
+
+  void begin_group(const char* title) { app_.option_defaults()->group(title); }
+  void flag(const char* names, const char* help, bool& target) {
+    app_.add_flag(names, target, help)->disable_flag_override();
+  }
+  CLI::Option* option(const char* names, const char* value, const char* help, Take take) {
+    CLI::Option* added = app_.add_option(names)->description(help)->option_text(value)->take_all();
+    takers_[added] = std::move(take);
+    return added;
+  }
+  void option(const char* names, const char* value, const char* help, std::string& target) {
+    option(names, value, help, [&target](const Word& word) { target = word.text; });
+  }
+
+  // False if it has printed the help or the version.
+  bool parse(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+      app_.exit(request);
+      return false;
+    } catch (const CLI::ParseError& error) {
+      throw std::invalid_argument(fmt::format("{}; see --help", error.what()));
+    }
+    std::map<const CLI::Option*, size_t> taken;
+    for (const CLI::Option* given : app_.parse_order()) {
+      if (takers_.contains(given)) takers_.at(given)({given->results().at(taken[given]++)});
+    }
+    return true;
+  }
+
+ private:
+  CLI::App app_{kDescription, "madmux-sim"};
+  std::map<const CLI::Option*, Take> takers_;
 };
-
-constexpr option kOptions[] = {{"socket", required_argument, nullptr, 's'},
-                               {"wire", required_argument, nullptr, 'w'},
-                               {"device", required_argument, nullptr, 'd'},
-                               {"port", required_argument, nullptr, 'p'},
-                               {"execute", required_argument, nullptr, 'e'},
-                               {"define", required_argument, nullptr, 'D'},
-                               {"timeout", required_argument, nullptr, 't'},
-                               {"jobs", required_argument, nullptr, 'j'},
-                               {"quiet", no_argument, nullptr, 'q'},
-                               {"verbose", no_argument, nullptr, 'v'},
-                               {"help", no_argument, nullptr, 'h'},
-                               {"version", no_argument, nullptr, 'V'},
-                               {"seed", required_argument, nullptr, kSeed},
-                               {"map", required_argument, nullptr, kMap},
-                               {"check", no_argument, nullptr, kCheck},
-                               {"each", no_argument, nullptr, kEach},
-                               {"conformance", required_argument, nullptr, kConformance},
-                               {"only", required_argument, nullptr, kOnly},
-                               {"skip", required_argument, nullptr, kSkip},
-                               {"list", no_argument, nullptr, kList},
-                               {"format", required_argument, nullptr, kFormat},
-                               {"capture", required_argument, nullptr, kCapture},
-                               {"decode", required_argument, nullptr, kDecode},
-                               {"to-script", required_argument, nullptr, kToScript},
-                               {"play", required_argument, nullptr, kPlay},
-                               {}};
 
 struct Invocation {
   RunRequest request;
@@ -123,40 +96,70 @@ void define(RunRequest& request, const Word& word) {
   request.defines[word.text.substr(0, equals)] = word.text.substr(equals + 1);
 }
 
-void take_flag(Invocation& invocation, int flag, const Word& value) {
-  constexpr size_t kJobsMax = 32;
-  RunRequest& request = invocation.request;
+void declare_where(CommandLine& line, Settings& settings) {
+  line.begin_group("Where");
+  line.option("-s,--socket", "PATH", "madmuxd's guest socket, PREFIX-DEVICE-PORT, for guests",
+              settings.guest_socket);
+  line.option("-w,--wire", "PATH", "Listen here for madmuxd --wire, and play peers on it",
+              settings.wire_socket);
+  line.option("-d,--device", "DEVICE", "Play peers on this RoCE device, as its CM; needs no daemon",
+              settings.device);
+  line.option(
+      "-p,--port", "NUMBER", "The device's port (default: its first active one)",
+      [&](const Word& word) { settings.port = static_cast<unsigned>(parse_number(word, UINT8_MAX)); });
+}
+
+void declare_what(CommandLine& line, RunRequest& request) {
+  static constexpr size_t kJobsMax = 32;
   Settings& settings = request.settings;
-  switch (flag) {
-    case kOperand:
-    case 'e': request.sources.push_back({value.text, flag == kOperand}); break;
-    case 's': settings.guest_socket = value.text; break;
-    case 'w': settings.wire_socket = value.text; break;
-    case 'd': settings.device = value.text; break;
-    case 'p': settings.port = static_cast<unsigned>(parse_number(value, UINT8_MAX)); break;
-    case 't': settings.timeout = parse_seconds(value); break;
-    case 'q': settings.quiet = true; break;
-    case 'v': request.verbose = true; break;
-    case 'D': define(request, value); break;
-    case 'j': request.jobs = std::max<size_t>(1, parse_number(value, kJobsMax)); break;
-    case kSeed: settings.seed = parse_number(value); break;
-    case kMap: settings.address_map.merge(parse_address_map(value)); break;
-    case kCheck: settings.only_check = true; break;
-    case kCapture: settings.capture_file = value.text; break;
-    case kEach: request.each = true; break;
-    case kConformance: request.subject = parse_endpoint(value); break;
-    case kOnly: request.only.push_back(value.text); break;
-    case kSkip: request.skip.push_back(value.text); break;
-    case kList: request.list = true; break;
-    case kFormat: request.format = parse_format(value); break;
-    case kPlay: invocation.played.push_back(parse_gid(value)); break;
-    case kDecode:
-    case kToScript:
-      invocation.capture = value.text;
-      invocation.as_script = flag == kToScript;
-      break;
-    default: throw std::invalid_argument("see --help");
-  }
+  line.begin_group("What");
+  line.option("SCRIPT", "...", "Scripts to run, or the exchanges of a capture to print",
+              [&](const Word& word) {
+                request.sources.push_back({word.text, true});
+              })
+      ->allow_extra_args();
+  line.option("-e,--execute", "TEXT", "Run these statements, separated by ';'", [&](const Word& word) {
+    request.sources.push_back({word.text, false});
+  });
+  line.option("-D,--define", "NAME=TEXT", "Set a variable", [&](const Word& word) { define(request, word); });
+  line.option("-t,--timeout", "SECONDS", "How long each statement may wait (default 10)",
+              [&](const Word& word) { settings.timeout = parse_seconds(word); });
+  line.option("--seed", "NUMBER", "Bring back the faults of an earlier run",
+              [&](const Word& word) { settings.seed = parse_number(word); });
+  line.option("--map", "OLD=NEW", "Replace an address in captures",
+              [&](const Word& word) { settings.address_map.merge(parse_address_map(word)); });
+  line.flag("--check", "Only look for mistakes", settings.only_check);
+  line.flag("--each", "Make each script a test of its own; a folder gives its *.sim", request.each);
+  line.option("--conformance", "ADDRESS:PORT", "Run the suite against madmux-sim-app there",
+              [&](const Word& word) { request.subject = parse_endpoint(word); });
+  line.option("--only", "PATTERN", "Run only these tests",
+              [&](const Word& word) { request.only.push_back(word.text); });
+  line.option("--skip", "PATTERN", "Leave these tests out",
+              [&](const Word& word) { request.skip.push_back(word.text); });
+  line.flag("--list", "Name the tests", request.list);
+  line.option("-j,--jobs", "NUMBER", "How many of the suite run at once (default 8)",
+              [&](const Word& word) { request.jobs = std::max<size_t>(1, parse_number(word, kJobsMax)); });
+}
+
+void declare_output(CommandLine& line, Invocation& invocation) {
+  RunRequest& request = invocation.request;
+  const auto print = [&invocation](bool as_script) {
+    return [&invocation, as_script](const Word& word) {
+      invocation.capture = word.text;
+      invocation.as_script = as_script;
+    };
+  };
+  line.begin_group("Output");
+  line.flag("-q,--quiet", "Print no messages, only reports and failures", request.settings.quiet);
+  line.flag("-v,--verbose", "Print the messages of tests that pass, and every decoded field",
+            request.verbose);
+  line.option("--format", "FORMAT", "text, tap or json",
+              [&](const Word& word) { request.format = parse_format(word); });
+  line.option("--capture", "FILE", "Write the run's messages as a pcap", request.settings.capture_file);
+  line.option("--decode", "CAPTURE", "Print a pcap, pcapng or text capture", print(false));
+  line.option("--to-script", "CAPTURE", "Print a script that plays one side of it", print(true));
+  line.option("--play", "ADDRESS", "That side (default: whoever speaks first)",
+              [&](const Word& word) { invocation.played.push_back(parse_gid(word)); });
 }
 
 // What could be read of a damaged file is printed before the complaint.
@@ -180,13 +183,11 @@ int print_capture(const Invocation& invocation) {
 
 int run_command_line(int argc, char** argv) {
   Invocation invocation;
-  // The leading '-' keeps scripts and -e in their order.
-  for (int flag; (flag = ::getopt_long(argc, argv, "-s:w:d:p:e:D:t:j:qvhV", kOptions, nullptr)) != -1;) {
-    if (flag == 'h') return fmt::print("{}", kUsage), 0;
-    if (flag == 'V') return fmt::print("madmux-sim {}\n", MADMUX_VERSION), 0;
-    take_flag(invocation, flag, {optarg ? optarg : ""});
-  }
-  for (int i = optind; i < argc; ++i) take_flag(invocation, kOperand, {argv[i]});
+  CommandLine line;
+  declare_where(line, invocation.request.settings);
+  declare_what(line, invocation.request);
+  declare_output(line, invocation);
+  if (!line.parse(argc, argv)) return 0;
   const Settings& settings = invocation.request.settings;
   if (!settings.device.empty() && !settings.wire_socket.empty())
     throw std::invalid_argument("give --device or --wire, not both");

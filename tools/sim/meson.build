@@ -21,7 +21,7 @@ madmux_sim_exe = executable('madmux-sim',
   'harness.cpp', 'main.cpp', 'packets.cpp', 'plans.cpp', 'player.cpp', 'recording.cpp', 'replay.cpp', 'report.cpp',
   'runner.cpp', 'scheduler.cpp', 'script.cpp', 'stage.cpp', 'statement.cpp', 'transcribe.cpp', 'variables.cpp',
   cpp_args: '-DMADMUX_SUITE_DIR="@0@"'.format(suite_from_bindir),
-  dependencies: [sim_dep, fabric_dep, json_dep, pcap_writer_dep],
+  dependencies: [sim_dep, fabric_dep, cli11_dep, json_dep, pcap_writer_dep],
   # Its files share heavy headers, which take most of their time.
   override_options: ['unity=on', 'unity_size=100'],
   install: true)
