@@ -62,7 +62,7 @@ enum madmux_error {
 const char* madmux_strerror(int error);
 /* The nearest positive errno value. */
 int madmux_errno(int error);
-/* The library's version, such as "0.1.0". */
+/* The library's version, such as "0.2.0". */
 const char* madmux_version(void);
 
 /* ---- Contexts ---- */
