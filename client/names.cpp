@@ -21,7 +21,7 @@ constexpr Meaning kMeanings[] = {
      "madmuxd is not running, does not answer, or is out of this process's reach; start it, or check the "
      "runtime directory"},
     {MADMUX_E_VERSION, EPROTONOSUPPORT,
-     "madmuxd and libmadmux speak different versions; install both from one release"},
+     "madmuxd and libmadmux speak different versions; install both from one release, and restart programs that were running at the upgrade"},
     {MADMUX_E_AMBIGUOUS, ENOTUNIQ,
      "several daemons are running; choose one with MADMUX_DEVICE or MADMUX_INSTANCE"},
     {MADMUX_E_DENIED, EACCES,
@@ -49,7 +49,7 @@ constexpr Meaning kMeanings[] = {
      "the context belongs to the parent process; open another, and import IDs into that"},
     {MADMUX_E_TAKEN, ESTALE, "the hand-off was already imported, or has expired; close its descriptor"},
     {MADMUX_E_WRONG_DAEMON, EXDEV, "the hand-off comes from another daemon; use madmux_adopt()"},
-    {MADMUX_E_LOST, ENOTCONN, "madmuxd has forgotten this context; close it and open another"},
+    {MADMUX_E_LOST, ENOTCONN, "madmuxd has forgotten this context, or its service was stopped; close it and open another"},
     {MADMUX_E_SYSTEM, EIO, "a system call failed; errno says why"},
     {MADMUX_E_PROTOCOL, EPROTO, "the reply made no sense; check that the socket is madmuxd's"},
     {MADMUX_E_FAMILY, EAFNOSUPPORT, "the addresses must be all IPv4 or all IPv6"},

@@ -48,8 +48,7 @@ void *madmux_close*(_ctx_)
 int *madmux_fd*(_ctx_)
 	Returns a descriptor to poll, the same for the life of the context. It is
 	readable while an event waits, and now and then without one.
-	Call *madmux_get_event* whenever it is: that is how a context comes back
-	after a daemon restart. Do not read or close it.
+	Call *madmux_get_event* whenever it is. Do not read or close it.
 
 *madmux_get_port*(_ctx_, unsigned _index_, struct madmux_port \*_port_)
 	Describes one of the daemon's ports. Count up from 0 until
@@ -263,7 +262,8 @@ yet. The C++ owners are for contexts that wait.
 	Turns a request, a connection, a listener or a session into a close-on-exec
 	descriptor, to pass on by *fork*(2) or SCM_RIGHTS. The context stops owning
 	the ID. Unread and later events travel with it, and a waiting peer gets an
-	MRA. If every copy is closed before an import, the ID is destroyed.
+	MRA. If every copy is closed before an import, the ID is destroyed. The call
+	needs two free descriptors, and without them leaves the ID where it is.
 
 	Before accept everything moves. After accept only CM control moves: a QP
 	stays with the process that created it, and dies with it.
@@ -372,7 +372,7 @@ MADMUX_E\_ followed by:
 |  NO_DAEMON
 :  No daemon is running, or it has not come back in time
 |  VERSION
-:  The daemon speaks another version of the socket protocol; *madmux_version*() gives the library's release
+:  The daemon is of another release than the library; *madmux_version*() gives the library's release
 |  AMBIGUOUS
 :  Several daemons are running, and none was chosen
 |  DENIED
@@ -406,7 +406,7 @@ MADMUX_E\_ followed by:
 |  WRONG_DAEMON
 :  The hand-off comes from another daemon than this context's
 |  LOST
-:  The daemon has forgotten this context; close it and open another
+:  The daemon has forgotten this context, or its service was stopped; close it and open another
 |  SYSTEM
 :  A system call or an allocation failed; errno says why
 |  PROTOCOL

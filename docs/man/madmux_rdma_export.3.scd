@@ -34,13 +34,14 @@ to a new ID with that _context_. The caller still closes _fd_.
   _\*listener_ gets no other event; destroy it after that one.
 
 The receiver needs no access to the daemon's socket, but the daemon's policy, if
-it has one, must admit its user. A program that is executed in another root
-directory must see the runtime directory there. If every copy is closed before an
+it has one, must admit its user.
+If every copy is closed before an
 import, or the receiver ends before it accepts, the peer is rejected. A restart
 of *madmuxd*(8) changes nothing.
 
-A child of *fork*(2) can take or end any ID of its parent until it calls
-*execve*(2), whatever it closes. So execute a worker that you do not trust.
+As in Linux, a child of *fork*(2) can take any ID of an event channel that it
+inherits. If you do not trust a worker, close those channels in it, or have it
+call *execve*(2), before it handles any input.
 
 A connection cannot be handed over, because its QP cannot.
 

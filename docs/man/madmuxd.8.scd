@@ -49,8 +49,6 @@ An option overrides the same setting in the config file.
 	On every device that the daemon does not hold, make programs' connections
 	through the kernel's CM, beside its other users. Without *-d* it holds none.
 	Guests still need one that it holds. It needs Linux 5.14, and rdma_ucm.
-	Outside systemd a process named madmux-keeper keeps those connections over a
-	restart.
 
 *--wait*
 	Stay even if no port can be opened at the start. A port that cannot be
@@ -92,8 +90,9 @@ An option overrides the same setting in the config file.
 	prefixes that the host does not have already. It needs CAP_NET_ADMIN.
 
 *--return-timeout* _seconds_
-	How long clients have to connect again after a restart before their
-	connections are closed. The default is 30.
+	How long guests have to connect again after a restart before their
+	connections are closed. A hand-off whose socket was lost lasts as long. The
+	default is 30.
 
 *--simulate*
 	Make up the named ports. Clients reach each other, and nothing needs
@@ -125,9 +124,13 @@ madmuxd.service runs the daemon as the user madmux, on the installed config
 file. Its one capability is CAP_NET_BIND_SERVICE, for programs' low ports in the
 kernel's CM. Members of the group madmux-clients may connect.
 
-systemd keeps the daemon's ports and its guests' sockets across *systemctl
-restart* and across a crash, so QEMU need not connect again. *systemctl stop*
-closes them, and ends the connections that go through the kernel's CM. Programs' sockets are not kept: libmadmux connects again by itself.
+systemd keeps the daemon's ports and its clients' sockets across *systemctl
+restart* and across a crash, so neither QEMU nor a program connects again.
+*systemctl stop* closes them, and ends the connections that go through the
+kernel's CM. Without a descriptor store, a process named madmux-keeper keeps the
+programs' sockets and those connections; a unit of your own needs either
+FileDescriptorStoreMax= or KillMode=process.
+
 A daemon that hangs is restarted after 30 seconds. If the
 config file has a mistake at such a restart, the daemon logs it and goes on
 with the last good settings.

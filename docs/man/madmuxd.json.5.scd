@@ -57,7 +57,7 @@ address.
 	their GID tables and RoCE defaults.
 
 *return_timeout_seconds*
-	How long clients have to connect again after a restart. The default is 30.
+	How long guests have to connect again after a restart. The default is 30.
 
 *sockets*, *limits*, *policy*, *roce*
 	See below.

@@ -68,9 +68,7 @@ const char* madmux_version(void);
 /* ---- Contexts ---- */
 
 /* One link to one daemon, with one queue of events. It owns IDs, which end when it is closed or its process
- * dies: the daemon then tells their peers. After a daemon restart it reconnects inside the next call, and
- * loses nothing. The daemon waits for as long as the process lives, or for its return timeout if it cannot
- * see the process (one in another pid namespace).
+ * dies: the daemon then tells their peers. It lasts across a restart of the daemon, and loses nothing: calls wait for the next run.
  *
  * In the child of a fork() an inherited context is inert: it keeps nothing alive, calls on it give
  * MADMUX_E_FORKED, and madmux_close() only frees it. Pass IDs to a child with madmux_export(). */
@@ -94,7 +92,7 @@ int madmux_open(const struct madmux_options* options, madmux_context** context);
 /* Ends every ID that the context owns, and frees it. NULL is allowed. */
 void madmux_close(madmux_context* context);
 /* A descriptor for poll, select or epoll; do not read or close it. It is readable while an event is waiting,
- * and now and then without one, above all while the daemon is away. It stays the same for the life of the
+ * and now and then without one. It stays the same for the life of the
  * context. */
 int madmux_fd(const madmux_context* context);
 

@@ -110,7 +110,7 @@ bool FdStore::count_name(const std::string& name) {
   if (has_systemd_ && is_client_fd_name(name) && name_bytes_ + name.size() + 1 > kStoredNameBytesMax) {
     if (!std::exchange(said_full_, true))
       log_warning(
-          "systemd cannot keep more than these {} sockets over a restart; give further guests reconnect=1",
+          "systemd cannot keep more than these {} sockets over a restart; a restart closes further ones, so give guests reconnect=1",
           names_.size());
     return false;
   }

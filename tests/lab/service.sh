@@ -179,6 +179,24 @@ check_activation() {
   check "that guest outlives a restart too" sim_ends activator
 }
 
+has_keeper() { prints madmux-keeper ps -e -o comm; }
+
+# Its systemd does not say whether a unit has a store, so the daemon has to find out.
+check_unit_without_store() {
+  local other=(--runtime-dir /run/storeless) program
+  check "with a store there is no keeper" not has_keeper 2>/dev/null
+  must systemd-run --quiet --unit storeless --property Type=notify --property KillMode=process \
+    "$(installed_path '\1')/bin/madmuxd" -d sim0 --simulate -s /run/storeless-mux "${other[@]}"
+  madmux-run "${other[@]}" bash -c 'exec 3<>/dev/infiniband/rdma_cm; echo open; kill -STOP $$' >"$LAB_OUT/storeless" &
+  program=$!
+  must wait_until file_has "$LAB_OUT/storeless" open
+  check "without one there is" has_keeper
+  must systemctl restart storeless
+  check "and a program's socket outlives a restart" prints '^connected$' jq -r '.[].state' <(madmuxctl "${other[@]}" --json clients)
+  kill -KILL "$program"
+  must systemctl stop storeless
+}
+
 check_managed_addresses() {
   sed -i 's|// "manage_addresses"|"manage_addresses"|' "$config"
   must systemctl reload madmuxd
@@ -219,8 +237,8 @@ check_keeping_ib_cm_off() {
 }
 
 host_a() {
-  # The port, the listeners for guests, programs, their keys and the operator, and two for the kernel's CM.
-  local config own_descriptors=7
+  # The port, the listeners for guests, programs and the operator, and two for the kernel's CM.
+  local config own_descriptors=6
   config=$(config_file)
   trap 'journalctl --no-pager --output short-monotonic >"$LAB_OUT/journal.log"' EXIT
   check_boot
@@ -242,6 +260,7 @@ host_a() {
   check "systemd lets go of clients that have left" wait_until property_is NFileDescriptorStore "$own_descriptors"
   check_doctor
   check_activation
+  check_unit_without_store
   check_managed_addresses
   check_renamed_device
   check_keeping_ib_cm_off

@@ -136,8 +136,7 @@ void examine_client(const Record& client, const Options& options, Findings& find
     const char* cause =
         client.text("client_kind") == "guest"
             ? "QEMU needs reconnect=1 on its chardev. To free its GIDs now:"
-            : "it returns when it next calls libmadmux, and keeps what it has until it exits. "
-              "To end that now:";
+            : "an upgrade or a stop of the service has closed its socket, so restart it. Its connections last until it exits. To end them now:";
     findings.push_back({Level::Warning, "client_away",
                         fmt::format("{} is not back since the daemon's restart; {}", who, cause),
                         ctl_command(options, "kick " + shell_word(client.text("id")))});
