@@ -77,7 +77,7 @@ bool may_bind_low_ports(const Credentials& who) {
 }  // namespace
 
 LowPorts low_ports_for(const Credentials& who, bool by_kernel_cm) {
-  LowPorts low{.has_capability = who.uid != 0 && may_bind_low_ports(who)};
+  LowPorts low{.has_capability = may_bind_low_ports(who)};
   if (by_kernel_cm) return low;  // which does not heed the sysctl
   if (const auto start = read_small_file("/proc/sys/net/ipv4/ip_unprivileged_port_start"))
     low.end = static_cast<uint16_t>(std::strtoul(start->c_str(), nullptr, 10));

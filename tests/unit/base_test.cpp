@@ -98,17 +98,18 @@ TEST(Credentials, ACapabilityCountsForAUserIn300Groups) {
       const std::unique_ptr<std::remove_pointer_t<cap_t>, int (*)(void*)> sets(::cap_from_text(capabilities),
                                                                                ::cap_free);
       if (::cap_set_proc(sets.get()) != 0) throw std::runtime_error("cannot set the capabilities");
-      ::dprintf(STDOUT_FILENO, "%u ", lowest_port_for({identify_process(::getpid()), kUser}, true));
+      const LowPorts low = low_ports_for({identify_process(::getpid()), kUser}, true);
+      ::dprintf(STDOUT_FILENO, "%u:%s ", low.end, low.has_capability ? "yes" : "no");
     }
     const std::string status = read_small_file("/proc/self/status").value_or("");
     return status.size() > 4096 && status.find("\nnonvoluntary_ctxt_switches:") != std::string::npos ? 0 : 2;
   });
   EXPECT_EQ(child.wait(), 0) << child.err();
-  EXPECT_EQ(child.out(), "0 1024 ");
+  EXPECT_EQ(child.out(), "1024:yes 1024:no ");
 }
 
 TEST(Credentials, AProcessOutOfSightDoesNotGetOurCapabilities) {
-  EXPECT_EQ(lowest_port_for({{}, ::geteuid()}, true), 1024);
+  EXPECT_FALSE(low_ports_for({{}, ::geteuid()}, true).has_capability);
 }
 
 TEST(KeyedHash, DependsOnTheSecretAndOnEveryBitOfItsInput) {
