@@ -68,9 +68,10 @@ bool RawEndpoints::attach(const cm::Endpoint& end, ClientId client) {
 void RawEndpoints::detach(const cm::Endpoint& end) {
   if (end.kind != cm::IdKind::Raw) return;
   const ClientId client = records_.at(end.id).client;
-  for (const uint64_t number : events_.waiting_for(end))
-    router_.count_drop(end.port, Origin::Daemon, client, Reason::ClientGone,
-                       envelope_of(std::get<madmux_datagram>(events_.at(number).body)));
+  for (const uint64_t number : events_.waiting_for(end)) {
+    if (const auto* lost = std::get_if<madmux_datagram>(&events_.at(number).body))  // or else it is a note
+      router_.count_drop(end.port, Origin::Daemon, client, Reason::ClientGone, envelope_of(*lost));
+  }
   router_.remove_client(client, now_);
   owners_.erase(owners_.find(end.owner));
   by_client_.erase(client);

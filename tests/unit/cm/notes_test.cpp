@@ -34,6 +34,21 @@ TEST_P(Notes, KeepTheirPlaceAmongAnIdsEvents) {
   EXPECT_EQ(s.after(Note{s.id, 8}), "note(7) response note(8) >responded");
 }
 
+TEST_P(Notes, ComeAlsoForAnIdWhoseEventsAreHeldBackOrOver) {
+  for (const Stage stage : {Stage::Requested, Stage::Closed}) {
+    NoteScene s(GetParam(), stage);
+    EXPECT_EQ(s.after(Note{s.id, 7}), "note(7)");
+  }
+}
+
+TEST_P(Notes, OfARawEndpointEndWithItAndAreNoLostMads) {
+  Scene s(GetParam());
+  const madmux_id raw = s.must(RawCreate{}).id;
+  s.must(Note{raw, 7});
+  EXPECT_EQ(s.after(Destroy{raw}), "");
+  EXPECT_EQ(s.host.drops("client_gone"), 0U);
+}
+
 TEST_P(Notes, BeyondEightForAnIdNeedRoomInItsOwnersQueue) {
   NoteScene s(GetParam(), Stage::Idle, {.queued_mads = 10});
   const auto notes_that_fit = [&](madmux_id id) {
