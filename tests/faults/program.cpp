@@ -189,7 +189,7 @@ void Program::check_handshakes_ended() const {
     require(
         story.phase == Phase::Listening || story.phase == Phase::Established || story.phase == Phase::Ended,
         "drain: ID {} of program {} still waits for an event", id, context);
-    require(story.note == 0 || story.phase == Phase::Ended, "drain: ID {} still waits for a note", id);
+    require(story.note == 0, "drain: ID {} still waits for a note", id);
   }
 }
 

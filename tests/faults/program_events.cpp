@@ -49,13 +49,13 @@ void Program::note(const madmux_event& event) {
   require(stories_.contains(event.id), "ownership: program {} got an event of ID {}", context, event.id);
   Story& story = stories_.at(event.id);
   const Phase before = story.phase;
-  require(before != Phase::Ended, "accounting: ID {} got an event after its final one", event.id);
   if (event.type == MADMUX_EVENT_RESULT) {
     require(std::exchange(story.note, 0) == event.channel_index, "accounting: ID {} got a stray note",
             event.id);
     ++world_.tally["programs: notes"];
     return;
   }
+  require(before != Phase::Ended, "accounting: ID {} got an event after its final one", event.id);
   if (event.is_final) {
     story.phase = Phase::Ended;
     ++world_.tally["programs: final events"];
