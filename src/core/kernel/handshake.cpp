@@ -33,7 +33,8 @@ void Handshake::add_with_qp(Verb verb, const Connection& connection) {
 }
 
 cm::Traits Handshake::traits(const Endpoint& end) const {
-  const bool is_iwarp = of(end) ? of(end)->is_iwarp : ports_.at(end.port).is_iwarp;
+  const Connection* connection = of(end);
+  const bool is_iwarp = connection ? connection->is_iwarp : ports_.at(end.port).is_iwarp;
   return is_iwarp ? cm::iwarp_traits(end) : cm::ib_traits(end);
 }
 

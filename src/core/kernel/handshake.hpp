@@ -62,7 +62,10 @@ class Handshake : public cm::Handshake {
   void forget(const cm::Endpoint& end) override { connections_.erase(end.id); }
   void owner_changed(const cm::Endpoint& end) override;
   cm::Traits traits(const cm::Endpoint& end) const override;
-  cm::State state(const cm::Endpoint& end) const override { return of(end) ? of(end)->state : end.state; }
+  cm::State state(const cm::Endpoint& end) const override {
+    const Connection* connection = of(end);
+    return connection ? connection->state : end.state;
+  }
   void describe(const cm::Endpoint& end, madmux_info& info) const override;
   cm::Status qp_attr(const cm::Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const override;
 
