@@ -4,14 +4,17 @@
 
 namespace madmux {
 
-bool BackEnds::link(const cm::Ids& ids) {
-  const auto has_what_it_needs = [this](const auto& entry) {
-    const Endpoint& end = entry.second;
+void BackEnds::check(Flaws& flaws, cm::Ids& ids) {
+  own_.check(flaws, ids);
+  kernel_.check(flaws);
+  ids.check_each(flaws, [this](const Endpoint& end) -> BrokenRule {
     const bool is_own = own_.has(end), in_kernel = kernel_.handshake().of(end);
-    if (!is_own && !in_kernel) return !end.passive && !end.is_channel();
-    return is_own != in_kernel && (!end.is_unread_request() || state(end) == cm::State::Requested);
-  };
-  return own_.link(ids) && kernel_.link() && std::ranges::all_of(ids.all(), has_what_it_needs);
+    if (!is_own && !in_kernel) return end.passive || end.is_channel() ? "its connection is missing" : kSound;
+    if (is_own && in_kernel) return "it has a connection in both CMs";
+    return end.is_unread_request() && state(end) != cm::State::Requested
+               ? "it is an unread request with an answer"
+               : kSound;
+  });
 }
 
 // A connection stays with the CM that began it, whatever becomes of its port.
@@ -35,7 +38,36 @@ cm::Status BackEnds::resolve(const Endpoint& end, const library::ResolveBody& wi
 
 cm::Status BackEnds::prepare(const Endpoint& end, const madmux_conn_params& params) {
   if (const Status full = is_kernels(end) ? kernel_.check_room(end) : 0) return full;
+  if (end.remote.gid.is_multicast()) return MADMUX_E_INVALID;
+  if (const Status unfit = cm::check_params(end, traits(end), params)) return unfit;
   return of(end).prepare(end, params);
+}
+
+// Sessions and raw endpoints have states too, and no connection of their own.
+bool BackEnds::takes(const Endpoint& end, library::Op call) const {
+  return (own_.has(end) || kernel_.handshake().of(end)) && cm::is_legal(call, state(end));
+}
+
+cm::Status BackEnds::accept(const Endpoint& end, const madmux_conn_params& params) {
+  if (!takes(end, library::Op::Accept)) return MADMUX_E_STATE;
+  if (const Status unfit = cm::check_params(end, traits(end), params)) return unfit;
+  return of(end).accept(end, params);
+}
+
+cm::Status BackEnds::reject(const Endpoint& end, const madmux_reject_params& params) {
+  if (!takes(end, library::Op::Reject)) return MADMUX_E_STATE;
+  if (const Status unfit = cm::check_rejection(end, traits(end), params)) return unfit;
+  return of(end).reject(end, params);
+}
+
+cm::Status BackEnds::establish(const Endpoint& end) {
+  if (takes(end, library::Op::Establish)) return of(end).establish(end);
+  const bool is_up = end.kind == cm::IdKind::Connection && state(end) == cm::State::Established;
+  return is_up ? MADMUX_E_ALREADY : MADMUX_E_STATE;
+}
+
+cm::Status BackEnds::disconnect(const Endpoint& end) {
+  return takes(end, library::Op::Disconnect) ? of(end).disconnect(end) : MADMUX_E_STATE;
 }
 
 }  // namespace madmux

@@ -31,7 +31,7 @@ struct GuestRecord {
 
 // The router, what programs own and the handshake, joined, saved and restored. It does no I/O and reads no
 // clock: messages and the time go in; sends, records and a deadline come out.
-class Core : private RouterOutputs, private cm::ContextEvents {
+class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLifecycle {
  public:
   struct SaveCursor {
     size_t table = 0;
@@ -78,11 +78,13 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   void advance(Instant now) { advance(now, now); }
   Instant next_deadline() const;
 
-  // Records go in by table, in kRestoreOrder, and then by key. False means that they contradict each other,
-  // and the core is then of no use. Restored guests are away until the router is told otherwise.
-  bool restore(const SavedRecord& record, uint32_t version, Instant now);
+  // Records go in by table, in kRestoreOrder, and then by key. These fail only for a flaw in what the whole
+  // daemon depends on, and the core is then of no use. Any other flawed record is discarded, and its client
+  // is dropped as if it had died. Restored guests are away until the router is told otherwise.
+  Restored restore(const SavedRecord& record, uint32_t version, Instant now);
   bool is_of_this_boot() const { return same_boot_; }  // or else restore() has left records out
-  bool finish_restore(Instant now);
+  Restored finish_restore(Instant now);
+  const Flaws& discarded() const { return discarded_; }  // the first of each client, and those of none
   bool save_some(SaveCursor& cursor);  // puts some of the live records again; false at the end
 
  private:
@@ -113,13 +115,26 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   void context_closed(ClientId context) override;
   void refused(Reason reason, const cm::Context& context) override;
 
+  void id_changed(const cm::Endpoint& end) override;
+  void id_moved(const cm::Endpoint& end, ClientId from) override;
+  void id_closed(const cm::Endpoint& end) override;
+  void id_erased(const cm::Endpoint& end) override;
+
   // What one turn changes is saved as one batch, and a program hears of an event only after that.
   void turn(Instant now, const std::function<void()>& work);
   ClientId new_client_id() { return daemon_.edit(0).next_client++; }
-  bool link_clients(Instant now);
   template <typename Value>
   void save(Table table, uint32_t id, const Value& value);
   std::optional<uint64_t> save_some_of_router(Table table, uint64_t first);
+
+  bool decode_into_table(const SavedRecord& record, uint32_t version);
+  void restore_lease(const SavedRecord& record, uint32_t version);
+  void restore_route(const SavedRecord& record, uint32_t version, Instant now);
+  ClientId client_behind(ClientId router_client) const;
+  Restored link_clients(Instant now);
+  void check_clients();
+  void link_payers();
+  void drop_clients();
 
   CoreOutputs& outputs_;
   RecordSink& records_;
@@ -143,6 +158,7 @@ class Core : private RouterOutputs, private cm::ContextEvents {
 
   std::optional<Format1> format1_{tables_};  // until the clients are linked
   bool same_boot_ = false;
+  Flaws discarded_;
 };
 
 }  // namespace madmux

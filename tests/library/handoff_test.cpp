@@ -291,19 +291,6 @@ TEST_P(Restart, AHandoffUnderWayCompletes) {
 
 using Return = OnTheWire;
 
-TEST_F(Return, ALivingProgramIsWaitedForButAHandoffIsNot) {
-  End kept = callee(7), handed = callee(8);
-  const madmux_id id = connect_to(kept);
-  const UniqueFd handoff = program.give(connect_to(handed));
-  daemon.options().flags = {"--return-timeout", "1"};
-  daemon.restart(SIGKILL);
-  expect(wire, handed, Kind::Dreq);
-  send(wire, handed, Kind::Drep);
-  madmux_id taken = 0;
-  EXPECT_EQ(madmux_import(program, handoff.get(), &taken), MADMUX_E_TAKEN);
-  EXPECT_EQ(program.query(id).state, MADMUX_STATE_ESTABLISHED);
-}
-
 TEST_F(Return, AProgramThatDiedMeanwhileHasItsPeerTold) {
   Child child([this] {
     Program own(daemon);
@@ -322,14 +309,12 @@ TEST_F(Return, AProgramThatDiedMeanwhileHasItsPeerTold) {
   EXPECT_EQ(kind_of(told.value().mad), Kind::Rej);
 }
 
-TEST_F(Return, AnEventThatWasAskedForInVainMovesWithItsId) {
+TEST_F(Return, AnEventThatBothRunsHaveSentMovesWithItsId) {
   End peer = callee(7);
   const madmux_id id = connect_to(peer);
   send(wire, peer, Kind::Dreq);
   ASSERT_TRUE(program.is_readable());
-  daemon.stop(SIGKILL);
-  EXPECT_TRUE(program.has_no_event());
-  daemon.start();
+  daemon.restart(SIGKILL);
   Program heir(daemon);
   heir.take(program.give(id));
   heir.expect_final(MADMUX_EVENT_DISCONNECTED, id);

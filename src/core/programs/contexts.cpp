@@ -15,7 +15,7 @@ void Context::read_format2(Decoder& in) {
   std::array<uint64_t, 2> taken_event{};
   bool is_heritable = false;
   read_old_head(in);
-  in(taken_event, credentials.groups, credentials.lowest_port, credentials.is_invited, is_heritable);
+  in(taken_event, credentials.groups, credentials.low_ports.end, credentials.is_invited, is_heritable);
 }
 
 void Contexts::index(Context& context) {
@@ -30,8 +30,8 @@ void Contexts::open(Context context) {
   index(contexts_.put(id, std::move(context)));
 }
 
-void Contexts::begin_closing(ClientId id) {
-  for (const ClientId dependent : std::set(dependents_of(id))) begin_closing(dependent);
+void Contexts::begin_closing(ClientId id, bool is_announced) {
+  for (const ClientId dependent : std::set(dependents_of(id))) begin_closing(dependent, is_announced);
   Context& context = contexts_.edit(id);
   context.closing = true;
   closing_.insert(id);
@@ -39,7 +39,7 @@ void Contexts::begin_closing(ClientId id) {
     dependents_[context.opener].erase(id);
     if (dependents_of(context.opener).empty()) dependents_.erase(context.opener);
   }
-  events_.context_closed(id);
+  if (is_announced) events_.context_closed(id);
 }
 
 void Contexts::erase(ClientId id) {
@@ -64,15 +64,24 @@ Status Contexts::refuse(ClientId id, Reason reason, Status status) {
   return status;
 }
 
-bool Contexts::link() {
-  return contexts_.link_all([this](ClientId id, Context& context) {
+void Contexts::check(Flaws& flaws, ClientId next_client) {
+  contexts_.check(flaws, [&](ClientId id, Context& context) -> BrokenRule {
     context.id = id;
-    context.credentials.is_elsewhere = elsewhere_.find(id) != nullptr;
+    if (id < kFirstClientId || id >= next_client) return "its number was never given out";
+    if (context.role > Role::Door || context.since < Instant{}) return "its role or its age is out of range";
     const Context* opener = context.opener < id ? find(context.opener) : nullptr;
-    if (context.is_dependent() && !context.closing && (!opener || opener->role != Role::Program))
-      return false;
+    const bool is_held =
+        !context.is_dependent() || context.closing || (opener && opener->role == Role::Program);
+    return is_held ? kSound : "the program that opened it is missing";
+  });
+  elsewhere_.check(
+      flaws, [this](ClientId id, Mark) { return all().contains(id) ? kSound : "its context is missing"; });
+}
+
+void Contexts::link() {
+  contexts_.link([this](ClientId id, Context& context) {
+    context.credentials.is_elsewhere = elsewhere_.find(id) != nullptr;
     index(context);
-    return id >= kFirstClientId && context.role <= Role::Door && context.since >= Instant{};
   });
 }
 
