@@ -17,45 +17,61 @@ using Json = nlohmann::ordered_json;
 
 // Text comes from clients and from the system, and may hold any bytes.
 template <typename Value>
-Json json_of(const Value& value) {
+void store(Json& place, const Value& value) {
   if constexpr (std::is_convertible_v<Value, std::string_view>) {
-    return printable(value);
+    if (!place.is_string()) place = "";
+    place.get_ref<std::string&>() = printable(value);
   } else {
-    return value;
+    place = value;
   }
 }
 
 template <typename Value>
-Json json_of(const std::optional<Value>& value) {
-  return value ? json_of(*value) : Json();
+void store(Json& place, const std::optional<Value>& value) {
+  value ? store(place, *value) : void(place = nullptr);
 }
 
-Json json_of(const std::vector<std::string>& texts) {
-  Json array = Json::array();
-  for (const std::string& text : texts) array.push_back(json_of(text));
-  return array;
+void store(Json& place, const std::vector<std::string>& texts) {
+  place = Json::array();
+  for (const std::string& text : texts) store(place.emplace_back(), text);
 }
 
 // A JSON object in the making. Each key is added once, and is null if its value is not known.
 class Object {
  public:
-  Object() { members_.reserve(kMembersMax); }  // growing would copy them
-
-  void add_json(std::string_view key, Json value) { members_.emplace_back(key, std::move(value)); }
+  void add_json(std::string_view key, Json value) { place_of(key) = std::move(value); }
   template <typename Value>
   void add(std::string_view key, const Value& value) {
-    add_json(key, json_of(value));
+    store(place_of(key), value);
   }
   template <typename Value>
   void add_if(bool known, std::string_view key, const Value& value) {
-    add_json(key, known ? json_of(value) : Json());
+    known ? add(key, value) : add_json(key, nullptr);
   }
   void add_unless_empty(std::string_view key, std::string_view text) { add_if(!text.empty(), key, text); }
-  Json::object_t take() { return std::move(members_); }
+
+  // The same keys will be added again, in the same order. That saves making the values anew.
+  void rewind() { next_ = 0; }
+  const std::vector<std::string>& keys() const { return keys_; }
+  const Json& values() const { return values_; }
+
+  Json take() {
+    Json::object_t members;
+    members.reserve(keys_.size());  // growing would copy them
+    for (size_t index = 0; index < keys_.size(); ++index)
+      members.emplace_back(std::move(keys_[index]), std::move(values_[index]));
+    return members;
+  }
 
  private:
-  static constexpr size_t kMembersMax = 32;  // of a row
-  Json::object_t members_;
+  Json& place_of(std::string_view key) {
+    if (next_ == keys_.size()) keys_.emplace_back(key);
+    return values_[next_++];
+  }
+
+  std::vector<std::string> keys_;
+  Json values_ = Json::array();
+  size_t next_ = 0;
 };
 
 std::string line_of(const Json& json) { return json.dump(-1, ' ', true) + '\n'; }
@@ -127,32 +143,24 @@ struct LineWriter {
 
   template <typename Row>
   void operator()(const Row& row) {
-    text += line_of(object_of(row));
-  }
-
-  template <typename Row>
-  Json::object_t object_of(const Row& row) const {
     Object json;
     json.add("daemon", daemon);
     fill(json, row);
-    return json.take();
+    text += line_of(json.take());
   }
 
   // See ControlRequest::packed.
   void pack(const std::vector<ConnectionRow>& rows) {
     if (rows.empty()) return;
-    Json keys;
-    for (const auto& [key, value] : object_of(rows.front())) keys.push_back(key);
-    Json table;
-    for (const ConnectionRow& row : rows) {
-      Json::array_t values;
-      values.reserve(keys.size());
-      for (auto& [key, value] : object_of(row)) values.push_back(std::move(value));
-      table.push_back(std::move(values));
-    }
+    Object json;
     std::string bytes;
-    Json::to_msgpack(table, bytes);
-    text += line_of({{"packed_bytes", bytes.size()}, {"keys", keys}});
+    for (const ConnectionRow& row : rows) {
+      json.rewind();
+      json.add("daemon", daemon);
+      fill(json, row);
+      Json::to_msgpack(json.values(), bytes);
+    }
+    text += line_of({{"packed_bytes", bytes.size()}, {"keys", json.keys()}});
     text += bytes;
   }
 

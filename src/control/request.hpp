@@ -30,9 +30,9 @@ struct ControlRequest {
   ControlCommand command = ControlCommand::Status;
   Filter filter{};
   std::string id{};  // for Disconnect and Kick, without the daemon's name
-  // Parsing a million connections as JSON text takes over 10 s. So for "form":"packed", each page of them is
-  // a line with "keys" and "packed_bytes", and then that many bytes of MessagePack: an array of rows, each an
-  // array of the keys' values. Only the madmuxctl of the daemon's own version asks for that.
+  // Parsing a million connections as JSON text takes over 8 s. So for "form":"packed", each page of them is
+  // a line with "keys" and "packed_bytes", and then that many bytes of MessagePack: for each row, an array of
+  // the keys' values. Only the madmuxctl of the daemon's own version asks for that.
   bool packed = false;
 };
 

@@ -5,9 +5,9 @@
 namespace madmux::ctl {
 namespace {
 
-std::string packed(std::string_view json) {
+std::string packed(std::string_view rows) {
   std::string bytes;
-  Json::to_msgpack(Json::parse(json), bytes);
+  for (const Json& row : Json::parse(rows)) Json::to_msgpack(row, bytes);
   return bytes;
 }
 
@@ -63,7 +63,7 @@ TEST(Record, AMalformedPageIsRefused) {
   const std::string whole = packed("[[1,2]]");
   for (const std::string& bytes :
        {packed("[[1]]"), packed("[[1,2,3]]"), packed("[1,2]"), packed("[[1,[2,3]]]"), packed("[[1,{}]]"),
-        packed("7"), whole.substr(0, 3), whole + '\1'})
+        whole.substr(0, 2), whole + '\1'})
     EXPECT_FALSE(Record::unpack({"a", "b"}, bytes, [](Record&) {})) << testing::PrintToString(bytes);
 }
 

@@ -50,7 +50,7 @@ Result<> list(const Options& options) {
     const auto on_row = [&](Record& row) {
       if (has_owners && !finder.annotate(daemon, row, options.pid)) return;
       printer->add(row);
-      if (row.has("owners_note")) notes.insert(row.text("owners_note"));
+      if (!options.json && row.has("owners_note")) notes.insert(row.text("owners_note"));
     };
     const auto requests = requests_for(options.command, daemon, options, finder);
     if (!requests) return tl::unexpected(requests.error());

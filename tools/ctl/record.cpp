@@ -2,6 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <sstream>
+#include <utility>
+
 #include "src/base/text.hpp"
 
 namespace madmux::ctl {
@@ -46,11 +50,12 @@ class Record::Unpacker : public nlohmann::json_sax<Json> {
   }
   bool start_array(size_t size) override {
     column_ = 0;
-    return ++depth_ == kPage || (depth_ == kRow && size == keys_.size());
+    while (members().size() > row_.unpacked_keys_) members().pop_back();
+    return !std::exchange(in_row_, true) && size == keys_.size();
   }
   bool end_array() override {
-    if (depth_-- == kPage) return true;
-    drop_from(column_);
+    in_row_ = false;
+    row_.unpacked_keys_ = column_;
     row_.shared_.reset();
     on_row_(row_);
     return true;
@@ -62,18 +67,10 @@ class Record::Unpacker : public nlohmann::json_sax<Json> {
   bool parse_error(size_t, const std::string&, const Json::exception&) override { return false; }
 
  private:
-  static constexpr int kPage = 1, kRow = 2;
-
   Json::object_t& members() { return row_.json_.get_ref<Json::object_t&>(); }
-  void drop_from(size_t column) {
-    while (members().size() > column) members().pop_back();
-  }
-  // The last row's reader may have added or erased keys.
   Json* next_place() {
-    if (depth_ != kRow) return nullptr;
-    const std::string& name = keys_[column_];
-    if (column_ < members().size() && members().data()[column_].first != name) drop_from(column_);
-    if (column_ == members().size()) members().emplace_back(name, nullptr);
+    if (!in_row_) return nullptr;
+    if (column_ == members().size()) members().emplace_back(keys_[column_], nullptr);
     return &members().data()[column_++].second;
   }
   bool take(Json value) {
@@ -85,7 +82,7 @@ class Record::Unpacker : public nlohmann::json_sax<Json> {
   const std::vector<std::string>& keys_;
   const OnRow& on_row_;
   Record row_;
-  int depth_ = 0;
+  bool in_row_ = false;
   size_t column_ = 0;
 };
 
@@ -101,7 +98,11 @@ std::optional<Record> Record::parse(std::string_view line) {
 
 bool Record::unpack(const std::vector<std::string>& keys, std::string_view bytes, const OnRow& on_row) {
   Unpacker unpacker(keys, on_row);
-  return Json::sax_parse(bytes, &unpacker, Json::input_format_t::msgpack);
+  std::istringstream rows{std::string(bytes)};
+  while (rows.peek() != EOF) {
+    if (!Json::sax_parse(rows, &unpacker, Json::input_format_t::msgpack, false)) return false;
+  }
+  return true;
 }
 
 Record Record::of(Json json) {
@@ -169,6 +170,14 @@ void Record::set_text(std::string_view key, std::string_view text) {
 
 void Record::set_numbers(std::string_view key, const std::vector<int>& numbers) {
   set(key, numbers.empty() ? Json() : Json(numbers));
+}
+
+void Record::erase(std::string_view key) {
+  auto& members = json_.get_ref<Json::object_t&>();
+  const auto found = std::ranges::find(members, key, &Json::object_t::value_type::first);
+  if (found == members.end()) return;
+  unpacked_keys_ = std::min<size_t>(unpacked_keys_, found - members.begin());
+  members.erase(found);
 }
 
 std::shared_ptr<const Record::Shared> Record::share() const {

@@ -39,7 +39,7 @@ class Record {
   void set_number(std::string_view key, uint64_t number) { set(key, number); }
   void set_flag(std::string_view key, std::optional<bool> flag) { set(key, flag ? Json(*flag) : Json()); }
   void set_numbers(std::string_view key, const std::vector<int>& numbers);  // null if empty
-  void erase(std::string_view key) { json_.erase(std::string(key)); }
+  void erase(std::string_view key);
 
   std::shared_ptr<const Shared> share() const;
   void set_shared(std::shared_ptr<const Shared> shared) { shared_ = std::move(shared); }  // of other keys
@@ -57,6 +57,7 @@ class Record {
 
   Json json_ = Json::object();
   std::shared_ptr<const Shared> shared_;
+  size_t unpacked_keys_ = 0;  // so many of the first keys are still where the Unpacker has put them
 };
 
 }  // namespace madmux::ctl
