@@ -12,3 +12,7 @@ test('released',
     dependencies: [test_support_dep, base_dep, dependency('dl')]),
   env: released_path, workdir: meson.current_source_dir(),
   depends: released_programs + madmux_lib, timeout: 300)
+
+test('released-state-2',
+  executable('released-state2-tests', 'state2_test.cpp', dependencies: [test_support_dep, server_dep, json_dep]),
+  env: released_path, workdir: meson.current_source_dir(), depends: [madmuxd_exe, madmuxctl_exe], timeout: 300)
