@@ -85,6 +85,7 @@ class Daemon {
   bool is_urgent_ = false;
   bool is_away_ = false;  // a wait has timed out, and nothing has come since
 
+  std::array<uint8_t, library::kDatagramBytesMax> incoming_;
   std::map<uint64_t, std::optional<Answer>> awaited_;
   uint64_t last_create_ = 0;
   int last_create_error_ = 0;

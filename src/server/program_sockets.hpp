@@ -38,7 +38,8 @@ class ProgramSockets {
   struct Link {
     Gatekeeper::Ticket ticket;
     std::unique_ptr<ProgramSocket> socket{};
-    bool is_muted = false;  // nothing is sent yet
+    bool is_muted = false;   // nothing is sent yet
+    bool is_behind = false;  // something was due while the socket was full
     bool has_let_others_pass = false;
     std::deque<std::pair<uint64_t, Action>> after_bytes{};
   };
@@ -61,7 +62,7 @@ class ProgramSockets {
   void after_calls_of(ClientId program, Action action);
   void note_progress(Link& link);
   void run_due();
-  void send_due(ClientId context);
+  void send_due(ClientId context, bool has_answers = false);
   void refuse_message(int socket);
 
   EventLoop& loop_;
