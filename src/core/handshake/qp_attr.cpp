@@ -43,7 +43,9 @@ void fill_ready_to_receive(const Connection& connection, const PortInfo& port, u
   attr.ah_attr = view_address_handle(*connection.end, port);
   attr.path_mtu = connection.end->path.mtu;
   attr.dest_qp_num = connection.peer_qp().qpn;
-  attr.rq_psn = psn;
+  // An earlier release, with another hash, may have sent the message.
+  const Mad& own = connection.end->passive ? connection.reply : connection.request;
+  attr.rq_psn = kind_of(own) ? own.get32(connection.end->passive ? rep::psn : req::psn) : psn;
   if (connection.end->qp_type != MADMUX_QP_RC && connection.end->qp_type != MADMUX_QP_XRC_RECV) return;
   attr.mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
   attr.max_dest_rd_atomic = read_depths(connection).served;
