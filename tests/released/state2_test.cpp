@@ -234,6 +234,7 @@ struct RestoredCore : QuietOutputs {
       return saved.restore(std::move(state), monotonic_now());
     });
     if (!restored) throw std::runtime_error(restored.error().message);
+    if (!core->discarded().empty()) throw std::runtime_error(core->discarded().front().to_string());
     StateKeeper(journal, saved).start(monotonic_now());
   }
   ~RestoredCore() override { core.reset(); }
