@@ -74,6 +74,22 @@ TEST_P(RestartBy, GivesBackGidsConnectionsAndTranslatedIds) {
   disconnect(bob, local_passive, alice, local_active);
 }
 
+TEST_P(RestartBy, GivesNoOtherPeerTheLateAnswerToAWithdrawnRequest) {
+  GuestLink alice = daemon.guest(kAlice);
+  Connection withdrawn(kAlice, 7, 9), later(kAlice, 8, 9, kOtherPeer);
+  send(wire, withdrawn.peer, Kind::Req);
+  expect(alice, withdrawn.guest, Kind::Req);
+  send(wire, withdrawn.peer.make_timeout_rej());
+  expect(alice, withdrawn.guest, Kind::Rej);
+  daemon.restart(GetParam());
+  alice = daemon.guest();
+  send(wire, later.peer, Kind::Req);
+  expect(alice, later.guest, Kind::Req);
+  EXPECT_NE(later.guest.peer_id, withdrawn.guest.peer_id);
+  send(alice, later.guest, Kind::Rep);
+  expect(wire, later.peer, Kind::Rep);
+}
+
 TEST_P(RestartBy, LetsAListenerAcceptAndHandshakesGoOn) {
   GuestLink alice = daemon.guest(kAlice);
   Connection asking(kAlice, 1, 11), asked(kAlice, 2, 12), closing(kAlice, 3, 13), fresh(kAlice, 4, 14);

@@ -83,7 +83,8 @@ void Lifetimes::bind_peer_id(Route& route, uint32_t peer_id) {
     return routes_.by_peer_alias(client, route.is_sidr(), id) != kNone ||
            past_aliases_.was_of_another(hash_of_alias(route, id), hash_of_peer(route));
   };
-  route.peer_alias = is_taken(peer_id) ? pick_id(peer_id, is_taken) : peer_id;
+  route.peer_alias =
+      with_unknown_aliases_.contains(client) || is_taken(peer_id) ? pick_id(0, is_taken) : peer_id;
   route.has_peer_id = true;
 }
 
@@ -129,6 +130,12 @@ void Lifetimes::part_from_client(const Route& route) {
   outputs_.route_ended(route, routes_.lease(route.lease));
   count_fabric_peer(route, -1);
   if (route.has_peer_id) past_aliases_.add(hash_of_alias(route, route.peer_alias), hash_of_peer(route));
+  const Lease& lease = routes_.lease(route.lease);
+  if ((route.half_open || route.state == RouteState::SidrReceived) && lease.registered && !lease.of_host() &&
+      !lease.may_answer_late) {
+    routes_.mark_may_answer_late(route.lease);
+    outputs_.lease_changed(route.lease, lease);
+  }
   const auto claim = guid_claims_.find(route.client_guid);
   if (claim != guid_claims_.end() && --claim->second.routes == 0) guid_claims_.erase(claim);
 }
@@ -236,6 +243,7 @@ BrokenRule Lifetimes::restore_lease(uint32_t id, const Lease& lease) {
   if (lease.registered && routes_.registered_lease(lease.port, lease.gid, lease.of_host()) != kNone)
     return "its GID is taken";
   routes_.add_lease(lease, id);
+  if (lease.may_answer_late) with_unknown_aliases_.insert(lease.client);
   return kSound;
 }
 

@@ -73,6 +73,8 @@ class Lifetimes {
   HashCounts fabric_peers_;  // routes, by the hash of a client and its peer's CA GUID
   std::set<QpUse> untold_;
   PastAliases past_aliases_;
+  // Their past aliases went with the last run, so any ID that a peer has chosen may be one of those.
+  std::set<ClientId> with_unknown_aliases_;
   uint64_t picked_ids_ = 0;
 };
 

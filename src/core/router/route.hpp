@@ -32,6 +32,7 @@ struct Lease {
   PortId port = 0;
   Gid gid{};
   bool registered = true;
+  bool may_answer_late = false;  // a request to it has ended unestablished
 
   bool of_host() const { return client == kHostClient; }
 };

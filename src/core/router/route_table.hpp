@@ -19,6 +19,7 @@ class RouteTable {
   // A given `id` must be free; kNone picks one.
   uint32_t add_lease(const Lease& lease, uint32_t id = kNone);
   void unregister_lease(uint32_t id);
+  void mark_may_answer_late(uint32_t id) { leases_[id].lease.may_answer_late = true; }
   void remove_lease(uint32_t id);  // it must have no routes
   const Lease& lease(uint32_t id) const { return leases_[id].lease; }
   const Lease* find_lease(uint32_t id) const { return leases_.contains(id) ? &lease(id) : nullptr; }
