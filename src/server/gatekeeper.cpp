@@ -89,7 +89,7 @@ Refusal Gatekeeper::check_gid(ClientId client, PortId port, const Credentials& c
   if (settings_.managed_prefixes.empty()) return {};
   if (!any_contains(settings_.managed_prefixes, gid)) return Reason::GidForbidden;
   if (host_addresses_.contains(gid)) return Reason::GidOfHost;
-  if (router_.gids_of(client).size() >= kManagedGidsPerClient) return Reason::GidLimit;
+  if (router_.gid_count(client) >= kManagedGidsPerClient) return Reason::GidLimit;
   return {};
 }
 

@@ -168,7 +168,7 @@ FrameError Guests::handle(ClientId client, Guest& guest, const QemuFrame& frame)
       const bool has_owner = router.owner_of(guest.record.port, frame.guest_gid) != kNoClient;
       const Refusal refusal = router.unregister_gid(client, frame.guest_gid, now);
       // A driver that gives up its last GID is being unloaded, and its next REG starts anew.
-      if (!refusal && router.gids_of(client).empty()) guest.has_registered = false;
+      if (!refusal && router.gid_count(client) == 0) guest.has_registered = false;
       if (!refusal) return FrameError::Ok;
       log_.note(*refusal, client, [&] {
         return fmt::format("{} may not unregister {}", describe(client), frame.guest_gid.to_string());
@@ -268,7 +268,7 @@ void Guests::give_up_on_absentees(Instant now) {
           "chardev reconnect=1",
           describe(client), settings_.return_timeout.count());
     }
-    if (!process.is_known() && !core_.router().gids_of(client).empty() &&
+    if (!process.is_known() && core_.router().gid_count(client) > 0 &&
         !std::exchange(explained_unknown, true)) {
       log_warning(
           "guests whose process the daemon cannot see are not recognised after a restart, so their "

@@ -20,6 +20,7 @@ refuses() {
 
 check Text.Quotes says "say \"a  b; #c\" 'd \"e\"' x=\"f\\\"g\" it's 'tis" "a  b; #c d \"e\" x=f\"g it's 'tis"
 check Text.DollarWithoutVariables says 'say $HOME $(x ${y} { }' '$HOME $(x ${y} { }'
+check Text.OpenBracketsHideNoExpression says 'say ${ $($(1+1) ${${x}' '${ $(2 ${${x}'
 check Text.QuotedDollar says "let x=1; say '\$x' \"\\\$x \$x\"" '$x $x 1'
 check Text.ControlCharacters says $'say "a\e[31m"' 'a\x1b[31m'
 check Text.QuotesAreNotSent ends 0 'data=612062' -e "$cast; a send REQ to=192.0.2.2 text=\"a b\"; p expect REQ data=61206200"

@@ -16,8 +16,10 @@ size_t length_of_name(std::string_view text) {
          text.begin();
 }
 
+// It stops at another of the kind, which cannot be inside. So no letter of a word is looked at twice.
 size_t closing_bracket(std::string_view text, char open, char close) {
   for (size_t i = 0, depth = 0; i < text.size(); ++i) {
+    if (text[i] == '$' && text.substr(i + 1).starts_with(open)) break;
     if (text[i] == open) ++depth;
     if (text[i] == close && --depth == 0) return i;
   }
@@ -88,7 +90,9 @@ size_t Variables::fill_in_one(std::string_view rest, Word& word, Uses* uses) con
   if (rest.starts_with('(') || rest.starts_with('{')) {
     const char close = rest[0] == '(' ? ')' : '}';
     const size_t end = closing_bracket(rest, rest[0], close);
-    if (end == std::string::npos) throw Mistake(word.place, fmt::format("'${}' has no '{}'", rest[0], close));
+    if (end == std::string::npos)
+      throw Mistake(word.place, fmt::format("'${0}' has no '{1}' before the next '${0}' or the word's end",
+                                            rest[0], close));
     const Word inside{std::string(rest.substr(1, end - 1)), word.place};
     if (close == '}') return append(look_up(inside, uses)), end + 1;
     const auto value = evaluate(inside, [&](const std::string& name) {
@@ -108,7 +112,7 @@ size_t Variables::fill_in_one(std::string_view rest, Word& word, Uses* uses) con
 Word Variables::fill_in(const std::string& text, Place place, Uses* uses) const {
   Word word{{}, place, place};
   for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] != '$') {
+    if (text[i] != '$' || (empty() && text[i + 1] != '(')) {
       word.text += text[i] == kQuotedDollar ? '$' : text[i];
       continue;
     }

@@ -1,6 +1,5 @@
 #include "src/core/router/clients.hpp"
 
-#include "src/core/common/maps.hpp"
 #include "src/core/router/transitions.hpp"
 
 namespace madmux {
@@ -42,7 +41,7 @@ Refusal Clients::register_gid(ClientId client, const Gid& gid) {
       outputs_.host_is_bound_to(asking->port, gid))
     return Reason::GidOfHost;
   if (asking->leases.size() >= limits_.gids_per_client) return Reason::GidLimit;
-  asking->leases.push_back(lifetimes_.add_lease({client, asking->hold.account().user, asking->port, gid}));
+  asking->leases.insert(lifetimes_.add_lease({client, asking->hold.account().user, asking->port, gid}));
   return {};
 }
 
@@ -50,7 +49,7 @@ Refusal Clients::unregister_gid(ClientId client, const Gid& gid, Instant now) {
   Client* asking = find_in(clients_, client);
   if (!asking || owner_of(asking->port, gid) != client) return Reason::GidNotOwned;
   const uint32_t lease = routes_.registered_lease(asking->port, gid, false);
-  std::erase(asking->leases, lease);
+  asking->leases.erase(lease);
   lifetimes_.release_lease(lease, now);
   return {};
 }
@@ -62,7 +61,7 @@ BrokenRule Clients::restore_lease(uint32_t id, Lease lease) {
   if (!ports_.contains(lease.port) || (of_guest && client->port != lease.port))
     return "its port is missing, or is not its client's";
   if (const BrokenRule broken = lifetimes_.restore_lease(id, lease)) return broken;
-  if (of_guest) client->leases.push_back(id);
+  if (of_guest) client->leases.insert(id);
   return kSound;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "src/core/common/maps.hpp"
 #include "src/core/common/ports.hpp"
 #include "src/core/router/lifetimes.hpp"
 
@@ -23,6 +24,7 @@ class Clients {
   Account& account_of(ClientId client) const { return clients_.at(client).hold.account(); }
   ClientId owner_of(PortId port, const Gid& gid) const;
   std::vector<Gid> gids_of(ClientId client) const;
+  size_t gid_count(ClientId client) const { return value_in(clients_, client).leases.size(); }
   size_t connections_of(ClientId client) const {
     return clients_.contains(client) ? account_of(client).connections() : 0;
   }
@@ -36,7 +38,7 @@ class Clients {
     PortId port = 0;
     Charge hold{};
     bool away = false;
-    std::vector<uint32_t> leases{};
+    std::set<uint32_t> leases{};
   };
 
   bool may_send_from(ClientId client, PortId port, const Gid& gid) const;

@@ -86,6 +86,7 @@ class Router {
   const RouteTable& routes() const { return lifetimes_.routes(); }
   // kNoClient if no guest owns it.
   ClientId owner_of(PortId port, const Gid& gid) const { return clients_.owner_of(port, gid); }
+  size_t gid_count(ClientId client) const { return clients_.gid_count(client); }
   std::vector<Gid> gids_of(ClientId client) const { return clients_.gids_of(client); }
   size_t connections_of(ClientId client) const { return clients_.connections_of(client); }
 
