@@ -90,6 +90,19 @@ TEST_F(Ownership, AnExportWithoutDescriptorsLeavesTheIdWhereItIs) {
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 
+TEST_F(Ownership, LocalRequestsThatWaitAtAKillStayOffTheFabric) {
+  constexpr int kCount = 1000;  // a program has 256 under way
+  Program server(daemon);
+  server.listen(kHost, nullptr, kCount);
+  std::vector<madmux_id> ids(kCount);
+  for (madmux_id& id : ids) id = program.resolve(kHost);
+  for (const madmux_id id : ids) program.connect(id);
+  daemon.restart(SIGKILL);
+  for (int count = 0; count < kCount; ++count) server.accept(server.expect(MADMUX_EVENT_REQUEST).id);
+  for (int count = 0; count < kCount; ++count) program.expect(MADMUX_EVENT_RESPONSE);
+  expect_nothing_waiting(wire);
+}
+
 TEST_F(Ownership, AKeeperThatIsKilledIsReplaced) {
   const madmux_id listener = program.listen();
   kill_keeper();

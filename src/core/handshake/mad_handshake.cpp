@@ -13,6 +13,7 @@ void MadHandshake::begin_turn(Instant now) {
 // In the order in which they fell due, however late it is: a repeat keeps its route alive, and a request that
 // waits for an orphan's notice must follow it.
 void MadHandshake::run_timers(Instant until) {
+  sender_.hold_requests(false);
   for (size_t step = 0;
        step < kStepsPerTurn && connections_.next_deadline() <= std::min(until, router_.next_deadline());
        ++step)
@@ -43,6 +44,7 @@ void MadHandshake::catch_up(bool has_discarded_connections) {
       // The notices that it may have been waiting for have new times.
       if (connection.deadline != Instant::max()) sender_.enter(connection, State::Connecting);
       sender_.queue_request(connection);
+      sender_.hold_requests(true);  // until timers run
     }
     sender_.claim_route(connection);
     receiver_.catch_up(connection);

@@ -111,7 +111,7 @@ void Sender::queue_request(const Connection& connection) {
 }
 
 bool Sender::send_next_request() {
-  const Id next = window_.take_next(now_);
+  const Id next = holds_requests_ ? 0 : window_.take_next(now_);
   if (next != 0) retry(connections_.all().at(next));
   return next != 0;
 }

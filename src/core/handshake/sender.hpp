@@ -28,6 +28,8 @@ class Sender {
   void queue_request(const Connection& connection);
   void answered(const Connection& connection) { window_.remove(connection.end->id); }
   bool send_next_request();
+  // After a restart the ports come later than the requests, and only they tell a local peer from the fabric.
+  void hold_requests(bool holds) { holds_requests_ = holds; }
   Instant next_deadline() const { return window_.next_deadline(); }
 
   RouteId route_of(const Connection& connection) const;
@@ -38,6 +40,7 @@ class Sender {
   ConnectionTable& connections_;
   const Instant& now_;
   RequestWindow window_;
+  bool holds_requests_ = false;
 };
 
 }  // namespace madmux::cm

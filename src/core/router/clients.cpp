@@ -111,6 +111,8 @@ Refusal Clients::check_claims(const Transit& transit) const {
 bool Clients::is_local(const Transit& transit) const {
   const PortInfo& info = port(transit.port);
   const Envelope& envelope = transit.envelope;
+  if (transit.sender == kHostClient && envelope.destination == envelope.source)
+    return true;  // also while the port is closed
   const bool guest = owner_of(transit.port, envelope.destination) != kNoClient;
   if (info.simulated && !info.has_fabric) {
     // With no wire, only a guest on another of the daemon's ports is not local.
