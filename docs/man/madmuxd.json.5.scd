@@ -101,7 +101,9 @@ address.
 
 *policy* is a list of rules. The first rule that names a client's user, or one
 of its groups, applies to it; a client that no rule fits is refused. Without
-the key, whoever can open a socket is admitted. The user and groups are those
+the key, whoever can open a socket is admitted, but each user other than root and
+the daemon's own gets at most seven eighths of what the others leave of
+*clients*, of *connections* and of the daemon's descriptors. The user and groups are those
 that the process had when it connected. Root is no exception.
 
 *users*, *groups*

@@ -20,10 +20,14 @@ size_t descriptor_ceiling(DescriptorUser user, size_t limit) {
   return limit - std::min(kept.at(static_cast<size_t>(user)), limit);
 }
 
-bool may_keep_descriptor(DescriptorUser user, int fd) {
+size_t descriptor_ceiling(DescriptorUser user) {
   rlimit files{};
   ::getrlimit(RLIMIT_NOFILE, &files);
-  return fd >= 0 && static_cast<size_t>(fd) < descriptor_ceiling(user, files.rlim_cur);
+  return descriptor_ceiling(user, files.rlim_cur);
+}
+
+bool may_keep_descriptor(DescriptorUser user, int fd) {
+  return fd >= 0 && static_cast<size_t>(fd) < descriptor_ceiling(user);
 }
 
 bool has_free_descriptor(DescriptorUser user) {

@@ -14,6 +14,7 @@ enum class DescriptorUser { Client, Caller, Sender, Operator };
 
 // The numbers below this one are open to that user.
 size_t descriptor_ceiling(DescriptorUser user, size_t limit);
+size_t descriptor_ceiling(DescriptorUser user);  // under the present limit
 bool may_keep_descriptor(DescriptorUser user, int fd);
 bool has_free_descriptor(DescriptorUser user);  // that it could keep
 

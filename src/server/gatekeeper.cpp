@@ -14,20 +14,20 @@ constexpr size_t kDependentsMax = 16'384;
 }  // namespace
 
 Gatekeeper::Ticket::Ticket(Gatekeeper& keeper, const Credentials& credentials, bool dependent)
-    : keeper_(&keeper) {
-  keeper.dependents_ += dependent;
-  if (dependent) return;
-  User& user = keeper.users_[user_.emplace(credentials.uid)];
-  ++user.clients;
-  ++keeper.clients_;
+    : keeper_(&keeper), user_(credentials.uid), is_dependent_(dependent) {
+  User& user = keeper.users_[user_];
+  ++(dependent ? user.dependents : user.clients);
+  ++(dependent ? keeper.dependents_ : keeper.clients_);
   user.latest = credentials;
   keeper.apply_quota(credentials);
 }
 
 Gatekeeper::Ticket::~Ticket() {
   if (!keeper_) return;
-  --(user_ ? keeper_->clients_ : keeper_->dependents_);
-  if (user_ && --keeper_->users_[*user_].clients == 0) keeper_->users_.erase(*user_);
+  User& user = keeper_->users_[user_];
+  --(is_dependent_ ? user.dependents : user.clients);
+  --(is_dependent_ ? keeper_->dependents_ : keeper_->clients_);
+  if (user.clients + user.dependents == 0) keeper_->users_.erase(user_);
 }
 
 Gatekeeper::Gatekeeper(const Settings& settings, Router& router, RefusalLog& log)
@@ -45,13 +45,28 @@ const PolicyRule* Gatekeeper::rule_for(const Credentials& credentials) const {
   return nullptr;
 }
 
+// With no policy to say otherwise, an ordinary user leaves room for root and for the others.
+bool Gatekeeper::gets_a_share(uid_t user) const {
+  return settings_.policy.empty() && user != 0 && user != ::geteuid();
+}
+
+bool Gatekeeper::has_room(uid_t uid, bool for_dependent) const {
+  const User& user = value_in(users_, uid);
+  const auto fits = [&](size_t limit, size_t own, size_t in_all) {
+    return gets_a_share(uid) ? own < share_of(limit, own, in_all) : in_all < limit;
+  };
+  return !short_of_memory_ && has_free_descriptor(DescriptorUser::Client) &&
+         (for_dependent ? fits(kDependentsMax, user.dependents, dependents_)
+                        : fits(settings_.limits.clients, user.clients, clients_)) &&
+         fits(descriptor_ceiling(DescriptorUser::Client), user.clients + user.dependents,
+              clients_ + dependents_);
+}
+
 tl::expected<Gatekeeper::Ticket, Reason> Gatekeeper::admit(const Credentials& credentials) {
   const PolicyRule* rule = rule_for(credentials);
   const size_t of_user = value_in(users_, credentials.uid).clients;
-  if (rule && of_user < rule->max_clients && clients_ < settings_.limits.clients && !short_of_memory_ &&
-      has_free_descriptor(DescriptorUser::Client)) {
+  if (rule && of_user < rule->max_clients && has_room(credentials.uid, false))
     return Ticket(*this, credentials);
-  }
   return refuse(credentials, !rule              ? Reason::UserForbidden
                              : short_of_memory_ ? Reason::OutOfMemory
                                                 : Reason::ClientLimit);
@@ -59,9 +74,7 @@ tl::expected<Gatekeeper::Ticket, Reason> Gatekeeper::admit(const Credentials& cr
 
 tl::expected<Gatekeeper::Ticket, Reason> Gatekeeper::admit_dependent(const Credentials& credentials,
                                                                      bool client_has_room) {
-  if (client_has_room && dependents_ < kDependentsMax && !short_of_memory_ &&
-      has_free_descriptor(DescriptorUser::Client))
-    return Ticket(*this, credentials, true);
+  if (client_has_room && has_room(credentials.uid, true)) return Ticket(*this, credentials, true);
   return refuse(credentials, short_of_memory_ ? Reason::OutOfMemory : Reason::ClientLimit);
 }
 
@@ -125,7 +138,9 @@ void Gatekeeper::set_short_of_memory(bool is_short) {
 
 void Gatekeeper::apply_quota(const Credentials& user) {
   const PolicyRule* rule = rule_for(user);
-  router_.accounts().quota(user.uid).limit = rule ? std::optional(rule->max_connections) : std::nullopt;
+  Quota& quota = router_.accounts().quota(user.uid);
+  quota.limit = rule ? std::optional(rule->max_connections) : std::nullopt;
+  quota.is_share = gets_a_share(user.uid);
 }
 
 }  // namespace madmux

@@ -19,12 +19,16 @@ class Gatekeeper {
    public:
     // A program's event channel or door is `dependent`, and does not count as a client.
     Ticket(Gatekeeper& keeper, const Credentials& credentials, bool dependent = false);
-    Ticket(Ticket&& other) noexcept : keeper_(std::exchange(other.keeper_, nullptr)), user_(other.user_) {}
+    Ticket(Ticket&& other) noexcept
+        : keeper_(std::exchange(other.keeper_, nullptr)),
+          user_(other.user_),
+          is_dependent_(other.is_dependent_) {}
     ~Ticket();
 
    private:
     Gatekeeper* keeper_;
-    std::optional<uid_t> user_;  // none if it is dependent
+    uid_t user_;
+    bool is_dependent_;
   };
 
   Gatekeeper(const Settings& settings, Router& router, RefusalLog& log);
@@ -43,11 +47,13 @@ class Gatekeeper {
 
  private:
   struct User {
-    size_t clients = 0;
+    size_t clients = 0, dependents = 0;
     Credentials latest{};
   };
   const PolicyRule* rule_for(const Credentials& credentials) const;
   tl::unexpected<Reason> refuse(const Credentials& credentials, Reason reason);
+  bool gets_a_share(uid_t user) const;
+  bool has_room(uid_t user, bool for_dependent) const;
   void apply_quota(const Credentials& user);
   Refusal check_gid(ClientId client, PortId port, const Credentials& credentials, const Gid& gid) const;
 

@@ -59,6 +59,21 @@ TEST_F(Users, OneCannotNarrowOrShareAnothersPortEvenAcrossARestart) {
   program_of(kAlice)->listen("::", kPeer);
 }
 
+TEST_F(Users, WithNoPolicyOneLeavesSocketsAndIdsForRootAndForOthers) {
+  if (::geteuid() != 0) GTEST_SKIP() << "only root can play two users";
+  daemon.options().config = R"({"limits": {"clients": 32, "connections": 80}})";
+  daemon.restart();
+  std::vector<std::unique_ptr<Program>> alices(28);
+  for (auto& alice : alices) alice = program_of(kAlice);
+  EXPECT_THROW(program_of(kAlice), std::runtime_error);
+  for (int count = 0; count < 70; ++count) alices.front()->create();
+  EXPECT_THROW(alices.back()->create(), std::runtime_error);
+  const auto bob = program_of(kBob);
+  bob->listen();
+  Program root(daemon);
+  root.take(root.give(root.create()));
+}
+
 TEST_F(Users, RootHandsAPrivilegedListenerToAUser) {
   if (::geteuid() != 0) GTEST_SKIP() << "only root can bind the port";
   Program root(daemon);

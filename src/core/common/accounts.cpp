@@ -15,7 +15,10 @@ Account::Account(Accounts& accounts, ClientId of, uid_t uid)
 
 void Account::count(Charge::Meter& meter, int change) {
   meter.used += change;
-  if (&meter == &connections_) quota_.used += change;
+  if (&meter == &connections_) {
+    quota_.used += change;
+    accounts_.connections_ += change;
+  }
   if (meter.peer) {
     const Gid peer = *meter.peer;
     half_open_ += change;
@@ -38,8 +41,10 @@ size_t Account::most_connections(const Limits& limits) const {
 
 Refusal Account::check_room(const Limits& limits, size_t count) const {
   if (!quota_.limit) return Reason::UserForbidden;
-  const bool fits =
-      connections() + count <= limits.connections_per_client && quota_.used + count <= *quota_.limit;
+  const size_t share =
+      quota_.is_share ? share_of(limits.connections, quota_.used, accounts_.connections_) : SIZE_MAX;
+  const bool fits = connections() + count <= limits.connections_per_client &&
+                    quota_.used + count <= std::min(*quota_.limit, share);
   return fits ? Refusal{} : Reason::ConnectionLimit;
 }
 

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <map>
 #include <unordered_map>
 #include <utility>
@@ -27,10 +28,17 @@ constexpr bool has_room_in_queue(size_t queued, size_t limit, size_t in_all_queu
   return queued < limit && (queued < kAssured || in_all_queues < kInAllMax);
 }
 
+// How much of `limit` one user may have, who has `own` of `in_all`: seven eighths of what the others leave.
+constexpr size_t share_of(size_t limit, size_t own, size_t in_all) {
+  const size_t left = limit - std::min(limit, in_all - own);
+  return left - left / 8;
+}
+
 struct Quota {
   size_t used = 0;
   // Without a number, the user is shut out: it keeps what it has, and gets no more.
   std::optional<size_t> limit = SIZE_MAX;
+  bool is_share = false;  // it also gets no more than its share_of() the daemon's table
 };
 
 class Account;
@@ -112,7 +120,7 @@ class Accounts {
   std::unordered_map<uid_t, Quota> quotas_;
   std::unordered_map<ClientId, Account> accounts_;
   std::map<Gid, size_t> half_open_by_peer_;
-  size_t half_open_ = 0;
+  size_t connections_ = 0, half_open_ = 0;
 };
 
 }  // namespace madmux
