@@ -47,7 +47,7 @@ std::optional<RecordHeader> valid_header_of(std::span<const uint8_t> bytes) {
 SavedState::Loaded<StateHeader> check_header(std::span<const uint8_t> bytes) {
   const auto header = value_of<StateHeader>(bytes);
   if (bytes.size() < sizeof header) return unusable("it is damaged: too short for a state file");
-  if (header.magic != StateHeader{}.magic || header.version == 0)
+  if (header.magic != StateHeader{}.magic || header.version == 0 || header.version == 3)
     return unusable("it is damaged: the header is not that of a state file");
   if (header.version > kStateVersion) {
     return unusable("a newer madmux wrote it (format version {}; this one reads up to {})", header.version,

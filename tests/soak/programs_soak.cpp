@@ -1,5 +1,7 @@
 // Programs with many calls under way, while the real daemon is killed again and again.
 
+#include <sys/eventfd.h>
+
 #include <map>
 #include <random>
 #include <thread>
@@ -29,8 +31,10 @@ class ProgramsSoak : public testing::Test {
 
   void churn(bool starts_more) {
     while (starts_more && started_ - ended_ < kAtOnce) connect();
-    pollfd watched[] = {
-        {madmux_fd(client_), POLLIN, 0}, {madmux_fd(server_), POLLIN, 0}, {madmux_fd(worker_), POLLIN, 0}};
+    pollfd watched[] = {{madmux_fd(client_), POLLIN, 0},
+                        {madmux_fd(server_), POLLIN, 0},
+                        {madmux_fd(worker_), POLLIN, 0},
+                        {killed_.get(), POLLIN, 0}};
     if (::poll(watched, std::size(watched), kTimeoutMs) <= 0)
       throw std::runtime_error("nothing happens any more");
     for (Program* program : {&client_, &server_, &worker_}) {
@@ -42,6 +46,7 @@ class ProgramsSoak : public testing::Test {
   }
 
   TestDaemon daemon_;
+  UniqueFd killed_{::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)};  // the programs do not notice a kill
   size_t started_ = 0, ended_ = 0, served_ = 0;
   std::map<madmux_id, Story> stories_;
 
@@ -99,13 +104,12 @@ TEST_F(ProgramsSoak, EveryCallIsCarriedOutOnceAndEveryEventTakenOnce) {
   std::mt19937 random(1);
   for (unsigned kill = 0; kill < kKills && !HasFailure(); ++kill) {
     for (const size_t until = ended_ + 1; ended_ < until && !HasFailure();) churn(true);
-    std::atomic<bool> killed = false;
-    std::jthread killer([&killed, pid = daemon_.process().pid(), delay = random() % 30'000 * 1us] {
+    std::jthread killer([this, pid = daemon_.process().pid(), delay = random() % 30'000 * 1us] {
       std::this_thread::sleep_for(delay);
       ::kill(pid, SIGKILL);
-      killed = true;
+      ::eventfd_write(killed_.get(), 1);
     });
-    while (!killed) churn(true);
+    for (eventfd_t count = 0; ::eventfd_read(killed_.get(), &count) != 0;) churn(true);
     daemon_.restart(SIGKILL);
   }
   while ((ended_ < started_ || served_ < started_) && !HasFailure()) churn(false);

@@ -8,7 +8,8 @@
 
 namespace madmux {
 
-constexpr uint32_t kStateVersion = 3;
+// There is no 3. No checksum covers this number, and one flipped bit would make that 1 or 2.
+constexpr uint32_t kStateVersion = 4;
 
 enum class Table : uint8_t {
   Daemon = 1,

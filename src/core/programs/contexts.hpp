@@ -35,7 +35,7 @@ struct Context {
   ClientId subject() const { return is_dependent() ? opener : kNoClient; }
   static void members(auto& io, auto& self) {
     if constexpr (std::is_same_v<decltype(io), Decoder&>) {
-      if (io.version() < 3) return self.read_format2(io);
+      if (io.version() <= 2) return self.read_format2(io);
     }
     auto& who = self.credentials;
     io(self.role, who.process.pid, who.process.start_ticks, who.uid, self.since, self.opener, self.cookie);

@@ -123,7 +123,7 @@ struct Endpoint : Resolution {
     io(self.local, self.remote, self.service_id, self.port, self.path, self.roce);
     io(self.netdev, self.has_source_port);
     Options::members(io, self.options);
-    if (io.version() >= 3) io(self.is_accepted);
+    if (io.version() >= 4) io(self.is_accepted);
   }
 };
 

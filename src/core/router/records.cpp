@@ -6,7 +6,7 @@ namespace {
 template <typename Io, typename L>
 void lease_members(Io& io, L& lease) {
   io(lease.client, lease.user, lease.port, lease.gid, lease.registered);
-  if (io.version() >= 3) io(lease.may_answer_late);
+  if (io.version() >= 4) io(lease.may_answer_late);
 }
 
 // A route's bit fields, as wide as they are saved.
