@@ -10,6 +10,9 @@ namespace madmux {
 constexpr uint32_t kRdmaCmQkey = 0x01234567;
 constexpr uint8_t kConsumerDefined = 28, kVendorOptionNotSupported = 35;  // the REJs that it will send
 
+// Commands of Linux 6.18, which older headers lack.
+constexpr uint32_t kResolveIbService = 23, kWriteCmEvent = 24;
+
 // librdmacm's enum rdma_cm_event_type, whose header cannot be included beside the kernel's.
 enum class CmEventType : uint32_t {
   AddressResolved,
@@ -25,8 +28,13 @@ enum class CmEventType : uint32_t {
   Disconnected,
   DeviceRemoval,
   MulticastJoin,
-  AddressChange = 14,
+  MulticastError,
+  AddressChange,
   TimewaitExit,
+  AddressInfoResolved,
+  AddressInfoError,
+  User,
+  Internal,
 };
 
 void copy_qp_options(const auto& from, auto& to) {

@@ -102,7 +102,7 @@ static void serve(const char* port, const struct passwd* user) {
   for (enum rdma_cm_event_type type; (type = next_event(channel, &id)) != RDMA_CM_EVENT_DEVICE_REMOVAL;) {
     if (type != RDMA_CM_EVENT_CONNECT_REQUEST) continue;
     const int request = madmux_rdma_export(id);
-    if (request < 0 && errno == EOPNOTSUPP) errx(1, "the kernel's CM has no hand-off; use madmux-run");
+    if (request < 0 && errno == EOPNOTSUPP) errx(1, "librdmacm alone has no hand-off; use madmux-run");
     if (request < 0) warn("cannot export a request");
     rdma_destroy_id(id);
     if (request < 0) continue;

@@ -15,7 +15,10 @@
 #include <cstdarg>
 #include <cstring>
 
+#include "client/preload/direct/choice.hpp"
+#include "client/preload/direct/commands.hpp"
 #include "client/preload/entry.hpp"
+#include "client/preload/interpose_rdmacm.hpp"
 #include "client/preload/next.hpp"
 
 namespace madmux::preload {
@@ -59,7 +62,8 @@ bool would_load_kernel_cm(int fd, const msghdr* message) {
   socklen_t length = sizeof protocol;
   return header.nlmsg_type == RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, RDMA_NLDEV_CMD_GET_CHARDEV) &&
          memmem(request.iov_base, request.iov_len, kClient, sizeof kClient) &&
-         getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &length) == 0 && protocol == NETLINK_RDMA;
+         getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &length) == 0 && protocol == NETLINK_RDMA &&
+         !direct::is_chosen();
 }
 
 }  // namespace
@@ -70,6 +74,11 @@ using namespace madmux::preload;
 extern "C" {
 
 ssize_t write(int fd, const void* data, size_t size) {
+  if (fd == skipped_fd && fd >= 0) {
+    skipped_fd = kNoSkippedFd;
+    return static_cast<ssize_t>(size);
+  }
+  if (direct::may_be_command(size)) return direct::write_command(NEXT(write), fd, data, size);
   uint32_t channel = fd == last_channel_fd ? channel_at(fd) : 0;
   if (channel == 0) {
     if (fd == last_channel_fd) last_channel_fd = -1;

@@ -16,8 +16,11 @@
 #include <cstdarg>
 #include <string_view>
 
+#include "client/preload/direct/choice.hpp"
+#include "client/preload/direct/commands.hpp"
 #include "client/preload/entry.hpp"
 #include "client/preload/next.hpp"
+#include "client/preload/own_verbs.hpp"
 
 namespace madmux::preload {
 namespace {
@@ -50,7 +53,13 @@ bool is_device(int base, const char* path) {
 }
 
 const char* redirect(const char* path, int base = AT_FDCWD) {
-  return is_device(base, path) ? kLookalike : path;
+  return is_device(base, path) && !direct::is_chosen() ? kLookalike : path;
+}
+
+template <typename Open>
+int opening(int base, const char* path, int flags, Open libc_open) {
+  if (!is_device(base, path)) return note_if_verbs(path, libc_open());
+  return direct::is_chosen() ? direct::note_opened(libc_open()) : open_device(flags);
 }
 
 mode_t mode_of(int flags, va_list rest) {
@@ -76,28 +85,28 @@ int subject_of(int base, const char* path) {
 using namespace madmux::preload;
 
 // NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses,readability-identifier-naming)
-#define OPEN(name)                                                                           \
-  int name(const char* path, int flags, ...) {                                               \
-    va_list rest;                                                                            \
-    va_start(rest, flags);                                                                   \
-    const mode_t mode = mode_of(flags, rest);                                                \
-    va_end(rest);                                                                            \
-    return is_device(AT_FDCWD, path) ? open_device(flags) : NEXT(name)(path, flags, mode);   \
-  }                                                                                          \
-  int __##name##_2(const char* path, int flags) {                                            \
-    return is_device(AT_FDCWD, path) ? open_device(flags) : NEXT(__##name##_2)(path, flags); \
+#define OPEN(name)                                                                          \
+  int name(const char* path, int flags, ...) {                                              \
+    va_list rest;                                                                           \
+    va_start(rest, flags);                                                                  \
+    const mode_t mode = mode_of(flags, rest);                                               \
+    va_end(rest);                                                                           \
+    return opening(AT_FDCWD, path, flags, [=] { return NEXT(name)(path, flags, mode); });   \
+  }                                                                                         \
+  int __##name##_2(const char* path, int flags) {                                           \
+    return opening(AT_FDCWD, path, flags, [=] { return NEXT(__##name##_2)(path, flags); }); \
   }
 
-#define OPEN_AT(name)                                                                          \
-  int name(int base, const char* path, int flags, ...) {                                       \
-    va_list rest;                                                                              \
-    va_start(rest, flags);                                                                     \
-    const mode_t mode = mode_of(flags, rest);                                                  \
-    va_end(rest);                                                                              \
-    return is_device(base, path) ? open_device(flags) : NEXT(name)(base, path, flags, mode);   \
-  }                                                                                            \
-  int __##name##_2(int base, const char* path, int flags) {                                    \
-    return is_device(base, path) ? open_device(flags) : NEXT(__##name##_2)(base, path, flags); \
+#define OPEN_AT(name)                                                                         \
+  int name(int base, const char* path, int flags, ...) {                                      \
+    va_list rest;                                                                             \
+    va_start(rest, flags);                                                                    \
+    const mode_t mode = mode_of(flags, rest);                                                 \
+    va_end(rest);                                                                             \
+    return opening(base, path, flags, [=] { return NEXT(name)(base, path, flags, mode); });   \
+  }                                                                                           \
+  int __##name##_2(int base, const char* path, int flags) {                                   \
+    return opening(base, path, flags, [=] { return NEXT(__##name##_2)(base, path, flags); }); \
   }
 
 // Programs that were built before glibc 2.33 call the forms with a version, of which one was in use.

@@ -29,8 +29,20 @@ class Next {
   static inline const bool is_found_early_ = get() != nullptr;
 };
 
+// A function of librdmacm or libibverbs, other than ours. The preload links neither, and the program may load
+// them late.
+void* find_loaded(const char* name);
+
+template <typename Function, SymbolName name>
+Function* loaded() {
+  static constinit std::atomic<Function*> function{nullptr};
+  if (!function) function = reinterpret_cast<Function*>(find_loaded(name.text));
+  return function;
+}
+
 }  // namespace madmux::preload
 
 // decltype() drops the attributes of glibc's declarations, which is harmless.
 #pragma GCC diagnostic ignored "-Wignored-attributes"
 #define NEXT(name) (madmux::preload::Next<decltype(::name), #name>::get())
+#define LOADED(name) (madmux::preload::loaded<decltype(::name), #name>())

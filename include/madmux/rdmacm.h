@@ -1,5 +1,5 @@
 /* Hand-off for librdmacm programs that run under madmux-run, or are linked with `pkg-config madmux-rdmacm`.
- * See madmux_rdma_export(3). It is all inline, so a program that includes it also runs on the kernel's CM,
+ * See madmux_rdma_export(3). It is all inline, so a program that includes it also runs without either,
  * where both calls fail with EOPNOTSUPP. */
 #ifndef MADMUX_RDMACM_H
 #define MADMUX_RDMACM_H
@@ -20,6 +20,8 @@ static inline int madmux_rdma_call(struct rdma_cm_id* id, int name, struct madmu
 static inline int madmux_rdma_export(struct rdma_cm_id* id) {
   struct madmux_rdma_transfer transfer;
   memset(&transfer, 0, sizeof transfer);
+  transfer.port_space = (uint16_t)id->ps;
+  transfer.qp_type = (uint16_t)id->qp_type;
   return madmux_rdma_call(id, MADMUX_RDMA_EXPORT, &transfer) == 0 ? transfer.fd : -1;
 }
 

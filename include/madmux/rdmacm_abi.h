@@ -9,7 +9,8 @@
 #define MADMUX_RDMA_OPTION_LEVEL 0x6d6d7578
 enum { MADMUX_RDMA_EXPORT = 1, MADMUX_RDMA_IMPORT = 2 };
 
-/* The option's value. An export fills in `fd`, and an import the rest. */
+/* The option's value. An export fills in `fd`, and an import the rest. An export may be given the ID's
+ * `port_space` and `qp_type`. */
 struct madmux_rdma_transfer {
   int32_t fd;
   uint16_t port_space, qp_type;

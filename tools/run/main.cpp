@@ -1,4 +1,4 @@
-// madmux-run: starts a program with the library that serves librdmacm from the daemon.
+// madmux-run: starts a program with the library that gives librdmacm hand-off, and the daemon's devices.
 
 #include <getopt.h>
 #include <madmux/madmux.h>
@@ -12,16 +12,21 @@
 #include <stdexcept>
 #include <string>
 
+#include "client/preload/direct/choice.hpp"
+
 namespace {
 
+namespace direct = madmux::preload::direct;
 namespace fs = std::filesystem;
 
 // As env(1) has them, to keep them apart from the program's.
 constexpr int kOwnFailure = 125, kCannotRun = 126, kNotFound = 127;
 
 constexpr char kUsage[] = R"(Usage: madmux-run [OPTION...] PROGRAM [ARG...]
-Runs a librdmacm program, unchanged, on a device that madmuxd holds.
+Runs a librdmacm program, unchanged, with hand-off. It uses the kernel's CM itself,
+unless madmuxd is set to hold a device.
 
+      --through-daemon   make it a client of madmuxd even if that holds no device
       --runtime-dir DIR  the daemon's; default: $MADMUX_RUNTIME_DIR or /run/madmux
   -d, --device DEVICE    of several daemons, the one that holds this device
       --instance NAME    of several daemons, the one with this name
@@ -36,13 +41,19 @@ void set_variable(const char* name, const std::string& value) {
 // The choice of daemon reaches the preload through the environment. Leaves optind at the program.
 void parse_options(int argc, char** argv) {
   constexpr option kOptions[] = {
-      {"runtime-dir", required_argument, nullptr, 'r'}, {"device", required_argument, nullptr, 'd'},
-      {"instance", required_argument, nullptr, 'i'},    {"help", no_argument, nullptr, 'h'},
-      {"version", no_argument, nullptr, 'v'},           {},
+      {"runtime-dir", required_argument, nullptr, 'r'},
+      {"device", required_argument, nullptr, 'd'},
+      {"instance", required_argument, nullptr, 'i'},
+      {"help", no_argument, nullptr, 'h'},
+      {"version", no_argument, nullptr, 'v'},
+      {"through-daemon", no_argument, nullptr, 't'},
+      {},
   };
+  std::string named_directory;
   for (int found = 0; (found = getopt_long(argc, argv, "+d:h", kOptions, nullptr)) != -1;) {
     switch (found) {
-      case 'r': set_variable("MADMUX_RUNTIME_DIR", optarg); break;
+      case 't': set_variable("MADMUX_THROUGH_DAEMON", "1"); break;
+      case 'r': set_variable("MADMUX_RUNTIME_DIR", named_directory = optarg); break;
       case 'd': set_variable("MADMUX_DEVICE", optarg); break;
       case 'i': set_variable("MADMUX_INSTANCE", optarg); break;
       case 'h': fputs(kUsage, stdout); exit(0);
@@ -51,16 +62,31 @@ void parse_options(int argc, char** argv) {
     }
   }
   if (optind == argc) throw std::runtime_error("name a program to run; see madmux-run --help");
+  // A mistyped name must not send the program to the kernel's CM.
+  if (!named_directory.empty() && access(named_directory.c_str(), F_OK) != 0 && errno == ENOENT) {
+    throw std::runtime_error("cannot reach madmuxd in " + named_directory +
+                             ": there is no such directory; start the daemon, or leave out --runtime-dir");
+  }
 }
 
-void check_daemon() {
+// If the program will go through the daemon, this is the place to say why it cannot.
+void choose_path() {
   const char* chosen = getenv("MADMUX_RUNTIME_DIR");
   const std::string directory = chosen && *chosen ? fs::absolute(chosen).string() : "/run/madmux";
   set_variable("MADMUX_RUNTIME_DIR", directory);  // The program may change its working directory.
+  std::string holds_file;
+  const int found = direct::is_daemon_asked_for() ? 0 : direct::find_holds_file(holds_file);
+  if (found == ENOENT) return;
+  // The programs that it starts go the same way, even in another root directory.
+  set_variable("MADMUX_THROUGH_DAEMON", "1");
   madmux_context* context = nullptr;
   if (const int error = madmux_open(nullptr, &context)) {
     const char* cause = error == MADMUX_E_SYSTEM ? strerror(errno) : madmux_strerror(error);
-    throw std::runtime_error("cannot reach madmuxd in " + directory + ": " + cause);
+    const std::string remedy =
+        error == MADMUX_E_NO_DAEMON && found == 0 && !holds_file.empty()
+            ? ". A daemon is set to hold a device; if that one has stopped for good, remove " + holds_file
+            : "";
+    throw std::runtime_error("cannot reach madmuxd in " + directory + ": " + cause + remedy);
   }
   madmux_close(context);
 }
@@ -84,6 +110,10 @@ std::string find_preload() {
 void add_preload(const std::string& path) {
   const char* others = getenv("LD_PRELOAD");
   set_variable("LD_PRELOAD", others && *others ? others + (":" + path) : path);
+  // The preload has this as a default, which a program's own defaults would replace.
+  const char* options = getenv("ASAN_OPTIONS");
+  set_variable("ASAN_OPTIONS",
+               "verify_asan_link_order=0" + (options && *options ? ":" + std::string(options) : ""));
 }
 
 }  // namespace
@@ -91,7 +121,7 @@ void add_preload(const std::string& path) {
 int main(int argc, char** argv) {
   try {
     parse_options(argc, argv);
-    check_daemon();
+    choose_path();
     add_preload(find_preload());
   } catch (const std::exception& failure) {
     fprintf(stderr, "madmux-run: %s\n", failure.what());
