@@ -1,6 +1,7 @@
 #include "src/daemon/kernel_ports.hpp"
 
 #include "src/base/log.hpp"
+#include "src/config/port_choice.hpp"
 #include "src/fabric/sysfs.hpp"
 
 namespace madmux {
@@ -32,7 +33,16 @@ Result<> KernelPorts::check(bool reread_gids) {
 
 Result<std::optional<PortInfo>> KernelPorts::describe(const PortName& name, uint32_t device_index,
                                                       bool reread_gids) {
-  if (name.number > UINT8_MAX || !kernel_cm_serves(name.device, name.number)) return std::nullopt;
+  if (name.number > UINT8_MAX) return std::nullopt;
+  if (!kernel_cm_serves(name.device, name.number)) {
+    const bool is_ours = settings_.all_devices || any_selects(settings_.ports, name);
+    if (!is_ours && !known_.contains(name) && left_out_.insert(name).second) {
+      log_info(
+          "{}: not served, since ib_cm does not have it; if no other madmuxd holds its device, reload ib_cm",
+          name.to_string());
+    }
+    return std::nullopt;
+  }
   if (const auto known = known_.find(name); known != known_.end() && !reread_gids) {
     return read_port_info(name.device, name.number).map([&](const PortInfo& now) {
       PortInfo info = known->second;

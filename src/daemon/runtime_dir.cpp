@@ -69,4 +69,16 @@ bool holds_runtime_dir(const Settings& settings, const UniqueFd& lock) {
   return ::fstat(lock.get(), &held) != 0 || (named.st_dev == held.st_dev && named.st_ino == held.st_ino);
 }
 
+Result<> announce_held_devices(const Settings& settings) {
+  const std::string path = settings.runtime_file("holds");
+  const bool holds = settings.all_devices || !settings.ports.empty();
+  if (holds == (::access(path.c_str(), F_OK) == 0)) return {};
+  if (holds ? static_cast<bool>(
+                  UniqueFd(::open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600)))
+            : ::unlink(path.c_str()) == 0)
+    return {};
+  return fail("cannot {} {}: {}; check that directory's owner and free space", holds ? "make" : "remove",
+              path, errno_text());
+}
+
 }  // namespace madmux

@@ -11,5 +11,8 @@ namespace madmux {
 Result<UniqueFd> claim_runtime_dir(Settings& settings);
 // False once the lock's file has been deleted or replaced.
 bool holds_runtime_dir(const Settings& settings, const UniqueFd& lock);
+// Makes or removes INSTANCE.holds, by which madmux-run and its preload know that programs must come here. The
+// file stays when the daemon stops, since that may be a restart.
+Result<> announce_held_devices(const Settings& settings);
 
 }  // namespace madmux

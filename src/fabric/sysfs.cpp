@@ -26,6 +26,15 @@ Result<uint64_t> read_number(const std::string& path, int base) {
   return value;
 }
 
+bool has_entry(const std::string& directory, const char* name) {
+  return ::access((directory + "/" + name).c_str(), F_OK) == 0;
+}
+
+// Another network namespace than the device's own sees a copy of it. Its ports have no counters of any kind.
+bool is_namespace_copy(const std::string& port) {
+  return has_entry(port, "state") && !has_entry(port, "counters") && !has_entry(port, "hw_counters");
+}
+
 }  // namespace
 
 Result<std::optional<std::string>> read_attribute_unless(int absent, const std::string& path) {
@@ -81,7 +90,8 @@ bool is_iwarp_device(const std::string& device, const std::string& sysfs) {
 
 // Anything but a clear no counts as yes, so that a lack of descriptors takes no port away.
 bool kernel_cm_serves(const std::string& device, unsigned number, const std::string& sysfs) {
-  if (::access((port_directory(device, number, sysfs) + "/cm_rx_msgs").c_str(), F_OK) == 0) return true;
+  const std::string port = port_directory(device, number, sysfs);
+  if (has_entry(port, "cm_rx_msgs") || is_namespace_copy(port)) return true;
   const auto type =
       read_attribute_unless(ENOENT, fmt::format("{}/class/infiniband/{}/node_type", sysfs, device));
   return !type || type->value_or("").ends_with("RNIC");

@@ -25,7 +25,7 @@ Result<std::vector<unsigned>> list_rdma_ports(const std::string& device, const s
 // True only if sysfs says so, and not because the daemon is short of descriptors.
 bool rdma_device_is_gone(const std::string& device);
 bool is_iwarp_device(const std::string& device, const std::string& sysfs = kSysfs);
-// Whether ib_cm has the port, or it needs no such agent.
+// Whether ib_cm has the port, or it needs no such agent. In a container sysfs does not tell, and it is yes.
 bool kernel_cm_serves(const std::string& device, unsigned number, const std::string& sysfs = kSysfs);
 // All but the GID table.
 Result<PortInfo> read_port_info(const std::string& device, unsigned number,

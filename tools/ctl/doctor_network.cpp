@@ -48,7 +48,8 @@ void examine_containers(const Record& port, Findings& findings) {
     findings.push_back(
         {Level::Note, "namespace",
          fmt::format("GID {} of {} is on {} of another network namespace, and programs are refused that "
-                     "address; give their container the host's network",
+                     "address by this daemon. In their container, librdmacm needs no daemon; for libmadmux, "
+                     "run 'madmuxd --kernel-cm' there. Both need a device that no daemon holds",
                      entry.text("gid"), port.text("port"), entry.text("netdev")),
          "lsns --type net"});
     return;
