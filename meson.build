@@ -35,7 +35,7 @@ if gtest_dep.found()
   # Most of a test file's time goes into the headers that it shares with its neighbours.
   one_unit = ['unity=on', 'unity_size=100']
   foreach suite : ['support', 'unit', 'daemon', 'sim', 'library', 'preload', 'control', 'config', 'faults', 'fuzz',
-                   'soak', 'released', 'scripts', 'lab']
+                   'soak', 'released', 'scripts', 'launcher', 'lab']
     subdir('tests' / suite)
   endforeach
 endif

@@ -4,6 +4,7 @@
 source "$LAB_HERE/library/helpers.sh"
 
 LAB_LINUX=6.1 LAB_IWARP=yes
+export MADMUX_THROUGH_DAEMON=1
 
 host_a() {
   setup_peer_host

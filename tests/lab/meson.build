@@ -4,3 +4,4 @@ executable('lab-exchange', 'exchange.cpp', dependencies: [rdmacm_dep, verbs_dep]
 subdir('library')
 subdir('run-differential')
 subdir('networks')
+subdir('direct')

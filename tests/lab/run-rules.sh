@@ -40,7 +40,7 @@ check_policy() {
 
 host_a() {
   setup_daemon_host
-  check "with no daemon, madmux-run says so" fails_with "cannot reach madmuxd" madmux-run rping -s
+  check "with no daemon, --through-daemon says so" fails_with "cannot reach madmuxd" madmux-run --through-daemon rping -s
   echo '{"sockets": {"programs": {"mode": "0666"}},
     "policy": [{"users": [0]}, {"users": [1001], "max_connections": 3}]}' >$CONFIG
   start_daemon --config $CONFIG

@@ -4,12 +4,13 @@
 LAB_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/madmux
 BOOT_MODULES=(virtio_pci 9pnet_virtio 9p overlay)
 
-# choose_kernel 6.1|6.12: sets LAB_KERNEL, the folder that the functions below work on.
+# choose_kernel 6.1|6.12|7: sets LAB_KERNEL, the folder that the functions below work on.
 choose_kernel() {
   case $1 in
     6.1) LAB_KERNEL=$LAB_CACHE/kernel-1 kernel_package=linux-image-amd64 ;;
     6.12) LAB_KERNEL=$LAB_CACHE/kernel-6.12 kernel_package=linux-image-6.12-amd64 ;;
-    *) echo "The lab has no Linux '$1'. Set LAB_LINUX to 6.1 or 6.12." >&2 && return 2 ;;
+    7) LAB_KERNEL=$LAB_CACHE/kernel-7 kernel_package=backport ;;
+    *) echo "The lab has no Linux '$1'. Set LAB_LINUX to 6.1, 6.12 or 7." >&2 && return 2 ;;
   esac
 }
 
@@ -46,11 +47,41 @@ download_kernel() {
   apt-get -qq download "$(apt-cache depends "$kernel_package" | awk '/Depends: linux-image/ { print $2 }')"
 }
 
+# From Debian 13's backports, by package lists of its own, so that this machine's sources stay as they are.
+download_backport() {
+  local mirror release
+  local options=(-o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$PWD/lists"
+    -o "Dir::Cache=$PWD/cache" -o Dir::State::Status=/dev/null -o APT::Sandbox::User="$(id -un)")
+  # shellcheck disable=SC2016
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' 'Origin: Debian' | sed -n 1p)
+  mkdir -p lists/partial cache
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] ${mirror:-http://deb.debian.org/debian}" \
+    trixie-backports main >sources.list
+  apt-get "${options[@]}" -qq update
+  release=$(apt-cache "${options[@]}" depends linux-image-amd64 | sed -n 's/.*Depends: linux-image-//p')
+  [[ $release == 7.* ]] || { echo "Debian 13's backports have Linux '$release', not 7. Choose another LAB_LINUX." >&2 && return 1; }
+  apt-get "${options[@]}" -qq download linux-{binary,modules,base}-"$release"
+}
+
+# Gives it the layout of Debian 12's packages.
+unpack_backport() {
+  local package
+  download_backport
+  for package in linux-*.deb; do dpkg -x "$package" root; done
+  mkdir -p root/lib root/boot
+  mv root/usr/lib/modules root/lib
+  mv root/lib/modules/*/vmlinuz root/boot/vmlinuz-7
+}
+
 unpack_kernel() {
   local offset size image
   echo "Fetching Debian's kernel into $LAB_KERNEL" >&2
-  retrying_with_fresh_lists download_kernel
-  dpkg -x linux-image-*.deb root
+  if [[ $kernel_package == backport ]]; then
+    unpack_backport
+  else
+    retrying_with_fresh_lists download_kernel
+    dpkg -x linux-image-*.deb root
+  fi
   depmod -b root "$(ls root/lib/modules)"
   # Decompressing here saves seconds on every emulated boot, and far more in a guest.
   # x86's boot header says where the compressed kernel is. Its last 4 bytes are the size of what comes out.

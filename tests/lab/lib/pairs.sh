@@ -17,6 +17,7 @@ switch_to_daemon() {
   fi
   start_daemon "$@"
   launcher=(madmux-run)
+  [[ $BACK_END != kernel ]] || launcher+=(--through-daemon)
 }
 
 kernel_cm_is_absent() { [[ ! -e /sys/module/ib_cm && ! -e /sys/module/rdma_ucm ]]; }

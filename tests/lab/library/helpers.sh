@@ -161,7 +161,7 @@ crash_and_restart_daemon() {
   start_daemon "$@"
 }
 
-switch_to_iwarp() {
+load_soft_iwarp() {
   must rdma link delete rxe0
   must modprobe -a crc32c_generic libcrc32c
   must insmod "$LAB_KERNEL/siw.ko"
@@ -169,6 +169,10 @@ switch_to_iwarp() {
   # An emulated processor can stand still there for longer than a round trip takes.
   must modprobe sch_netem
   must tc qdisc add dev eth0 root netem delay 50ms
+}
+
+switch_to_iwarp() {
+  load_soft_iwarp
   must rdma link add siw0 type siw netdev eth0
   must wait_until file_has /sys/class/infiniband/siw0/ports/1/state ACTIVE
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154
-# One program's good and bad librdmacm calls give the same results on the kernel's CM and under madmux-run.
+# One program's good and bad librdmacm calls give the same results on the kernel's CM and under madmux-run, with and without a daemon.
 
 LAB_LIMIT=1500 LAB_TIMEOUT=400
 
@@ -27,7 +27,7 @@ habits() {
   exec {answers}> >(single habits "$1" host_b)
   local program=$!
   while wait_until asks_for_restart $program "$1" $((restarts++)) && ! exited $program; do
-    if ((${#launcher[@]})); then
+    if [[ $1 == madmux ]]; then
       stop_daemon KILL
       start_daemon --socket-mode 0666
     fi
@@ -48,12 +48,26 @@ set_up() {
   barrier up
 }
 
+# With no daemon, where the preload only looks on.
+direct() {
+  local launcher=(madmux-run)
+  single alone direct host_b
+  check "with no daemon: calls with no peer" same kernel.alone direct.alone
+  habits direct
+  check "with no daemon: the habits of daemons" same kernel.habits direct.habits
+  paired direct host_a host_a
+  await local-baseline
+  check "with no daemon: the server" same kernel-local.server direct.server
+  check "with no daemon: the client" same kernel-local.client direct.client
+}
+
 host_a() {
   set_up
   single alone kernel host_b
   must chmod 666 /dev/infiniband/{rdma_cm,uverbs0}
   habits kernel
   paired kernel host_a host_b
+  direct
   switch_to_daemon --socket-mode 0666
   single silent madmux host_b &
   local silent=$!
@@ -83,6 +97,7 @@ host_b() {
   local silent=$!
   paired kernel host_a host_b
   paired kernel-local host_b host_b
+  announce local-baseline
   paired madmux-server host_a host_b
   paired madmux-client host_b host_a
   succeeds $silent

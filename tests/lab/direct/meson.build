@@ -1,0 +1,4 @@
+executable('lab-hand-off', 'main.cpp', 'requests.cpp', 'listeners.cpp', 'workers.cpp', 'ends.cpp',
+  include_directories: root_inc,
+  override_options: one_unit,
+  dependencies: [rdmacm_dep, verbs_dep, threads_dep, dependency('dl')])
