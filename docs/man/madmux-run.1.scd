@@ -2,49 +2,74 @@ madmux-run(1)
 
 # NAME
 
-madmux-run - run a librdmacm program through madmuxd
+madmux-run - run a librdmacm program with hand-off, or through madmuxd
 
 # SYNOPSIS
 
-*madmux-run* [*--runtime-dir* _dir_] [*-d* _device_] [*--instance* _name_] _program_ [_argument_...]
+*madmux-run* [*--through-daemon*] [*--runtime-dir* _dir_] [*-d* _device_] [*--instance* _name_] _program_ [_argument_...]
 
 # DESCRIPTION
 
-*madmux-run* executes _program_ with a library preloaded that serves
-/dev/infiniband/rdma_cm from *madmuxd*(8). The program and librdmacm are
-unchanged. On a device that the daemon holds, it needs no rdma_ucm. Processes that the program
-starts inherit the library.
+*madmux-run* executes _program_ with a library preloaded that adds
+*madmux_rdma_export*(3) to librdmacm. The program and librdmacm are unchanged.
+Processes that the program starts inherit the library.
 
-Each process that uses the CM is one client of the daemon. Its connections show
-in *madmuxctl connections* and obey the policy and limits of *madmuxd.json*(5).
+*Where no daemon is set to hold a device,* the program uses the kernel's CM
+itself. Its channel is the real /dev/infiniband/rdma_cm, and it needs no daemon,
+no root and no group. That also works in a container.
+
+*Otherwise, or with --through-daemon,* the library serves that device from
+*madmuxd*(8). On a device that the daemon holds, it needs no rdma_ucm. The
+program's connections show in *madmuxctl connections*, and obey the policy and
+limits of *madmuxd.json*(5).
+
+A daemon that is set to hold a device, real or simulated, keeps the file
+_instance_.holds in its runtime directory. The file stays while the daemon is
+stopped, so a restart sends no program the wrong way. It goes when the same
+instance runs with no device; if the daemon has stopped for good, remove it.
+A process decides once, when it first looks for the device. One that may not read
+the runtime directory goes through the daemon.
 
 # OPTIONS
 
+*--through-daemon*
+	Be a client of the daemon even if it holds no device: for its policy, or
+	for ports shared with libmadmux's listeners. The daemon needs *--kernel-cm*.
+
 *--runtime-dir* _dir_
-	The daemon's runtime directory. The default is /run/madmux.
+	The daemon's runtime directory, which must exist. The default is /run/madmux.
 
 *-d*, *--device* _device_
 	Of several daemons, use the one that holds _device_.
 
 *--instance* _name_
-	Of several daemons, use the one whose socket is _dir_/_name_.cm.
+	Of several daemons, use the one whose socket is _dir_/_name_.cm. Only
+	_dir_/_name_.holds counts then.
 
 *-h*, *--help*, *--version*
 	Print the usage or the version.
 
 # ENVIRONMENT
 
+*MADMUX_THROUGH_DAEMON*
+	1 means *--through-daemon*. It is set for a program that goes through the
+	daemon, so that the programs which it starts do too.
+
 *MADMUX_RUNTIME_DIR*, *MADMUX_DEVICE*, *MADMUX_INSTANCE*
-	The defaults of the three options, which set them for the program.
+	The defaults of the other three options, which set them for the program.
 
 *LD_PRELOAD*
 	The library is added at the end.
 
+*ASAN_OPTIONS*
+	verify_asan_link_order=0 is put in front, so that a program built with
+	AddressSanitizer starts.
+
 # EXIT STATUS
 
 *125*
-	The usage is wrong, the daemon is not running or refuses this user, or the
-	library is missing.
+	The usage is wrong or the library is missing; or the program would go through
+	a daemon that is not running or refuses this user.
 
 *126*
 	_program_ cannot be executed.
@@ -56,8 +81,8 @@ Any other status is the program's.
 
 # LIMITS
 
-The IPoIB port space and address resolution on InfiniBand ports that the daemon
-holds fail with EOPNOTSUPP, and AF_IB addresses with EINVAL. A device that the
+Through the daemon, the IPoIB port space and address resolution on InfiniBand ports
+that it holds fail with EOPNOTSUPP, and AF_IB addresses with EINVAL. A device that the
 daemon does not hold gives ENODEV, unless it has *--kernel-cm*.
 
 The dynamic loader ignores the library for a program that is static, set-user-ID

@@ -16,19 +16,21 @@ int madmux_rdma_import(struct rdma_event_channel *channel, int fd,
 
 Both are inline. Run the program under *madmux-run*(1), or link it with
 *pkg-config --libs madmux-rdmacm*, which also works for a set-user-ID program.
+They need no daemon: on the kernel's CM the library moves the ID itself.
 
 # DESCRIPTION
 
 *madmux_rdma_export* turns _id_ into a close-on-exec descriptor, to pass on by
 *fork*(2), *execve*(2) or SCM_RIGHTS. _id_ is a request that has not been
-answered, or a listener, whose unread requests go along. The caller then
+answered, or a listener, whose unread requests go along. Requests that come before
+the import wait, up to the listener's backlog. The caller then
 acknowledges its events and destroys _id_ as usual, and the peer does not notice.
 
 *madmux_rdma_import* takes what _fd_ holds into _channel_, and sets _\*listener_
 to a new ID with that _context_. The caller still closes _fd_.
 
-- For a listener, _\*listener_ is that listener. Its _verbs_ is NULL, as a
-  wildcard listener's is; each request has its own.
+- For a listener, _\*listener_ is that listener. If it is bound to an address,
+  it has its _verbs_.
 - A request comes as RDMA_CM_EVENT_CONNECT_REQUEST, with its private data, and
   with _\*listener_ as its _listen_id_. Create the QP and call *rdma_accept*(3).
   _\*listener_ gets no other event; destroy it after that one.
@@ -44,6 +46,23 @@ A child of *fork*(2) can take or end any ID of its parent until it calls
 
 A connection cannot be handed over, because its QP cannot.
 
+## A worker that does not call exec
+
+librdmacm would give its IDs the parent's verbs context, on which a child cannot
+send. So in a forked process that has imported, _\*listener_ and each ID that gets
+RDMA_CM_EVENT_CONNECT_REQUEST or RDMA_CM_EVENT_ADDR_RESOLVED have a _verbs_ and a
+_pd_ that this process has opened. Make the channel after *fork*(2) and
+*setuid*(2), and every verbs object from the ID's _verbs_. This needs librdmacm as
+a shared library.
+
+## On the kernel's CM
+
+Exporting opens /dev/infiniband/rdma_cm once more, so the giver must still be able
+to. The receiver needs only its channel and its verbs device: it may be another
+user, and have another root directory or network namespace. The ID stays in the
+giver's network namespace. An imported listener takes one descriptor until it is
+destroyed or exported.
+
 # RETURN VALUE
 
 *madmux_rdma_export* returns the descriptor, and *madmux_rdma_import* 0. On
@@ -52,10 +71,15 @@ failure both return -1 and set errno.
 # ERRORS
 
 *EOPNOTSUPP*
-	The program runs on the kernel's CM, which has no hand-off.
+	The program runs without *madmux-run*(1), and is not linked with madmux-rdmacm.
 
 *EINVAL*
 	_id_ is neither an unanswered request nor a listener, or _fd_ holds neither.
+
+*EXDEV*
+	One of the two programs goes through the daemon and the other does not, or
+	they use different daemons. _fd_ stays as it was. Start both alike; see
+	*--through-daemon* in *madmux-run*(1).
 
 *EACCES*
 	The daemon's policy does not admit the receiver's user.
