@@ -5,10 +5,13 @@
 
 #include <cstdint>
 
+#include "proto/cm.hpp"
+
 namespace madmux {
 
 constexpr uint32_t kRdmaCmQkey = 0x01234567;
-constexpr uint8_t kConsumerDefined = 28, kVendorOptionNotSupported = 35;  // the REJs that it will send
+// The REJs that it will send.
+constexpr uint8_t kConsumerDefined = uint8_t(RejectReason::ConsumerDefined), kVendorOptionNotSupported = 35;
 
 // Commands of Linux 6.18, which older headers lack.
 constexpr uint32_t kResolveIbService = 23, kWriteCmEvent = 24;

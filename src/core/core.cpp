@@ -16,18 +16,18 @@ Core::Core(CoreOutputs& outputs, RecordSink& records, uint64_t secret, std::stri
       handshake_(tables_, router_, programs_.connections, numbers_),
       back_ends_(router_, handshake_, kernel_),
       programs_(tables_, router_.ports(), router_.limits(), router_.accounts(), numbers_, back_ends_,
-                back_ends_, *this),
+                back_ends_, *this, *this, now_),
       kernel_(
           tables_, router_.ports(), router_.limits(), numbers_, programs_,
           [this](Reason reason) { router_.count_refusal(reason); }, now_),
       raw_(
           tables_, router_, programs_.contexts, programs_.ids, programs_.events,
           [this] { return new_client_id(); }, std::bind_front(&CoreOutputs::register_gid, &outputs), now_),
-      protocol1_(programs_, raw_, router_.ports()),
-      protocol2_(programs_, raw_, router_.ports(), [this] {
-        handshake_.end_turn();
-        handshake_.begin_turn(now_);
-      }) {
+      conversations_(programs_, {programs_, raw_, [this] { return new_client_id(); }, now_}, router_.ports(),
+                     [this] {
+                       handshake_.end_turn();
+                       handshake_.begin_turn(now_);
+                     }) {
   daemon_.put(0, {boot_});
 }
 
@@ -50,6 +50,7 @@ void Core::advance(Instant now, Instant read_until) {
   if (next_deadline() > now) return;
   turn(now, [&] {
     programs_.addresses.review(now_);
+    programs_.notes.expire();
     programs_.work();
     kernel_.advance();
     handshake_.run_timers(read_until);
@@ -59,7 +60,7 @@ void Core::advance(Instant now, Instant read_until) {
 Instant Core::next_deadline() const {
   if (programs_.has_work() || !waiting_.empty()) return Instant{};
   return std::min({router_.next_deadline(), handshake_.next_deadline(), programs_.addresses.next_deadline(),
-                   kernel_.next_deadline()});
+                   programs_.notes.next_deadline(), kernel_.next_deadline()});
 }
 
 PortId Core::port_named(const PortName& name) {
@@ -92,11 +93,10 @@ void Core::remove_guest(ClientId guest, Instant now) {
   });
 }
 
-library::Key Core::open_context(library::ContextRole role, Credentials who, std::array<uint64_t, 2> token,
-                                Instant now) {
-  const library::Key key{new_client_id(), token};
-  turn(now, [&] { programs_.contexts.open(key, role, std::move(who), now); });
-  return key;
+ClientId Core::open_context(Credentials who, Instant now) {
+  const ClientId id = new_client_id();
+  turn(now, [&] { programs_.contexts.open({id, cm::Role::Program, std::move(who), now}); });
+  return id;
 }
 
 void Core::close_context(ClientId context, Instant now) {
@@ -107,33 +107,24 @@ void Core::close_context(ClientId context, Instant now) {
   });
 }
 
-library::Reply Core::call(ClientId context, const library::Request& request, Instant now) {
-  library::Reply reply;
-  turn(now, [&] { reply = protocol1_.call(context, request); });
-  reply.has_events = programs_.contexts.find(context) && programs_.events.has_events(context);
-  return reply;
+void Core::abandon_context(ClientId context, Instant now) {
+  turn(now, [&] { programs_.abandon(context); });
 }
 
-void Core::welcome(const library2::Welcome& welcome, uint64_t events_after, Instant now) {
-  turn(now, [&] { protocol2_.begin(welcome, events_after); });
+void Core::welcome(ClientId program, const library::Welcome& welcome, Instant now) {
+  turn(now, [&] { conversations_.begin(program, welcome); });
 }
 
-library2::Verdict Core::call(ClientId context, std::span<const uint8_t> batch, const AdmitHandOff& admit,
-                             Instant now) {
-  const auto open_hand_off = [&](const Credentials& who, library::Key& key) {
-    key.context = new_client_id();
-    const cm::Status status = admit(who, key);
-    if (status == 0) programs_.contexts.open(key, library::ContextRole::HandOff, who, now);
-    return status;
-  };
-  library2::Verdict verdict{};
-  turn(now, [&] { verdict = protocol2_.receive(context, batch, open_hand_off); });
+library::Verdict Core::call(ClientId program, std::span<const uint8_t> batch, const library::Passed& passed,
+                            Instant now) {
+  library::Verdict verdict{};
+  turn(now, [&] { verdict = conversations_.receive(program, batch, passed); });
   return verdict;
 }
 
-void Core::set_elsewhere(ClientId context, bool is_elsewhere, Instant now) {
-  if (programs_.contexts.at(context).credentials.is_elsewhere != is_elsewhere)
-    turn(now, [&] { programs_.contexts.set_elsewhere(context, is_elsewhere); });
+void Core::neighbour_found(uint32_t netdev, const Gid& neighbour, Instant now) {
+  if (programs_.notes.is_awaited(netdev, neighbour))
+    turn(now, [&] { programs_.notes.found(netdev, neighbour); });
 }
 
 void Core::in_kernel(Instant now, const std::function<void(kernel::BackEnd&)>& work) {
@@ -149,7 +140,7 @@ void Core::end_connection(const cm::Endpoint& end, Instant now) {
 }
 
 void Core::context_closed(ClientId context) {
-  protocol2_.end(context);
+  conversations_.end(context);
   outputs_.context_closed(context);
 }
 
@@ -231,72 +222,6 @@ bool Core::save_some(SaveCursor& cursor) {
                                             : save_some_of_router(table, cursor.key);
   cursor = next ? SaveCursor{cursor.table, *next} : SaveCursor{cursor.table + 1};
   return cursor.table < kRestoreOrder.size();
-}
-
-// After a reboot no saved process can be alive, and the routes are kept only to tell their peers.
-bool Core::restore(const SavedRecord& record, uint32_t version, Instant now) {
-  const Table table = record.table;
-  const Decoder in(record.value, version);
-  const auto id = static_cast<uint32_t>(record.key);
-  if (table == Table::Lease) {
-    auto lease = decode_lease(in);
-    if (lease && !same_boot_) lease->registered = false;
-    if (lease && !lease->of_host()) outputs_.guest_lease_changed(id);
-    return link_clients(now) && lease && id == record.key && lease->client < daemon_.at(0).next_client &&
-           router_.restore_lease(id, *lease);
-  }
-  if (table == Table::Route) {
-    auto route = decode_route(in);
-    if (route && !same_boot_) route->created = route->state_since = now;
-    return route && id == record.key && router_.restore_route(id, *route);
-  }
-  if (!format1_ || !tables_.contains(table)) return false;
-  if (table > Table::Port && !same_boot_) return true;
-  if (version == 1 && table == Table::Context) return format1_->restore_context(record);
-  if (version == 1 && table == Table::Id) return format1_->restore_id(record);
-  if (version == 1 && table == Table::Event) return format1_->restore_event(record);
-  if (!tables_.at(table)->restore(record.key, in)) return false;
-  if (table == Table::Daemon) same_boot_ = std::exchange(daemon_.edit(0).boot, boot_) == boot_;
-  return true;
-}
-
-bool Core::link_clients(Instant now) {
-  if (!format1_) return true;
-  format1_.reset();
-  const ClientId next_client = daemon_.at(0).next_client;
-  const auto link_port = [this](uint64_t id, const PortName& name) {
-    const bool is_next = id == router_.ports().size() && id < cm::kNoPort && port_named(name) == id;
-    if (is_next) router_.set_port(id, {.device = name.device, .number = static_cast<uint8_t>(name.number)});
-    return is_next;
-  };
-  const auto link_guest = [&](ClientId id, GuestRecord& guest) {
-    guest.since = std::clamp(guest.since, Instant{}, now);
-    const bool added = id < next_client && router_.ports().contains(guest.port) &&
-                       router_.add_client(id, guest.port, guest.credentials.uid);
-    router_.set_away(id, true);
-    return added;
-  };
-  const auto is_below_next = [&](const auto& clients) {
-    return clients.empty() || clients.rbegin()->first < next_client;
-  };
-  return next_client >= kFirstClientId && next_client < INT64_MAX && port_names_.link_all(link_port) &&
-         guests_.link_all(link_guest) && numbers_.link() && programs_.contexts.link() &&
-         programs_.ids.link(router_.ports()) && back_ends_.link(programs_.ids) && programs_.link() &&
-         raw_.link() && is_below_next(programs_.contexts.all()) && is_below_next(raw_.by_client());
-}
-
-bool Core::finish_restore(Instant now) {
-  const auto link_payer = [this](uint64_t id, const PayerRecord& payer) {
-    const Route* route = id < kNone ? router_.routes().find(id) : nullptr;
-    const bool fits = route && router_.routes().lease(route->lease).of_host() &&
-                      payer.context >= kFirstClientId && payer.context < daemon_.at(0).next_client;
-    if (fits) router_.assign(id, router_.accounts().open(payer.context, payer.user).account());
-    return fits;
-  };
-  if (!link_clients(now) || !payers_.link_all(link_payer)) return false;
-  router_.finish_restore(now);
-  turn(now, [this] { handshake_.catch_up(); });
-  return true;
 }
 
 }  // namespace madmux

@@ -2,8 +2,7 @@
 
 #include "src/core/back_ends.hpp"
 #include "src/core/format1.hpp"
-#include "src/core/library2/conversations.hpp"
-#include "src/core/protocol1.hpp"
+#include "src/core/library/conversations.hpp"
 
 namespace madmux {
 
@@ -32,7 +31,7 @@ struct GuestRecord {
 
 // The router, what programs own and the handshake, joined, saved and restored. It does no I/O and reads no
 // clock: messages and the time go in; sends, records and a deadline come out.
-class Core : private RouterOutputs, private cm::ContextEvents {
+class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLifecycle {
  public:
   struct SaveCursor {
     size_t table = 0;
@@ -52,28 +51,24 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   void remove_guest(ClientId guest, Instant now);
   const std::map<ClientId, GuestRecord>& guests() const { return guests_.all(); }
 
-  library::Key open_context(library::ContextRole role, Credentials who, std::array<uint64_t, 2> token,
-                            Instant now);
-  void close_context(ClientId context, Instant now);  // advance() goes on with that if it has many IDs
-  library::Reply call(ClientId context, const library::Request& request, Instant now);
-  // Protocol 2. Collect after each of the first two, and when events are waiting.
-  void welcome(const library2::Welcome& welcome, uint64_t events_after, Instant now);
-  // `admit` is asked before an export makes a hand-off, and gives its token. It may not call back.
-  using AdmitHandOff = std::function<cm::Status(const Credentials& who, library::Key& key)>;
-  library2::Verdict call(ClientId context, std::span<const uint8_t> batch, const AdmitHandOff& admit,
-                         Instant now);
-  std::vector<library2::Batch> collect(ClientId context) { return protocol2_.collect(context); }
+  ClientId open_context(Credentials who, Instant now);  // a program's; its calls open the others
+  void close_context(ClientId context, Instant now);    // advance() goes on with that if it has many IDs
+  void abandon_context(ClientId context, Instant now);  // see Programs::abandon()
+  // See library::Conversations. Collect after each of the first two, and when events are waiting.
+  void welcome(ClientId program, const library::Welcome& welcome, Instant now);
+  library::Verdict call(ClientId program, std::span<const uint8_t> batch, const library::Passed& passed,
+                        Instant now);
+  std::vector<library::Bytes> collect(ClientId context) { return conversations_.collect(context); }
+  void neighbour_found(uint32_t netdev, const Gid& neighbour, Instant now);
   const cm::Programs& programs() const { return programs_; }
   const RawEndpoints& raw_endpoints() const { return raw_; }
   const cm::Endpoint* endpoint_on(const Route& route) const { return handshake_.endpoint_on(route); }
-
-  void set_elsewhere(ClientId context, bool is_elsewhere, Instant now);
 
   // The kernel's CM, in one turn: see kernel::BackEnd.
   void in_kernel(Instant now, const std::function<void(kernel::BackEnd&)>& work);
   size_t connections() const { return router_.routes().size() + kernel_.handshake().live(); }
   const kernel::BackEnd& kernel() const { return kernel_; }
-  // Whether calls that gave cm::kLater, or library2::Verdict::Waiting, should be made again.
+  // Whether calls that gave library::Verdict::Waiting should be made again.
   bool take_verdicts() { return kernel_.claims().take_verdicts(); }
   void end_connection(const cm::Endpoint& end, Instant now);  // for the operator
 
@@ -83,11 +78,13 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   void advance(Instant now) { advance(now, now); }
   Instant next_deadline() const;
 
-  // Records go in by table, in kRestoreOrder, and then by key. False means that they contradict each other,
-  // and the core is then of no use. Restored guests are away until the router is told otherwise.
-  bool restore(const SavedRecord& record, uint32_t version, Instant now);
+  // Records go in by table, in kRestoreOrder, and then by key. These fail only for a flaw in what the whole
+  // daemon depends on, and the core is then of no use. Any other flawed record is discarded, and its client
+  // is dropped as if it had died. Restored guests are away until the router is told otherwise.
+  Restored restore(const SavedRecord& record, uint32_t version, Instant now);
   bool is_of_this_boot() const { return same_boot_; }  // or else restore() has left records out
-  bool finish_restore(Instant now);
+  Restored finish_restore(Instant now);
+  const Flaws& discarded() const { return discarded_; }  // the first of each client, and those of none
   bool save_some(SaveCursor& cursor);  // puts some of the live records again; false at the end
 
  private:
@@ -118,13 +115,26 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   void context_closed(ClientId context) override;
   void refused(Reason reason, const cm::Context& context) override;
 
+  void id_changed(const cm::Endpoint& end) override;
+  void id_moved(const cm::Endpoint& end, ClientId from) override;
+  void id_closed(const cm::Endpoint& end) override;
+  void id_erased(const cm::Endpoint& end) override;
+
   // What one turn changes is saved as one batch, and a program hears of an event only after that.
   void turn(Instant now, const std::function<void()>& work);
   ClientId new_client_id() { return daemon_.edit(0).next_client++; }
-  bool link_clients(Instant now);
   template <typename Value>
   void save(Table table, uint32_t id, const Value& value);
   std::optional<uint64_t> save_some_of_router(Table table, uint64_t first);
+
+  bool decode_into_table(const SavedRecord& record, uint32_t version);
+  void restore_lease(const SavedRecord& record, uint32_t version);
+  void restore_route(const SavedRecord& record, uint32_t version, Instant now);
+  ClientId client_behind(ClientId router_client) const;
+  Restored link_clients(Instant now);
+  void check_clients();
+  void link_payers();
+  void drop_clients();
 
   CoreOutputs& outputs_;
   RecordSink& records_;
@@ -143,12 +153,12 @@ class Core : private RouterOutputs, private cm::ContextEvents {
   cm::Programs programs_;
   kernel::BackEnd kernel_;
   RawEndpoints raw_;
-  Protocol1 protocol1_;
-  library2::Conversations protocol2_;
+  library::Conversations conversations_;
   std::vector<ClientId> waiting_;
 
   std::optional<Format1> format1_{tables_};  // until the clients are linked
   bool same_boot_ = false;
+  Flaws discarded_;
 };
 
 }  // namespace madmux

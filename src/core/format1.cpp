@@ -1,7 +1,6 @@
 #include "src/core/format1.hpp"
 
 #include "src/core/handshake/messages.hpp"
-#include "src/core/programs/call_logs.hpp"
 #include "src/core/programs/listeners.hpp"
 #include "src/core/programs/sessions.hpp"
 #include "src/core/raw_endpoints.hpp"
@@ -9,25 +8,21 @@
 namespace madmux {
 
 template <typename Value>
-bool Format1::put(Table table, uint64_t key, const Value& value) {
+void Format1::put(Table table, uint64_t key, const Value& value) {
   Value::members(encoder_.clear(), value);
-  return tables_.at(table)->restore(key, Decoder(encoder_.bytes()));
+  tables_.at(table)->restore(key, Decoder(encoder_.bytes()));
 }
 
 bool Format1::restore_context(const SavedRecord& record) {
   cm::Context context;
-  cm::CallLog log;
-  std::vector<uint8_t> last_reply;  // without its trailing zeros
-  Credentials& who = context.credentials;
+  uint64_t last_sequence = 0;
+  std::vector<uint8_t> last_reply;
+  std::array<uint64_t, 2> taken_event{};
   Decoder in(record.value, 1);
-  in(context.key.token, context.role, who.process.pid, who.process.start_ticks, who.uid, context.since);
-  in(context.closing, log.last_sequence, last_reply, context.taken_event, context.taken_from,
-     saved_groups(who));
-  library::Reply reply;
-  if (!in.is_complete() || last_reply.size() > sizeof reply) return false;
-  std::ranges::copy(last_reply, reinterpret_cast<uint8_t*>(&reply));
-  if (reply.id != 0) log.outcomes.push_back({log.last_sequence, reply.id});
-  return put(Table::Context, record.key, context) && put(Table::CallLog, record.key, log);
+  context.read_old_head(in);
+  in(last_sequence, last_reply, taken_event, context.credentials.groups);
+  put(Table::Context, record.key, context);
+  return in.is_complete();
 }
 
 bool Format1::restore_id(const SavedRecord& record) {
@@ -55,12 +50,13 @@ bool Format1::restore_id(const SavedRecord& record) {
   // A connection that ended by a disconnect keeps its port until it is destroyed.
   if (has_connection && (end.state != cm::State::Closed || is_bound)) end.state = cm::State::Resolved;
   readings_[record.key] = {end.port_space, connection.request.get8(req::transport)};
-  return in.is_complete() && put(Table::Id, record.key, end) &&
-         (!is_bound || put(Table::Binding, record.key, binding)) &&
-         (end.state != cm::State::Listening || put(Table::Listener, record.key, listener)) &&
-         (!end.is_channel() || put(Table::Channel, record.key, channel)) &&
-         (end.kind != cm::IdKind::Raw || put(Table::Raw, record.key, raw)) &&
-         (!has_connection || put(Table::Connection, record.key, connection));
+  put(Table::Id, record.key, end);
+  if (is_bound) put(Table::Binding, record.key, binding);
+  if (end.state == cm::State::Listening) put(Table::Listener, record.key, listener);
+  if (end.is_channel()) put(Table::Channel, record.key, channel);
+  if (end.kind == cm::IdKind::Raw) put(Table::Raw, record.key, raw);
+  if (has_connection) put(Table::Connection, record.key, connection);
+  return in.is_complete();
 }
 
 bool Format1::restore_event(const SavedRecord& record) {
@@ -74,7 +70,8 @@ bool Format1::restore_event(const SavedRecord& record) {
   end.port_space = readings_[event.id].first;
   connection.request.set(req::transport, readings_[event.id].second);
   event.body = read_peer_message(connection, cause);
-  return in.is_complete() && put(Table::Event, record.key, event);
+  put(Table::Event, record.key, event);
+  return in.is_complete();
 }
 
 }  // namespace madmux

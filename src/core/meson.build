@@ -2,8 +2,9 @@ custom_target('rooms', output: 'rooms.checked', command: files('../../tools/chec
   build_always_stale: true, build_by_default: true)
 
 common_dep = declare_dependency(
-  link_with: static_library('common', 'common/accounts.cpp', 'common/reason.cpp', dependencies: proto_dep),
-  dependencies: proto_dep)
+  link_with: static_library('common', 'common/accounts.cpp', 'common/flaw.cpp', 'common/reason.cpp',
+    dependencies: proto_dep),
+  dependencies: [proto_dep, sodium_dep])
 
 router_dep = declare_dependency(
   link_with: static_library('router',
@@ -18,11 +19,11 @@ core_dep = declare_dependency(
     'programs/bindings.cpp', 'programs/call_logs.cpp', 'programs/connections.cpp', 'programs/contexts.cpp',
     'programs/address_watch.cpp', 'programs/event_queues.cpp', 'programs/source_ports.cpp',
     'programs/hand_offs.cpp', 'programs/id_setup.cpp', 'programs/ids.cpp', 'programs/listeners.cpp',
-    'programs/programs.cpp', 'programs/sessions.cpp', 'programs/views.cpp',
+    'programs/notes.cpp', 'programs/programs.cpp', 'programs/rules.cpp', 'programs/sessions.cpp', 'programs/views.cpp',
     'handshake/addressing.cpp', 'handshake/connection.cpp', 'handshake/mad_handshake.cpp', 'handshake/messages.cpp',
     'handshake/qp_attr.cpp', 'handshake/receiver.cpp', 'handshake/request_window.cpp', 'handshake/sender.cpp',
     'kernel/back_end.cpp', 'kernel/claims.cpp', 'kernel/commands.cpp', 'kernel/handshake.cpp', 'kernel/parameters.cpp',
-    'library2/conversations.cpp', 'library2/operations.cpp',
-    'back_ends.cpp', 'core.cpp', 'format1.cpp', 'protocol1.cpp', 'raw_endpoints.cpp',
+    'library/conversations.cpp', 'library/operations.cpp',
+    'back_ends.cpp', 'blame.cpp', 'core.cpp', 'format1.cpp', 'id_lifecycle.cpp', 'raw_endpoints.cpp', 'restore.cpp',
     dependencies: [router_dep, verbs_headers_dep]),
   dependencies: router_dep)

@@ -17,17 +17,33 @@ BackEnd::BackEnd(SavedTables& tables, const PortTable& ports, const Limits& limi
       progress_(tables, Table::KernelProgress),
       commands_(tables, numbers),
       claims_(tables, commands_, numbers, now),
-      handshake_(tables, ports, programs.contexts, commands_, events_, now) {
-  // A listener from another network namespace covers the kernel's devices once it is in the host's.
-  const auto moved = [this](const cm::Endpoint& end, ClientId) {
-    const auto held = claims_.serves(end.id) ? std::nullopt : reservation_of(end);
-    if (held) claims_.keep(end, *held);
-  };
-  programs.ids.add_follower(
-      {.closed = [this](const cm::Endpoint& end) { claims_.release(end.id); }, .moved = moved});
+      handshake_(tables, ports, programs.contexts, commands_, events_, now) {}
+
+// A listener from another network namespace covers the kernel's devices once it is in the host's.
+void BackEnd::owner_changed(const cm::Endpoint& end) {
+  const auto held = claims_.serves(end.id) ? std::nullopt : reservation_of(end);
+  if (held) claims_.keep(end, *held);
 }
 
-bool BackEnd::link() { return commands_.link() && claims_.link() && handshake_.link(programs_.ids); }
+// A kernel ID's records stand or fall together. Without any it is not adopted, and so it ends with the last
+// run's event channel. A claim that has gone in this way is made anew by start().
+void BackEnd::check(Flaws& flaws) {
+  std::set<Key> spoiled;
+  for (const Flaw& flaw : flaws) {
+    if (flaw.table >= Table::KernelConnection && flaw.table <= Table::KernelCommand)
+      spoiled.insert(flaw.subject);
+  }
+  commands_.check(flaws, spoiled,
+                  [this](Key key) { return claims_.find(key) || handshake_.all().contains(key); });
+  claims_.check(flaws, spoiled);
+  handshake_.check(flaws, spoiled, programs_.ids);
+}
+
+void BackEnd::link() {
+  commands_.link();
+  claims_.link();
+  handshake_.link();
+}
 
 void BackEnd::resume(const Remains& remains) {
   for (const uint64_t serial : remains.done) answered({serial});

@@ -16,7 +16,8 @@ class BackEnd {
           cm::Programs& programs, CountRefusal count_refusal, const Instant& now);
 
   // After a restart, and before start().
-  bool link();
+  void check(Flaws& flaws);
+  void link();
   void resume(const Remains& remains);
   void start(Device& device);
   void submit_ready();  // after each turn
@@ -27,6 +28,7 @@ class BackEnd {
   Instant next_deadline() const { return claims_.next_deadline(); }
 
   cm::Status reserve(const cm::Endpoint& end, const cm::Reservation& wanted);
+  void owner_changed(const cm::Endpoint& end);
   cm::Status check_room(const cm::Endpoint& end);
   PortId port_at(uint32_t device_index, uint8_t number) const;  // kNoPort if it is not known
 

@@ -47,26 +47,26 @@ class Handshake : public cm::Handshake {
   void answered(const Command& command, const Answer& answer);
   void receive(const CmEvent& event);
   void lose(Key key);  // the kernel has no such ID any more
-  bool link(const cm::Ids& ids);
+  void check(Flaws& flaws, const std::set<Key>& spoiled, const cm::Ids& ids);
+  void link();
   static Command command_for(Verb verb, const Connection& connection);
 
   cm::Status prepare(const cm::Endpoint& end, const madmux_conn_params& params) override;
   void connect(const cm::Endpoint& end) override;
   cm::Status accept(const cm::Endpoint& end, const madmux_conn_params& params) override;
   cm::Status reject(const cm::Endpoint& end, const madmux_reject_params& params) override;
-  cm::Status ignore(const cm::Endpoint& end) override;
   void delay(const cm::Endpoint&) override {}  // the kernel asks for time by itself
   cm::Status establish(const cm::Endpoint& end) override;
   cm::Status disconnect(const cm::Endpoint& end) override;
   void close(const cm::Endpoint& end) override;
   void forget(const cm::Endpoint& end) override { connections_.erase(end.id); }
   void owner_changed(const cm::Endpoint& end) override;
+  cm::Traits traits(const cm::Endpoint& end) const override;
   cm::State state(const cm::Endpoint& end) const override { return of(end) ? of(end)->state : end.state; }
   void describe(const cm::Endpoint& end, madmux_info& info) const override;
   cm::Status qp_attr(const cm::Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const override;
 
  private:
-  const Connection* in_state(const cm::Endpoint& end, std::initializer_list<cm::State> states) const;
   QpNamer namer_for(const cm::Endpoint& end) const;
   void add_with_qp(Verb verb, const Connection& connection);
   void enter(const Connection& connection, cm::State state);

@@ -48,22 +48,20 @@ Gid family_of(const Gid& gid) { return gid.is_ipv4() ? Address::kAnyIpv4 : Gid{}
 
 }  // namespace
 
-Bindings::Bindings(SavedTables& tables, Ids& ids) : bindings_(tables, Table::Binding), ids_(ids) {
-  const auto closed = [this](const Endpoint& end) {
-    if (const Binding* binding = of(end)) index(end.id, *binding, false);
-    bindings_.erase(end.id);
-  };
-  // A binding is its ID's owner's, whoever made it.
-  const auto changed = [this](const Endpoint& end) {
-    const Binding* binding = of(end);
-    if (!binding || (binding->traits == traits_of(end) && binding->user == ids_.user_of(end))) return;
-    index(end.id, *binding, false);
-    Binding& edited = bindings_.edit(end.id);
-    edited.traits = traits_of(end);
-    edited.user = ids_.user_of(end);
-    index(end.id, *binding, true);
-  };
-  ids.add_follower({.closed = closed, .changed = changed});
+void Bindings::release(const Endpoint& end) {
+  if (const Binding* binding = of(end)) index(end.id, *binding, false);
+  bindings_.erase(end.id);
+}
+
+// A binding is its ID's owner's, whoever made it.
+void Bindings::review(const Endpoint& end) {
+  const Binding* binding = of(end);
+  if (!binding || (binding->traits == traits_of(end) && binding->user == ids_.user_of(end))) return;
+  index(end.id, *binding, false);
+  Binding& edited = bindings_.edit(end.id);
+  edited.traits = traits_of(end);
+  edited.user = ids_.user_of(end);
+  index(end.id, *binding, true);
 }
 
 void Bindings::index(Id id, const Binding& binding, bool present) {
@@ -158,20 +156,21 @@ const Endpoint* Bindings::find_listener(uint64_t service_id, const Gid& local, u
   return nullptr;
 }
 
-bool Bindings::link() {
-  const auto has_its_binding = [this](const auto& entry) {
-    const State state = entry.second.state;
-    return of(entry.second) || (state != State::Bound && state != State::Listening);
-  };
-  return std::ranges::all_of(ids_.all(), has_its_binding) &&
-         bindings_.link_all([this](Id id, Binding& binding) {
-           const Endpoint* end = ids_.find(id);
-           if (!end || end->state == State::Closed || end->state == State::Idle) return false;
-           binding.traits = traits_of(*end);
-           binding.user = ids_.user_of(*end);
-           index(id, binding, true);
-           return true;
-         });
+void Bindings::check(Flaws& flaws) {
+  bindings_.check(flaws, [this](Id id, const Binding&) {
+    const Endpoint* end = ids_.find(id);
+    return end && end->state != State::Closed && end->state != State::Idle
+               ? kSound
+               : "its ID is missing, idle or closed";
+  });
+}
+
+void Bindings::link() {
+  bindings_.link([this](Id id, Binding& binding) {
+    binding.traits = traits_of(ids_.at(id));
+    binding.user = ids_.user_of(ids_.at(id));
+    index(id, binding, true);
+  });
 }
 
 }  // namespace madmux::cm

@@ -4,21 +4,9 @@
 
 namespace madmux::cm {
 
-Connections::Connections(Ids& ids, EventQueues& events, Listeners& listeners, Sessions& sessions,
-                         SourcePorts& source_ports, Handshake& handshake)
-    : ids_(ids),
-      events_(events),
-      listeners_(listeners),
-      sessions_(sessions),
-      source_ports_(source_ports),
-      handshake_(handshake) {
-  ids.add_follower({.closed = [this](const Endpoint& end) { handshake_.close(end); },
-                    .erased = [this](const Endpoint& end) { handshake_.forget(end); },
-                    .moved = [this](const Endpoint& end, ClientId) { handshake_.owner_changed(end); }});
-}
-
 Status Connections::connect(const Endpoint& end, const madmux_conn_params& params) {
-  if (handshake_.state(end) != State::Resolved || end.is_channel() || !ids_.children_of(end).empty())
+  if (!is_legal(library::Op::Connect, handshake_.state(end)) || end.is_channel() ||
+      !ids_.children_of(end).empty())
     return MADMUX_E_STATE;
   if (const Status status = handshake_.prepare(end, params)) return status;
   handshake_.connect(end);
@@ -27,6 +15,8 @@ Status Connections::connect(const Endpoint& end, const madmux_conn_params& param
 
 Status Connections::accept(const Endpoint& end, const madmux_conn_params& params) {
   const Status status = handshake_.accept(end, params);
+  if (status == 0 && ids_.is_on_event_channel(end))
+    ids_.update(end, [](Endpoint& own) { own.is_accepted = true; });
   if (status == 0 && end.is_sidr()) events_.close(end, {MADMUX_EVENT_CLOSED});
   return status;
 }
@@ -34,12 +24,6 @@ Status Connections::accept(const Endpoint& end, const madmux_conn_params& params
 Status Connections::reject(const Endpoint& end, const madmux_reject_params& params) {
   const Status status = handshake_.reject(end, params);
   if (status == 0) fail(end, {MADMUX_EVENT_CLOSED});
-  return status;
-}
-
-Status Connections::ignore(const Endpoint& end) {
-  const Status status = handshake_.ignore(end);
-  if (status == 0) ids_.erase(end);
   return status;
 }
 

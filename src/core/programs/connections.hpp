@@ -10,13 +10,18 @@ namespace madmux::cm {
 class Connections : public HandshakeEvents {
  public:
   Connections(Ids& ids, EventQueues& events, Listeners& listeners, Sessions& sessions,
-              SourcePorts& source_ports, Handshake& handshake);
+              SourcePorts& source_ports, Handshake& handshake)
+      : ids_(ids),
+        events_(events),
+        listeners_(listeners),
+        sessions_(sessions),
+        source_ports_(source_ports),
+        handshake_(handshake) {}
 
   // Each takes any ID, and gives MADMUX_E_STATE for one that it does not fit.
   Status connect(const Endpoint& end, const madmux_conn_params& params);
   Status accept(const Endpoint& end, const madmux_conn_params& params);
   Status reject(const Endpoint& end, const madmux_reject_params& params);
-  Status ignore(const Endpoint& end);
   Status establish(const Endpoint& end, bool with_event);
   Status disconnect(const Endpoint& end);
   void fail(const Endpoint& end, const Event& event);  // ends it other than by a disconnect

@@ -80,23 +80,20 @@ void Ids::settle(const Endpoint& end) {
 void Ids::close(const Endpoint& end) {
   if (end.state == State::Closed) return;
   set_state(end, State::Closed);
-  for (const Follower& follower : followers_) {
-    if (follower.closed) follower.closed(end);
-  }
+  lifecycle_.id_closed(end);
 }
 
 void Ids::erase(const Endpoint& end) {
   update(end, [](Endpoint& changed) { changed.finished = true; });  // so its children cause it no event
   while (!children_of(end).empty()) erase(at(*children_of(end).begin()));
   close(end);
-  for (const Follower& follower : followers_) {
-    if (follower.erased) follower.erased(end);
-  }
+  lifecycle_.id_erased(end);
   index(end, false);
   ids_.erase(end.id);
 }
 
 Refusal Ids::check_room_to_move(const Endpoint& end, ClientId to) const {
+  if (contexts_.at(to).client() == contexts_.at(end.owner).client()) return {};
   std::set<Id> moving = children_of(end);
   moving.insert(end.id);
   const size_t half_open = std::ranges::count_if(moving, [this](Id id) { return at(id).half_open; });
@@ -110,26 +107,30 @@ void Ids::move(const Endpoint& end, ClientId to) {
     changed.owner = to;
     changed.charge = charge_for(changed);
   });
-  for (const Follower& follower : followers_) {
-    if (follower.moved) follower.moved(end, from);
-  }
+  lifecycle_.id_moved(end, from);
   for (const Id child : std::set(children_of(end))) move(at(child), to);
 }
 
-bool Ids::link(const PortTable& ports) {
-  return ids_.link_all([&](Id id, Endpoint& end) {
-    const bool needs_port = end.state >= State::Resolved && end.kind != IdKind::Listener;
-    if (!numbers_.has_given(id) || !contexts_.all().contains(end.owner) || !fits_kind(end) ||
-        end.roce > RoceVersion::V2 || (end.port == kNoPort ? needs_port : !ports.contains(end.port))) {
-      return false;
-    }
+void Ids::check(Flaws& flaws, const PortTable& ports) {
+  ids_.check(flaws, [&](Id id, Endpoint& end) -> BrokenRule {
     end.id = id;
+    if (!numbers_.has_given(id)) return "its number was never given out";
+    if (!contexts_.all().contains(end.owner)) return "its owner is missing";
+    if (!fits_kind(end)) return "its state does not fit its kind";
+    if (end.roce > RoceVersion::V2) return "its RoCE version is out of range";
+    const bool needs_port = end.state >= State::Resolved && end.kind != IdKind::Listener;
+    if (end.port == kNoPort ? needs_port : !ports.contains(end.port)) return "its port is missing";
+    const Endpoint* parent = end.parent < id ? find(end.parent) : nullptr;
+    const bool fits = parent && parent->owner == end.owner && parent->parent == 0 &&
+                      parent->kind != IdKind::Raw && end.passive == (parent->kind == IdKind::Listener);
+    return end.parent == 0 || fits ? kSound : "its owner has no such listener or session";
+  });
+}
+
+void Ids::link() {
+  ids_.link([this](Id, Endpoint& end) {
     end.charge = charge_for(end);
     index(end, true);
-    const Endpoint* parent = end.parent < id ? find(end.parent) : nullptr;
-    return end.parent == 0 ||
-           (parent && parent->owner == end.owner && parent->parent == 0 && parent->kind != IdKind::Raw &&
-            end.passive == (parent->kind == IdKind::Listener));
   });
 }
 

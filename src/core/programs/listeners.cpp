@@ -13,18 +13,8 @@ bool takes_qp_type(const Endpoint& listener, uint8_t type) {
 
 }  // namespace
 
-Listeners::Listeners(SavedTables& tables, const Contexts& contexts, Ids& ids, const Bindings& bindings,
-                     Network& network)
-    : listeners_(tables, Table::Listener),
-      contexts_(contexts),
-      ids_(ids),
-      bindings_(bindings),
-      network_(network) {
-  ids.add_follower({.closed = [this](const Endpoint& end) { listeners_.erase(end.id); }});
-}
-
 Status Listeners::listen(const Endpoint& end, uint32_t backlog) {
-  if (end.state != State::Bound && end.state != State::Listening) return MADMUX_E_STATE;
+  if (!is_legal(library::Op::Listen, end.state)) return MADMUX_E_STATE;
   // A listener that was handed to another user may overlap the giver's.
   if (end.state == State::Bound) {
     Status status = bindings_.check(end.id, end.options, *bindings_.of(end), true);
@@ -54,10 +44,6 @@ bool Listeners::has_room(Id listener) const {
   return found && ids_.children_of(ids_.at(listener)).size() < found->backlog;
 }
 
-bool Listeners::can_take_back(Id listener, const Endpoint& request) const {
-  return network_.is_in_kernel(request) ? listeners_.find(listener) != nullptr : has_room(listener);
-}
-
 Admission Listeners::admit(const Arrival& arrival) const {
   const Endpoint* listener = find(arrival);
   if (!listener) return Admission::NoListener;
@@ -78,9 +64,10 @@ const Endpoint* Listeners::open_request(const Arrival& arrival) {
   return ids_.add(listener.owner, std::move(request));
 }
 
-bool Listeners::link() {
-  return listeners_.link_all(
-      [this](Id id, const Listener&) { return ids_.find(id) && ids_.at(id).state == State::Listening; });
+void Listeners::check(Flaws& flaws) {
+  listeners_.check(flaws, [this](Id id, const Listener&) {
+    return ids_.find(id) && ids_.at(id).state == State::Listening ? kSound : "its ID does not listen";
+  });
 }
 
 }  // namespace madmux::cm
