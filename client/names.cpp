@@ -48,7 +48,9 @@ constexpr Meaning kMeanings[] = {
     {MADMUX_E_FORKED, EACCES,
      "the context belongs to the parent process; open another, and import IDs into that"},
     {MADMUX_E_TAKEN, ESTALE, "the hand-off was already imported, or has expired; close its descriptor"},
-    {MADMUX_E_WRONG_DAEMON, EXDEV, "the hand-off comes from another daemon; use madmux_adopt()"},
+    {MADMUX_E_WRONG_DAEMON, EXDEV,
+     "the hand-off comes from another daemon, or from a program that uses none; use madmux_adopt(), or start "
+     "the giver with madmux-run --through-daemon"},
     {MADMUX_E_LOST, ENOTCONN, "madmuxd has forgotten this context; close it and open another"},
     {MADMUX_E_SYSTEM, EIO, "a system call failed; errno says why"},
     {MADMUX_E_PROTOCOL, EPROTO, "the reply made no sense; check that the socket is madmuxd's"},
@@ -58,8 +60,8 @@ constexpr Meaning kMeanings[] = {
     {MADMUX_E_WILDCARD, EADDRNOTAVAIL,
      "a wildcard bind cannot share the port; madmuxctl listeners shows who has it"},
     {MADMUX_E_NAMESPACE, ENODEV,
-     "the address is in another network namespace than madmuxd, as on a container's macvlan or ipvlan; give "
-     "the container the host's network"},
+     "the address is in another network namespace than madmuxd, as on a container's macvlan or ipvlan; run "
+     "madmuxd --kernel-cm in that container"},
 };
 constexpr Meaning kUnknown{0, EIO, "unknown error; libmadmux may be older than madmuxd"};
 

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "proto/direct_hand_off.hpp"
 #include "src/base/datagrams.hpp"
 
 namespace madmux::client {
@@ -17,6 +18,7 @@ int read_ticket(int fd, library::Ticket& ticket) {
          errno == ECONNRESET)
     continue;
   const ByteView datagram = ByteView(buffer).first(std::max<ssize_t>(size, 0));
+  if (value_of<uint32_t>(datagram) == kDirectHandOffMagic) return MADMUX_E_WRONG_DAEMON;
   const auto found = library::first_record<library::Ticket>(datagram);
   if (!found) return library::diagnose(datagram) == MADMUX_E_VERSION ? MADMUX_E_VERSION : MADMUX_E_INVALID;
   ticket = *found;

@@ -47,6 +47,25 @@ int query(const Id& id, const Command& command, const rdma_ucm_query& asked) {
   }
 }
 
+// The starts of two commands of Linux 6.18.
+struct ResolveIbService {
+  uint32_t id;
+};
+struct WriteCmEvent {
+  uint32_t id, reserved, event, status;
+  uint64_t argument;
+};
+
+// rdma_resolve_addrinfo() does its own look-up, and reports the result through this too.
+int write_cm_event(Id& id, const WriteCmEvent& body) {
+  const CmEventType type{body.event};
+  if ((type != CmEventType::User && type != CmEventType::Internal) || id.uid == 0) return EINVAL;
+  rdma_ucm_event_resp event = event_of(type, static_cast<int>(body.status));
+  memcpy(&event.param, &body.argument, sizeof body.argument);
+  uint32_t token = 0;
+  return id.report(event, token);
+}
+
 }  // namespace
 
 template <typename Body, typename Action>
@@ -95,6 +114,7 @@ int Commands::dispatch(EventChannel& channel, const Command& command) {
         const int error = id.qp_attr(body.qp_state, attr);
         return error ? error : command.respond(body.response, attr);
       });
+    case kWriteCmEvent: return on_id<WriteCmEvent>(channel, command, write_cm_event);
     default: return dispatch_addressing(channel, command);
   }
 }
@@ -141,6 +161,10 @@ int Commands::dispatch_addressing(EventChannel& channel, const Command& command)
     case RDMA_USER_CM_CMD_SET_OPTION:
       return on_id<rdma_ucm_set_option>(channel, command,
                                         [&](Id& id, auto& body) { return set_option(id, command, body); });
+    case kResolveIbService:  // As Linux answers where there is no subnet administrator to ask.
+      return on_id<ResolveIbService>(channel, command, [](Id& id, auto&) {
+        return id.query_addresses().port_num != 0 ? EOPNOTSUPP : EINVAL;
+      });
     default: return EINVAL;
   }
 }

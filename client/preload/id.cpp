@@ -113,9 +113,10 @@ void Id::post_note(const rdma_ucm_event_resp& event) {
 int Id::report(const rdma_ucm_event_resp& event, uint32_t& token) {
   if (const int result = create_in_daemon()) return to_errno(result);
   token = ++last_token_;
-  if (const int result = daemon_.ask(library::Note{daemon_id_, token})) return to_errno(result);
-  notes_[token] = event;
-  return 0;
+  notes_[token] = event;  // first, since another thread may read the note before the answer has come
+  const int result = daemon_.ask(library::Note{daemon_id_, token});
+  if (result != 0) withdraw(token);
+  return to_errno(result);
 }
 
 bool Id::is_withdrawn(const madmux_event& event) const {

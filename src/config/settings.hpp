@@ -64,8 +64,8 @@ struct Settings {
   std::string file_text{};           // of the config file, as it was read
 
   std::string guest_socket_path(const PortName& port) const { return socket_prefix + "-" + port.to_string(); }
-  // `suffix` is "lock", "state", "addresses", "keep" (the keeper's socket), "ctl" (the operator's socket) or
-  // "cm" (the programs').
+  // `suffix` is "lock", "state", "addresses", "holds", "keep" (the keeper's socket), "ctl" (the operator's
+  // socket) or "cm" (the programs').
   std::string runtime_file(const char* suffix) const { return runtime_dir + "/" + instance + "." + suffix; }
 };
 

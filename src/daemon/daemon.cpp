@@ -114,10 +114,11 @@ Result<> Daemon::restore_state() {
   return {};
 }
 
-// Makes the sockets that are not there: at the start, and when someone has deleted them.
+// Makes the files that are not there: at the start, and when someone has deleted them.
 Result<> Daemon::listen_in_runtime_dir() {
   const std::string programs = settings_.runtime_file("cm"), operators = settings_.runtime_file("ctl");
   const bool is_first = !control_;
+  if (auto announced = announce_held_devices(settings_); !announced) return announced;
   if (is_first) {
     control_ = std::make_unique<ControlServer>(loop_, mailbox_, worker_->mailbox(), worker_->tables(),
                                                static_cast<SettingsDesk&>(*this), settings_.instance);
@@ -278,6 +279,7 @@ Result<SettingsRow> Daemon::reload() {
   for (const std::string& change : row.changes) log_info("changed {}", change);
   settings_ = std::move(*fresh);
   keep_as_last_good(settings_);
+  (void)announce_held_devices(settings_);  // the next tick tells of a failure
   ports_->socket_access_changed();
   sockets_.change_access(settings_.runtime_file("cm"), settings_.program_socket);
   sockets_.change_access(settings_.runtime_file("ctl"), settings_.control_socket);

@@ -16,6 +16,7 @@ host_a() {
   try_cases "with no daemon" "$A_IP" "${ROCE_CASES[@]}" "${DIRECT_CASES[@]}"
   newer_calls "with no daemon"
   in_a_container
+  on_a_held_device
   dismiss_peer
 }
 
@@ -46,4 +47,11 @@ in_a_container() {
   require "Soft-RoCE works in a container on the plain kernel" prints 'end 0' at_peer timeout 20 rdma_client -s "$A_SECOND_IP" -p 7100
   serves_clients "RoCE in a container" "$A_SECOND_IP" 10
   daemon_in_container RoCE rxe1 "$A_SECOND_IP"
+}
+
+on_a_held_device() {
+  must ip netns delete pod
+  switch_to_daemon
+  newer_calls "on a held device"
+  try_cases "on a held device" "$A_IP" forked_worker
 }

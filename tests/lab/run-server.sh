@@ -1,6 +1,9 @@
 # shellcheck shell=bash disable=SC2034
 # A librdmacm server that hands each request to a worker of another user, while the daemon is killed twice.
 
+# shellcheck source=tests/lab/direct/cases.sh
+source "$LAB_HERE/direct/cases.sh"
+
 LAB_LIMIT=900 LAB_TIMEOUT=200
 PORT=445 CLIENTS=100
 
@@ -40,6 +43,10 @@ host_a() {
   announce broken
   await rejected
   check "the server outlives a worker that could not start" not exited $server
+
+  stop_daemon
+  start_daemon --socket-mode 0666
+  try_cases "on a held device" "$A_IP" "${ROCE_CASES[@]}"
 }
 
 client() { timeout "$LAB_TIMEOUT" rdma_client -s "$A_IP" -p $PORT; }

@@ -1,5 +1,5 @@
 test('preload',
-  executable('preload-tests', 'ownership_test.cpp', 'preload_test.cpp', 'undisturbed_test.cpp',
+  executable('preload-tests', 'ownership_test.cpp', 'preload_test.cpp', 'undisturbed_test.cpp', 'user_events_test.cpp',
     override_options: one_unit,
     cpp_args: '-DMADMUX_RUN_PATH="@0@"'.format(madmux_run_exe.full_path()),
     link_with: preload_lib,

@@ -30,6 +30,7 @@ beside_the_default_daemon() {
     madmux-run --through-daemon lab-hand-off "$A_IP" 7920 give "${kernel[@]}" lab-hand-off "$A_IP" 0 refuse
   place=("${daemon[@]}")
   try_cases "through the daemon" "$A_IP" listener_keeps_its_backlog forked_worker
+  place=()
   must stop_daemon
 }
 
