@@ -44,7 +44,7 @@ in_a_container() {
   open_devices
   start plain "${place[@]}" rdma_server -p 7100
   must wait_until port_listens 7100
-  require "Soft-RoCE works in a container on the plain kernel" prints 'end 0' at_peer timeout 20 rdma_client -s "$A_SECOND_IP" -p 7100
+  require "Soft-RoCE works in a container on the plain kernel" prints 'end 0' at_peer timeout "$LAB_TIMEOUT" rdma_client -s "$A_SECOND_IP" -p 7100
   serves_clients "RoCE in a container" "$A_SECOND_IP" 10
   daemon_in_container RoCE rxe1 "$A_SECOND_IP"
 }

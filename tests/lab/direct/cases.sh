@@ -59,9 +59,9 @@ daemon_in_container() {
   must install -t /opt/madmux /run/lab/bin/{madmuxd,madmuxctl,echo-server} "$LAB_BUILD/client/libmadmux.so.0"
   must install -d -o 1001 /run/pod
   # shellcheck disable=SC2016
-  start pod "${place[@]}" unshare --pid --fork --kill-child --mount-proc setpriv --reuid 1001 --regid 1001 --clear-groups \
+  start pod "${place[@]}" unshare --pid --fork --mount-proc setpriv --reuid 1001 --regid 1001 --clear-groups --pdeathsig KILL \
     env PATH=/opt/madmux:/usr/bin LD_LIBRARY_PATH=/opt/madmux MADMUX_RUNTIME_DIR=/run/pod bash -c \
-    'madmuxd --kernel-cm & read -r && madmuxctl ports && echo-server 7000'
+    'madmuxd --kernel-cm & read -r && madmuxctl ports && exec echo-server 7000'
   must says pod ' ready'
   feed pod go
   check "$1: a daemon in the container has the port" says pod "$2-1 [^"$'\n'"]*active"
