@@ -13,6 +13,9 @@ constexpr uint32_t kRdmaCmQkey = 0x01234567;
 // The REJs that it will send.
 constexpr uint8_t kConsumerDefined = uint8_t(RejectReason::ConsumerDefined), kVendorOptionNotSupported = 35;
 
+// Commands of Linux 6.18, which older headers lack.
+constexpr uint32_t kResolveIbService = 23, kWriteCmEvent = 24;
+
 // librdmacm's enum rdma_cm_event_type, whose header cannot be included beside the kernel's.
 enum class CmEventType : uint32_t {
   AddressResolved,
@@ -28,8 +31,13 @@ enum class CmEventType : uint32_t {
   Disconnected,
   DeviceRemoval,
   MulticastJoin,
-  AddressChange = 14,
+  MulticastError,
+  AddressChange,
   TimewaitExit,
+  AddressInfoResolved,
+  AddressInfoError,
+  User,
+  Internal,
 };
 
 void copy_qp_options(const auto& from, auto& to) {
