@@ -163,7 +163,8 @@ std::optional<rdma_ucm_event_resp> Id::translate(const madmux_event& event, cons
       out = event_of(is_datagram() ? CmEventType::Unreachable : CmEventType::Rejected, status);
       copy_private_data(event.conn, is_datagram(), out);
       return out;
-    case MADMUX_EVENT_UNREACHABLE: return event_of(CmEventType::Unreachable, -ETIMEDOUT);
+    case MADMUX_EVENT_UNREACHABLE:
+      return event_of(CmEventType::Unreachable, status != 0 ? -status : -ETIMEDOUT);
     case MADMUX_EVENT_DISCONNECTED:
       state_ = State::kDisconnected;
       return event_of(CmEventType::Disconnected, -status);

@@ -182,7 +182,7 @@ int EventChannel::describe(Number number, Facts& facts) const {
 int EventChannel::resolve_address(const Command& command, rdma_ucm_query_addr_resp& receipt) const {
   const Number number = command.number;
   if (command.is_bound) set_option(number, RDMA_OPTION_ID_REUSEADDR, 1);  // its port's claim has it too
-  set_option(number, RDMA_OPTION_ID_TOS, command.tos);
+  if (command.has_tos) set_option(number, RDMA_OPTION_ID_TOS, command.tos);
   if (command.ack_timeout != cm::Options::kFromPath)
     set_option(number, RDMA_OPTION_ID_ACK_TIMEOUT, command.ack_timeout);
   rdma_ucm_resolve_ip body{socket_address_of(command.local), socket_address_of(command.remote), number,

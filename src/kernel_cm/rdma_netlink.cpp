@@ -97,6 +97,7 @@ RdmaNetlink::QpOwner RdmaNetlink::owner_of(uint32_t device_index, uint32_t port,
                              [&](nlmsghdr* reply) {
                                if (const nlattr* pid = attribute_of(reply, RDMA_NLDEV_ATTR_RES_PID))
                                  owner = {Process, static_cast<pid_t>(nla_get_u32(pid))};
+                               if (attribute_of(reply, RDMA_NLDEV_ATTR_RES_KERN_NAME)) owner = {Kernel};
                              });
   switch (-error) {
     case NLE_OBJ_NOTFOUND: return {NoSuchQp};

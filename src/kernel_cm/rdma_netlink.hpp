@@ -16,7 +16,14 @@ namespace madmux::kernel {
 class RdmaNetlink {
  public:
   struct QpOwner {
-    enum class Kind { NoSuchQp, NotOnThisPort, NoSuchPort, Process, Unknown };  // the last is also the kernel
+    enum class Kind {
+      Kernel,
+      NoSuchQp,
+      NotOnThisPort,
+      NoSuchPort,
+      Process,
+      Unknown
+    };  // the last is also the kernel
     Kind kind = Kind::Unknown;
     pid_t pid = 0;
   };

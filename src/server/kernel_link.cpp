@@ -18,8 +18,11 @@ bool names_foreign_qp(const kernel::Command& command, kernel::RdmaNetlink& netli
   for (uint32_t number = 1; owner.kind == NotOnThisPort && number <= UINT8_MAX; ++number)
     owner = netlink.owner_of(command.device_index, number, command.params.qp_num);
   if (owner.kind == NoSuchQp || owner.kind == NoSuchPort) return command.is_iwarp;
-  return owner.kind != Process ||
-         (owner.pid != command.namer.pid && user_of_process(owner.pid) != command.namer.user);
+  if (owner.kind != Process) return owner.kind == Kernel;
+  // The kernel names the thread that made the QP, which may have ended, or be hidden from us.
+  const std::string status = fmt::format("/proc/{}/status", owner.pid);
+  return owner.pid != command.namer.pid && user_of_process(owner.pid) != command.namer.user &&
+         ::access(status.c_str(), R_OK) == 0;
 }
 
 // The earlier channels close when the worker lets go of them, and the last command that uses them has ended.

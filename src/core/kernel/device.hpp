@@ -52,6 +52,7 @@ struct Command {
   cm::Address local{}, remote{};
   bool is_bound = false;  // or else the kernel picks another port if it has given this one away
   uint8_t tos = 0, ack_timeout = cm::Options::kFromPath;
+  bool has_tos = true;  // or else the host's default counts, which only the kernel knows
   uint32_t flow_label = 0;
 
   // Connect fails unless the kernel has chosen the same, since the QP is there.
@@ -66,6 +67,7 @@ struct Command {
     io(self.verb, self.key, self.number, self.lane, self.user, self.port_space, self.qp_type, self.params);
     io(self.reason, self.local, self.remote, self.is_bound, self.tos, self.ack_timeout, self.flow_label);
     io(self.device_index, self.port_number, self.is_iwarp, self.namer.user, self.namer.pid);
+    if (io.version() >= 4) io(self.has_tos);
   }
 };
 

@@ -89,6 +89,7 @@ void Handshake::connect(const Endpoint& end) {
   if (end.is_channel()) command.local.port = 0;
   command.is_bound = !end.has_source_port && !end.is_channel();
   command.tos = end.path.traffic_class;
+  command.has_tos = end.options.has_tos || command.tos != 0;
   command.ack_timeout = end.options.ack_timeout;
   command.flow_label = end.path.flow_label;
   commands_.add(command);
@@ -176,10 +177,10 @@ void Handshake::answered(const Command& command, const Answer& answer) {
   const State state = connection->state;
   if (command.verb == Verb::Disconnect && state == State::Timewait && connection->is_iwarp)
     return leave_timewait(*connection);  // which iWARP does not have
-  if (answer.error == 0) {
+  if (answer.error == 0 || (command.verb == Verb::Notify && answer.error == EISCONN)) {
     if (command.verb == Verb::Describe && state == State::Connecting)
       receive_response(*connection, answer.facts);
-  } else if (is_live(state) && state != State::PeerClosed && command.verb != Verb::Notify) {
+  } else if (is_live(state) && state != State::PeerClosed) {
     if (state == State::Disconnecting) return fail_while_disconnecting(*connection, ECONNRESET);
     if (answer.error == kForeignQp) return end_with(*connection, {MADMUX_EVENT_UNREACHABLE, EPERM});
     end_with(*connection, command.verb == Verb::Connect || command.verb == Verb::ResolveAddress
@@ -196,10 +197,13 @@ void Handshake::receive(const CmEvent& event) {
     case CmEventType::DeviceRemoval: return end_with(*connection, {MADMUX_EVENT_DEVICE_GONE});
     case CmEventType::TimewaitExit: return leave_timewait(*connection);
     case CmEventType::Disconnected: return receive_disconnect(*connection, -event.status);
+    case CmEventType::Unreachable:
+      // Linux also sends this when the peer's neighbour entry changes, and leaves the connection as it is.
+      if (state != State::Connecting && state != State::Accepted) return;
+      [[fallthrough]];
     case CmEventType::AddressError:
     case CmEventType::RouteError:
     case CmEventType::ConnectError:
-    case CmEventType::Unreachable:
     case CmEventType::Rejected:
       if (state == State::Disconnecting) return fail_while_disconnecting(*connection, 0);
       return end_with(*connection, failure_of(*connection, event));

@@ -103,6 +103,38 @@ TEST_P(Kernel, TellsWhyAConnectFailed) {
   }
 }
 
+TEST_P(Kernel, ANeighbourUpdateEndsNoConnection) {
+  KernelScene s(GetParam());
+  s.establish();
+  EXPECT_EQ(s.hears(CmEventType::Unreachable, -ETIMEDOUT), "");
+  EXPECT_EQ(s.after(Disconnect{s.id}), "disconnect >disconnecting");
+  EXPECT_EQ(s.hears(CmEventType::Unreachable, -ETIMEDOUT), "");
+  EXPECT_EQ(s.hears(CmEventType::Disconnected), "destroy disconnected! >closed");
+}
+
+TEST_P(Kernel, AnEstablishThatComesAfterTheRepsLastRetryEndsTheConnection) {
+  for (const auto& [error, outcome] :
+       {std::pair(EISCONN, "notify established >established"),
+        std::pair(EINVAL, "notify destroy established unreachable:104! >closed")}) {
+    KernelScene s(GetParam());
+    s.listen();
+    s.take_request();
+    s.after(with_qp(Accept{s.id}));
+    s.kernel.errors[Verb::Notify] = error;
+    EXPECT_EQ(s.after(Establish{s.id}), outcome);
+  }
+}
+
+TEST_P(Kernel, TheHostsTrafficClassCountsUnlessTheProgramSetsOne) {
+  KernelScene s(GetParam());
+  s.connect();
+  EXPECT_FALSE(s.kernel.last.at(Verb::ResolveAddress).has_tos);
+  s.after(SetOption{s.id = s.create(), MADMUX_OPT_TOS, 0});
+  s.must(resolve_to(s.id));
+  s.must(with_qp(Connect{s.id}, kQpn + 1));
+  EXPECT_TRUE(s.kernel.last.at(Verb::ResolveAddress).has_tos);
+}
+
 TEST_P(Kernel, IwarpHasNoThirdMessage) {
   KernelScene s(GetParam(), true);
   s.connect();
