@@ -15,8 +15,8 @@ using namespace std::chrono_literals;
 using client::Clock;
 
 constexpr std::chrono::milliseconds kPatience = 30s, kWithLock = 20ms;
-// The daemon confirms quiet calls now and then, and stops reading while nobody makes room for that.
-constexpr uint64_t kCallsBetweenReads = 1024;
+// Each quiet call may fail, and the daemon stops reading while its answers find no room.
+constexpr uint64_t kCallsBetweenReads = 64;
 
 }  // namespace
 
@@ -162,6 +162,7 @@ int Daemon::await(uint64_t call, Answer& answer, Wait wait) {
   const auto slot = awaited_.emplace(call, std::nullopt).first;
   const int error = wait_until(wait, [&] { return slot->second.has_value(); });
   answer = slot->second.value_or(Answer{error});
+  answer.call = call;
   awaited_.erase(slot);
   descriptors_.erase(call);
   return answer.error;

@@ -19,6 +19,7 @@ class Daemon {
     madmux_id new_id = 0;
     library::Details details{};
     bool found_its_id = false;  // or else the daemon did not answer, or has no such ID
+    uint64_t call = 0;
   };
   enum class Wait {
     ForResult,

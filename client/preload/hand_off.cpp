@@ -38,7 +38,7 @@ int import_id(Daemon& daemon, Id& id, madmux_rdma_transfer& transfer) {
     daemon.ask(library::Destroy{answer.new_id}, Daemon::Wait::ToEnd);
     return info.state >= MADMUX_STATE_TIMEWAIT ? ESTALE : EINVAL;
   }
-  id.become_importer(answer.new_id, answer.details);
+  id.become_importer(answer);
   transfer.port_space = info.port_space;
   transfer.qp_type = info.qp_type == MADMUX_QP_DEFAULT ? uint8_t{MADMUX_QP_RC} : info.qp_type;
   transfer.local = info.local.in6;
@@ -48,16 +48,16 @@ int import_id(Daemon& daemon, Id& id, madmux_rdma_transfer& transfer) {
 int migrate_id(Daemon& daemon, Id& id, int fd, EventChannel& to) {
   const EventChannel& from = id.channel();
   if (&from == &to) return 0;
+  Daemon::Answer answer;
   if (id.in_daemon() != 0) {
     int result = !from.is_inherited && from.is_lost(daemon) ? MADMUX_E_LOST : to.attach(daemon);
-    Daemon::Answer answer;
     const library::Import call{from.number(), id.in_daemon(), to.number()};
     if (result == 0) result = daemon.ask(call, answer, Daemon::Wait::ForResult, from.is_inherited ? fd : -1);
     // A request that its peer has withdrawn has left the daemon, and in Linux would still migrate.
     const bool is_withdrawn = result == MADMUX_E_TAKEN && id.can_be_exported() && id.details().info.passive;
     if (result != 0 && !is_withdrawn) return result == MADMUX_E_TAKEN ? ENOENT : to_errno(result);
   }
-  id.move_to(to);
+  id.move_to(to, answer.call);
   return 0;
 }
 

@@ -67,13 +67,13 @@ void Id::learn(const library::Details& details) {
   details_ = details;
 }
 
-void Id::become_importer(madmux_id imported, const library::Details& details) {
-  adopt(imported);
-  arrived_at_ = daemon_.last_call();
+void Id::become_importer(const Daemon::Answer& import) {
+  adopt(import.new_id);
+  arrived_at_ = import.call;
   options_.clear();
   for (const madmux_option option : kAsInLinux)
-    daemon_.post(library::SetOption{imported, option, 1});  // if from libmadmux
-  learn(details);
+    daemon_.post(library::SetOption{daemon_id_, option, 1});  // if from libmadmux
+  learn(import.details);
   space_ = static_cast<madmux_port_space>(info().port_space);
   qp_type_ = static_cast<madmux_qp_type>(info().qp_type);
   if (info().state != MADMUX_STATE_LISTENING) {
@@ -98,11 +98,11 @@ void Id::become_request(Id& listener, madmux_id request, const library::Details&
   has_port_ = awaits_answer_ = true;
 }
 
-void Id::move_to(EventChannel& channel) {
+void Id::move_to(EventChannel& channel, uint64_t import) {
   channel.ids.insert(channel_->ids.extract(handle_));
   if (daemon_id_) channel.by_number.insert(channel_->by_number.extract(daemon_id_));
   channel_ = &channel;
-  arrived_at_ = daemon_.last_call();
+  arrived_at_ = import;
 }
 
 void Id::post_note(const rdma_ucm_event_resp& event) {

@@ -30,9 +30,9 @@ class Id {
     return state_ == State::kListening || (state_ == State::kConnect && info().passive && !has_answered_);
   }
   // For a request, it only stands in for the listener, and gets that one event.
-  void become_importer(madmux_id imported, const library::Details& details);
+  void become_importer(const Daemon::Answer& import);
   void become_request(Id& listener, madmux_id request, const library::Details& details);
-  void move_to(EventChannel& channel);  // once the daemon has moved it
+  void move_to(EventChannel& channel, uint64_t import);  // once that call has moved it in the daemon
 
   int set_option(uint32_t name, const uint8_t* value, size_t size);
   int bind(const Address& address);

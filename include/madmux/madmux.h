@@ -68,7 +68,8 @@ const char* madmux_version(void);
 /* ---- Contexts ---- */
 
 /* One link to one daemon, with one queue of events. It owns IDs, which end when it is closed or its process
- * dies: the daemon then tells their peers. It lasts across a restart of the daemon, and loses nothing: calls wait for the next run.
+ * dies: the daemon then tells their peers. It lasts across a restart of the daemon, and loses nothing: calls
+ * wait for the next run.
  *
  * In the child of a fork() an inherited context is inert: it keeps nothing alive, calls on it give
  * MADMUX_E_FORKED, and madmux_close() only frees it. Pass IDs to a child with madmux_export(). */
@@ -424,9 +425,8 @@ struct madmux_event {
 
 /* Takes the oldest event, but new requests last. A request that ends before it is read is never shown.
  * `timeout_ms` is 0 never to wait, not even for the daemon, or -1 to wait without limit. The daemon keeps an
- * event until it is taken, so none is lost however late it is read. While the
- * daemon is away this gives MADMUX_E_AGAIN, until madmux_options.timeout_ms has passed, and
- * MADMUX_E_NO_DAEMON from then until it is back. */
+ * event until it is taken, so none is lost however late it is read. A restart of the
+ * daemon only delays events. */
 int madmux_get_event(madmux_context* context, struct madmux_event* event, int timeout_ms);
 /* "request", "established" and so on, as a static string. */
 const char* madmux_event_name(int type);

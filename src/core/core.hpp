@@ -58,7 +58,9 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   void welcome(ClientId program, const library::Welcome& welcome, Instant now);
   library::Verdict call(ClientId program, std::span<const uint8_t> batch, const library::Passed& passed,
                         Instant now);
-  std::vector<library::Bytes> collect(ClientId context) { return conversations_.collect(context); }
+  std::vector<library::Bytes> collect(ClientId context, size_t events = SIZE_MAX) {
+    return conversations_.collect(context, events);
+  }
   void neighbour_found(uint32_t netdev, const Gid& neighbour, Instant now);
   const cm::Programs& programs() const { return programs_; }
   const RawEndpoints& raw_endpoints() const { return raw_; }

@@ -16,14 +16,7 @@ namespace madmux::kernel {
 class RdmaNetlink {
  public:
   struct QpOwner {
-    enum class Kind {
-      Kernel,
-      NoSuchQp,
-      NotOnThisPort,
-      NoSuchPort,
-      Process,
-      Unknown
-    };  // the last is also the kernel
+    enum class Kind { Kernel, NoSuchQp, NotOnThisPort, NoSuchPort, Process, Unknown };
     Kind kind = Kind::Unknown;
     pid_t pid = 0;
   };

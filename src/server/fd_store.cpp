@@ -110,7 +110,8 @@ bool FdStore::count_name(const std::string& name) {
   if (has_systemd_ && is_client_fd_name(name) && name_bytes_ + name.size() + 1 > kStoredNameBytesMax) {
     if (!std::exchange(said_full_, true))
       log_warning(
-          "systemd cannot keep more than these {} sockets over a restart; a restart closes further ones, so give guests reconnect=1",
+          "systemd cannot keep more than these {} sockets over a restart; a restart closes further ones, so "
+          "give guests reconnect=1",
           names_.size());
     return false;
   }
@@ -171,9 +172,15 @@ void FdStore::pass_on(const std::string& name, int fd, bool is_held) {
   sd_pid_notify_with_fds(0, 0, message.c_str(), &fd, fd < 0 ? 0 : 1);
 }
 
-UniqueFd FdStore::copy_of_held(const std::string& name) {
+// Gives `use` the descriptor, or -1 if it is not held. A copy lets that wait without the lock, if there is
+// room for one.
+void FdStore::with_held(const std::string& name, const std::function<void(int fd)>& use) {
+  std::unique_lock lock(mutex_);
   const auto found = held_.find(name);
-  return UniqueFd(found == held_.end() ? -1 : ::fcntl(found->second, F_DUPFD_CLOEXEC, 0));
+  const int fd = found == held_.end() ? -1 : found->second;
+  const UniqueFd copy(::fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  if (copy || fd < 0) lock.unlock();
+  use(copy ? copy.get() : fd);
 }
 
 void FdStore::mend() {
@@ -182,12 +189,7 @@ void FdStore::mend() {
   const std::map<std::string, int> all = held_;
   lock.unlock();
   const Result<> replaced = keeper_->replace([&](Keeper& next) {
-    for (const auto& [name, number] : all) {
-      lock.lock();
-      const UniqueFd copy = copy_of_held(name);
-      lock.unlock();
-      next.change(name, copy.get());
-    }
+    for (const auto& entry : all) with_held(entry.first, [&](int fd) { next.change(entry.first, fd); });
   });
   const std::string problem = replaced ? "" : replaced.error().message;
   if (std::exchange(keeper_problem_, problem) != problem && !replaced)
@@ -206,9 +208,9 @@ void FdStore::pass_on_changes() {
     auto change = changes_.extract(changes_.begin());
     auto& [fd, then] = change.mapped();
     const bool is_held = held_.contains(change.key());
-    if (is_held) fd = copy_of_held(change.key());
     lock.unlock();
-    pass_on(change.key(), fd.get(), is_held);
+    is_held ? with_held(change.key(), [&](int held) { pass_on(change.key(), held, true); })
+            : pass_on(change.key(), fd.get(), false);
     if (is_held && inherited_.empty() && keeper_problem_.empty()) mend();
     if (then) then();
     lock.lock();

@@ -48,7 +48,7 @@ class FdStore {
   void schedule();
   void pass_on_changes();
   void pass_on(const std::string& name, int fd, bool is_held);
-  UniqueFd copy_of_held(const std::string& name);
+  void with_held(const std::string& name, const std::function<void(int fd)>& use);
 
   Mailbox& mailbox_;
   bool has_systemd_ = false;

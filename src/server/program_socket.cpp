@@ -17,6 +17,7 @@ void ProgramSocket::on_events(int events) {
   if (events & FdWatch::kBroken) watch_.watch(0);
   while (!waiting_.empty() && try_to_send(waiting_.front())) waiting_.pop_front();
   if (must_consume_) consume();
+  awaits_room_ = false;
   watch();
   if (!waiting_.empty() || paused_) return;
   const auto reader = on_ready_;
@@ -24,7 +25,7 @@ void ProgramSocket::on_events(int events) {
 }
 
 void ProgramSocket::watch() {
-  watch_.watch(!waiting_.empty() ? FdWatch::kWritable : paused_ ? 0 : interest_);
+  watch_.watch(!waiting_.empty() || awaits_room_ ? FdWatch::kWritable : paused_ ? 0 : interest_);
 }
 
 void ProgramSocket::set_paused(bool paused) {
@@ -35,6 +36,13 @@ void ProgramSocket::set_paused(bool paused) {
 void ProgramSocket::stop_reading() {
   interest_ = FdWatch::kHungUp;
   watch();
+}
+
+bool ProgramSocket::check_room() {
+  pollfd watched{fd(), POLLOUT, 0};
+  awaits_room_ = ::poll(&watched, 1, 0) <= 0;
+  watch();
+  return !awaits_room_;
 }
 
 bool ProgramSocket::has_hung_up() const {

@@ -43,6 +43,7 @@ class ProgramSocket {
   uint64_t bytes_arrived() const;
 
   void send(ByteView datagram);
+  bool check_room();  // whether three quarters of it are free; if not, it is ready once they are
   bool is_full() const { return !waiting_.empty(); }
 
  private:
@@ -53,7 +54,7 @@ class ProgramSocket {
   UniqueFd fd_;
   std::function<void()> on_ready_;
   int interest_ = FdWatch::kReadable;
-  bool paused_ = false, must_consume_ = false;
+  bool paused_ = false, must_consume_ = false, awaits_room_ = false;
   uint64_t consumed_ = 0;
   FdWatch watch_;
   std::list<std::vector<uint8_t>> waiting_;

@@ -11,7 +11,8 @@ void ProgramSockets::serve(ClientId program) {
   auto datagram = links_.at(program).socket->peek(buffer_);
   if (!datagram) return;
   if (datagram->bytes.empty()) return hung_up(program);
-  if (lets_opener_pass(program, datagram->bytes)) return;
+  const uint64_t shown = datagram->descriptor ? cookie_of(datagram->descriptor.get()) : 0;
+  if (lets_opener_pass(program, datagram->bytes, shown)) return;
   if (const auto check = library::first_record<library::CheckEventChannel>(datagram->bytes)) {
     const auto link = links_.find(check->event_channel);
     if (contexts().dependents_of(program).contains(check->event_channel) && link->second.socket &&
@@ -25,9 +26,8 @@ void ProgramSockets::serve(ClientId program) {
     if (status == 0) adopted = context.id;
     return status;
   };
-  const library::Passed passed{datagram->descriptor ? cookie_of(datagram->descriptor.get()) : 0,
-                               std::cref(adopt_passed)};
-  const library::Verdict verdict = core_.call(program, datagram->bytes, passed, monotonic_now());
+  const library::Verdict verdict =
+      core_.call(program, datagram->bytes, {shown, std::cref(adopt_passed)}, monotonic_now());
   if (!links_.contains(adopted)) return finish(program, verdict);
   // A verdict of the kernel's may come meanwhile, so such a call is made again.
   have_kept(adopted, program,
@@ -35,12 +35,13 @@ void ProgramSockets::serve(ClientId program) {
 }
 
 // A child may migrate an ID that its parent's last calls concern, and those come on another socket.
-bool ProgramSockets::lets_opener_pass(ClientId program, ByteView datagram) {
+// Two imports must not wait for each other.
+bool ProgramSockets::lets_opener_pass(ClientId program, ByteView datagram, uint64_t shown) {
   const auto import = library::first_record<library::Import>(datagram);
   const cm::Context* from = import ? contexts().find(import->from) : nullptr;
   Link& link = links_.at(program);
-  if (!from || !from->is_dependent() || from->opener == program ||
-      std::exchange(link.has_let_others_pass, true))
+  if (!from || !from->is_dependent() || from->opener == program || from->cookie != shown ||
+      links_.at(from->opener).has_let_others_pass || std::exchange(link.has_let_others_pass, true))
     return false;
   link.socket->set_paused(true);
   after_calls_of(from->opener, [=, this] {
@@ -93,9 +94,8 @@ void ProgramSockets::drop_socket(ClientId context) {
   Link& link = links_.at(context);
   for (auto& [bytes, action] : std::exchange(link.after_bytes, {})) due_.push_back(std::move(action));
   if (!link.socket) return;
-  ::shutdown(link.socket->fd(), SHUT_RDWR);  // or the store's copy would keep it open for a moment
-  fd_store_.forget(client_fd_name(context));
-  link.socket.reset();
+  link.socket->set_paused(true);
+  ended_.emplace_back(context, std::move(link.socket));
 }
 
 void ProgramSockets::forget(ClientId context) {
@@ -133,6 +133,11 @@ void ProgramSockets::run_due() {
   while (!due_.empty()) {
     for (const Action& action : std::exchange(due_, {})) action();
   }
+  // Only now, when their end is saved. The next run would take a hang-up for their holder's.
+  for (const auto& [context, socket] : std::exchange(ended_, {})) {
+    ::shutdown(socket->fd(), SHUT_RDWR);  // or the store's copy would keep it open for a moment
+    fd_store_.forget(client_fd_name(context));
+  }
 }
 
 // Events wait in the core while the socket is full, since withdrawn ones would pile up here without a bound.
@@ -142,7 +147,23 @@ void ProgramSockets::send_due(ClientId context, bool has_answers) {
   ProgramSocket& socket = *found->second.socket;
   found->second.is_behind = socket.is_full() && !has_answers;
   if (found->second.is_behind) return;
+  if (contexts().at(context).role == cm::Role::EventChannel)
+    return fill_event_channel(context, found->second);
   for (const library::Bytes& datagram : core_.collect(context)) socket.send(datagram);
+}
+
+// An event that waited for room here could arrive after its ID's end, and wake a reader for nothing. So a
+// few are sent at a time, while the socket is nearly empty.
+void ProgramSockets::fill_event_channel(ClientId channel, Link& link) {
+  constexpr size_t kAtOnce = 32;
+  do {
+    if (link.sure_room == 0 && !link.socket->check_room()) return;
+    if (link.sure_room == 0) link.sure_room = kAtOnce;
+    for (const library::Bytes& datagram : core_.collect(channel, link.sure_room)) {
+      link.socket->send(datagram);
+      --link.sure_room;
+    }
+  } while (link.sure_room == 0);
 }
 
 void ProgramSockets::send_events() {

@@ -41,6 +41,7 @@ class ProgramSockets {
     bool is_muted = false;   // nothing is sent yet
     bool is_behind = false;  // something was due while the socket was full
     bool has_let_others_pass = false;
+    size_t sure_room = 0;  // of an event channel: so many more events fit
     std::deque<std::pair<uint64_t, Action>> after_bytes{};
   };
 
@@ -54,7 +55,7 @@ class ProgramSockets {
   void review_socketless(Instant now);
 
   void serve(ClientId program);
-  bool lets_opener_pass(ClientId program, ByteView datagram);
+  bool lets_opener_pass(ClientId program, ByteView datagram, uint64_t shown);
   void finish(ClientId program, library::Verdict verdict);
   void watch_event_channel(ClientId channel);
   void hung_up(ClientId program);
@@ -63,6 +64,7 @@ class ProgramSockets {
   void note_progress(Link& link);
   void run_due();
   void send_due(ClientId context, bool has_answers = false);
+  void fill_event_channel(ClientId channel, Link& link);
   void refuse_message(int socket);
 
   EventLoop& loop_;
@@ -79,6 +81,7 @@ class ProgramSockets {
   std::map<ClientId, Link> links_;
   std::set<ClientId> with_events_, awaiting_kernel_;
   std::vector<Action> due_;
+  std::vector<std::pair<ClientId, std::unique_ptr<ProgramSocket>>> ended_;
   library::Bytes buffer_ = library::Bytes(library::kDatagramBytesMax + 1);
 
   // Contexts whose socket was lost, or whose daemon kept none.

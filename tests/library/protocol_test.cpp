@@ -129,6 +129,25 @@ TEST_F(Protocol, AnImportNeedsTheDescriptorAndNotOnlyWhatItHolds) {
   EXPECT_EQ(other.call(++sequence, Import{number}).new_id, id);
 }
 
+TEST_F(Protocol, TwoImportsDoNotWaitForEachOther) {
+  Speaker other(daemon);
+  const std::array<Speaker*, 2> both{&speaker, &other};
+  const std::array<Pair, 2> channels;
+  std::array<uint64_t, 2> numbers{};
+  for (const int one : {0, 1}) {
+    both[one]->to_pass = channels[one].far.get();
+    numbers[one] = both[one]->call(1, OpenEventChannel{cookie_of(channels[one].near.get())}).new_id;
+  }
+  {
+    const Stall stall(daemon);
+    for (const int one : {0, 1}) {
+      both[one]->to_pass = channels[1 - one].near.get();
+      both[one]->write(datagram_of(Import{numbers[1 - one], 1, numbers[one]}, 2));
+    }
+  }
+  for (Speaker* one : both) EXPECT_EQ(one->call(3, Skip{}).error, 0);
+}
+
 TEST_F(Protocol, OnlyTheEndOfASocketPairBecomesAContext) {
   const madmux_id id = listen();
   const UniqueFd dialled = connect_unix(daemon.runtime_file("cm"), SOCK_SEQPACKET),

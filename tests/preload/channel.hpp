@@ -151,15 +151,16 @@ class EventChannel {
   UniqueFd fd_{open(kDevice, O_RDWR | O_CLOEXEC)};
 };
 
+inline bool is_asleep(pid_t task) {
+  return task &&
+         read_file("/proc/self/task/" + std::to_string(task) + "/stat").find(") S ") != std::string::npos;
+}
+
 // A thread that is asleep in GET_EVENT by the time that the constructor returns.
 class Reader {
  public:
   explicit Reader(const EventChannel& channel) : thread_([this, fd = channel.fd()] { read(fd); }) {
-    require(eventually([this] {
-              return task_ && read_file("/proc/self/task/" + std::to_string(task_) + "/stat").find(") S ") !=
-                                  std::string::npos;
-            }),
-            "the reader sleeps");
+    require(eventually([this] { return is_asleep(task_); }), "the reader sleeps");
   }
 
   ~Reader() {

@@ -82,6 +82,32 @@ TEST_F(Preload, AChildMigratesARequestAcrossAKill) {
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 
+TEST_F(Preload, AnEventMigratesWhileAnotherThreadCalls) {
+  Child child = program([this] {
+    Connection moving(7000), other(7001);
+    EventChannel to;
+    moving.client.disconnect(moving.active);
+    require(moving.server.is_readable(), "a DREQ comes");
+    pause();
+    std::atomic<pid_t> task = 0;
+    std::jthread migrator([&] {
+      task = gettid();
+      require(to.migrate(moving.passive, moving.server) == 0, "migrate");
+    });
+    require(eventually([&] { return is_asleep(task); }), "it waits for the daemon");
+    other.client.disconnect(other.active);
+    fputs("called\n", stderr);
+    migrator.join();
+    to.expect(kDisconnected);
+  });
+  child.await_output("paused");
+  daemon_.stop(SIGKILL);
+  resume();
+  child.await_output("called");
+  daemon_.start();
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
 TEST_F(Preload, AChildThatHasGivenUpRootGetsInWithItsOwnRights) {
   if (geteuid() != 0) GTEST_SKIP() << "only root can change its user";
   Child child = program([] {

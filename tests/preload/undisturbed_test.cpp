@@ -70,6 +70,39 @@ TEST_F(Preload, ThousandsOfUnreadEventsComeOnceAndInOrderAcrossAKill) {
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 
+TEST_F(Preload, NoEventOfADestroyedIdComesLateAfterRestarts) {
+  Child child = program([this] {
+    EventChannel channel;
+    std::vector<uint32_t> ids(250);
+    for (uint32_t& id : ids)
+      channel.command(RDMA_USER_CM_CMD_RESOLVE_IP,
+                      rdma_ucm_resolve_ip{{}, this_host(7000), id = channel.create(), 1000});
+    pause();
+    for (const uint32_t id : ids) channel.destroy(id);
+    require(channel.can_bind(7001) && !channel.is_readable(0), "nothing is left");
+  });
+  child.await_output("paused");
+  for (int restarts = 0; restarts < 2; ++restarts) {
+    daemon_.restart(SIGKILL);
+    daemon_.figure("status", "clients");  // by which time it has sent the events again
+  }
+  resume();
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+TEST_F(Preload, CallsThatFailUnheardDoNotHoldUpALaterOne) {
+  Child child = program([] {
+    Connection connection(7000);
+    EventChannel& client = connection.client;
+    const uint32_t unanswered = client.connect(7000, 1);
+    for (int call = 0; call < 900; ++call) client.disconnect(unanswered);
+    connection.server.expect(kRequest);
+    client.disconnect(connection.active);
+    connection.server.expect(kDisconnected);
+  });
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
 Connection* to_end = nullptr;
 std::atomic<int> disconnects = 0;
 

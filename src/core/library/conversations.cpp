@@ -135,11 +135,12 @@ Details Conversations::details_of(const cm::Endpoint& end, uint64_t as_of) const
 }
 
 template <typename Add>
-void Conversations::send_events(ClientId context, uint64_t as_of, Add add) {
+void Conversations::send_events(ClientId context, uint64_t as_of, size_t most, Add add) {
   cm::EventQueues& events = programs_.events;
   for (const bool requests : {false, true}) {
-    while (const uint64_t number =
-               events.send_next(context, requests, requests ? kRequestWindow : kEventWindow)) {
+    for (; most > 0; --most) {
+      const uint64_t number = events.send_next(context, requests, requests ? kRequestWindow : kEventWindow);
+      if (number == 0) break;
       const cm::Event& waiting = events.at(number);
       const cm::Endpoint& end = programs_.ids.at(waiting.id);
       EventRecord event{number, end.is_channel() ? end.parent : 0, programs_.view(waiting)};
@@ -153,20 +154,20 @@ void Conversations::send_events(ClientId context, uint64_t as_of, Add add) {
 
 // Each event has a datagram, so that each wakes a reader. None is withdrawn: as in Linux, a request that its
 // peer has given up is still read, and its accept fails.
-std::vector<Bytes> Conversations::collect_for_event_channel(const cm::Context& channel) {
+std::vector<Bytes> Conversations::collect_for_event_channel(const cm::Context& channel, size_t events) {
   programs_.events.forget_withdrawn(channel.id);
   const uint64_t as_of = programs_.calls.of(channel.opener).last_sequence;
   std::vector<Bytes> datagrams;
-  send_events(channel.id, as_of, [&](const Details* details, const EventRecord& event) {
+  send_events(channel.id, as_of, events, [&](const Details* details, const EventRecord& event) {
     datagrams.push_back(datagram_of(event, as_of));
     if (details) append_record(datagrams.back(), *details);
   });
   return datagrams;
 }
 
-std::vector<Bytes> Conversations::collect(ClientId context) {
+std::vector<Bytes> Conversations::collect(ClientId context, size_t events) {
   const cm::Context* who = programs_.contexts.find(context);
-  if (who && who->role == cm::Role::EventChannel) return collect_for_event_channel(*who);
+  if (who && who->role == cm::Role::EventChannel) return collect_for_event_channel(*who, events);
   const auto found = conversations_.find(context);
   if (found == conversations_.end()) return {};
   Conversation& conversation = found->second;
@@ -179,9 +180,9 @@ std::vector<Bytes> Conversations::collect(ClientId context) {
     const Withdrawal withdrawal{number};
     conversation.out.add(&withdrawal);
   }
-  send_events(context, conversation.last_received, [&](const Details* details, const EventRecord& event) {
-    conversation.out.add(details, &event);
-  });
+  send_events(
+      context, conversation.last_received, events,
+      [&](const Details* details, const EventRecord& event) { conversation.out.add(details, &event); });
   const bool is_sure = programs_.ids.has_room(context, kRoomForSureCreates) &&
                        !programs_.contexts.at(context).credentials.is_invited;
   return conversation.out.finish(is_sure ? kSureCreates : 0);

@@ -24,7 +24,7 @@ class Conversations {
   Verdict receive(ClientId program, std::span<const uint8_t> datagram, const Passed& passed);
   // What is due to a program or an event channel. Only between turns, so that nothing is told before it is
   // saved.
-  std::vector<Bytes> collect(ClientId context);
+  std::vector<Bytes> collect(ClientId context, size_t events);  // with so many events at most
 
  private:
   struct Conversation {
@@ -39,8 +39,8 @@ class Conversations {
   void answer_reader(ClientId context, Conversation& conversation, const Record& call, Result result);
   Details details_of(const cm::Endpoint& end, uint64_t as_of) const;
   template <typename Add>
-  void send_events(ClientId context, uint64_t as_of, Add add);
-  std::vector<Bytes> collect_for_event_channel(const cm::Context& channel);
+  void send_events(ClientId context, uint64_t as_of, size_t most, Add add);
+  std::vector<Bytes> collect_for_event_channel(const cm::Context& channel, size_t events);
 
   cm::Programs& programs_;
   Operations operations_;
