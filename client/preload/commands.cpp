@@ -158,9 +158,13 @@ int Commands::dispatch_addressing(EventChannel& channel, const Command& command)
     case RDMA_USER_CM_CMD_QUERY:
       return on_id<rdma_ucm_query>(channel, command,
                                    [&](Id& id, auto& body) { return query(id, command, body); });
-    case RDMA_USER_CM_CMD_SET_OPTION:
-      return on_id<rdma_ucm_set_option>(channel, command,
-                                        [&](Id& id, auto& body) { return set_option(id, command, body); });
+    case RDMA_USER_CM_CMD_SET_OPTION: {
+      const int error = on_id<rdma_ucm_set_option>(
+          channel, command, [&](Id& id, auto& body) { return set_option(id, command, body); });
+      // An ID that was exported counts as removed.
+      const bool transfers = command.as<rdma_ucm_set_option>().level == MADMUX_RDMA_OPTION_LEVEL;
+      return transfers && error == ENXIO && !channel.is_lost(daemon_) ? EINVAL : error;
+    }
     case kResolveIbService:  // As Linux answers where there is no subnet administrator to ask.
       return on_id<ResolveIbService>(channel, command, [](Id& id, auto&) {
         return id.query_addresses().port_num != 0 ? EOPNOTSUPP : EINVAL;

@@ -78,7 +78,9 @@ void Id::become_importer(madmux_id imported, const library::Details& details) {
   qp_type_ = static_cast<madmux_qp_type>(info().qp_type);
   if (info().state != MADMUX_STATE_LISTENING) {
     state_ = State::kRemoved;
-    return post_note(event_with(CmEventType::Request, info().peer, is_datagram()));
+    uint32_t token = 0;  // Waiting for the daemon has the channel readable when the import returns.
+    report(event_with(CmEventType::Request, info().peer, is_datagram()), token);
+    return;
   }
   local_ = info().local;
   remote_ = wildcard(local_.sa.sa_family);

@@ -122,7 +122,8 @@ int import_listener(int channel, Number stand_in, Parcel& parcel, const std::vec
 
 int export_id(int channel, Handle handle, madmux_rdma_transfer& transfer) {
   const Number own = number_of(handle);
-  const Number id = has_role(own, Role::StandIn) ? find_record(own)->listener : own;
+  const IdRecord* record = find_record(own);
+  const Number id = record && record->role == Role::StandIn ? record->listener : own;
   const bool is_listener = has_role(id, Role::Listener);
   if (!is_listener && !has_role(id, Role::Request)) return EINVAL;
   if (!prepare_to_retire(handle)) return ENOMEM;
