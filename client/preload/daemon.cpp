@@ -96,10 +96,9 @@ bool Daemon::send_some() {
 // False if nothing waits.
 bool Daemon::receive() {
   last_read_at_ = last_sent_;
-  datagram_.resize(kDatagramBytesMax);
-  const ssize_t size = ::recv(socket_.get(), datagram_.data(), datagram_.size(), MSG_DONTWAIT);
+  const ssize_t size = ::recv(socket_.get(), incoming_.data(), incoming_.size(), MSG_DONTWAIT);
   if (size < 0 && errno != EBADF) return errno == ECONNRESET;
-  auto reader = Reader::of(ByteView(datagram_).first(std::max<ssize_t>(size, 0)));
+  auto reader = Reader::of(ByteView(incoming_).first(std::max<ssize_t>(size, 0)));
   if (!reader) {
     unlink();
     return false;

@@ -7,6 +7,7 @@ namespace madmux {
 // One datagram for each turn of the loop, so that no program can hold it.
 void ProgramSockets::serve(ClientId program) {
   note_progress(links_.at(program));
+  if (links_.at(program).is_behind) send_due(program);
   auto datagram = links_.at(program).socket->peek(buffer_);
   if (!datagram) return;
   if (datagram->bytes.empty()) return hung_up(program);
@@ -52,7 +53,7 @@ bool ProgramSockets::lets_opener_pass(ClientId program, ByteView datagram) {
 void ProgramSockets::finish(ClientId program, library::Verdict verdict) {
   with_events_.erase(program);
   for (const ClientId context : std::exchange(with_events_, {})) send_due(context);
-  send_due(program);
+  send_due(program, true);
   Link& link = links_.at(program);
   if (verdict == library::Verdict::Malformed) {
     refuse_message(link.socket->fd());
@@ -134,11 +135,13 @@ void ProgramSockets::run_due() {
   }
 }
 
-void ProgramSockets::send_due(ClientId context) {
+// Events wait in the core while the socket is full, since withdrawn ones would pile up here without a bound.
+void ProgramSockets::send_due(ClientId context, bool has_answers) {
   const auto found = links_.find(context);
   if (found == links_.end() || !found->second.socket || found->second.is_muted) return;
   ProgramSocket& socket = *found->second.socket;
-  if (socket.is_full() && contexts().at(context).role == cm::Role::EventChannel) return;
+  found->second.is_behind = socket.is_full() && !has_answers;
+  if (found->second.is_behind) return;
   for (const library::Bytes& datagram : core_.collect(context)) socket.send(datagram);
 }
 

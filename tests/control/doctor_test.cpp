@@ -96,11 +96,16 @@ TEST_F(Doctor, TellsAProgramThatIsAwayFromAGuestAndFreesEither) {
   const Vm vm(daemon, "web", {"192.0.2.20"});
   Program program(daemon);
   program.listen();
-  daemon.restart();
+  program.connect_to(kHost);
+  program.accept(program.expect(MADMUX_EVENT_REQUEST).id);
+  program.establish(program.expect(MADMUX_EVENT_RESPONSE).id);
+  daemon.stop();
+  ASSERT_TRUE(std::filesystem::remove(daemon.runtime_file("keep")));  // the next run cannot find the keeper
+  daemon.start();
   const Words said = lines_of(says("client_away"));
   ASSERT_EQ(said.size(), 2U);
   EXPECT_TRUE(holds(said[0], "QEMU needs reconnect=1"));
-  EXPECT_TRUE(holds(said[1], "next calls libmadmux"));
+  EXPECT_TRUE(holds(said[1], "has closed its socket, so restart it"));
   EXPECT_FALSE(holds(said[1], "QEMU"));
   follow("client_away");
   EXPECT_EQ(says("client_away"), "");

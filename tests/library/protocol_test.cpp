@@ -199,6 +199,17 @@ TEST_F(Protocol, AnythingButAHelloOfThisVersionIsToldOurs) {
   EXPECT_EQ(program.query(listener).state, MADMUX_STATE_LISTENING);
 }
 
+// It would take an error for the removal of its device, and end its program's connections.
+TEST_F(Protocol, ARunningPreloadOfTheLastReleaseGetsNoAnswer) {
+  Bytes hello(164);
+  std::ranges::copy(madmux::bytes_of(Preamble{.version = 2}), hello.begin());
+  hello[24] = 1, hello[26] = 136, hello[28] = 5,
+  hello[156] = 1;  // a Hello with a key, which children inherit
+  const UniqueFd link = connect_unix(daemon.runtime_file("cm"), SOCK_SEQPACKET);
+  ASSERT_TRUE(send_datagram(link.get(), hello));
+  EXPECT_EQ(::recv(link.get(), hello.data(), hello.size(), 0), 0);
+}
+
 TEST_F(Protocol, RandomCallsOnRealIdsCostOnlyTheCaller) {
   const madmux_id listener = program.listen();
   std::mt19937 random(1);
