@@ -65,6 +65,7 @@ void Id::learn(const library::Details& details) {
   if (details.info.port.iwarp && !info().port.iwarp)
     daemon_.post(library::SetOption{daemon_id_, MADMUX_OPT_TIMEWAIT_EVENT, 0});
   details_ = details;
+  learned_at_ = client::Clock::now();
 }
 
 void Id::become_importer(const Daemon::Answer& import) {

@@ -123,6 +123,7 @@ class Id {
   bool has_port_ = false, has_bound_ = false, has_answered_ = false;
   bool has_ended_ = false;      // its final event has been read
   library::Details details_{};  // the last that the daemon gave
+  client::Deadline learned_at_{};
   bool awaits_answer_ = false;  // they came with a request or response, and nothing has happened since
   std::map<uint32_t, rdma_ucm_event_resp> notes_;  // by token
   uint32_t last_token_ = 0, next_hop_token_ = 0;

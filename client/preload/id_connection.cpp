@@ -86,8 +86,9 @@ int Id::qp_attr(uint32_t state, ib_uverbs_qp_attr& attr) {
     return 0;
   }
   if (state < IBV_QPS_INIT || state > IBV_QPS_RTS) return EINVAL;
-  if (const int result = awaits_answer_ ? 0 : ask_for_details(library::Query{daemon_id_}))
-    return to_errno(result);
+  // No event tells that the peer has withdrawn its request, so what came with that counts only for a moment.
+  const bool are_known = awaits_answer_ && client::Clock::now() < learned_at_ + std::chrono::milliseconds(10);
+  if (const int result = are_known ? 0 : ask_for_details(library::Query{daemon_id_})) return to_errno(result);
   attr = to_abi(details_.qp_attrs.at(state - IBV_QPS_INIT));
   return attr.qp_attr_mask == 0 ? EINVAL : 0;
 }
