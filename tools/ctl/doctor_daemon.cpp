@@ -133,10 +133,10 @@ void examine_client(const Record& client, const Options& options, Findings& find
                         who + " is stopped by a signal, and answers nothing",
                         fmt::format("kill -CONT {}", pid)});
   } else if (client.text("state") == "away") {
-    const char* cause =
-        client.text("client_kind") == "guest"
-            ? "QEMU needs reconnect=1 on its chardev. To free its GIDs now:"
-            : "an upgrade or a stop of the service has closed its socket, so restart it. Its connections last until it exits. To end them now:";
+    const char* cause = client.text("client_kind") == "guest"
+                            ? "QEMU needs reconnect=1 on its chardev. To free its GIDs now:"
+                            : "an upgrade or a stop of the service has closed its socket, so restart it. Its "
+                              "connections last until it exits. To end them now:";
     findings.push_back({Level::Warning, "client_away",
                         fmt::format("{} is not back since the daemon's restart; {}", who, cause),
                         ctl_command(options, "kick " + shell_word(client.text("id")))});
