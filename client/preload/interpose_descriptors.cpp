@@ -29,6 +29,7 @@ namespace {
 
 template <typename Action>
 int closing(int fd, Action action) {
+  direct::forget_confirmed();
   const uint32_t channel = before_closing(fd);
   const int result = action();
   after_closing(channel);
@@ -105,6 +106,7 @@ int dup3(int from, int to, int flags) noexcept {
 }
 
 int close_range(unsigned first, unsigned last, int flags) noexcept {
+  direct::forget_confirmed();
   return close_around_hidden(first, last, flags, NEXT(close_range));
 }
 
@@ -123,6 +125,7 @@ void closefrom(int lowest) noexcept {
   va_end(rest);
   if (number == SYS_close_range) return close_range(words[0], words[1], static_cast<int>(words[2]));
   const int fd = static_cast<int>(words[0]), to = static_cast<int>(words[1]);
+  if (number == SYS_close) direct::forget_confirmed();
   if (number == SYS_close && is_hidden(fd)) return refuse_hidden();
   if (number == SYS_dup3) return dup3(fd, to, static_cast<int>(words[2]));
 #ifdef SYS_dup2

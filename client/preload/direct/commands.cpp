@@ -16,6 +16,13 @@ namespace {
 
 constexpr int kWriteAgain = -1;
 
+bool is_confirmed(int fd) {
+  if (fd >= 0 && fd == confirmed_fd.load(std::memory_order_relaxed)) return true;
+  if (!is_channel(fd)) return false;
+  confirmed_fd = fd;
+  return true;
+}
+
 bool is_multicast(const Event& event) {
   const CmEventType type{event.event};
   return type == CmEventType::MulticastJoin || type == CmEventType::MulticastError;
@@ -32,6 +39,7 @@ void note_created(const Command& command) {
 int note_event(int channel, const Command& command) {
   const uint64_t address = command.body<rdma_ucm_get_event>().response;
   auto event = command.response<Event>(address);
+  if (!has_transferred && !is_request(event)) return 0;
   if (is_from_bell(event)) {
     if (!answer_bell(channel, event)) return kWriteAgain;
   } else if (has_transferred && !is_multicast(event)) {  // whose `id` is the group's
@@ -64,21 +72,21 @@ int transfer(int channel, const rdma_ucm_set_option& option) {
 int follow_up(int fd, const Command& command, int error) {
   if (error == ENOSYS && command.code() == RDMA_USER_CM_CMD_SET_OPTION) {
     const auto option = command.body<rdma_ucm_set_option>();
-    return option.level == MADMUX_RDMA_OPTION_LEVEL && is_channel(fd) ? transfer(fd, option) : error;
+    return option.level == MADMUX_RDMA_OPTION_LEVEL && is_confirmed(fd) ? transfer(fd, option) : error;
   }
   if (error) return error;
   const Number id = number_of(command.handle().value_or(kNoNumber));
   switch (command.code()) {
     case RDMA_USER_CM_CMD_CREATE_ID:
-      if (is_channel(fd)) note_created(command);
+      if (is_confirmed(fd)) note_created(command);
       break;
-    case RDMA_USER_CM_CMD_GET_EVENT: return is_channel(fd) ? note_event(fd, command) : 0;
+    case RDMA_USER_CM_CMD_GET_EVENT: return is_confirmed(fd) ? note_event(fd, command) : 0;
     case RDMA_USER_CM_CMD_LISTEN:
-      if (has_role(id, Role::Created) && is_channel(fd)) add_listener(id, find_record(id)->uid);
+      if (has_role(id, Role::Created) && is_confirmed(fd)) add_listener(id, find_record(id)->uid);
       break;
     case RDMA_USER_CM_CMD_ACCEPT:
     case RDMA_USER_CM_CMD_REJECT:
-      if (has_role(id, Role::Request) && is_channel(fd)) find_record(id)->role = Role::Other;
+      if (has_role(id, Role::Request) && is_confirmed(fd)) find_record(id)->role = Role::Other;
       break;
     default: break;
   }
@@ -127,7 +135,7 @@ int write_once(WriteFunction* libc_write, int fd, const void* data, size_t size,
   result = static_cast<ssize_t>(size);
   if (const auto command = has_transferred ? Command::parse(data, size) : std::nullopt) {
     const auto handle = command->handle();
-    if (handle && needs_translation(*handle) && is_channel(fd)) return translate(fd, *command, *handle);
+    if (handle && needs_translation(*handle) && is_confirmed(fd)) return translate(fd, *command, *handle);
   }
   result = libc_write(fd, data, size);
   const int error = result < 0 ? errno : 0;

@@ -21,6 +21,13 @@ inline constinit std::atomic<dev_t> device_number{0};
 int note_opened(int fd);
 bool is_channel(int fd);
 
+// The descriptor that fstat() has last confirmed, which saves that call for most commands.
+inline constinit std::atomic<int> confirmed_fd{-1};
+// Before the program closes or replaces descriptors.
+inline void forget_confirmed() {
+  if (confirmed_fd.load(std::memory_order_relaxed) >= 0) confirmed_fd = -1;
+}
+
 // All that most writes cost.
 inline bool may_be_command(size_t size) {
   return size >= kShortestCommand && size <= kLongestCommand && size % 4 == 0 &&
