@@ -154,8 +154,8 @@ int Device::execute(EventChannel& channel, const Command& command) {
     EventChannel* old = find(EventChannel::serial_at(static_cast<int>(command.as<rdma_ucm_migrate_id>().fd)));
     const Call call(*this, old ? *old : channel);
     if (const Turn turn(lock_, channel, old); turn) error = commands_.migrate_id(channel, command, old);
-  } else if (const Turn turn(lock_, channel); turn) {
-    error = commands_.dispatch(channel, command);
+  } else {
+    if (const Turn turn(lock_, channel); turn) error = commands_.dispatch(channel, command);
   }
   if (daemon_.last_call() != before) daemon_.hurry();
   const bool has_left = daemon_.flush() == 0 || daemon_.last_call() == before;

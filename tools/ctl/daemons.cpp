@@ -168,9 +168,7 @@ Record make_request(std::string_view command) {
 Record make_filtered_request(std::string_view command, const Options& options) {
   Record request = make_request(command);
   if (!options.port.empty()) request.set_text("port", options.port);
-  // Version 0.1.0 takes an address, and no prefix.
-  if (const auto& gid = options.gid)
-    request.set_text("gid", gid->length_bits == 128 ? gid->base.to_string() : gid->to_string());
+  if (options.gid) request.set_text("gid", options.gid->to_string());
   if (!options.service.empty()) request.set_text("service", options.service);
   if (!options.state.empty()) request.set_text("state", options.state);
   return request;

@@ -77,9 +77,8 @@ class Examination {
     const auto ask = [&](const char* command, const OnRow& on_row) {
       return daemon.each_row(make_filtered_request(command, by_port), on_row);
     };
-    // Version 0.1.0 knows neither request.
-    (void)ask("config", [&](const Record& row) { examine_settings(row, options_, findings_); });
-    (void)ask("refusals", [&](const Record& row) { survey_.refusals.push_back(row); });
+    const auto on_config = [&](const Record& row) { examine_settings(row, options_, findings_); };
+    const auto on_refusal = [&](const Record& row) { survey_.refusals.push_back(row); };
     const auto on_port = [&](const Record& port) {
       examine_port(port, findings_);
       survey_.ports.push_back(port);
@@ -97,9 +96,11 @@ class Examination {
     const auto on_counters = [&](const Record& counters) {
       if (!is_narrowed()) examine_counters(counters, findings_);
     };
-    auto done = ask("ports", on_port).and_then([&] { return ask("clients", on_client); }).and_then([&] {
-      return ask("stats", on_counters);
-    });
+    auto done = ask("config", on_config)
+                    .and_then([&] { return ask("refusals", on_refusal); })
+                    .and_then([&] { return ask("ports", on_port); })
+                    .and_then([&] { return ask("clients", on_client); })
+                    .and_then([&] { return ask("stats", on_counters); });
     for (const auto& [name, port] : own) {
       examine_network(port, options_, findings_);
       if (!simulated && !plan_.served[name].open) plan_.served[name] = port;

@@ -20,7 +20,6 @@ void examine_control_socket(const Daemon& daemon, Findings& findings) {
                       "chmod o= " + shell_word(daemon.socket_path)});
 }
 
-// Version 0.1.0 says nothing of either.
 void examine_resources(const Daemon& daemon, Findings& findings) {
   const Record& status = daemon.status;
   if (status.has("state_problem")) {

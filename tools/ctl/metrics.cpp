@@ -86,7 +86,6 @@ void add_counters(Exposition& out, const std::string& labels, const Record& coun
 }
 
 void add_resources(Exposition& out, const std::string& labels, const Record& status) {
-  if (!status.has("state_saved")) return;  // version 0.1.0
   const auto add_flag = [&](const Metric& metric) {
     out.add(metric, "gauge", labels, status.flag(metric.key) ? "1" : "0");
   };
