@@ -179,8 +179,19 @@ void ProgramSockets::resume(ClientId context) {
     socketless_.insert(context);
   } else if (restored->role == Role::Program) {
     core_.welcome(context, {.socket_path = path_}, monotonic_now());
+    link.is_muted = true;
+    due_.emplace_back([=, this] { answer_again(context); });
   }
   send_due(context);
+}
+
+// The last run may have carried out the first datagram and not answered it. Those results come before the
+// events that the calls have caused.
+void ProgramSockets::answer_again(ClientId program) {
+  if (!links_.contains(program)) return;
+  links_.at(program).is_muted = false;
+  serve(program);
+  send_due(program);
 }
 
 // Nothing shows any more who holds these. Their QPs may be busy for days, so the IDs last while the process

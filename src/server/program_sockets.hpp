@@ -52,6 +52,7 @@ class ProgramSockets {
   void attach(const cm::Context& context, std::unique_ptr<ProgramSocket> socket);
   void have_kept(ClientId context, ClientId waiting, Action then);
   void resume(ClientId context);
+  void answer_again(ClientId program);
   void review_socketless(Instant now);
 
   void serve(ClientId program);

@@ -114,6 +114,21 @@ TEST_F(Protocol, ADatagramThatAKillLeftUnansweredIsCarriedOutOnce) {
   EXPECT_EQ(ids(), sent);
 }
 
+// The repeat stands for a datagram that was carried out, and that the kill left in the socket.
+TEST_F(Protocol, AfterAKillACallsResultStillComesBeforeItsEvent) {
+  const Note note{.id = listen(), .token = 1};
+  must(speaker.call(4, note).error);
+  ASSERT_EQ(speaker.events.size(), 1U);
+  ASSERT_EQ(daemon.figure("clients", "ids"), 1U);  // by now it has consumed the first copy
+  daemon.stop(SIGKILL);
+  speaker.results.clear();
+  speaker.events.clear();
+  speaker.write(datagram_of(note, 4));
+  daemon.start();
+  while (speaker.events.empty()) ASSERT_TRUE(speaker.read());
+  EXPECT_TRUE(speaker.results.contains(4));
+}
+
 TEST_F(Protocol, AnImportNeedsTheDescriptorAndNotOnlyWhatItHolds) {
   const madmux_id id = listen();
   const Pair hand_off, forged;
