@@ -111,8 +111,13 @@ that the process had when it connected. Root is no exception.
 	key fits everybody.
 
 *gid_prefixes*
-	The prefixes in which the client may register GIDs. The default is any. A
-	guest needs its link-local address too, so include "fe80::/64".
+	The prefixes in which the client may register GIDs. A guest needs its
+	link-local address too, so include "fe80::/64". The default is any, except
+	that only root and the daemon's own user may register an address that the host
+	sends from. On each netdev those are the addresses from DHCP or
+	autoconfiguration, and the oldest of each subnet or, if there is no subnet,
+	the oldest of all. IPv6 addresses with *preferred_lft 0* do not count. A prefix
+	that holds such an address grants it, unless the daemon manages addresses.
 
 *max_clients*
 	Sockets that each user may have open. 0 shuts the user out.

@@ -93,12 +93,14 @@ void AddressKeeper::match_ledger_to(const Netdevs& netdevs) {
   for (const auto& [address, added] : ledger_) by_index[{address.gid, added.netdev_index}] = added;
   ledger_.clear();
   host_owned_.clear();
+  host_sources_.clear();
   for (const auto& [index, netdev] : netdevs.all()) {
     for (const GidPrefix& address : netdev.addresses) {
       if (const auto ours = by_index.find({address.base, index}); ours != by_index.end()) {
         ledger_[{address.base, netdev.name}] = ours->second;
       } else {
         host_owned_.insert(address.base);
+        if (netdev.sources.contains(address.base)) host_sources_.insert(address.base);
       }
     }
   }

@@ -32,6 +32,7 @@ class AddressKeeper {
   bool reconcile(const GuestGids& gids, const RocePorts& ports, Instant now);
   // As of the last reconcile(): addresses that the daemon did not add.
   const std::set<Gid>& host_owned() const { return host_owned_; }
+  const std::set<Gid>& host_sources() const { return host_sources_; }  // among those
   bool save_ledger();  // if it has changed, or its file has been deleted
 
  private:
@@ -68,7 +69,7 @@ class AddressKeeper {
   bool is_loaded_ = false, is_in_trouble_ = false;
   std::map<ClientId, size_t> added_for_;    // how many of those each guest has, in this pass
   std::map<HostAddress, Instant> missing_;  // with the time at which to warn, or max() once done
-  std::set<Gid> host_owned_;
+  std::set<Gid> host_owned_, host_sources_;
   std::set<Gid> misplaced_;  // whose named netdev will not do, as has been said
   unsigned warnings_ = 0;    // in this pass
 };

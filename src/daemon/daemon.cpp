@@ -172,6 +172,8 @@ Result<> Daemon::follow_addresses() {
   gid_rereads_due_ = kTicksToRereadGids;
   note_gid_changes(worker_->take_gid_changes());
   reconcile_addresses();
+  // The worker has not started, and might read an inherited socket before its mailbox.
+  worker_->set_host_addresses(address_keeper_->host_owned(), address_keeper_->host_sources());
   return {};
 }
 
@@ -233,7 +235,9 @@ void Daemon::reconcile_addresses() {
   }
   addresses_unsettled_ = address_keeper_->reconcile(gids, ports_->roce_ports(), monotonic_now());
   worker_->mailbox().post(
-      [this, owned = address_keeper_->host_owned()] { worker_->set_host_addresses(owned); });
+      [this, owned = address_keeper_->host_owned(), sources = address_keeper_->host_sources()] {
+        worker_->set_host_addresses(owned, sources);
+      });
 }
 
 // Reads the file, and notes in `row` how it differs from what is in force.

@@ -9,6 +9,8 @@
 
 #include <memory>
 
+#include "src/fabric/source_addresses.hpp"
+
 namespace madmux {
 namespace {
 
@@ -51,15 +53,15 @@ Netdev netdev_of(rtnl_link* link) {
   return netdev;
 }
 
-void add_address(ByIndex& netdevs, rtnl_addr* address) {
-  const auto netdev = netdevs.find(rtnl_addr_get_ifindex(address));
+void add_address(std::map<uint32_t, std::vector<AssignedAddress>>& by_netdev, rtnl_addr* address) {
   const auto bytes = octets_of(rtnl_addr_get_local(address));
-  if (netdev == netdevs.end() || bytes.empty()) return;
+  const int family = rtnl_addr_get_family(address);
+  if (bytes.empty() || (family != AF_INET && family != AF_INET6)) return;
   const auto length = static_cast<unsigned>(rtnl_addr_get_prefixlen(address));
-  if (rtnl_addr_get_family(address) == AF_INET)
-    netdev->second.addresses.push_back({Gid::from_ipv4(bytes.data()), 96 + length});
-  if (rtnl_addr_get_family(address) == AF_INET6)
-    netdev->second.addresses.push_back({Gid::from_bytes(bytes.data()), length});
+  by_netdev[rtnl_addr_get_ifindex(address)].push_back(
+      {family == AF_INET ? GidPrefix{Gid::from_ipv4(bytes.data()), 96 + length}
+                         : GidPrefix{Gid::from_bytes(bytes.data()), length},
+       rtnl_addr_get_flags(address), rtnl_addr_get_create_time(address)});
 }
 
 void add_traffic_classes(ByIndex& netdevs, rtnl_qdisc* qdisc) {
@@ -94,9 +96,10 @@ Result<Netdevs> Netdevs::read() {
         for_each<rtnl_link>([&](nl_cache** all) { return rtnl_link_alloc_cache(socket, AF_UNSPEC, all); },
                             [&](rtnl_link* link) { netdevs[rtnl_link_get_ifindex(link)] = netdev_of(link); });
   }
+  std::map<uint32_t, std::vector<AssignedAddress>> assigned;
   if (error == 0) {
     error = for_each<rtnl_addr>([&](nl_cache** all) { return rtnl_addr_alloc_cache(socket, all); },
-                                [&](rtnl_addr* address) { add_address(netdevs, address); });
+                                [&](rtnl_addr* address) { add_address(assigned, address); });
   }
   if (error == 0) {
     error = for_each<rtnl_qdisc>([&](nl_cache** all) { return rtnl_qdisc_alloc_cache(socket, all); },
@@ -105,6 +108,10 @@ Result<Netdevs> Netdevs::read() {
   if (error != 0)
     return fail("cannot list the host's netdevs: {}; that needs AF_NETLINK and a free descriptor",
                 nl_geterror(error));
+  for (auto& [index, netdev] : netdevs) {
+    for (const AssignedAddress& one : assigned[index]) netdev.addresses.push_back(one.address);
+    netdev.sources = source_addresses(assigned[index]);
+  }
   return result;
 }
 

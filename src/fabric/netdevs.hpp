@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 
 #include "src/base/result.hpp"
 #include "src/core/common/maps.hpp"
@@ -22,6 +23,7 @@ struct Netdev {
   uint32_t master = 0;                 // the bond or bridge that it is part of
   uint64_t mac = 0;                    // of IPoIB's longer address, the end, which is its port's GUID
   std::vector<GidPrefix> addresses{};  // each with the length of its subnet's prefix
+  std::set<Gid> sources{};             // among those; see source_addresses()
   PriorityMap egress_map{};            // a VLAN's, to the priority in its tag
   std::optional<PriorityMap> traffic_classes{};  // from mqprio
 

@@ -11,6 +11,8 @@ namespace {
 constexpr size_t kQueuedMadsWhenShort = 256;
 constexpr size_t kDependentsMax = 16'384;
 
+bool is_ordinary(uid_t user) { return user != 0 && user != ::geteuid(); }
+
 }  // namespace
 
 Gatekeeper::Ticket::Ticket(Gatekeeper& keeper, const Credentials& credentials, bool dependent)
@@ -46,9 +48,7 @@ const PolicyRule* Gatekeeper::rule_for(const Credentials& credentials) const {
 }
 
 // With no policy to say otherwise, an ordinary user leaves room for root and for the others.
-bool Gatekeeper::gets_a_share(uid_t user) const {
-  return settings_.policy.empty() && user != 0 && user != ::geteuid();
-}
+bool Gatekeeper::gets_a_share(uid_t user) const { return settings_.policy.empty() && is_ordinary(user); }
 
 bool Gatekeeper::has_room(uid_t uid, bool for_dependent) const {
   const User& user = value_in(users_, uid);
@@ -99,6 +99,9 @@ Refusal Gatekeeper::check_gid(ClientId client, PortId port, const Credentials& c
   if (!rule) return Reason::UserForbidden;
   if (short_of_memory_) return Reason::OutOfMemory;
   if (rule->gid_prefixes && !any_contains(*rule->gid_prefixes, gid)) return Reason::GidForbidden;
+  // Its holder would read the requests to the host's listeners, and break the host's connects.
+  if (!rule->gid_prefixes && is_ordinary(credentials.uid) && host_sources_.contains(gid))
+    return Reason::GidOfHost;
   if (settings_.managed_prefixes.empty()) return {};
   if (!any_contains(settings_.managed_prefixes, gid)) return Reason::GidForbidden;
   if (host_addresses_.contains(gid)) return Reason::GidOfHost;

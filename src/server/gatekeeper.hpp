@@ -41,8 +41,11 @@ class Gatekeeper {
 
   void settings_changed();
   void set_short_of_memory(bool is_short);
-  // Addresses that the host has and the daemon did not add.
-  void set_host_addresses(std::set<Gid> addresses) { host_addresses_ = std::move(addresses); }
+  // Addresses that the host has and the daemon did not add, and those of them that it sends from.
+  void set_host_addresses(const std::set<Gid>& all, const std::set<Gid>& sources) {
+    host_addresses_ = all;
+    host_sources_ = sources;
+  }
   size_t clients() const { return clients_; }
 
  private:
@@ -61,7 +64,7 @@ class Gatekeeper {
   Router& router_;
   RefusalLog& log_;
   std::map<uid_t, User> users_;
-  std::set<Gid> host_addresses_;
+  std::set<Gid> host_addresses_, host_sources_;
   size_t clients_ = 0, dependents_ = 0;
   bool short_of_memory_ = false;
 };

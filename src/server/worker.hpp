@@ -66,7 +66,9 @@ class Worker : private CoreOutputs {
   void use_kernel(const KernelFiles& files, std::function<void()> on_adopted);
   void set_kernel_problem(std::string problem) { kernel_problem_ = std::move(problem); }
   void apply(Settings settings);
-  void set_host_addresses(std::set<Gid> addresses) { gatekeeper_.set_host_addresses(std::move(addresses)); }
+  void set_host_addresses(const std::set<Gid>& all, const std::set<Gid>& sources) {
+    gatekeeper_.set_host_addresses(all, sources);
+  }
   GuestGidChanges take_gid_changes();
 
   // While it does not run.

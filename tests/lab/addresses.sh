@@ -16,6 +16,31 @@ log_lines() { grep -c -- "$1" "$DAEMON_LOG"; }
 # A script in which g's REQ is refused by the other host's kernel, which shows that MADs pass both ways.
 probe() { echo "g send REQ to=$1 every=1; g expect REJ reason=8"; }
 
+user_registers() {
+  setpriv --reuid 1001 --regid 1001 --clear-groups /run/madmux-sim --quiet --socket "$GUEST_SOCKET" -e "guest g $*"
+}
+
+an_ordinary_user_registers() {
+  local address
+  must install -m 755 "$(type -P madmux-sim)" /run/madmux-sim
+  add_address "$GUEST_V4" && add_address "$GUEST_V6" && add_address "$GUEST_LINK"
+  start_daemon --socket-mode 666
+  check "a user registers addresses that were added for a guest" user_registers "$GUEST_V4" "$GUEST_V6" "$GUEST_LINK"
+  for address in "$A_IP" "$A_IP6" "$HOST_LINK"; do
+    check "a user is refused the host's own $address" fails_with "replied 'access'" user_registers "$address"
+  done
+  check "the log names the remedy" daemon_says "grant it in the policy's gid_prefixes"
+  check "root is not refused" madmux-sim --quiet --socket "$GUEST_SOCKET" -e "guest g $A_IP"
+  stop_daemon
+  echo "{\"policy\": [{\"gid_prefixes\": [\"$A_IP\"]}]}" >/run/grant.json
+  start_daemon --socket-mode 666 --config /run/grant.json
+  check "nor is a user to whom the policy grants it" user_registers "$A_IP"
+  stop_daemon
+  must ip -batch - <<<"address delete $GUEST_V4/24 dev eth0
+    address delete $GUEST_V6/64 dev eth0
+    address delete $GUEST_LINK/64 dev eth0"
+}
+
 without_the_flag() {
   start_daemon
   start_sim unmanaged "guest g $GUEST_V4 $GUEST_V6; await $EVENTS/added; $(probe "$B_IP"); $(probe "$B_IP6"); say reached
@@ -217,6 +242,7 @@ host_a() {
   must wait_until has_address "$HOST_LINK"
   original=$(addresses)
   await peer.ready
+  an_ordinary_user_registers
   without_the_flag
   start_daemon --manage-addresses "$MANAGED"
   guests_come_and_go
