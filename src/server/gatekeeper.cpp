@@ -1,6 +1,7 @@
 #include "src/server/gatekeeper.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include "src/base/descriptors.hpp"
 #include "src/core/common/maps.hpp"

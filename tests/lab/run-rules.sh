@@ -34,8 +34,9 @@ check_policy() {
     fails_with "Permission denied" as_user 1001 "${run[@]}" accept "$A_IP" 1023 1
   as_user 1001 "${run[@]}" connect "$B_IP" 7001 3 >"$LAB_OUT/quota.hold" 2>&1 &
   check "a user may use up its quota" holder_says quota "established 3"
-  # ENOBUFS. An ID is charged when it is resolved.
-  check "and gets no more" fails_with "ADDR_ERROR, status -105" as_user 1001 "${run[@]}" connect "$B_IP" 7001 1
+  # An ID is charged when it is resolved.
+  check "and gets no more" fails_with "rdma_resolve_addr: No buffer space available" \
+    as_user 1001 "${run[@]}" connect "$B_IP" 7001 1
 }
 
 host_a() {

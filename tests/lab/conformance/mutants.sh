@@ -7,6 +7,6 @@ MUTANTS=(
   "any-qpn|receiver.cpp|mad.get(dreq::remote_qpn) != connection.own_qp().qpn|(!ON and mad.get(dreq::remote_qpn) != connection.own_qp().qpn)|passive-established-dreq-wrong-qpn|DISCONNECTED"
   "never-stale|receiver.cpp|connections_.by_peer_qp(peer)|ON ? nullptr : connections_.by_peer_qp(peer)|stale-req|no REJ came"
   "one-rtu|receiver.cpp|sender_.send(connection, make_rtu(connection))|if (!ON) sender_.send(connection, make_rtu(connection))|active-established-repeated-rep|no RTU came"
-  "wrong-tid|mad_handshake.cpp|asked->dreq_tid|asked->dreq_tid + ON|passive-established-dreq|expected tid_low="
+  "wrong-tid|mad_handshake.cpp|connection.dreq_tid|connection.dreq_tid + ON|passive-established-dreq|expected tid_low="
   "sidr-status-lost|receiver.cpp|mad.get8(sidr_rep::status)|ON ? 0 : mad.get8(sidr_rep::status)|sidr-active-refused|expected event=UNREACHABLE"
 )
