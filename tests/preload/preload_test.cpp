@@ -2,6 +2,11 @@
 
 #include "tests/preload/channel.hpp"
 
+#if defined(__SANITIZE_THREAD__)
+// AClosedChannelLastsWhileAThreadWaitsOnIt closes a descriptor on purpose while a thread is in recv() on it.
+extern "C" const char* __tsan_default_suppressions() { return "race_top:interceptor_recv$\n"; }
+#endif
+
 namespace madmux::test {
 namespace {
 
