@@ -1,6 +1,7 @@
 #include "client/preload/daemon.hpp"
 
 #include <poll.h>
+#include <sys/socket.h>
 
 #include <utility>
 
@@ -15,8 +16,11 @@ using namespace std::chrono_literals;
 using client::Clock;
 
 constexpr std::chrono::milliseconds kPatience = 30s, kWithLock = 20ms;
-// Each quiet call may fail, and the daemon stops reading while its answers find no room.
-constexpr uint64_t kCallsBetweenReads = 64;
+// Each quiet call may fail, and the daemon stops reading while its answers find no room. So the calls
+// since the last read, and those that were still in the socket then, must be fewer than its side has room
+// for.
+constexpr uint64_t kCallsBetweenReads = 32;
+constexpr int kSendBuffer = 48 * 1024;  // Linux doubles it, which gives under half of the default
 
 }  // namespace
 
@@ -41,6 +45,7 @@ int Daemon::link(int hand_off, const Ticket& ticket) {
     daemons_path_ = link.daemons_path();
     ids_ = link.ids();
     link.give_socket_to(socket_);
+    ::setsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &kSendBuffer, sizeof kSendBuffer);
     door_.reset();
     door_is_own_ = false;
     ++epoch_;
