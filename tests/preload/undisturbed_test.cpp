@@ -50,13 +50,19 @@ TEST_F(Preload, AChannelIsReadableOnlyWhileAnEventWaits) {
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 
+// Leaves their events unread.
+std::vector<uint32_t> resolve_many(EventChannel& channel, size_t count) {
+  std::vector<uint32_t> ids(count);
+  for (uint32_t& id : ids)
+    channel.command(RDMA_USER_CM_CMD_RESOLVE_IP,
+                    rdma_ucm_resolve_ip{{}, this_host(7000), id = channel.create(), 1000});
+  return ids;
+}
+
 TEST_F(Preload, ThousandsOfUnreadEventsComeOnceAndInOrderAcrossAKill) {
   Child child = program([this] {
     EventChannel channel;
-    std::vector<uint32_t> ids(3000);
-    for (uint32_t& id : ids)
-      channel.command(RDMA_USER_CM_CMD_RESOLVE_IP,
-                      rdma_ucm_resolve_ip{{}, this_host(7000), id = channel.create(), 1000});
+    const std::vector<uint32_t> ids = resolve_many(channel, 3000);
     for (size_t index = 0; index < ids.size(); index += 2) channel.destroy(ids[index]);
     for (size_t index = 1; index < ids.size(); index += 2) {
       if (index == 201) pause();
@@ -73,10 +79,7 @@ TEST_F(Preload, ThousandsOfUnreadEventsComeOnceAndInOrderAcrossAKill) {
 TEST_F(Preload, NoEventOfADestroyedIdComesLateAfterRestarts) {
   Child child = program([this] {
     EventChannel channel;
-    std::vector<uint32_t> ids(250);
-    for (uint32_t& id : ids)
-      channel.command(RDMA_USER_CM_CMD_RESOLVE_IP,
-                      rdma_ucm_resolve_ip{{}, this_host(7000), id = channel.create(), 1000});
+    const std::vector<uint32_t> ids = resolve_many(channel, 250);
     pause();
     for (const uint32_t id : ids) channel.destroy(id);
     require(channel.can_bind(7001) && !channel.is_readable(0), "nothing is left");
