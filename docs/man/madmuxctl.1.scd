@@ -12,7 +12,8 @@ madmuxctl - show and manage the madmuxd daemons of a host
 
 *madmuxctl* asks every daemon in the runtime directory, and shows their answers
 together. It needs access to their operator's sockets, which by default only
-the daemon's user and root have. Options may stand before or after the command.
+the daemon's user and root have. *listeners*, *connections* and *doctor* also ask
+the kernel; see THE KERNEL'S OTHER USERS. Options may stand before or after the command.
 
 A listing is read in small steps while the daemon goes on routing, so it is not
 a snapshot: what exists throughout is listed once, and what comes or goes
@@ -22,8 +23,8 @@ written as \\xNN.
 
 # TABLES
 
-On a terminal a table shows the columns that there is room for, the useful ones
-first. A long name or list of addresses goes on in the next line; no cell is
+On a terminal a table shows the columns that there is room for, the ID and the
+owners first, and any column that it takes to tell two rows apart. A long name or list of addresses goes on in the next line; no cell is
 cut. A pipe or a file gets every column, one heading, and one line for each row.
 A table is printed 10,000 rows at a time, so its columns may widen on the way. IPv4
 addresses are shown without *::ffff:*. *madmuxctl help* _command_ lists the
@@ -44,6 +45,8 @@ form of its own, and a command refuses those of another kind.
 :  a listener
 |  mlx5_0-1/s7
 :  a session
+|  mlx5_0/k7
+:  an ID of the kernel's CM on that device, which is no daemon's
 
 # COMMANDS
 
@@ -76,8 +79,9 @@ form of its own, and a command refuses those of another kind.
 	*sidr_received*.
 
 *listeners*
-	What programs listen for, the addresses that a listener is narrowed to, and
-	how much of its backlog is in use.
+	Who listens on which port, the addresses that a listener is narrowed to, and
+	how much of its backlog is in use. LOCAL-GID is *0.0.0.0* or *::* for every
+	address of one family, and *\** for both.
 
 *sessions*
 	Programs' sessions, and how many of their channels are established. The
@@ -216,6 +220,50 @@ unix_diag. A *?* marks a list that may be incomplete, and a note on standard
 error says why: other users' processes and other network namespaces are open
 only to root, and a descriptor that is being passed belongs to no process.
 
+# THE KERNEL'S OTHER USERS
+
+NFS, NVMe-oF and librdmacm programs use the kernel's CM without a daemon.
+*listeners* and *connections* list their IDs too, through RDMA netlink, after
+the daemons' rows. That needs no privilege and no daemon; without one, the exit
+status is still 3. The rows are left out with *--daemon*, and if every daemon
+simulates its ports.
+
+A module is shown as [_module_]. For a program the kernel records only the thread
+that created the ID, or its listener, and forgets it when that thread ends. The
+owners are found from this evidence:
+
+- The process that made the ID's QP is an owner. So is each process that shares
+  all of its event channels, which *kcmp*(2) shows.
+- Without a QP, the same holds for the creator, if it still has a channel.
+- The kernel does not say which channel has an ID. A process that shares only
+  some of those channels, or may have imported the ID under *madmux-run*(1), is a
+  _possible_ owner. If the creator has gone, any process with a channel is.
+
+Possible owners are in brackets: *7,(8,9)?*. More than 16 are left out. *--pid*
+matches them too. An ID without a QP stays with its creator's row while it is
+between export and import, or if the program has moved it to another process
+with *rdma_migrate_id*(3).
+
+[[ *State*
+:< *Means*
+|  listening, bound
+:  In *listeners*. The kernel does not list an ID that is bound to a wildcard until it listens.
+|  resolving
+:  The address or route is being resolved, or has been.
+|  connecting
+:  There is no QP yet, or it is not in RTS.
+|  established
+:  The QP is in RTS. At a server that is so from the accept on.
+|  closing
+:  The ID is disconnected, or its QP is in the error state.
+|  unknown
+:  The QP that the ID names does not exist, or several IDs name it.
+
+The kernel does not say which end is the server. That is the local end if a
+listener has its port, and otherwise the end whose port is outside
+ip_local_port_range. If neither decides it, ROLE is empty and SERVICE shows both
+ports, as _local_|_remote_.
+
 # JSON
 
 Every object but *doctor*'s has *daemon*. A value that is not known or does not
@@ -254,7 +302,12 @@ apply is null. 64-bit IDs are strings of hex digits.
 
 *listeners*
 	service, service_id, service_port, local_gid, remote_gid, family (ipv4 or
-	ipv6; null for both), backend, backlog, pending
+	ipv6; null for both), backend, state, backlog, pending
+
+Rows of the kernel's other users
+	daemon, client and client_kind are null. They also have kernel_state (as
+	*rdma resource* has it), module and possible_owner_pids; a listener has
+	devices, and a connection local_ip_port and remote_ip_port.
 
 *sessions*
 	port, state, local_gid, remote_gid, service, service_id, service_port,
@@ -344,6 +397,8 @@ _number_, asks whether anything listens there; of a guest, only the guest knows.
 :  what does not work on a held port, or why the daemon cannot use the kernel's CM
 |  backend
 :  which port can serve guests, and which only programs
+|  kernel_users
+:  who uses the kernel's CM without a daemon
 |  config
 :  the file has a mistake, or an edit is not in force
 |  port_names
@@ -379,7 +434,7 @@ _number_, asks whether anything listens there; of a guest, only the guest knows.
 |  registration
 :  a client was refused an address
 |  listener
-:  nothing listens for a service, or a backlog is full
+:  nothing listens for a service, a backlog is full, or a listener of the kernel's CM is on a held device
 |  address_owner, address_on_host
 :  whose the address of *--gid* is, and where
 |  refusals

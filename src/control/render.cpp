@@ -314,6 +314,7 @@ struct LineWriter {
     add_gid(json, "remote_gid", row.remote);
     json.add_unless_empty("family", row.family);
     json.add("backend", row.backend);
+    json.add("state", "listening");
     json.add("backlog", row.backlog);
     json.add("pending", row.pending);
     add_holder(json, row.holder);

@@ -7,9 +7,7 @@
 
 #include <functional>
 
-#include "proto/cm.hpp"
 #include "src/base/netlink.hpp"
-#include "src/core/programs/views.hpp"
 
 namespace madmux::kernel {
 namespace {
@@ -34,21 +32,22 @@ int exchange(nl_sock* socket, int command, int flags, const std::map<int, uint32
   return sent < 0 ? sent : nl_recvmsgs_default(socket);
 }
 
-std::optional<RdmaNetlink::Listener> listener_in(const nlattr* id) {
-  constexpr uint8_t kListen = 8;  // RDMA_CM_LISTEN
-  const auto field = [&](int type) {
-    return nla_find(static_cast<nlattr*>(nla_data(id)), nla_len(id), type);
+template <typename Resource>
+Result<std::vector<Resource>> dump(nl_sock* socket, uint32_t device_index, int command, int table_type) {
+  std::vector<Resource> found;
+  const auto add_entries = [&](nlmsghdr* reply) {
+    const nlattr* table = attribute_of(reply, table_type);
+    if (!table) return;
+    int left = nla_len(table);
+    for (auto* entry = static_cast<nlattr*>(nla_data(table)); nla_ok(entry, left);
+         entry = nla_next(entry, &left)) {
+      if (auto resource = Resource::parse(entry)) found.push_back(std::move(*resource));
+    }
   };
-  const nlattr *state = field(RDMA_NLDEV_ATTR_RES_STATE), *space = field(RDMA_NLDEV_ATTR_RES_PS),
-               *source = field(RDMA_NLDEV_ATTR_RES_SRC_ADDR), *pid = field(RDMA_NLDEV_ATTR_RES_PID),
-               *name = field(RDMA_NLDEV_ATTR_RES_KERN_NAME);
-  if (!state || !space || !source || nla_get_u8(state) != kListen) return std::nullopt;
-  sockaddr_in6 address{};
-  nla_memcpy(&address, source, sizeof address);
-  const auto local = cm::from_socket_address({.in6 = address});
-  if (!local) return std::nullopt;
-  return {{ip_service_id(static_cast<PortSpace>(nla_get_u32(space)), local->port), *local,
-           name ? nla_get_string(name) : "", pid ? static_cast<pid_t>(nla_get_u32(pid)) : 0}};
+  const int error =
+      exchange(socket, command, NLM_F_DUMP, {{RDMA_NLDEV_ATTR_DEV_INDEX, device_index}}, add_entries);
+  if (error < 0) return fail("{}", nl_geterror(error));
+  return found;
 }
 
 }  // namespace
@@ -71,19 +70,13 @@ Result<std::map<std::string, uint32_t>> RdmaNetlink::device_indexes() {
   return indexes;
 }
 
-std::vector<RdmaNetlink::Listener> RdmaNetlink::listeners(uint32_t device_index) {
-  std::vector<Listener> found;
-  exchange(socket_.get(), RDMA_NLDEV_CMD_RES_CM_ID_GET, NLM_F_DUMP,
-           {{RDMA_NLDEV_ATTR_DEV_INDEX, device_index}}, [&](nlmsghdr* reply) {
-             const nlattr* table = attribute_of(reply, RDMA_NLDEV_ATTR_RES_CM_ID);
-             if (!table) return;
-             int left = nla_len(table);
-             for (auto* id = static_cast<nlattr*>(nla_data(table)); nla_ok(id, left);
-                  id = nla_next(id, &left)) {
-               if (auto listener = listener_in(id)) found.push_back(std::move(*listener));
-             }
-           });
-  return found;
+Result<std::vector<CmIdResource>> RdmaNetlink::cm_ids(uint32_t device_index) {
+  return dump<CmIdResource>(socket_.get(), device_index, RDMA_NLDEV_CMD_RES_CM_ID_GET,
+                            RDMA_NLDEV_ATTR_RES_CM_ID);
+}
+
+Result<std::vector<QpResource>> RdmaNetlink::qps(uint32_t device_index) {
+  return dump<QpResource>(socket_.get(), device_index, RDMA_NLDEV_CMD_RES_QP_GET, RDMA_NLDEV_ATTR_RES_QP);
 }
 
 RdmaNetlink::QpOwner RdmaNetlink::owner_of(uint32_t device_index, uint32_t port, uint32_t qp_number) {

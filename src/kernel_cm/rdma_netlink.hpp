@@ -5,14 +5,14 @@
 #include <mutex>
 
 #include "src/base/result.hpp"
-#include "src/core/programs/endpoint.hpp"
+#include "src/kernel_cm/resources.hpp"
 
 struct nl_sock;
 struct nl_msg;
 
 namespace madmux::kernel {
 
-// Asks the kernel about RDMA devices, their QPs and their listeners, as `rdma` does.
+// Asks the kernel about RDMA devices, their QPs and their CM IDs, as `rdma` does.
 class RdmaNetlink {
  public:
   struct QpOwner {
@@ -21,17 +21,11 @@ class RdmaNetlink {
     pid_t pid = 0;
   };
 
-  struct Listener {
-    uint64_t service_id = 0;
-    cm::Address local{};
-    std::string module{};  // or else
-    pid_t pid = 0;
-  };
-
   static Result<RdmaNetlink> open();
 
   Result<std::map<std::string, uint32_t>> device_indexes();
-  std::vector<Listener> listeners(uint32_t device_index);
+  Result<std::vector<CmIdResource>> cm_ids(uint32_t device_index);
+  Result<std::vector<QpResource>> qps(uint32_t device_index);
   QpOwner owner_of(uint32_t device_index, uint32_t port, uint32_t qp_number);  // any thread; may wait
 
  private:

@@ -82,6 +82,27 @@ TEST_F(Operator, EveryTableFitsTheTerminalAndAPipeGetsItWhole) {
   EXPECT_EQ(cell(piped, "CREATOR", 1), std::to_string(vm.pid()));
 }
 
+TEST_F(Operator, ANarrowTerminalKeepsTheOwnerAndTellsRowsApart) {
+  const std::string prefix = "2001:db8:1111:2222:3333:4444:5555:";
+  GuestLink guest = daemon.guest(gid(prefix + "6666"));
+  End active{.gid = gid(prefix + "6666"), .id = 7, .peer_gid = gid(prefix + "7777")};
+  End passive{.gid = active.peer_gid, .id = 8};
+  establish(guest, active, daemon.wire(), passive);
+  for (const char* table : {"connections", "clients"})
+    EXPECT_TRUE(
+        cell(OnTerminal(command({table}), 80).all(), "OWNERS", 1).starts_with(std::to_string(::getpid())))
+        << table;
+
+  // Two refusals that differ only in their long addresses.
+  const GuestLink other = daemon.guest(gid(prefix + "8888"));
+  GuestLink late = daemon.guest();
+  for (const char* taken : {"6666", "8888"})
+    EXPECT_NE(late.register_gid(gid(prefix + taken)), FrameError::Ok);
+  std::string shown = OnTerminal(command({"refusals", "-o", "+meaning"}), 60).all();
+  for (const std::string& line : lines_of(shown)) EXPECT_LE(line.size(), 60U) << shown;
+  EXPECT_TRUE(holds(shown, "SOURCE"));
+}
+
 TEST_F(Operator, ColumnsAreChosenAndSortedAsNumbersAndAddresses) {
   GuestLink ten = daemon.guest(gid("192.0.2.10"));
   const GuestLink hundred = daemon.guest(gid("192.0.2.100")), nine = daemon.guest(gid("192.0.2.9"));

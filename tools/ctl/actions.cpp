@@ -16,7 +16,7 @@ struct Id {
     const size_t slash = text.rfind('/');
     const std::string rest = text.substr(slash + 1);
     const auto form = form_of_id(rest);
-    if (!form || slash == 0) return std::nullopt;
+    if (!form || slash == 0 || (form == IdForm::Kernel && slash == std::string::npos)) return std::nullopt;
     return Id{text, slash == std::string::npos ? "" : text.substr(0, slash), rest, *form};
   }
 };
@@ -36,6 +36,8 @@ tl::unexpected<Error> wrong_kind(const Id& id, const Options& options) {
 }
 
 Result<> with_daemon_of(const Id& id, Options options, const std::function<Result<>(const Daemon&)>& step) {
+  if (id.form == IdForm::Kernel)
+    return fail("{} is in the kernel's CM, where only its owner can end it; see OWNERS in its row", id.whole);
   if (!id.daemon.empty()) options.daemon = id.daemon;
   const Daemons daemons = Daemons::find(options);
   const size_t count = daemons.answering.size() + daemons.silent.size();

@@ -5,13 +5,14 @@
 #include "src/base/numbers.hpp"
 #include "src/base/text.hpp"
 #include "src/control/request.hpp"
+#include "tools/ctl/kernel_ids.hpp"
 #include "tools/ctl/output.hpp"
 
 namespace madmux::ctl {
 
 std::string name_of_client(const Record& row) {
   std::string name = row.text("name");
-  return name.empty() ? row.text("command") : name;
+  return !name.empty() ? name : row.text(row.has("module") ? "module" : "command");
 }
 
 bool is_named(const Record& row, const std::string& pattern) {
@@ -39,6 +40,11 @@ pid_t process_of_client(const Record& row) {
 }
 
 std::string describe_client(const Record& row) {
+  if (row.has("module")) return row.text("module");
+  if (is_kernel_id(row)) {
+    const pid_t pid = process_of_client(row);
+    return pid != 0 ? fmt::format("{} (pid {})", row.text("command"), pid) : "the owner of " + row.text("id");
+  }
   const std::string kind = row.text("client_kind");
   std::string details = name_of_client(row);
   if (const pid_t pid = process_of_client(row))

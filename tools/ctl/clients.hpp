@@ -7,7 +7,7 @@
 namespace madmux::ctl {
 
 // Of a row that Owners has annotated.
-std::string name_of_client(const Record& row);                 // the VM's, or else the command
+std::string name_of_client(const Record& row);                 // the VM's, the module's or the command
 bool is_named(const Record& row, const std::string& pattern);  // an empty one fits all
 std::string addresses_of_client(const Record& client);
 bool has_address(const Record& client, const std::string& gid);

@@ -29,21 +29,42 @@ Cell address(std::string_view key, const char* if_none = "") {
 }
 
 Cell duration(std::string_view key) {
-  return {[key](const Record& row) { return duration_text(row.real(key)); }, key};
+  return {[key](const Record& row) { return row.has(key) ? duration_text(row.real(key)) : ""; }, key};
 }
 
 Cell ratio(std::string_view part, std::string_view whole) {
-  return {[=](const Record& row) { return row.text(part) + "/" + row.text(whole); }};
+  return {[=](const Record& row) { return row.has(whole) ? row.text(part) + "/" + row.text(whole) : ""; }};
 }
 
 std::string creator(const Record& row) {
+  if (row.has("module")) return "[" + row.text("module") + "]";
   std::string pid = row.text("creator_pid");
   if (pid.empty()) return "?";
   if (!row.flag("creator_running") && row.has("creator_running")) pid += "(exited)";
   return pid;
 }
 
-std::string owners(const Record& row) { return row.text("owner_pids") + (row.has("owners_note") ? "?" : ""); }
+// "7,8?" may be incomplete, and in "7,(8)?" it is not known whether 8 is an owner.
+std::string owners(const Record& row) {
+  if (row.has("module")) return creator(row);
+  std::string text = row.text("owner_pids");
+  if (!row.has("owners_note")) return text;
+  if (row.has("possible_owner_pids"))
+    text += (text.empty() ? "(" : ",(") + row.text("possible_owner_pids") + ")";
+  return text + "?";
+}
+
+std::string service_of(const Record& row) {
+  std::string service = row.text("service");
+  if (!service.empty() || !row.has("remote_ip_port")) return service;
+  return row.text("local_ip_port") + "|" + row.text("remote_ip_port");  // either may be the server's
+}
+
+std::string listening_address(const Record& row) {
+  if (row.has("local_gid")) return address_text(row.text("local_gid"));
+  return !row.has("family") ? "*" : row.text("family") == "ipv4" ? "0.0.0.0" : "::";
+}
+
 std::string mode(const Record& row) { return row.flag("simulated") ? "simulated" : "real"; }
 std::string saved(const Record& row) {
   return !row.has("state_saved") ? "" : row.flag("state_saved") ? "yes" : "NO";
@@ -62,21 +83,28 @@ std::string refusal_reason(const Record& row) {
 
 Column column(std::string_view name, Cell cell) { return {{name}, std::move(cell)}; }
 Column wrapped(std::string_view name, Cell cell) { return {{name, true}, std::move(cell)}; }
+Column ranked(Rank rank, Column column) {
+  column.heading.rank = rank;
+  return column;
+}
 
 }  // namespace
 
 Columns columns_of(std::string_view command) {
   const auto keyed = [](std::string_view name, std::string_view key) { return column(name, plain(key)); };
-  const Column id = keyed("ID", "id"), state = keyed("STATE", "state"), port = keyed("PORT", "port"),
-               name = wrapped("NAME", {name_of_client}), client = keyed("CLIENT", "client"),
-               service = keyed("SERVICE", "service"), made_by = column("CREATOR", {creator}),
-               held_by = wrapped("OWNERS", {owners}), uid = keyed("UID", "uid"),
+  const Column id = ranked(Rank::Essential, keyed("ID", "id")), state = keyed("STATE", "state"),
+               port = keyed("PORT", "port"), name = wrapped("NAME", {name_of_client}),
+               client = keyed("CLIENT", "client"),
+               service = ranked(Rank::Important, column("SERVICE", {service_of})),
+               made_by = column("CREATOR", {creator}),
+               held_by = ranked(Rank::Essential, wrapped("OWNERS", {owners})), uid = keyed("UID", "uid"),
                local = column("LOCAL-GID", address("local_gid", "*")),
                remote = column("REMOTE-GID", address("remote_gid", "*")), daemon = keyed("DAEMON", "daemon"),
                guests = keyed("GUESTS", "guests"), connections = keyed("CONNECTIONS", "connections"),
                queued = keyed("QUEUED", "queued_mads"), age = column("AGE", duration("age_seconds")),
                kind = keyed("KIND", "client_kind"), gids = wrapped("GIDS", {addresses_of_client}),
-               backend = keyed("BACKEND", "backend");
+               backend = keyed("BACKEND", "backend"), peer = ranked(Rank::Important, remote),
+               progress = ranked(Rank::Important, state), called = ranked(Rank::Important, name);
   // clang-format off
   const std::map<std::string_view, Columns> columns{
       {"status", {
@@ -89,16 +117,16 @@ Columns columns_of(std::string_view command) {
       {"clients", {
           id, kind, name, state, gids, connections, held_by, port, age, queued, uid, made_by}},
       {"connections", {
-          id, state, local, remote, service, name, column("FOR", duration("state_seconds")),
+          id, progress, local, peer, service, called, column("FOR", duration("state_seconds")),
           keyed("ROLE", "role"), port, client, made_by, held_by, keyed("RETRIES", "retries"),
           column("CLIENT-ID", comm_id("client_comm_id")), column("WIRE-ID", comm_id("wire_comm_id")),
           column("REMOTE-ID", comm_id("remote_wire_comm_id")), keyed("QPN", "local_qpn"),
           keyed("REMOTE-QPN", "remote_qpn"), backend}},
       {"listeners", {
-          id, service, local, name, column("PENDING", ratio("pending", "backlog")), client, held_by, remote, uid,
-          made_by, backend}},
+          id, service, column("LOCAL-GID", {listening_address}), name, column("PENDING", ratio("pending", "backlog")),
+          client, held_by, remote, uid, made_by, backend, progress}},
       {"sessions", {
-          id, state, remote, service, column("CHANNELS-UP", ratio("established", "channels")), name, local, client,
+          id, progress, peer, service, column("CHANNELS-UP", ratio("established", "channels")), name, local, client,
           port, made_by, held_by, backend}},
       {"refusals", {
           age, keyed("COUNT", "count"), column("WHAT", {refused_thing}), column("REASON", {refusal_reason}),
@@ -106,7 +134,7 @@ Columns columns_of(std::string_view command) {
           wrapped("MEANING", plain("why"))}},
       {"top", {
           id, name, keyed("SENT/S", "sent_per_second"), keyed("RECEIVED/S", "received_per_second"), connections,
-          queued, state, kind, gids, held_by, port, age}}};
+          queued, state, kind, gids, ranked(Rank::Ordinary, held_by), port, age}}};
   // clang-format on
   const auto found = columns.find(command);
   return found == columns.end() ? Columns{} : found->second;
@@ -129,6 +157,12 @@ Result<Column> find_column(const Columns& columns, std::string_view name) {
   return misuse("there is no column '{}'; choose from: {}", name, names_of(columns));
 }
 
+void keep_column(Columns& columns, std::string_view name) {
+  for (Column& one : columns) {
+    if (one.heading.name == name) one.heading.rank = Rank::Kept;
+  }
+}
+
 Result<Columns> choose_columns(const Columns& columns, std::string_view list) {
   if (list.empty()) return columns;
   const bool adds = list.starts_with('+');
@@ -138,7 +172,7 @@ Result<Columns> choose_columns(const Columns& columns, std::string_view list) {
     const auto found = find_column(columns, list.substr(start, end - start));
     if (!found) return tl::unexpected(found.error());
     if (!adds) chosen.push_back(*found);
-    for (Column& one : chosen) one.heading.kept = one.heading.kept || one.heading.name == found->heading.name;
+    keep_column(chosen, found->heading.name);
   }
   return chosen;
 }

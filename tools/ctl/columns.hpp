@@ -21,6 +21,7 @@ using Columns = std::vector<Column>;
 Columns columns_of(std::string_view command);
 std::string names_of(const Columns& columns);
 Result<Column> find_column(const Columns& columns, std::string_view name);
+void keep_column(Columns& columns, std::string_view name);  // even if it does not fit
 // `list` is that of --output.
 Result<Columns> choose_columns(const Columns& columns, std::string_view list);
 std::vector<Heading> headings_of(const Columns& columns);

@@ -5,6 +5,7 @@
 #include "src/base/text.hpp"
 #include "src/config/command_line.hpp"
 #include "src/control/filter.hpp"
+#include "tools/ctl/kernel_ids.hpp"
 #include "tools/ctl/table.hpp"
 
 namespace madmux::ctl {
@@ -46,14 +47,16 @@ class Examination {
     plan_.has_silent_daemon = !daemons_.silent.empty();
 
     answer_the_question();
+    // Whoever asks about a user of the kernel's CM does not want its ports for a daemon.
+    if (is_about_kernel_user_ && !plan_.settings) plan_.settings = Settings{.kernel_cm = true};
     if (plan_.has_daemon || daemons_.answering.empty()) {
       examine_host(options_, plan_, findings_);
     } else if (const auto known = daemons_.check_port(options_); !known) {
       findings_.push_back({Level::Problem, "devices", known.error().message, ctl_command(options_, "ports")});
     }
     if (daemons_.answering.empty() && daemons_.silent.empty()) {
-      findings_.push_back({Level::Problem, "daemon", "no daemon is running in " + options_.runtime_dir,
-                           "systemctl start madmuxd"});
+      findings_.push_back({is_about_kernel_user_ ? Level::Note : Level::Problem, "daemon",
+                           "no daemon is running in " + options_.runtime_dir, "systemctl start madmuxd"});
     }
     return std::move(findings_);
   }
@@ -144,7 +147,14 @@ class Examination {
 
   void answer_the_question() {
     if (options_.gid) plan_.addresses.insert(options_.gid->base);
-    if (names_a_client() && !some_client_fits_) {
+    if (shows_kernel_ids(options_, daemons_)) {
+      // examine_kernel_users() reports a failure.
+      (void)each_kernel_id("listeners", {}, daemons_,
+                           [&](const Record& row) { survey_.kernel_listeners.push_back(row); });
+      is_about_kernel_user_ =
+          examine_kernel_users(options_, daemons_, survey_, findings_) && names_a_client();
+    }
+    if (names_a_client() && !some_client_fits_ && !is_about_kernel_user_) {
       findings_.push_back(
           {Level::Problem, "client", nobody_fits(options_), ctl_command(options_, "clients")});
     }
@@ -153,6 +163,11 @@ class Examination {
     }
     if (plan_.addresses.empty() && !options_.service.empty())
       examine_service(options_, daemons_, survey_, findings_);
+    const auto service = ServiceChoice::parse(options_.service);
+    is_about_kernel_user_ = is_about_kernel_user_ ||
+                            (service && std::ranges::any_of(survey_.kernel_listeners, [&](const Record& row) {
+                               return is_for(row, *service);
+                             }));
     if (!is_narrowed()) examine_refusals(options_, survey_, findings_);
   }
 
@@ -161,7 +176,7 @@ class Examination {
   HostPlan plan_;
   Survey survey_;
   Findings findings_;
-  bool some_client_fits_ = false;
+  bool some_client_fits_ = false, is_about_kernel_user_ = false;
 };
 
 Result<Options> question_of(Options options) {

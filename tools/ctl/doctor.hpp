@@ -4,6 +4,7 @@
 #include <set>
 
 #include "src/config/settings.hpp"
+#include "src/control/filter.hpp"
 #include "tools/ctl/clients.hpp"
 #include "tools/ctl/output.hpp"
 
@@ -42,9 +43,12 @@ struct HostPlan {
   std::set<Gid> unknown_gids{};        // of those, the ones of which nothing is known
 };
 
-// The rows of all daemons that answer.
+// The rows of all daemons that answer, and of the kernel.
 struct Survey {
   std::vector<Record> ports, clients, refusals;
+  std::vector<Record> kernel_listeners;  // the kernel CM's own users
+
+  bool daemon_holds(const std::string& device) const;
 };
 
 // A daemon's status, and the rows of its other answers.
@@ -53,11 +57,16 @@ void examine_settings(const Record& row, const Options& options, Findings& findi
 void examine_port(const Record& port, Findings& findings);
 void examine_client(const Record& client, const Options& options, Findings& findings);
 void examine_counters(const Record& counters, Findings& findings);
+Finding stopped_process(const std::string& who, pid_t pid);
 Finding silence_of(const Daemons::Silent& daemon, const Options& options);
 
 // Looks at modules, devices and ports. It only reads: registering an agent to see whether that works could
 // take the CM class from a daemon or an ib_cm that is just starting.
 void examine_host(const Options& options, const HostPlan& plan, Findings& findings);
+
+// The kernel CM's own users, or those of them that --pid or --name asks for. False if there is none.
+bool examine_kernel_users(const Options& options, const Daemons& daemons, const Survey& survey,
+                          Findings& findings);
 
 // RoCE versions, room in the GID table, and containers.
 void examine_network(const ServedPort& served, const Options& options, Findings& findings);
@@ -71,6 +80,9 @@ void examine_service(const Options& options, const Daemons& daemons, const Surve
                      Findings& findings);
 // For when no address is given: the refusals that somebody may be waiting on.
 void examine_refusals(const Options& options, const Survey& survey, Findings& findings);
+
+bool is_for(const Record& listener, const ServiceChoice& service);
+std::string describe_listener(const Record& listener);
 
 // A madmuxctl command that asks the same daemons.
 std::string ctl_command(const Options& options, std::string_view arguments);

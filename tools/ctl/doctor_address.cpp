@@ -2,12 +2,10 @@
 
 #include <fmt/ranges.h>
 
-#include "src/base/text.hpp"
 #include "src/control/filter.hpp"
 #include "src/fabric/netdevs.hpp"
-#include "src/kernel_cm/rdma_netlink.hpp"
 #include "tools/ctl/doctor.hpp"
-#include "tools/ctl/processes.hpp"
+#include "tools/ctl/kernel_ids.hpp"
 
 namespace madmux::ctl {
 namespace {
@@ -78,15 +76,6 @@ bool listens_on(const Record& listener, const Gid& gid) {
   return !listener.has("family") || (listener.text("family") == "ipv4") == gid.is_ipv4();
 }
 
-std::string describe_listener(const Record& listener) {
-  const std::string local = listener.has("local_gid") ? address_text(listener.text("local_gid"))
-                            : listener.has("family")  ? "every " + listener.text("family") + " address"
-                                                      : "every address";
-  return fmt::format(
-      "{} listens for {} on {}{}", describe_client(listener), listener.text("service"), local,
-      listener.has("remote_gid") ? ", from " + address_text(listener.text("remote_gid")) + " only" : "");
-}
-
 void report_listener(const Record& listener, const Options& options, Findings& findings) {
   if (listener.number("pending") < listener.number("backlog"))
     return findings.push_back({Level::Ok, "listener", describe_listener(listener)});
@@ -96,36 +85,26 @@ void report_listener(const Record& listener, const Options& options, Findings& f
        ctl_command(options, "listeners")});
 }
 
-// Whether one of the kernel CM's own users listens, on a device that has the address if one is given.
-bool report_kernel_listener(const std::string& service, const std::optional<Gid>& gid, bool counts_wildcards,
-                            const Survey& survey, Findings& findings) {
+// Whether one of the kernel CM's own users listens, on the address if one is given. It hears nothing on a
+// device that a daemon holds.
+bool report_kernel_listeners(const std::string& service, const std::optional<Gid>& gid, const Survey& survey,
+                             Findings& findings) {
   const auto choice = ServiceChoice::parse(service);
-  const auto is_asked_for = [&](const Record& entry) {
-    return !gid || entry.text("gid") == gid->to_string();
+  const auto is_asked_for = [&](const Record& entry) { return entry.text("gid") == gid->to_string(); };
+  const auto has_address_held = [&](const Record& port) {
+    return port.text("backend") == "madmux" && std::ranges::any_of(port.children("gids"), is_asked_for);
   };
-  std::vector<std::string> devices;
-  for (const Record& port : survey.ports) {
-    if (port.text("backend") == "kernel" && std::ranges::any_of(port.children("gids"), is_asked_for))
-      devices.push_back(port.text("device"));
+  if (gid && std::ranges::any_of(survey.ports, has_address_held)) return false;
+  bool found = false;
+  for (const Record& listener : survey.kernel_listeners) {
+    if (listener.text("state") != "listening" || (choice && !is_for(listener, *choice)) ||
+        (gid && !listens_on(listener, *gid)) ||
+        std::ranges::all_of(listener.texts("devices"), std::bind_front(&Survey::daemon_holds, &survey)))
+      continue;
+    findings.push_back({Level::Ok, "listener", describe_listener(listener)});
+    found = true;
   }
-  if (!choice || devices.empty()) return false;  // opening RDMA netlink may load ib_core
-  auto netlink = kernel::RdmaNetlink::open();
-  const auto indexes = netlink.and_then(&kernel::RdmaNetlink::device_indexes);
-  for (const std::string& device : devices) {
-    if (!indexes || !indexes->contains(device)) continue;
-    for (const auto& [service_id, local, name, pid] : netlink->listeners(indexes->at(device))) {
-      const bool is_wide =
-          counts_wildcards && local.is_wildcard() && (!gid || gid->is_ipv4() || !local.gid.is_ipv4());
-      if (!choice->covers(service_id) || (gid && local.gid != *gid && !is_wide)) continue;
-      findings.push_back(
-          {Level::Ok, "listener",
-           fmt::format("{} listens for {} on {}, through the kernel's CM",
-                       name.empty() ? fmt::format("{} (pid {})", command_of(pid), pid) : printable(name),
-                       describe_service(service_id), device)});
-      return true;
-    }
-  }
-  return false;
+  return found;
 }
 
 // Where the daemon holds the device, the kernel's CM hears nothing.
@@ -157,6 +136,7 @@ class AddressExam {
     const auto count = [&](const Record& row) { ++(row.text("local_gid") == key_ ? of_it_ : to_it_); };
     for (const Daemon& daemon : daemons_.answering)
       (void)daemon.each_row(make_filtered_request("connections", filter), count);  // see find_listeners()
+    if (shows_kernel_ids(options_, daemons_)) (void)each_kernel_id("connections", filter, daemons_, count);
   }
 
   void find_netdevs() {
@@ -243,9 +223,7 @@ class AddressExam {
         elsewhere = "; " + describe_listener(listener);
       }
     }
-    if (found || service.empty()) return;
-    // Beside a program's listener, a wildcard in the kernel is the daemon's.
-    if (report_kernel_listener(service, gid_, elsewhere.empty(), survey_, findings_)) return;
+    if (report_kernel_listeners(service, gid_, survey_, findings_) || found || service.empty()) return;
     findings_.push_back({Level::Problem, "listener",
                          fmt::format("nothing listens for {} on {}{}{}", service, text_, elsewhere,
                                      advice_for_servers(survey_)),
@@ -266,6 +244,22 @@ class AddressExam {
 
 }  // namespace
 
+std::string describe_listener(const Record& listener) {
+  const std::string local = listener.has("local_gid") ? address_text(listener.text("local_gid"))
+                            : listener.has("family")  ? "every " + listener.text("family") + " address"
+                                                      : "every address";
+  return fmt::format(
+      "{} {} {} on {}{}{}", describe_client(listener),
+      listener.text("state") == "bound" ? "has bound" : "listens for", listener.text("service"), local,
+      listener.has("remote_gid") ? ", from " + address_text(listener.text("remote_gid")) + " only" : "",
+      is_kernel_id(listener) ? ", through the kernel's CM" : "");
+}
+
+bool is_for(const Record& listener, const ServiceChoice& service) {
+  const auto own = ServiceChoice::parse(listener.text("service_id"));
+  return own && service.covers(own->value);
+}
+
 bool examine_address(const Gid& gid, const Options& options, const Daemons& daemons, const Survey& survey,
                      Findings& findings) {
   return AddressExam(gid, options, daemons, survey, findings).run();
@@ -275,7 +269,7 @@ void examine_service(const Options& options, const Daemons& daemons, const Surve
                      Findings& findings) {
   const std::vector<Record> listeners = find_listeners(daemons, options.service);
   for (const Record& listener : listeners) report_listener(listener, options, findings);
-  if (!listeners.empty() || report_kernel_listener(options.service, {}, true, survey, findings)) return;
+  if (report_kernel_listeners(options.service, {}, survey, findings) || !listeners.empty()) return;
   const bool has_guests = std::ranges::any_of(
       survey.clients, [](const Record& row) { return row.text("client_kind") != "program"; });
   findings.push_back({has_guests ? Level::Warning : Level::Problem, "listener",

@@ -124,13 +124,16 @@ void examine_port(const Record& port, Findings& findings) {
   if (port.has("socket")) examine_guest_socket(port, findings);
 }
 
+Finding stopped_process(const std::string& who, pid_t pid) {
+  return {Level::Warning, "client_stopped", who + " is stopped by a signal, and answers nothing",
+          fmt::format("kill -CONT {}", pid)};
+}
+
 void examine_client(const Record& client, const Options& options, Findings& findings) {
   const std::string who = describe_client(client);
   const pid_t pid = process_of_client(client);
   if (pid != 0 && is_stopped(pid)) {
-    findings.push_back({Level::Warning, "client_stopped",
-                        who + " is stopped by a signal, and answers nothing",
-                        fmt::format("kill -CONT {}", pid)});
+    findings.push_back(stopped_process(who, pid));
   } else if (client.text("state") == "away") {
     const char* cause = client.text("client_kind") == "guest"
                             ? "QEMU needs reconnect=1 on its chardev. To free its GIDs now:"

@@ -122,7 +122,7 @@ class PortExam {
             "{} madmuxd serves {}, {} on it{}. To leave it to them, list only other devices in \"ports\"",
             is_open() ? "while" : "once", info_.name(), kKernelCmLoss,
             loaded.empty() ? "" : " (loaded here: " + loaded + ")"),
-        "rdma resource show cm_id");
+        "madmuxctl listeners");
   }
 
   // A port that no daemon is known to want. Nothing of it is a fault, and nothing is to be unloaded for it.
@@ -138,7 +138,7 @@ class PortExam {
           fmt::format("{} is an address of {}, where no client of madmuxd is reached; --kernel-cm serves "
                       "programs there",
                       gid.to_ip_string(), info_.name()),
-          "rdma resource show cm_id");
+          "madmuxctl listeners");
     }
   }
 
@@ -161,7 +161,7 @@ class PortExam {
     }
     const std::string node = umad_node();
     std::set<pid_t> users;
-    const bool saw_all = for_each_open_file([&](pid_t pid, std::string_view target) {
+    const bool saw_all = for_each_open_file([&](pid_t pid, int, std::string_view target) {
       if (target == node) users.insert(pid);
     });
     for (const pid_t pid : users) {

@@ -2,7 +2,10 @@
 
 #include <set>
 
+#include "src/control/filter.hpp"
+#include "src/fabric/sysfs.hpp"
 #include "tools/ctl/clients.hpp"
+#include "tools/ctl/kernel_ids.hpp"
 #include "tools/ctl/row_printer.hpp"
 
 namespace madmux::ctl {
@@ -29,9 +32,19 @@ void add_counters(const Record& row, Table& kinds, Table& reasons) {
 
 // With one daemon, its name is the first column to go.
 Table counters_table(const std::vector<std::string_view>& names, bool has_one_daemon) {
-  std::vector<Heading> headings{{"DAEMON", false, !has_one_daemon}};
-  for (const std::string_view name : names) headings.push_back({name, name == "MEANING", has_one_daemon});
+  std::vector<Heading> headings{{"DAEMON", false, has_one_daemon ? Rank::Ordinary : Rank::Kept}};
+  for (const std::string_view name : names)
+    headings.push_back({name, name == "MEANING", has_one_daemon ? Rank::Kept : Rank::Ordinary});
   return Table(std::move(headings));
+}
+
+bool host_has_port(const std::string& name) {
+  for (const std::string& device : list_rdma_devices().value_or(std::vector<std::string>{})) {
+    for (const unsigned number : list_rdma_ports(device).value_or(std::vector<unsigned>{})) {
+      if (Filter{name}.admits_port({.device = device, .number = static_cast<uint8_t>(number)})) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace
@@ -40,17 +53,23 @@ Result<> list(const Options& options) {
   auto printer = RowPrinter::make(options);
   if (!printer) return tl::unexpected(printer.error());
   const Daemons daemons = Daemons::find(options);
-  if (auto known = daemons.check_port(options); !known) return known;
+  const bool with_kernel = (options.command == "listeners" || options.command == "connections") &&
+                           shows_kernel_ids(options, daemons);
+  if (auto known = daemons.check_port(options); !known && !(with_kernel && host_has_port(options.port)))
+    return known;
 
   const bool has_owners = has_holders(options.command);
   Owners finder;
   std::set<std::string> notes;
   bool asked = false;
+  const auto add = [&](const Record& row) {
+    asked = true;
+    printer->add(row);
+    if (!options.json && row.has("owners_note")) notes.insert(row.text("owners_note"));
+  };
   auto done = daemons.for_each(options, [&](const Daemon& daemon) -> Result<> {
     const auto on_row = [&](Record& row) {
-      if (has_owners && !finder.annotate(daemon, row, options.pid)) return;
-      printer->add(row);
-      if (!options.json && row.has("owners_note")) notes.insert(row.text("owners_note"));
+      if (!has_owners || finder.annotate(daemon, row, options.pid)) add(row);
     };
     const auto requests = requests_for(options.command, daemon, options, finder);
     if (!requests) return tl::unexpected(requests.error());
@@ -60,7 +79,15 @@ Result<> list(const Options& options) {
     }
     return {};
   });
-  if (daemons.answering.empty()) return done;
+  if (daemons.answering.empty() && !with_kernel) return done;
+  if (const auto listed = with_kernel ? each_kernel_id(options.command, options, daemons, add) : Result<>{};
+      !listed) {
+    warn(listed.error().message);
+    if (done) done = tl::unexpected(Error{});
+  } else if (!done && done.error().exit_status == kExitNoDaemon) {
+    done.error().message =
+        fmt::format("no daemon is running in {}, so only the kernel's CM is listed", options.runtime_dir);
+  }
   printer->finish();
   if (done && !asked) warn(nobody_fits(options));
   if (!printer->shows("OWNERS")) return done;

@@ -32,8 +32,9 @@ constexpr std::array<Verb, 18> kVerbs{{
     {"ports", list, "--json --port --gid --state", "Ports, and why one is not open", "active down closed"},
     {"clients", list, "--json --port --gid --pid --name --state", "Guests and programs", "connected away"},
     {"connections", list, kFilters, "Connections, with their creators and owners",
-     "req_sent req_received rep_sent rep_received established closing sidr_sent sidr_received"},
-    {"listeners", list, "--json --gid --pid --name --service", "What programs listen for"},
+     "req_sent req_received rep_sent rep_received established closing sidr_sent sidr_received resolving "
+     "connecting unknown"},
+    {"listeners", list, "--json --gid --pid --name --service", "Who listens on which port"},
     {"sessions", list, kFilters, "Programs' groups of connections", "connecting established closing closed"},
     {"refusals", list, "--json --port --gid --pid --name", "What was last refused or dropped, and for whom"},
     {"stats", stats, "--json", "Counters by message kind and by reason"},

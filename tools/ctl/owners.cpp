@@ -93,7 +93,7 @@ void Owners::scan() {
   ++scans_;
   peers_ = unix_socket_peers();
   holders_.clear();
-  saw_all_processes_ = for_each_open_file([this](pid_t pid, std::string_view target) {
+  saw_all_processes_ = for_each_open_file([this](pid_t pid, int, std::string_view target) {
     constexpr std::string_view kPrefix = "socket:[";
     if (!target.starts_with(kPrefix)) return;
     std::vector<pid_t>& pids = holders_[leading_number<ino_t>(target.substr(kPrefix.size()))];

@@ -61,7 +61,7 @@ std::vector<pid_t> other_processes() {
   return pids;
 }
 
-bool for_each_open_file(const std::function<void(pid_t, std::string_view)>& visit) {
+bool for_each_open_file(const std::function<void(pid_t, int, std::string_view)>& visit) {
   bool complete = ::access("/proc/1", F_OK) == 0;  // not with hidepid
   for (const pid_t pid : other_processes()) {
     const Directory files(::opendir((proc_directory_of(pid) + "/fd").c_str()));
@@ -69,7 +69,8 @@ bool for_each_open_file(const std::function<void(pid_t, std::string_view)>& visi
     while (const dirent* entry = files ? ::readdir(files.get()) : nullptr) {
       std::array<char, 256> target;
       const ssize_t length = ::readlinkat(::dirfd(files.get()), entry->d_name, target.data(), target.size());
-      if (length > 0) visit(pid, {target.data(), static_cast<size_t>(length)});
+      if (length > 0)
+        visit(pid, leading_number<int>(entry->d_name), {target.data(), static_cast<size_t>(length)});
       if (length < 0 && errno == EACCES) complete = false;
     }
   }
@@ -79,6 +80,14 @@ bool for_each_open_file(const std::function<void(pid_t, std::string_view)>& visi
 ino_t namespace_of(const std::string& process, const char* kind) {
   struct stat status {};
   return ::stat(fmt::format("/proc/{}/ns/{}", process, kind).c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
+pid_t process_of_thread(pid_t thread) {
+  constexpr std::string_view kLabel = "\nTgid:\t";
+  const std::string status = read_small_file(fmt::format("/proc/{}/status", thread)).value_or("");
+  const size_t at = status.find(kLabel);
+  return at == std::string::npos ? thread
+                                 : leading_number<pid_t>(std::string_view(status).substr(at + kLabel.size()));
 }
 
 bool is_stopped(pid_t pid) {

@@ -12,10 +12,11 @@ namespace madmux::ctl {
 
 std::vector<pid_t> other_processes();  // ascending
 // Gives the target of each descriptor, as "socket:[123]" or a path. False if some process was closed to us.
-bool for_each_open_file(const std::function<void(pid_t, std::string_view)>& visit);
+bool for_each_open_file(const std::function<void(pid_t, int fd, std::string_view)>& visit);
 ino_t namespace_of(const std::string& process, const char* kind);  // `process` is a pid or "self"; 0: unknown
 
-bool is_stopped(pid_t pid);  // by a signal
+pid_t process_of_thread(pid_t thread);  // the thread itself if /proc does not show it
+bool is_stopped(pid_t pid);             // by a signal
 
 // Printable, and empty if there is none.
 std::string command_of(pid_t pid);

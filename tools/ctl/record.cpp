@@ -168,6 +168,12 @@ void Record::set_text(std::string_view key, std::string_view text) {
   set(key, text.empty() ? Json() : Json(printable(text)));
 }
 
+void Record::set_texts(std::string_view key, const std::vector<std::string>& texts) {
+  Json items = Json::array();
+  for (const std::string& text : texts) items.push_back(printable(text));
+  set(key, std::move(items));
+}
+
 void Record::set_numbers(std::string_view key, const std::vector<int>& numbers) {
   set(key, numbers.empty() ? Json() : Json(numbers));
 }

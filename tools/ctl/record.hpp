@@ -37,6 +37,11 @@ class Record {
 
   void set_text(std::string_view key, std::string_view text);  // made printable; null if empty
   void set_number(std::string_view key, uint64_t number) { set(key, number); }
+  void set_optional(std::string_view key, std::optional<uint64_t> number) {
+    set(key, number ? Json(*number) : Json());
+  }
+  void set_known(std::string_view key, uint64_t number) { set(key, number != 0 ? Json(number) : Json()); }
+  void set_texts(std::string_view key, const std::vector<std::string>& texts);
   void set_flag(std::string_view key, std::optional<bool> flag) { set(key, flag ? Json(*flag) : Json()); }
   void set_numbers(std::string_view key, const std::vector<int>& numbers);  // null if empty
   void erase(std::string_view key);

@@ -16,8 +16,7 @@ Result<RowPrinter> RowPrinter::make(const Options& options, Table::Sink sink) {
     const auto found = find_column(all, options.sort);
     if (!found) return tl::unexpected(found.error());
     order = found->cell;
-    for (Column& one : *chosen)
-      one.heading.kept = one.heading.kept || one.heading.name == found->heading.name;
+    keep_column(*chosen, found->heading.name);
   }
   return RowPrinter(options, std::move(*chosen), std::move(order), std::move(sink));
 }

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cwchar>
 #include <memory>
+#include <unordered_set>
 
 #include "src/base/text.hpp"
 
@@ -79,7 +80,34 @@ bool Table::has_printed(std::string_view column) const {
   return std::ranges::any_of(columns_that_fit(), [&](size_t i) { return headings_[i].name == column; });
 }
 
+size_t Table::distinct_rows(const std::vector<size_t>& columns) const {
+  std::unordered_set<std::string> lines;
+  for (size_t first = 0; first < cells_.size(); first += headings_.size()) {
+    std::string line;
+    for (const size_t column : columns) line.append(text_of(cells_[first + column])) += '\n';
+    lines.insert(std::move(line));
+  }
+  return lines.size();
+}
+
+// Keeping a column may push out another that told rows apart, so this repeats.
+void Table::tell_rows_apart() {
+  const size_t rows = cells_.size() / headings_.size();
+  for (bool changed = true; changed;) {
+    std::vector<size_t> shown = columns_that_fit();
+    const size_t distinct = distinct_rows(shown);
+    changed = false;
+    shown.emplace_back();
+    for (size_t column = 0; column < headings_.size() && distinct < rows && !changed; ++column) {
+      shown.back() = column;
+      changed = distinct_rows(shown) > distinct;
+      if (changed) headings_[column] = {headings_[column].name, true, Rank::Kept};
+    }
+  }
+}
+
 void Table::flush() {
+  if (terminal_) tell_rows_apart();
   // A reader that skips or counts lines must find one heading only.
   const bool with_heading =
       shows_heading_ && (terminal_ ? widths_ != printed_widths_ : printed_widths_.empty());
@@ -100,16 +128,16 @@ std::vector<size_t> Table::columns_that_fit() const {
   const size_t room = terminal_ ? terminal_->columns : SIZE_MAX;
   std::vector<size_t> chosen;
   size_t used = 0;
-  for (const bool kept : {true, false}) {
+  for (const Rank rank : {Rank::Kept, Rank::Essential, Rank::Important, Rank::Ordinary}) {
     for (size_t i = 0; i < headings_.size(); ++i) {
       // A column that wraps makes do with little, but yields no more than half of the line to later ones.
       const auto at_most = [&](size_t limit) {
         return headings_[i].wraps ? std::min(widths_[i], limit) : widths_[i];
       };
       const bool fits = chosen.empty() || used + at_most(kWrappedWidthMin) <= room;
-      if (headings_[i].kept != kept || (!kept && !fits)) continue;
+      if (headings_[i].rank != rank || (rank != Rank::Kept && !fits)) continue;
       chosen.push_back(i);
-      used += at_most(room / 2) + 1;
+      used += at_most(rank == Rank::Essential ? kWrappedWidthMin : room / 2) + 1;
     }
   }
   std::ranges::sort(chosen);

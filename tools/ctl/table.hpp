@@ -14,13 +14,17 @@ struct TerminalSize {
 };
 std::optional<TerminalSize> terminal_size();  // of standard output, if that is one
 
+// Which columns a narrow terminal gets first. Those that are Kept show even if they do not fit.
+enum class Rank { Kept, Essential, Important, Ordinary };
+
 struct Heading {
   std::string_view name;
   bool wraps = false;  // onto further lines. No cell is ever cut: half an ID or a name may be another's.
-  bool kept = false;   // even if it does not fit
+  Rank rank = Rank::Ordinary;
 };
 
-// On a terminal it shows the columns that there is room for, taken from the left. A pipe gets them all.
+// On a terminal it shows the columns that there is room for, by rank and then from the left, and any that it
+// takes to tell two rows apart. A pipe gets them all.
 // A long table leaves in parts, so that it needs little memory. On a terminal, a part with other widths has
 // the heading again.
 class Table {
@@ -41,6 +45,8 @@ class Table {
   std::string_view text_of(const Entry& entry) const { return {&text_[entry.start], entry.size}; }
   bool needs_wrapping() const;
   std::vector<size_t> columns_that_fit() const;
+  size_t distinct_rows(const std::vector<size_t>& columns) const;
+  void tell_rows_apart();
   void flush();
   void lay_out(bool with_heading) const;
   void pad(bool with_heading) const;

@@ -1,0 +1,1 @@
+executable('lab-forker', 'forker.c', dependencies: [rdmacm_dep, threads_dep])
