@@ -23,8 +23,8 @@ netlink_dep = dependency('libnl-route-3.0', include_type: 'system')
 
 # In the order in which they depend on each other.
 foreach room : ['proto', 'src/core', 'src/base', 'src/state', 'src/config', 'src/fabric', 'src/kernel_cm',
-                'src/server', 'src/control', 'src/daemon', 'client', 'client/preload', 'client/examples', 'tools/sim',
-                'tools/ctl', 'tools/run', 'tools/bench', 'contrib', 'docs/man']
+                'src/server', 'src/control', 'src/daemon', 'client', 'client/preload', 'src/proxy', 'client/examples',
+                'tools/sim', 'tools/ctl', 'tools/run', 'tools/bench', 'contrib', 'docs/man']
   subdir(room)
 endforeach
 

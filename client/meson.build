@@ -7,10 +7,13 @@ madmux_static_dep = declare_dependency(link_with: madmux_objects, include_direct
   dependencies: threads_dep)
 
 madmux_lib = shared_library('madmux',
+  'sockets/commands.cpp', 'sockets/connections.cpp', 'sockets/launch.cpp', 'sockets/messages.cpp',
+  'sockets/regions.cpp', 'sockets/state.cpp',
+  include_directories: root_inc,
   link_whole: madmux_objects,
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'libmadmux.map',
   link_depends: 'libmadmux.map',
-  dependencies: threads_dep,
+  dependencies: [threads_dep, dependency('dl')],
   version: meson.project_version(),
   install: true)
 madmux_dep = declare_dependency(link_with: madmux_lib, include_directories: root_inc)

@@ -8,6 +8,12 @@ configure_file(
   install_dir: unit_dir)
 install_data('systemd/madmuxd.socket', 'systemd/madmuxd@.socket', 'systemd/madmuxd-before-ib-cm.service',
   install_dir: unit_dir)
+configure_file(
+  input: 'systemd/madmux-proxy@.service.in',
+  output: 'madmux-proxy@.service',
+  configuration: {'proxy': get_option('prefix') / preload_dir / 'madmux-proxy'},
+  install_dir: unit_dir)
+install_data('systemd/madmux-proxy@.socket', install_dir: unit_dir)
 install_data('systemd/sysusers.conf', rename: 'madmux.conf', install_dir: 'lib/sysusers.d')
 install_data('systemd/modules-load.conf', rename: 'madmux.conf', install_dir: 'lib/modules-load.d')
 install_data('udev/70-madmux.rules', install_dir: 'lib/udev/rules.d')

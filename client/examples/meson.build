@@ -12,5 +12,6 @@ rdmacm_dep = dependency('librdmacm', required: get_option('tests'))
 if rdmacm_dep.found()
   executable('rdmacm-server', 'rdmacm-server.c', include_directories: root_inc, dependencies: [rdmacm_dep, verbs_dep])
 endif
-example_sources += 'rdmacm-server.c'
+executable('socket-rping', 'socket-rping.c', dependencies: madmux_dep)
+example_sources += ['rdmacm-server.c', 'socket-rping.c']
 install_data(example_sources, install_dir: get_option('datadir') / 'doc/libmadmux-dev/examples')

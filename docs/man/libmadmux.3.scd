@@ -437,7 +437,8 @@ With neither an instance nor a device, exactly one daemon must be running.
 
 # SEE ALSO
 
-*madmuxd*(8), *madmuxctl*(1), *madmux-run*(1), *madmux_rdma_export*(3), *ibv_modify_qp*(3), *rdma_cm*(7)
+*madmuxd*(8), *madmuxctl*(1), *madmux-run*(1), *madmux_rdma_export*(3), *madmux_socket*(3),
+*ibv_modify_qp*(3), *rdma_cm*(7)
 
 The guide is docs/library.md in the source, and client/examples has complete
 programs.
