@@ -220,6 +220,11 @@ unix_diag. A *?* marks a list that may be incomplete, and a note on standard
 error says why: other users' processes and other network namespaces are open
 only to root, and a descriptor that is being passed belongs to no process.
 
+The owners of an RDMA socket (*madmux_socket*(3)) are the processes that hold that
+socket, and the row has the name and user of the first. Its creator is
+*madmux-proxy*, which *--json* also gives as proxy_pid. On a daemon's rows,
+*--name* still matches the proxy's name.
+
 # THE KERNEL'S OTHER USERS
 
 NFS, NVMe-oF and librdmacm programs use the kernel's CM without a daemon.

@@ -9,6 +9,7 @@
 #include "tools/ctl/event_channels.hpp"
 #include "tools/ctl/kernel_rows.hpp"
 #include "tools/ctl/processes.hpp"
+#include "tools/ctl/socket_holders.hpp"
 
 namespace madmux::ctl {
 namespace {
@@ -175,13 +176,16 @@ Result<> each_kernel_id(std::string_view command, const Options& options, const 
   const Filter filter{options.port, options.gid, options.state, ServiceChoice::parse(options.service)};
   DaemonsIds daemons_ids(command, daemons);
   Processes processes(daemons_ids.pids());
+  SocketHolders sockets;
   for (const KernelRow& row :
        wants_listeners ? listeners_in(*devices) : connections_in(*devices, ephemeral_ports())) {
     if (!passes(row, filter) || daemons_ids.has(row, processes.of(row.id.creator))) continue;
     const Processes::Facts& facts = processes.facts_of(row);
     Record record = record_of(row);
     record.set_shared(facts.keys);
-    if ((!options.pid || facts.involved.contains(*options.pid)) && is_named(record, options.name))
+    const std::set<pid_t> holders = sockets.annotate(record);
+    if ((!options.pid || facts.involved.contains(*options.pid) || holders.contains(*options.pid)) &&
+        is_named(record, options.name))
       on_row(record);
   }
   return {};

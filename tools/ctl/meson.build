@@ -6,7 +6,7 @@ madmuxctl_exe = executable('madmuxctl',
   'doctor_daemon.cpp', 'doctor_host.cpp', 'doctor_kernel.cpp', 'doctor_network.cpp', 'event_channels.cpp',
   'kernel_ids.cpp', kernel_row_sources, 'listings.cpp', 'main.cpp', 'metrics.cpp',
   'output.cpp', 'owners.cpp', 'processes.cpp', record_source, 'row_printer.cpp', 'settings.cpp',
-  'socket_peers.cpp', 'table.cpp', 'top.cpp', 'trace.cpp',
+  'socket_holders.cpp', 'socket_peers.cpp', 'table.cpp', 'top.cpp', 'trace.cpp',
   cpp_args: '-DMADMUX_DATA_DIR="@0@"'.format(get_option('prefix') / get_option('datadir') / 'madmux'),
   dependencies: [config_dep, fabric_dep, kernel_cm_dep, cli11_dep, json_dep, smartcols_dep, pcap_writer_dep],
   install: true)

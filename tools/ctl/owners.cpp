@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "src/base/numbers.hpp"
 #include "tools/ctl/processes.hpp"
 #include "tools/ctl/socket_peers.hpp"
 
@@ -27,7 +26,8 @@ bool Owners::annotate(const Daemon& daemon, Record& row, std::optional<pid_t> pi
 
   row.erase("socket_inode");
   row.set_shared(facts.keys);
-  return !pid || (*pid == creator.pid && facts.pid_means_creator) ||
+  const std::set<pid_t> holders = sockets_.annotate(row);
+  return !pid || holders.contains(*pid) || (*pid == creator.pid && facts.pid_means_creator) ||
          std::binary_search(facts.owners.begin(), facts.owners.end(), *pid);
 }
 
@@ -77,28 +77,21 @@ std::string_view Owners::why_there_may_be_others(ino_t daemons_end) const {
            "(run as root), or the kernel lacks unix_diag";
   }
   if (!holders_of_peer(daemons_end).empty())
-    return saw_all_processes_ ? "" : "there may be more owners: some processes are closed to this user";
-  if (!saw_all_processes_)
-    return "owners cannot be seen: some processes are closed to this user; run as root";
+    return open_.is_complete ? "" : "there may be more owners: some processes are closed to this user";
+  if (!open_.is_complete) return "owners cannot be seen: some processes are closed to this user; run as root";
   return "owners cannot be seen: the socket is on its way between processes, or in another pid namespace";
 }
 
 std::vector<pid_t> Owners::holders_of_peer(ino_t daemons_end) const {
   const auto peer = peers_.find(daemons_end);
-  const auto holders = peer == peers_.end() ? holders_.end() : holders_.find(peer->second);
-  return holders == holders_.end() ? std::vector<pid_t>{} : holders->second;
+  const auto holders = peer == peers_.end() ? open_.holders.end() : open_.holders.find(peer->second);
+  return holders == open_.holders.end() ? std::vector<pid_t>{} : holders->second;
 }
 
 void Owners::scan() {
   ++scans_;
   peers_ = unix_socket_peers();
-  holders_.clear();
-  saw_all_processes_ = for_each_open_file([this](pid_t pid, int, std::string_view target) {
-    constexpr std::string_view kPrefix = "socket:[";
-    if (!target.starts_with(kPrefix)) return;
-    std::vector<pid_t>& pids = holders_[leading_number<ino_t>(target.substr(kPrefix.size()))];
-    if (pids.empty() || pids.back() != pid) pids.push_back(pid);
-  });
+  open_ = OpenSockets::scan();
 }
 
 }  // namespace madmux::ctl

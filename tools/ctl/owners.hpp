@@ -5,6 +5,7 @@
 
 #include "src/base/process.hpp"
 #include "tools/ctl/daemons.hpp"
+#include "tools/ctl/socket_holders.hpp"
 
 namespace madmux::ctl {
 
@@ -31,8 +32,8 @@ class Owners {
 
   std::map<std::pair<ino_t, ProcessId>, Facts> known_;
   std::unordered_map<ino_t, ino_t> peers_;
-  std::unordered_map<ino_t, std::vector<pid_t>> holders_;
-  bool saw_all_processes_ = false;
+  OpenSockets open_;
+  SocketHolders sockets_;
   unsigned scans_ = 0;
 };
 

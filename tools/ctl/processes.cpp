@@ -77,6 +77,17 @@ bool for_each_open_file(const std::function<void(pid_t, int, std::string_view)>&
   return complete;
 }
 
+OpenSockets OpenSockets::scan() {
+  OpenSockets found;
+  found.is_complete = for_each_open_file([&](pid_t pid, int, std::string_view target) {
+    constexpr std::string_view kPrefix = "socket:[";
+    if (!target.starts_with(kPrefix)) return;
+    std::vector<pid_t>& pids = found.holders[leading_number<ino_t>(target.substr(kPrefix.size()))];
+    if (pids.empty() || pids.back() != pid) pids.push_back(pid);
+  });
+  return found;
+}
+
 ino_t namespace_of(const std::string& process, const char* kind) {
   struct stat status {};
   return ::stat(fmt::format("/proc/{}/ns/{}", process, kind).c_str(), &status) == 0 ? status.st_ino : 0;

@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 namespace madmux::ctl {
@@ -16,7 +17,14 @@ bool for_each_open_file(const std::function<void(pid_t, int fd, std::string_view
 ino_t namespace_of(const std::string& process, const char* kind);  // `process` is a pid or "self"; 0: unknown
 
 pid_t process_of_thread(pid_t thread);  // the thread itself if /proc does not show it
-bool is_stopped(pid_t pid);             // by a signal
+struct OpenSockets {
+  std::unordered_map<ino_t, std::vector<pid_t>> holders;  // ascending
+  bool is_complete = false;                               // no process was closed to us
+
+  static OpenSockets scan();
+};
+
+bool is_stopped(pid_t pid);  // by a signal
 
 // Printable, and empty if there is none.
 std::string command_of(pid_t pid);
