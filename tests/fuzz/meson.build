@@ -8,7 +8,8 @@ fuzz_driver_dep = get_option('fuzz') ? declare_dependency(link_args: '-fsanitize
 
 foreach name, needs : {
     'mad': [fuzz_host_dep], 'frame': [fuzz_host_dep, server_dep], 'library': [fuzz_host_dep],
-    'control': [control_dep, json_dep], 'config': [config_dep], 'state': [core_dep, state_dep]}
+    'control': [control_dep, json_dep], 'config': [config_dep], 'state': [core_dep, state_dep],
+    'proxy': [proxy_dep]}
   fuzzer = executable('fuzz-' + name, name + '.cpp', dependencies: [fuzz_driver_dep] + needs)
   if not get_option('fuzz')
     test('fuzz-' + name, fuzzer, args: files('corpus' / name + '.hex'), timeout: 300)
