@@ -20,6 +20,11 @@ std::string text_of(const Json& value) {
   return value.is_null() ? "" : value.dump();
 }
 
+// MessagePack's strings are not checked to be UTF-8.
+std::string json_of(const Json& value, bool as_ascii = false) {
+  return value.dump(-1, ' ', as_ascii, Json::error_handler_t::replace);
+}
+
 const Json::array_t& items_of(const Json& value) {
   static const Json::array_t kNoItems;
   return value.is_array() ? value.get_ref<const Json::array_t&>() : kNoItems;
@@ -191,13 +196,33 @@ std::shared_ptr<const Record::Shared> Record::share() const {
 }
 
 std::string Record::dump(bool as_ascii) const {
-  // MessagePack's strings are not checked to be UTF-8.
-  std::string text = json_.dump(-1, ' ', as_ascii, Json::error_handler_t::replace);
-  if (!shared_ || shared_->keys.json_.empty()) return text;
-  if (json_.empty()) return shared_->text;
-  text.back() = ',';  // joins the two objects
-  text.append(shared_->text, 1);
+  std::string text = json_of(json_, as_ascii);
+  append_shared(text);
   return text;
+}
+
+void Record::append_shared(std::string& object) const {
+  if (!shared_ || shared_->keys.json_.empty()) return;
+  object.pop_back();
+  object.append(json_.empty() ? "" : ",").append(shared_->text, 1);
+}
+
+std::string_view Record::Writer::dump(const Record& row) {
+  members_.resize(row.json_.size());
+  text_ = "{";
+  for (auto last = members_.begin(); const auto& [key, value] : row.json_.get_ref<const Json::object_t&>()) {
+    if (last->key != key || last->key_size == 0) {
+      *last = {key, (last == members_.begin() ? "" : ",") + json_of(key) + ':'};
+      last->key_size = last->text.size();
+    }
+    if (last->value.type() != value.type() || last->value != value) {
+      last->value = value;
+      last->text.replace(last->key_size, std::string::npos, json_of(value));
+    }
+    text_ += last++->text;
+  }
+  row.append_shared(text_ += '}');
+  return text_;
 }
 
 }  // namespace madmux::ctl

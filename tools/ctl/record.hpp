@@ -19,6 +19,7 @@ class Record {
  public:
   // Keys that many rows have in common, which are stored and written as text once for all of them.
   struct Shared;
+  class Writer;
   using OnRow = std::function<void(Record&)>;
 
   static std::optional<Record> parse(std::string_view line);  // nothing if it is no object
@@ -57,12 +58,28 @@ class Record {
   class Unpacker;
 
   static Record of(Json json);
+  void append_shared(std::string& object) const;
   const Json& at(std::string_view key) const;
   void set(std::string_view key, Json value) { json_[std::string(key)] = std::move(value); }
 
   Json json_ = Json::object();
   std::shared_ptr<const Shared> shared_;
   size_t unpacked_keys_ = 0;  // so many of the first keys are still where the Unpacker has put them
+};
+
+// Gives what dump() does. Rows of a listing differ in few values, so it keeps the text of the others.
+class Record::Writer {
+ public:
+  std::string_view dump(const Record& row);
+
+ private:
+  struct Member {
+    std::string key{}, text{};
+    size_t key_size = 0;  // in `text`
+    Json value = Json::value_t::discarded;
+  };
+  std::vector<Member> members_;
+  std::string text_;
 };
 
 }  // namespace madmux::ctl

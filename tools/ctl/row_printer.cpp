@@ -29,7 +29,7 @@ RowPrinter::RowPrinter(const Options& options, Columns columns, std::optional<Ce
 
 void RowPrinter::add(const Record& row) {
   if (!order_) {
-    if (options_.json) return array_.add(row.dump());
+    if (options_.json) return array_.add(writer_.dump(row));
     for (const Column& one : columns_) table_.add(one.cell.text(row));
     return;
   }
@@ -40,7 +40,7 @@ void RowPrinter::add(const Record& row) {
     held.number = row.real(order_->number_key);
   }
   if (options_.json) {
-    held.cells = row.dump();
+    held.cells = writer_.dump(row);
     return;
   }
   for (const Column& one : columns_) held.cells.append(printable(one.cell.text(row))) += '\n';

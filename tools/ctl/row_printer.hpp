@@ -30,6 +30,7 @@ class RowPrinter {
   std::optional<Cell> order_;
   Table table_;
   JsonArray array_;
+  Record::Writer writer_;
   std::deque<Held> held_;  // for sorting
 };
 
