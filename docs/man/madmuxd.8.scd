@@ -126,10 +126,11 @@ kernel's CM. Members of the group madmux-clients may connect.
 
 systemd keeps the daemon's ports and its clients' sockets across *systemctl
 restart* and across a crash, so neither QEMU nor a program connects again.
-*systemctl stop* closes them, and ends the connections that go through the
-kernel's CM. Without a descriptor store, a process named madmux-keeper keeps the
-programs' sockets and those connections; a unit of your own needs either
-FileDescriptorStoreMax= or KillMode=process.
+*systemctl stop* frees the ports and closes the guests' sockets. Then, and
+wherever there is no descriptor store, a process named madmux-keeper keeps the
+programs' sockets and the connections that go through the kernel's CM, until
+those programs have ended. For that, a unit of your own needs
+KillMode=process.
 
 A daemon that hangs is restarted after 30 seconds. If the
 config file has a mistake at such a restart, the daemon logs it and goes on

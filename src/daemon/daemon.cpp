@@ -55,7 +55,7 @@ Daemon::~Daemon() {
   sd_notify(0, "STOPPING=1");
   worker_->stop();
   kernel_cm_->stop();
-  fd_store_.release();
+  fd_store_.leave();
   // They may hold ports, whose senders report to the worker.
   mailbox_.discard_pending();
   const bool saved = worker_->is_saving();

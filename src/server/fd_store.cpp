@@ -184,8 +184,12 @@ void FdStore::with_held(const std::string& name, const std::function<void(int fd
 }
 
 void FdStore::mend() {
+  if (!has_systemd_) fill_keeper();
+}
+
+void FdStore::fill_keeper() {
   std::unique_lock lock(mutex_);
-  if (has_systemd_ || !keeper_ || held_.empty() || keeper_->is_in_reach()) return;
+  if (!keeper_ || held_.empty() || keeper_->is_in_reach()) return;
   const std::map<std::string, int> all = held_;
   lock.unlock();
   const Result<> replaced = keeper_->replace([&](Keeper& next) {
@@ -200,6 +204,12 @@ void FdStore::release() {
   flush();
   const std::lock_guard lock(mutex_);
   if (keeper_ && (has_systemd_ || held_.empty())) keeper_->dismiss();
+}
+
+// systemd empties its store when the unit stops, and does not say whether it will start it again.
+void FdStore::leave() {
+  release();
+  if (has_systemd_) fill_keeper();
 }
 
 void FdStore::pass_on_changes() {

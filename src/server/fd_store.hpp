@@ -27,8 +27,8 @@ class FdStore {
   void hold(const std::string& name, int fd, std::function<void()> then = {});
   void forget(const std::string& name);
   void flush();
-  void mend();     // replaces a keeper that has gone
-  void release();  // flushes, and dismisses a keeper that is not needed
+  void mend();   // replaces a keeper that has gone
+  void leave();  // at the end of the run
 
   // Empty if there is none. Take clients' sockets only once their saved state has proved sound.
   UniqueFd inherited(const std::string& name);
@@ -45,6 +45,8 @@ class FdStore {
   };
   bool count_name(const std::string& name);
   void remove(const std::string& name);
+  void release();  // flushes, and dismisses a keeper that is not needed
+  void fill_keeper();
   void schedule();
   void pass_on_changes();
   void pass_on(const std::string& name, int fd, bool is_held);

@@ -26,5 +26,12 @@ host_a() {
   check "a restart with a mistake in the file goes on with the last good settings" systemctl restart madmuxd
   check "the connection still moves data" at_peer echoes kept
   check "and the listener serves" at_peer round_trip linux-echo connect "$A_IP" 7000
+  must systemctl stop madmuxd
+  check "a stop leaves the connection moving data" at_peer echoes kept
+  must systemctl start madmuxd
+  check "after the next start the listener serves" at_peer round_trip linux-echo connect "$A_IP" 7000
+  check "and systemd has taken over from the keeper" wait_until not prints madmux-keeper ps -e -o comm 2>/dev/null
+  must systemctl kill --signal KILL madmuxd
+  check "so that the listener outlives a kill too" at_peer round_trip linux-echo connect "$A_IP" 7000
   dismiss_peer
 }
