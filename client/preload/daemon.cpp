@@ -175,6 +175,7 @@ int Daemon::await(uint64_t call, Answer& answer, Wait wait) {
 
 // The child must find the Takes of all that this process has read, and may need a door.
 void Daemon::before_fork() {
+  ++forks_;
   if (!socket_) return;
   client::PrivateFd far_end;
   const uint64_t next = last_ + 1;

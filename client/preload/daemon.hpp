@@ -59,6 +59,7 @@ class Daemon {
   }
   uint64_t last_call() const { return last_; }
 
+  uint64_t forks() const { return forks_; }
   void before_fork();
   void after_fork_in_child();
 
@@ -72,7 +73,7 @@ class Daemon {
 
   DeviceLock& lock_;
   client::PrivateFd socket_;
-  uint64_t epoch_ = 0;
+  uint64_t epoch_ = 0, forks_ = 0;
   client::SocketPath dialled_path_{}, daemons_path_{};
   // For children of fork() that lose the right to dial: one of this process's making, or of an ancestor's.
   std::shared_ptr<client::PrivateFd> door_;

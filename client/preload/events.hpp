@@ -25,7 +25,7 @@ class Events {
  private:
   struct Arrival;
   std::optional<Arrival> read(EventChannel& channel, ByteView datagram);
-  void confirm(EventChannel& channel, const Arrival& arrival);
+  bool confirm(EventChannel& channel, const Arrival& arrival);
 
   Daemon& daemon_;
   IdTable& ids_;

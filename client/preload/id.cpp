@@ -57,7 +57,7 @@ void Id::destroy() {
 
 void Id::disown() {
   channel_->by_number.erase(std::exchange(daemon_id_, 0));
-  state_ = State::kRemoved;
+  is_removed_ = true;
 }
 
 void Id::learn(const library::Details& details) {
@@ -78,7 +78,7 @@ void Id::become_importer(const Daemon::Answer& import) {
   space_ = static_cast<madmux_port_space>(info().port_space);
   qp_type_ = static_cast<madmux_qp_type>(info().qp_type);
   if (info().state != MADMUX_STATE_LISTENING) {
-    state_ = State::kRemoved;
+    is_removed_ = true;
     uint32_t token = 0;  // Waiting for the daemon has the channel readable when the import returns.
     report(event_with(CmEventType::Request, info().peer, is_datagram()), token);
     return;
@@ -86,7 +86,7 @@ void Id::become_importer(const Daemon::Answer& import) {
   local_ = info().local;
   remote_ = wildcard(local_.sa.sa_family);
   has_port_ = has_bound_ = true;
-  state_ = State::kListening;
+  state_ = MADMUX_STATE_LISTENING;
 }
 
 void Id::become_request(Id& listener, madmux_id request, const library::Details& details) {
@@ -95,7 +95,8 @@ void Id::become_request(Id& listener, madmux_id request, const library::Details&
   if (listener.daemon_id_ == request) listener.disown();
   adopt(request);
   learn(details);
-  state_ = State::kConnect;
+  state_ = MADMUX_STATE_REQUESTED;
+  resolved_ = Resolved::kRoute;
   local_ = info().local;
   remote_ = info().remote;
   has_port_ = awaits_answer_ = true;
@@ -106,6 +107,7 @@ void Id::move_to(EventChannel& channel, uint64_t import) {
   if (daemon_id_) channel.by_number.insert(channel_->by_number.extract(daemon_id_));
   channel_ = &channel;
   arrived_at_ = import;
+  forks_ = daemon_.forks();
 }
 
 void Id::post_note(const rdma_ucm_event_resp& event) {
@@ -153,7 +155,9 @@ std::optional<rdma_ucm_event_resp> Id::translate(const madmux_event& event, cons
   const int status = static_cast<int>(event.status);
   rdma_ucm_event_resp out{};
   switch (event.type) {
-    case MADMUX_EVENT_RESPONSE: return event_with(CmEventType::Response, event.conn, false);
+    case MADMUX_EVENT_RESPONSE:
+      state_ = MADMUX_STATE_RESPONDED;
+      return event_with(CmEventType::Response, event.conn, false);
     case MADMUX_EVENT_ESTABLISHED: return event_of(CmEventType::Established);
     case MADMUX_EVENT_SIDR_RESPONSE:
       out = event_of(CmEventType::Established);
@@ -169,13 +173,13 @@ std::optional<rdma_ucm_event_resp> Id::translate(const madmux_event& event, cons
     case MADMUX_EVENT_UNREACHABLE:
       return event_of(CmEventType::Unreachable, status != 0 ? -status : -ETIMEDOUT);
     case MADMUX_EVENT_DISCONNECTED:
-      state_ = State::kDisconnected;
+      state_ = MADMUX_STATE_TIMEWAIT;
       return event_of(CmEventType::Disconnected, -status);
     case MADMUX_EVENT_TIMEWAIT_EXIT:
-      if (state_ != State::kDisconnected) return std::nullopt;
+      if (state_ != MADMUX_STATE_TIMEWAIT) return std::nullopt;
       return event_of(CmEventType::TimewaitExit);
     case MADMUX_EVENT_ADDRESS_CHANGED: return event_of(CmEventType::AddressChange);
-    case MADMUX_EVENT_DEVICE_GONE: state_ = State::kRemoved; return event_of(CmEventType::DeviceRemoval);
+    case MADMUX_EVENT_DEVICE_GONE: is_removed_ = true; return event_of(CmEventType::DeviceRemoval);
     default: return std::nullopt;
   }
 }

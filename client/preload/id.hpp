@@ -6,29 +6,36 @@
 #include "client/preload/abi.hpp"
 #include "client/preload/event_channel.hpp"
 #include "client/preload/neighbours.hpp"
+#include "proto/legal_calls.hpp"
 
 namespace madmux::preload {
 
-// One rdma_cm_id, with the states and errors that it has in Linux. The daemon hears of it only when it takes
-// a port or resolves. Commands return 0 or an errno.
+// One rdma_cm_id. The daemon hears of it only when it takes a port or resolves, and judges each call that
+// waits for an answer. Commands return 0 or the errno that Linux has.
 class Id {
  public:
   Id(Daemon& daemon, Handle handle, EventChannel& channel, madmux_port_space space, madmux_qp_type qp_type)
-      : daemon_(daemon), handle_(handle), channel_(&channel), space_(space), qp_type_(qp_type) {}
+      : daemon_(daemon),
+        handle_(handle),
+        channel_(&channel),
+        space_(space),
+        qp_type_(qp_type),
+        forks_(daemon.forks()) {}
   Id(const Id&) = delete;
 
   EventChannel& channel() const { return *channel_; }
   void destroy();  // in the daemon
   void disown();   // it is no longer this process's to destroy
-  bool is_removed() const { return state_ == State::kRemoved; }
+  bool is_removed() const { return is_removed_; }
   bool is_datagram() const { return qp_type_ == MADMUX_QP_UD; }
 
   // For a hand-off.
   madmux_id in_daemon() const { return daemon_id_; }
-  bool is_idle() const { return state_ == State::kIdle && !daemon_id_; }
+  bool is_idle() const { return state_ == MADMUX_STATE_IDLE && !daemon_id_; }
   bool can_be_exported() const {
-    return state_ == State::kListening || (state_ == State::kConnect && info().passive && !has_answered_);
+    return state_ == MADMUX_STATE_LISTENING || state_ == MADMUX_STATE_REQUESTED;
   }
+  bool may_be_in_a_child() const { return forks_ != daemon_.forks(); }
   // For a request, it only stands in for the listener, and gets that one event.
   void become_importer(const Daemon::Answer& import);
   void become_request(Id& listener, madmux_id request, const library::Details& details);
@@ -70,26 +77,21 @@ class Id {
   std::set<Handle> groups;
 
  private:
-  enum class State {
-    kIdle,
-    kBound,
-    kListening,
-    kResolving,
-    kAddressResolved,
-    kRouteResolved,
-    kConnect,  // From the request until a disconnect, whether or not the connection comes up.
-    kDisconnected,
-    kRemoved,
-  };
+  // librdmacm resolves in steps, and the daemon in one.
+  enum class Resolved { kNothing, kAddress, kRoute };
 
+  bool takes(library::Op call) const { return library::is_legal(call, state_); }
+  // An ID that the daemon does not know is idle, or bound to nothing.
+  int ask(const auto& call) { return daemon_id_ ? daemon_.ask(call) : MADMUX_E_STATE; }
   const madmux_info& info() const { return details_.info; }
   bool has_device() const { return info().port.port_num != 0; }
-  bool has_route() const { return state_ >= State::kRouteResolved; }
+  bool has_route() const { return resolved_ == Resolved::kRoute; }
   bool has_path() const {
     return has_route() && !(is_datagram() && info().passive);
   }  // A SIDR_REQ brings none.
+  bool awaits_route() const { return resolved_ == Resolved::kAddress; }
   bool is_roce() const { return info().port.link_layer == MADMUX_LINK_ETHERNET; }
-  bool has_connection() const { return state_ >= State::kConnect; }
+  bool has_connection() const { return state_ > MADMUX_STATE_RESOLVED; }
   madmux_gid peer_gid() const;
   uint64_t service_id(const Address& address) const;
   int create_in_daemon();
@@ -115,12 +117,14 @@ class Id {
   EventChannel* channel_;
   madmux_port_space space_;
   madmux_qp_type qp_type_;
-  State state_ = State::kIdle;
+  uint64_t forks_;                          // the process's, when the ID came to its channel
+  madmux_state state_ = MADMUX_STATE_IDLE;  // as far as the program's calls and events have shown it
+  Resolved resolved_ = Resolved::kNothing;
   madmux_id daemon_id_ = 0;  // 0 while the daemon does not know it
   uint64_t arrived_at_ = 0;
   std::map<madmux_option, uint64_t> options_;
   Address local_ = wildcard(AF_UNSPEC), remote_ = wildcard(AF_UNSPEC);
-  bool has_port_ = false, has_bound_ = false, has_answered_ = false;
+  bool has_port_ = false, has_bound_ = false, is_removed_ = false;
   bool has_ended_ = false;      // its final event has been read
   library::Details details_{};  // the last that the daemon gave
   client::Deadline learned_at_{};

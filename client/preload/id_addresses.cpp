@@ -16,9 +16,6 @@
 namespace madmux::preload {
 namespace {
 
-constexpr uint8_t kMaxAckTimeout = 31;
-constexpr uint32_t kMaxBacklog = 1024;  // Linux's default for net.rdma_ucm.max_backlog
-
 template <typename Value>
 std::optional<Value> option_value(const uint8_t* bytes, size_t size) {
   return size == sizeof(Value) ? std::optional(value_of<Value>({bytes, size})) : std::nullopt;
@@ -42,7 +39,7 @@ int Id::set(madmux_option option, uint64_t value) {
     return to_errno(result);
   options_[option] = value;
   awaits_answer_ = false;
-  return state_ == State::kAddressResolved ? to_errno(ask_for_details(library::Query{daemon_id_})) : 0;
+  return awaits_route() ? to_errno(ask_for_details(library::Query{daemon_id_})) : 0;
 }
 
 int Id::set_option(uint32_t name, const uint8_t* value, size_t size) {
@@ -53,13 +50,14 @@ int Id::set_option(uint32_t name, const uint8_t* value, size_t size) {
       if (!byte) return EINVAL;
       return has_route() ? 0 : set(MADMUX_OPT_TOS, *byte);  // The route has taken the old one.
     case RDMA_OPTION_ID_REUSEADDR:
-      if (!flag || state_ == State::kListening || (!*flag && state_ != State::kIdle)) return EINVAL;
-      return state_ > State::kBound ? 0 : set(MADMUX_OPT_REUSEADDR, *flag != 0);
+      if (!flag || !library::is_legal(MADMUX_OPT_REUSEADDR, *flag, state_)) return EINVAL;
+      return state_ > MADMUX_STATE_BOUND ? 0 : set(MADMUX_OPT_REUSEADDR, *flag != 0);
     case RDMA_OPTION_ID_AFONLY:
-      return flag && state_ <= State::kBound ? set(MADMUX_OPT_AFONLY, *flag != 0) : EINVAL;
+      return flag && library::is_legal(MADMUX_OPT_AFONLY, *flag, state_) ? set(MADMUX_OPT_AFONLY, *flag != 0)
+                                                                         : EINVAL;
     case RDMA_OPTION_ID_ACK_TIMEOUT:
       if (!byte || (qp_type_ != MADMUX_QP_RC && qp_type_ != MADMUX_QP_XRC_SEND)) return EINVAL;
-      return set(MADMUX_OPT_ACK_TIMEOUT, std::min(*byte, kMaxAckTimeout));
+      return set(MADMUX_OPT_ACK_TIMEOUT, std::min(*byte, library::kLargestAckTimeout));
     default: return ENOSYS;
   }
 }
@@ -82,31 +80,30 @@ int Id::take_port() {
 
 int Id::bind(const Address& address) {
   if (!is_ip(address)) return EAFNOSUPPORT;
-  if (state_ != State::kIdle || (is_link_local(address) && !address.in6.sin6_scope_id)) return EINVAL;
+  if (!takes(library::Op::Bind) || (is_link_local(address) && !address.in6.sin6_scope_id)) return EINVAL;
   if (address.sa.sa_family == AF_INET6 && !options_.contains(MADMUX_OPT_AFONLY) && ipv6_is_only_ipv6()) {
     if (const int error = set(MADMUX_OPT_AFONLY, 1)) return error;
   }
   local_ = address;
   if (const int error = take_port()) return error;
   remote_ = wildcard(address.sa.sa_family);
-  state_ = State::kBound;
+  state_ = MADMUX_STATE_BOUND;
   return 0;
 }
 
 // librdmacm binds to AF_IB's wildcard to learn whether it may use the newer commands, as it does on Linux.
 // Nothing else can be done with such an ID.
 int Id::bind_to_nothing() {
-  if (state_ != State::kIdle) return EINVAL;
+  if (!takes(library::Op::Bind)) return EINVAL;
   local_ = remote_ = wildcard(AF_IB);
-  state_ = State::kBound;
+  state_ = MADMUX_STATE_BOUND;
   return 0;
 }
 
 int Id::listen(uint32_t backlog) {
-  if (const int error = state_ == State::kBound ? take_port() : bind(wildcard(AF_INET))) return error;
-  const int result =
-      daemon_.ask(library::Listen{daemon_id_, backlog == 0 ? kMaxBacklog : std::min(backlog, kMaxBacklog)});
-  if (result == 0) state_ = State::kListening;
+  if (const int error = state_ == MADMUX_STATE_BOUND ? take_port() : bind(wildcard(AF_INET))) return error;
+  const int result = daemon_.ask(library::Listen{daemon_id_, std::min(backlog, library::kDefaultBacklog)});
+  if (result == 0) state_ = MADMUX_STATE_LISTENING;
   return to_errno(result);
 }
 
@@ -115,13 +112,13 @@ int Id::resolve(const Address& source, const Address& destination, uint32_t time
   if (!is_ip(destination)) return EAFNOSUPPORT;
   if (client::is_multicast(destination) && !is_datagram()) return EOPNOTSUPP;
   if (const int result = channel_->attach(daemon_)) return to_errno(result);
-  if (state_ != State::kIdle && state_ != State::kBound) return EINVAL;
-  if (state_ == State::kIdle && source.sa.sa_family == AF_UNSPEC) {
+  if (!takes(library::Op::Resolve)) return EINVAL;
+  if (state_ == MADMUX_STATE_IDLE && source.sa.sa_family == AF_UNSPEC) {
     local_ = wildcard(family);  // The daemon picks the port as it resolves.
-  } else if (const int error = state_ == State::kBound ? 0 : bind(source)) {
+  } else if (const int error = state_ == MADMUX_STATE_BOUND ? 0 : bind(source)) {
     return error;
   }
-  state_ = State::kBound;
+  state_ = MADMUX_STATE_BOUND;
   remote_ = destination;
   if (local_.sa.sa_family != family) return EINVAL;
   int error = is_any(destination) ? 0 : check_next_hop(local_, destination);
@@ -129,7 +126,7 @@ int Id::resolve(const Address& source, const Address& destination, uint32_t time
   const bool is_new = !daemon_id_;
   if (const int result = create_in_daemon()) return to_errno(result);
   if (error == ENODATA) error = wait_for_next_hop(timeout_ms);
-  if (error == 0 && state_ != State::kResolving) {
+  if (error == 0 && state_ != MADMUX_STATE_RESOLVED) {
     const uint32_t token = ++last_token_;
     bool is_known = false;
     error = resolve_in_daemon(token, is_known);
@@ -148,7 +145,7 @@ int Id::wait_for_next_hop(uint32_t timeout_ms) {
   if (check_next_hop(local_, remote_) == 0) return 0;
   solicit_next_hop(local_, remote_);
   next_hop_token_ = wait.token;
-  state_ = State::kResolving;
+  state_ = MADMUX_STATE_RESOLVED;
   return 0;
 }
 
@@ -173,19 +170,20 @@ int Id::resolve_in_daemon(uint32_t token, bool& is_known) {
 
 rdma_ucm_event_resp Id::end_resolving(int error) {
   has_port_ = has_port_ || !error;
-  state_ = error ? State::kBound : State::kAddressResolved;
+  state_ = error ? MADMUX_STATE_BOUND : MADMUX_STATE_RESOLVED;
+  if (!error) resolved_ = Resolved::kAddress;
   return event_of(error ? CmEventType::AddressError : CmEventType::AddressResolved, -error);
 }
 
 int Id::resolve_route() {
-  if (state_ != State::kAddressResolved) return EINVAL;
-  state_ = State::kRouteResolved;
+  if (!awaits_route()) return EINVAL;
+  resolved_ = Resolved::kRoute;
   post_note(event_of(CmEventType::RouteResolved));
   return 0;
 }
 
 int Id::set_path(const madmux_path& path) {
-  if (state_ != State::kAddressResolved) return EINVAL;
+  if (!awaits_route()) return EINVAL;
   library::Resolve resolve{daemon_id_};
   resolve.wish.has_path = 1;
   resolve.wish.path = path;
@@ -196,14 +194,13 @@ int Id::set_path(const madmux_path& path) {
 }
 
 int Id::join(client::Membership& membership, const Address& group, bool send_only) {
-  if (!has_device() || !is_datagram() || (state_ != State::kBound && state_ != State::kAddressResolved))
-    return EINVAL;
+  if (!has_device() || !is_datagram() || (state_ != MADMUX_STATE_BOUND && !awaits_route())) return EINVAL;
   const int result = ask_for_details(library::Query{daemon_id_});
   return to_errno(result != 0 ? result : membership.join(details_, group, send_only));
 }
 
 madmux_gid Id::peer_gid() const {
-  return is_roce() && state_ < State::kAddressResolved ? gid_of(remote_) : info().path.dgid;
+  return is_roce() && resolved_ == Resolved::kNothing ? gid_of(remote_) : info().path.dgid;
 }
 
 uint64_t Id::service_id(const Address& address) const {

@@ -10,36 +10,36 @@
 
 namespace madmux::preload {
 
+using library::Op;
 using library::RecordHeader;
 
 // What only the daemon can refuse comes as RDMA_CM_EVENT_CONNECT_ERROR.
 int Id::connect(const rdma_ucm_connect& command) {
   const auto params = from_abi(command.conn_param, command.ece);
   if (!command.conn_param.valid || !params || params->private_data_len > details_.private_data_room ||
-      state_ != State::kRouteResolved)
+      !takes(Op::Connect) || !has_route())
     return EINVAL;
   daemon_.post(library::Connect{daemon_id_, *params}, RecordHeader::kQuiet | RecordHeader::kNoteFailure);
-  state_ = State::kConnect;
+  state_ = MADMUX_STATE_CONNECTING;
   return 0;
 }
 
 // Without parameters it confirms a response. In Linux, any failure also refuses the peer.
 int Id::accept(const rdma_ucm_accept& command) {
-  if (state_ != State::kConnect) return EINVAL;
-  has_answered_ = true;
+  if (state_ == MADMUX_STATE_REQUESTED) state_ = MADMUX_STATE_ACCEPTED;
   const bool was_awaited = std::exchange(awaits_answer_, false);
   const auto params = from_abi(command.conn_param, command.ece);
   int result = MADMUX_E_INVALID;
   if (command.conn_param.valid || is_datagram()) {
     // It waits, since a request that its peer has withdrawn has no event.
-    if (params) result = daemon_.ask(library::Accept{daemon_id_, *params});
+    if (params) result = ask(library::Accept{daemon_id_, *params});
   } else if (!info().passive) {
     // At the connecting end, librdmacm makes its own event from the response.
     const library::Establish establish{.id = daemon_id_, .without_event = 1};
     if (was_awaited) daemon_.post(establish);
-    result = was_awaited ? 0 : daemon_.ask(establish);
+    result = was_awaited ? 0 : ask(establish);
   }
-  if (result != 0) daemon_.post(library::Reject{daemon_id_});
+  if (result != 0 && has_connection()) daemon_.post(library::Reject{daemon_id_});
   if (result == 0 && command.conn_param.valid) uid = command.uid;
   return result == MADMUX_E_ALREADY ? EINVAL : to_errno(result);
 }
@@ -48,14 +48,13 @@ int Id::reject(const rdma_ucm_reject& command) {
   madmux_reject_params params{};
   const bool known_reason = command.reason == 0 || command.reason == kConsumerDefined ||
                             command.reason == kVendorOptionNotSupported;
-  if (!known_reason || !has_connection() || command.private_data_len > sizeof params.private_data)
-    return EINVAL;
-  has_answered_ = true;
+  if (!known_reason || command.private_data_len > sizeof params.private_data) return EINVAL;
+  if (state_ == MADMUX_STATE_REQUESTED) state_ = MADMUX_STATE_CLOSED;
   awaits_answer_ = false;
   params.reason = is_datagram() ? 0 : command.reason;
   params.private_data_len = command.private_data_len;
   memcpy(params.private_data, command.private_data, command.private_data_len);
-  const int result = daemon_.ask(library::Reject{daemon_id_, params});
+  const int result = ask(library::Reject{daemon_id_, params});
   has_ended_ = has_ended_ || (result == 0 && info().passive);
   return to_errno(result);
 }
@@ -73,13 +72,14 @@ int Id::notify(uint32_t event) {
 // Linux reports success even where there is nothing to disconnect yet. Programs call this in signal handlers,
 // so it must neither allocate nor wait for an answer.
 int Id::disconnect() {
-  if (!has_connection()) return state_ == State::kListening && has_device() ? 0 : EINVAL;
+  if (!has_connection()) return state_ == MADMUX_STATE_LISTENING && has_device() ? 0 : EINVAL;
   daemon_.post(library::Disconnect{daemon_id_});
   return 0;
 }
 
 int Id::qp_attr(uint32_t state, ib_uverbs_qp_attr& attr) {
-  if (state > IBV_QPS_ERR || !has_device() || (state_ == State::kListening && !is_datagram())) return EINVAL;
+  if (state > IBV_QPS_ERR || !has_device() || (state_ == MADMUX_STATE_LISTENING && !is_datagram()))
+    return EINVAL;
   if (!has_connection() || is_datagram()) {  // every state gets the attributes of INIT
     attr = to_abi(details_.qp_attrs.front());
     attr.qp_state = state;

@@ -82,6 +82,27 @@ TEST_F(Preload, AChildMigratesARequestAcrossAKill) {
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 
+TEST_F(Preload, AParentDoesNotReadTheEventOfAnIdThatItsChildHasMigrated) {
+  Child child = program([] {
+    EventChannel server, client;
+    const uint32_t listener = server.listen(7000);
+    server.listen(7001);
+    client.connect(7000, 1);
+    require(server.is_readable(), "a request comes");
+    in_a_fork([&] {
+      EventChannel own;
+      require(own.migrate(listener, server) == 0, "migrate");
+      own.accept(own.expect(kRequest), 2);
+      require(client.is_readable(), "the child's answer comes");
+    });
+    EventChannel later;
+    later.connect(7001, 3);
+    server.accept(server.expect(kRequest), 4);
+    later.expect(kResponse);
+  });
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
 TEST_F(Preload, AnEventMigratesWhileAnotherThreadCalls) {
   Child child = program([this] {
     Connection moving(7000), other(7001);

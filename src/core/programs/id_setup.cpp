@@ -68,28 +68,29 @@ Status IdSetup::change_option(Endpoint& end, uint32_t option, uint64_t value) co
   Options& options = end.options;
   const State state = handshake_.state(end);
   const bool unsent = state <= State::Resolved || end.kind == IdKind::Session;
+  if (option > MADMUX_OPT_KEEP_ADDRESS) return MADMUX_E_INVALID;
+  if (!library::is_legal(static_cast<madmux_option>(option), value, static_cast<madmux_state>(state)))
+    return MADMUX_E_STATE;
   switch (option) {
     case MADMUX_OPT_USER_DATA: options.user_data = value; return 0;
-    case MADMUX_OPT_REUSEADDR:
-      if (state == State::Listening || (state != State::Idle && value == 0)) return MADMUX_E_STATE;
-      return set_within(options.reuse_address, value, 0, 1);
+    case MADMUX_OPT_REUSEADDR: return set_within(options.reuse_address, value, 0, 1);
     case MADMUX_OPT_AFONLY:
-      if (state > State::Bound) return MADMUX_E_STATE;
       if (value != 0 || !bindings_.of(end) || !options.af_only)
         return set_within(options.af_only, value, 0, 1);
       options.af_only = false;  // which widens the bind
       options.af_only = bindings_.check(end.id, options, *bindings_.of(end), false) != 0;
       return options.af_only ? MADMUX_E_IN_USE : 0;
-    case MADMUX_OPT_EXCLUSIVE:
-      return state == State::Idle ? set_within(options.exclusive, value, 0, 1) : MADMUX_E_STATE;
+    case MADMUX_OPT_EXCLUSIVE: return set_within(options.exclusive, value, 0, 1);
     case MADMUX_OPT_TOS:
       if (const Status status = set_within(options.tos, value, 0, UINT8_MAX)) return status;
       options.has_tos = true;
       if (state == State::Resolved) apply_tos(end, ports_.at(end.port), options.tos);
       return 0;
     case MADMUX_OPT_ACK_TIMEOUT:
-      if (value <= 31 && state == State::Resolved) apply_ack_timeout(end.path, static_cast<uint8_t>(value));
-      return set_within(options.ack_timeout, value, 0, 31);
+      if (const Status status = set_within(options.ack_timeout, value, 0, library::kLargestAckTimeout))
+        return status;
+      if (state == State::Resolved) apply_ack_timeout(end.path, options.ack_timeout);
+      return 0;
     case MADMUX_OPT_CM_TIMEOUT: return unsent ? set_within(options.cm_timeout, value, 8, 24) : MADMUX_E_STATE;
     case MADMUX_OPT_CM_RETRIES: return unsent ? set_within(options.cm_retries, value, 0, 15) : MADMUX_E_STATE;
     case MADMUX_OPT_TIMEWAIT_EVENT: return set_within(options.timewait_event, value, 0, 1);

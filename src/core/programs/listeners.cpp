@@ -3,7 +3,6 @@
 namespace madmux::cm {
 namespace {
 
-constexpr uint32_t kDefaultBacklog = 1024;
 constexpr uint32_t kLargestBacklog = 16'384;  // exporting or destroying a listener walks it in one turn
 
 bool takes_qp_type(const Endpoint& listener, uint8_t type) {
@@ -26,7 +25,7 @@ Status Listeners::listen(const Endpoint& end, uint32_t backlog) {
     listener.kind = IdKind::Listener;
     listener.state = State::Listening;
   });
-  listeners_.put(end.id, {backlog == 0 ? kDefaultBacklog : std::min(backlog, kLargestBacklog)});
+  listeners_.put(end.id, {backlog == 0 ? library::kDefaultBacklog : std::min(backlog, kLargestBacklog)});
   return 0;
 }
 
