@@ -43,7 +43,9 @@ constexpr Meaning kMeanings[] = {
     {MADMUX_E_NO_DEVICE, ENODEV,
      "madmuxd serves no such port, or none on the route; see madmuxctl ports, and --kernel-cm"},
     {MADMUX_E_NEED_PATH, ENOTSUP,
-     "madmuxd cannot find a path on an InfiniBand port that it holds; supply it in madmux_resolve_params"},
+     "to find an InfiniBand path, madmuxd needs the module rdma_ucm and an IPoIB address on the port; add "
+     "them, or "
+     "supply the path in madmux_resolve_params"},
     {MADMUX_E_TOO_LONG, EINVAL,
      "the private data or reject information does not fit in the message; send less"},
     {MADMUX_E_FORKED, EACCES,

@@ -1,10 +1,13 @@
 #include "client/route.hpp"
 
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <chrono>
+#include <memory>
 
 #include "client/rtnetlink.hpp"
 
@@ -50,12 +53,26 @@ Question<rtmsg> route_question(const Address& destination, uint32_t flags = 0) {
   return question;
 }
 
-// The netdev that has this address of the host, or 0.
+uint32_t search_netdevs_for(const Address& address) {
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) return 0;
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> all(first, freeifaddrs);
+  for (const ifaddrs* one = first; one; one = one->ifa_next) {
+    Address other{.in6 = {}};
+    if (!one->ifa_addr || one->ifa_addr->sa_family != address.sa.sa_family) continue;
+    std::memcpy(&other, one->ifa_addr, size_of(address));
+    if (std::ranges::equal(ip_of(other), ip_of(address))) return ::if_nametoindex(one->ifa_name);
+  }
+  return 0;
+}
+
+// The netdev that has this address of the host, or 0. One in a VRF is in no table that a plain question
+// reaches.
 uint32_t netdev_with(const Rtnetlink& netlink, const Address& address) {
   if (const uint32_t scope = scope_of(address)) return scope;
   auto local = route_question(address, RTM_F_FIB_MATCH);
   const bool found = local.ask(netlink) == 0 && local.header().rtm_type == RTN_LOCAL;
-  return found ? value_of<uint32_t>(local.attribute(RTA_OIF)) : 0;
+  return found ? value_of<uint32_t>(local.attribute(RTA_OIF)) : search_netdevs_for(address);
 }
 
 void read_route(const Question<rtmsg>& answer, const Address& destination, IpRoute& route) {

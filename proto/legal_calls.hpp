@@ -10,7 +10,7 @@ namespace madmux::library {
 constexpr uint8_t kLargestAckTimeout = 31;
 constexpr uint32_t kDefaultBacklog = 1024;  // Linux's net.rdma_ucm.max_backlog
 
-// Besides, a Listen binds an idle ID first, and a Resolve that brings a path may replace that of a resolved
+// Besides, a Listen binds an idle ID first, and a Resolve may replace the path of a resolved
 // one. A session has rules of its own for Establish and Disconnect.
 constexpr bool is_legal(Op call, madmux_state state) {
   const auto in = [state](auto... states) { return ((state == states) || ...); };

@@ -52,7 +52,10 @@ struct RouteFacts {
 struct ResolveBody {
   madmux_address destination, source;
   madmux_address routed_source;  // what the caller's routing table gives; AF_UNSPEC for no route
-  uint8_t port_num, has_path, reserved[2];
+  uint8_t port_num, has_path;
+  // librdmacm's two steps on InfiniBand: the first does not need the subnet administrator's answer, and the
+  // second asks again for an ID that is resolved already.
+  uint8_t may_lack_route, again;
   uint64_t service_id;
   char device[MADMUX_NAME_MAX];
   madmux_path path;
@@ -204,6 +207,7 @@ struct SetOption {
   static constexpr Op kType = Op::SetOption;
   madmux_id id = 0;
   uint64_t option = 0, value = 0;
+  uint64_t keeps_path = 0;  // 1 once librdmacm has resolved the route, which no later option changes
 };
 
 struct Bind {

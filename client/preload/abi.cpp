@@ -1,7 +1,6 @@
 #include "client/preload/abi.hpp"
 
 #include <endian.h>
-#include <infiniband/sa.h>
 
 #include <cerrno>
 #include <cstring>
@@ -9,16 +8,6 @@
 #include "proto/bytes.hpp"
 
 namespace madmux::preload {
-namespace {
-
-// A path record's MTU, rate and lifetime each have a selector in their top two bits.
-constexpr uint8_t kExactly = 2;
-constexpr uint8_t kValueMask = 0x3f;
-uint8_t exactly(uint8_t value) { return kExactly << 6 | value; }
-
-static_assert(sizeof(ibv_path_record) == sizeof(ib_path_rec_data::path_rec));
-
-}  // namespace
 
 rdma_ucm_event_resp event_of(CmEventType type, int status) {
   rdma_ucm_event_resp event{};
@@ -84,6 +73,7 @@ ib_uverbs_qp_attr to_abi(const struct madmux_qp_attr& attr) {
 }
 
 ib_user_path_rec to_abi(const madmux_path& path) {
+  constexpr uint8_t kExactly = 2;  // a selector
   ib_user_path_rec out{};
   memcpy(out.dgid, path.dgid.raw, sizeof out.dgid);
   memcpy(out.sgid, path.sgid.raw, sizeof out.sgid);
@@ -100,45 +90,6 @@ ib_user_path_rec to_abi(const madmux_path& path) {
   out.rate = path.rate;
   out.packet_life_time = path.packet_lifetime;
   return out;
-}
-
-ib_path_rec_data pack_path(const madmux_path& path, uint64_t service_id) {
-  ibv_path_record record{};
-  record.service_id = htobe64(service_id);
-  memcpy(record.dgid.raw, path.dgid.raw, sizeof record.dgid);
-  memcpy(record.sgid.raw, path.sgid.raw, sizeof record.sgid);
-  record.dlid = htobe16(path.dlid);
-  record.slid = htobe16(path.slid);
-  record.flowlabel_hoplimit = htobe32(path.flow_label << 8 | path.hop_limit);
-  record.tclass = path.traffic_class;
-  record.reversible_numpath = IBV_PATH_RECORD_REVERSIBLE;
-  record.pkey = htobe16(path.pkey);
-  record.qosclass_sl = htobe16(path.sl);
-  record.mtu = exactly(path.mtu);
-  record.rate = exactly(path.rate);
-  record.packetlifetime = exactly(path.packet_lifetime);
-  ib_path_rec_data data{};
-  data.flags = kPrimaryPath;
-  memcpy(data.path_rec, &record, sizeof record);
-  return data;
-}
-
-madmux_path unpack_path(const ib_path_rec_data& data) {
-  const auto record = value_of<ibv_path_record>(bytes_of(data.path_rec));
-  madmux_path path{};
-  memcpy(path.dgid.raw, record.dgid.raw, sizeof path.dgid);
-  memcpy(path.sgid.raw, record.sgid.raw, sizeof path.sgid);
-  path.dlid = be16toh(record.dlid);
-  path.slid = be16toh(record.slid);
-  path.flow_label = be32toh(record.flowlabel_hoplimit) >> 8 & 0xfffff;
-  path.hop_limit = be32toh(record.flowlabel_hoplimit) & 0xff;
-  path.traffic_class = record.tclass;
-  path.pkey = be16toh(record.pkey);
-  path.sl = be16toh(record.qosclass_sl) & 0xf;
-  path.mtu = record.mtu & kValueMask;
-  path.rate = record.rate & kValueMask;
-  path.packet_lifetime = record.packetlifetime & kValueMask;
-  return path;
 }
 
 }  // namespace madmux::preload

@@ -8,6 +8,7 @@
 
 #include <optional>
 
+#include "proto/path_record.hpp"
 #include "proto/ucma.hpp"
 
 namespace madmux::preload {
@@ -24,9 +25,6 @@ void copy_private_data(const madmux_conn_params& from, bool datagram, rdma_ucm_e
 ib_uverbs_ah_attr to_abi(const madmux_ah_attr& attr);
 ib_uverbs_qp_attr to_abi(const struct madmux_qp_attr& attr);
 
-constexpr uint32_t kPrimaryPath = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL;
 ib_user_path_rec to_abi(const madmux_path& path);
-ib_path_rec_data pack_path(const madmux_path& path, uint64_t service_id);
-madmux_path unpack_path(const ib_path_rec_data& data);
 
 }  // namespace madmux::preload

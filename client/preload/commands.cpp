@@ -178,7 +178,6 @@ int Commands::create_id(EventChannel& channel, const Command& command) {
   if (const int error = command.check_room(create.response, sizeof(rdma_ucm_create_id_resp))) return error;
   const auto qp_type = qp_type_of(create);
   if (!qp_type) return EINVAL;
-  if (create.ps == RDMA_PS_IPOIB) return EOPNOTSUPP;  // Its Q_Key comes from a multicast group.
   if (channel.is_lost(daemon_)) return ENODEV;
   const Handle handle = ids_.create(static_cast<madmux_port_space>(create.ps), *qp_type, channel);
   ids_.at(handle).uid = create.uid;

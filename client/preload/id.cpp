@@ -156,9 +156,13 @@ std::optional<rdma_ucm_event_resp> Id::translate(const madmux_event& event, cons
   rdma_ucm_event_resp out{};
   switch (event.type) {
     case MADMUX_EVENT_RESPONSE:
-      state_ = MADMUX_STATE_RESPONDED;
-      return event_with(CmEventType::Response, event.conn, false);
-    case MADMUX_EVENT_ESTABLISHED: return event_of(CmEventType::Established);
+      state_ = info().port.iwarp ? MADMUX_STATE_ESTABLISHED : MADMUX_STATE_RESPONDED;
+      if (!info().port.iwarp) return event_with(CmEventType::Response, event.conn, false);
+      daemon_.post(library::Establish{.id = daemon_id_, .without_event = 1});  // iWARP has no third message
+      daemon_.hurry();
+      awaits_answer_ = false;
+      [[fallthrough]];
+    case MADMUX_EVENT_ESTABLISHED: return event_with(CmEventType::Established, event.conn, false);
     case MADMUX_EVENT_SIDR_RESPONSE:
       out = event_of(CmEventType::Established);
       out.param.ud.qp_num = event.conn.qp_num;

@@ -109,6 +109,8 @@ class Id {
   int wait_for_next_hop(uint32_t timeout_ms);
   int resolve_in_daemon(uint32_t token, bool& is_known);
   rdma_ucm_event_resp end_resolving(int error);
+  int resolve_again(library::Resolve& resolve);
+  void end_routing(int error);
   void post_note(const rdma_ucm_event_resp& event);
   std::optional<rdma_ucm_event_resp> translate_note(const madmux_event& event);
 

@@ -35,7 +35,8 @@ void put_gid(__kernel_sockaddr_storage& to, const madmux_gid& gid, uint16_t pkey
 }  // namespace
 
 int Id::set(madmux_option option, uint64_t value) {
-  if (const int result = daemon_id_ ? daemon_.ask(library::SetOption{daemon_id_, option, value}) : 0)
+  if (const int result =
+          daemon_id_ ? daemon_.ask(library::SetOption{daemon_id_, option, value, has_route()}) : 0)
     return to_errno(result);
   options_[option] = value;
   awaits_answer_ = false;
@@ -158,6 +159,7 @@ int Id::look_up_route(library::ResolveBody& wish) const {
 // The note for `token`, unless that is 0, leaves in the same datagram. It comes if the daemon knows the ID.
 int Id::resolve_in_daemon(uint32_t token, bool& is_known) {
   library::Resolve resolve{daemon_id_};
+  resolve.wish.may_lack_route = 1;
   if (const int error = look_up_route(resolve.wish)) return error;
   const uint64_t call = daemon_.post(resolve, 0);
   if (token != 0) daemon_.post(library::Note{daemon_id_, token});
@@ -175,10 +177,12 @@ rdma_ucm_event_resp Id::end_resolving(int error) {
   return event_of(error ? CmEventType::AddressError : CmEventType::AddressResolved, -error);
 }
 
+// On InfiniBand the subnet administrator has to answer, for the TOS that the ID has by now.
 int Id::resolve_route() {
   if (!awaits_route()) return EINVAL;
-  resolved_ = Resolved::kRoute;
-  post_note(event_of(CmEventType::RouteResolved));
+  library::Resolve resolve{daemon_id_};
+  resolve.wish.again = 1;
+  end_routing(is_roce() ? 0 : resolve_again(resolve));
   return 0;
 }
 
@@ -187,10 +191,21 @@ int Id::set_path(const madmux_path& path) {
   library::Resolve resolve{daemon_id_};
   resolve.wish.has_path = 1;
   resolve.wish.path = path;
+  const int error = resolve_again(resolve);
+  if (error == 0) end_routing(0);
+  return error;
+}
+
+int Id::resolve_again(library::Resolve& resolve) {
   if (const int error = look_up_route(resolve.wish)) return error;
-  if (const int result = ask_for_details(resolve)) return to_errno(result);
-  local_ = info().local;
-  return resolve_route();
+  const int result = ask_for_details(resolve);
+  if (result == 0) local_ = info().local;
+  return to_errno(result);
+}
+
+void Id::end_routing(int error) {
+  if (error == 0) resolved_ = Resolved::kRoute;
+  post_note(event_of(error ? CmEventType::RouteError : CmEventType::RouteResolved, -error));
 }
 
 int Id::join(client::Membership& membership, const Address& group, bool send_only) {

@@ -96,10 +96,10 @@ int *madmux_fd*(_ctx_)
 
 *madmux_resolve*(_ctx_, _id_, const struct madmux_resolve_params \*_params_)
 	Chooses the device, port, source address and path to _destination_, and
-	a source port that no other ID has. It sends nothing and has no
-	event. _source_, _device_ and
-	_port_num_ narrow the choice. _path_ is required on an InfiniBand port that the
-	daemon holds.
+	a source port that no other ID has. It has no event, and sends
+	nothing but, on InfiniBand, a question to the subnet administrator. _source_,
+	_device_ and _port_num_ narrow the choice. On InfiniBand, _path_ takes the
+	place of that question; it is required on a port without an IPoIB address.
 
 # CONNECTIONS
 
@@ -396,7 +396,7 @@ MADMUX_E\_ followed by:
 |  NO_DEVICE
 :  The daemon serves no such port, or none on the route
 |  NEED_PATH
-:  On a held InfiniBand port, the caller must supply the path
+:  An InfiniBand path needs rdma_ucm and an IPoIB address, or must be supplied
 |  TOO_LONG
 :  More private data or reject information than the message holds
 |  FORKED

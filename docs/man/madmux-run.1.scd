@@ -81,8 +81,7 @@ Any other status is the program's.
 
 # LIMITS
 
-Through the daemon, the IPoIB port space and address resolution on InfiniBand ports
-that it holds fail with EOPNOTSUPP, and AF_IB addresses with EINVAL. A device that the
+Through the daemon, AF_IB addresses fail with EINVAL. A device that the
 daemon does not hold gives ENODEV, unless it has *--kernel-cm*.
 
 The dynamic loader ignores the library for a program that is static, set-user-ID

@@ -43,7 +43,7 @@ enum madmux_error {
   MADMUX_E_NO_ADDRESS = -12,   /* no port of the daemon has that local address */
   MADMUX_E_NO_ROUTE = -13,     /* the host has no route to that destination */
   MADMUX_E_NO_DEVICE = -14,    /* the daemon serves no such port, or none on the route */
-  MADMUX_E_NEED_PATH = -15,    /* InfiniBand, unless by_kernel: the caller must supply the path */
+  MADMUX_E_NEED_PATH = -15,    /* InfiniBand without rdma_ucm or IPoIB: supply the path */
   MADMUX_E_TOO_LONG = -16,     /* more private data or reject information than the message holds */
   MADMUX_E_FORKED = -17,       /* the context belongs to the parent process */
   MADMUX_E_TAKEN = -18,        /* the hand-off was already imported, or has expired */
@@ -236,14 +236,14 @@ struct madmux_resolve_params {
   const struct sockaddr* source;      /* NULL or a wildcard: the bound address, or else the routing table's */
   uint64_t service_id;                /* MADMUX_PS_SERVICE only */
   const char* device;                 /* NULL for any */
-  const struct madmux_path* path; /* Required on an InfiniBand port that the daemon holds, where nobody asks
-                                     the subnet administrator. Its GIDs then choose the port and the peer */
+  const struct madmux_path* path; /* NULL: on InfiniBand, the subnet administrator is asked. Its GIDs choose
+                                     the port and the peer */
   uint8_t port_num;               /* 0 for any */
   uint8_t reserved[15];
 };
 
 /* Chooses the device, port, source address and path. No other ID has a source port that it picks. It is done
- * when it returns, has no event and sends nothing, so a peer that is down shows only as
+ * when it returns, has no event and on Ethernet sends nothing, so a peer that is down shows only as
  * MADMUX_EVENT_UNREACHABLE after connect. */
 int madmux_resolve(madmux_context* context, madmux_id id, const struct madmux_resolve_params* params);
 

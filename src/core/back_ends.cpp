@@ -31,9 +31,9 @@ PortId BackEnds::port_with_address(const Gid& gid, uint32_t netdev) const {
   return cm::port_with_host_address(router_, gid, netdev);
 }
 
-cm::Status BackEnds::resolve(const Endpoint& end, const library::ResolveBody& wish,
-                             cm::Resolution& found) const {
-  return cm::resolve_path(router_, end, wish, found);
+cm::Status BackEnds::resolve(const Endpoint& end, const library::ResolveBody& wish, cm::Resolution& found) {
+  if (const Status status = cm::resolve_path(router_, end, wish, found)) return status;
+  return kernel_.paths().complete(end, wish, router_.port(found.port), found);
 }
 
 cm::Status BackEnds::prepare(const Endpoint& end, const madmux_conn_params& params) {
@@ -51,7 +51,10 @@ bool BackEnds::takes(const Endpoint& end, library::Op call) const {
 cm::Status BackEnds::accept(const Endpoint& end, const madmux_conn_params& params) {
   if (!takes(end, library::Op::Accept)) return MADMUX_E_STATE;
   if (const Status unfit = cm::check_params(end, traits(end), params)) return unfit;
-  return of(end).accept(end, params);
+  if (!end.is_sidr() || params.qkey != 0) return of(end).accept(end, params);
+  madmux_conn_params with_qkey = params;
+  with_qkey.qkey = cm::qkey_of(end, router_.port(end.port));
+  return of(end).accept(end, with_qkey);
 }
 
 cm::Status BackEnds::reject(const Endpoint& end, const madmux_reject_params& params) {

@@ -19,7 +19,7 @@ class BackEnds : public cm::Handshake, public cm::Network {
   void check(Flaws& flaws, cm::Ids& ids);  // after a restart
 
   PortId port_with_address(const Gid& gid, uint32_t netdev) const override;
-  Status resolve(const Endpoint& end, const library::ResolveBody& wish, cm::Resolution& found) const override;
+  Status resolve(const Endpoint& end, const library::ResolveBody& wish, cm::Resolution& found) override;
   Status reserve(const Endpoint& end, const cm::Reservation& wanted) override {
     return kernel_.reserve(end, wanted);
   }

@@ -127,6 +127,16 @@ void Core::neighbour_found(uint32_t netdev, const Gid& neighbour, Instant now) {
     turn(now, [&] { programs_.notes.found(netdev, neighbour); });
 }
 
+// On its own devices, the kernel's CM says so itself.
+void Core::neighbour_moved(uint32_t netdev, const Gid& neighbour, Instant now) {
+  turn(now, [&] {
+    for (const auto& [id, end] : programs_.ids.all()) {
+      if (end.netdev == netdev && end.destination_gid() == neighbour && !kernel_.handshake().of(end))
+        programs_.connections.peer_moved(end);
+    }
+  });
+}
+
 void Core::in_kernel(Instant now, const std::function<void(kernel::BackEnd&)>& work) {
   turn(now, [&] { work(kernel_); });
 }

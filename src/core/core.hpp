@@ -62,6 +62,7 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
     return conversations_.collect(context, events);
   }
   void neighbour_found(uint32_t netdev, const Gid& neighbour, Instant now);
+  void neighbour_moved(uint32_t netdev, const Gid& neighbour, Instant now);  // to another MAC
   const cm::Programs& programs() const { return programs_; }
   const RawEndpoints& raw_endpoints() const { return raw_; }
   const cm::Endpoint* endpoint_on(const Route& route) const { return handshake_.endpoint_on(route); }
@@ -71,7 +72,8 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   size_t connections() const { return router_.routes().size() + kernel_.handshake().live(); }
   const kernel::BackEnd& kernel() const { return kernel_; }
   // Whether calls that gave library::Verdict::Waiting should be made again.
-  bool take_verdicts() { return kernel_.claims().take_verdicts(); }
+  bool take_verdicts() { return kernel_.claims().take_verdicts() || paths().take_verdicts(); }
+  kernel::Paths& paths() { return kernel_.paths(); }
   void end_connection(const cm::Endpoint& end, Instant now);  // for the operator
 
   // Does a bounded amount of work. Call it again while next_deadline() is not in the future.

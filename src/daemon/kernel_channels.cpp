@@ -32,6 +32,7 @@ void KernelChannels::forget_remains() {
 Result<KernelFiles> KernelChannels::open() {
   auto channel = kernel::EventChannel::open();
   if (!channel) return tl::unexpected(channel.error());
+  if (auto works = channel->check_receipts(); !works) return tl::unexpected(works.error());
   auto netlink = kernel::RdmaNetlink::open();
   if (!netlink) return tl::unexpected(netlink.error());
   if (!files_.receipts) {

@@ -1,15 +1,19 @@
 #include "src/daemon/port_survey.hpp"
 
 #include "src/config/port_choice.hpp"
+#include "src/core/programs/views.hpp"
 #include "src/fabric/gid_table.hpp"
 #include "src/fabric/kernel_release.hpp"
 #include "src/fabric/wire_port.hpp"
+#include "src/kernel_cm/event_channel.hpp"
 
 namespace madmux {
 
 Result<PortInfo> PortSurvey::describe(const PortName& name, Port* port, bool reread_gids) {
   auto info = settings_.simulate ? describe_simulated(name) : port->query(reread_gids);
-  if (!info || info->link_layer != LinkLayer::Ethernet) return info;
+  if (!info) return info;
+  if (info->link_layer == LinkLayer::InfiniBand)
+    return add_partitions(name, *info).map([&] { return *info; });
   return add_netdevs(name, *info).and_then([&] { return add_defaults(name, *info); }).map([&] {
     return *info;
   });
@@ -21,13 +25,29 @@ Result<PortInfo> PortSurvey::describe_kernels(const PortName& name) {
   info->open = false;
   info->by_kernel = true;
   info->packet_lifetime = roce_packet_lifetime(running_kernel_release());
+  if (info->link_layer == LinkLayer::InfiniBand)
+    return add_partitions(name, *info).map([&] { return *info; });
   if (const auto added = add_netdevs(name, *info); !added) return tl::unexpected(added.error());
-  if (info->link_layer == LinkLayer::Ethernet && !info->is_iwarp)
-    return add_defaults(name, *info).map([&] { return *info; });
-  const std::vector<GidEntry> addresses = netdevs_.value_or(Netdevs{}).addresses_of(*info);
-  if (info->is_iwarp) info->gids.clear();
-  info->gids.insert(info->gids.end(), addresses.begin(), addresses.end());
+  if (!info->is_iwarp) return add_defaults(name, *info).map([&] { return *info; });
+  info->gids = netdevs_.value_or(Netdevs{}).addresses_of(*info);
   return info;
+}
+
+// The subnet manager changes P_Keys unannounced, so they are read each time.
+Result<> PortSurvey::add_partitions(const PortName& name, PortInfo& info) {
+  if (const auto added = add_netdevs(name, info); !added) return added;
+  auto pkeys = read_pkeys(info.device, info.number);
+  if (!pkeys) return tl::unexpected(pkeys.error());
+  info.pkeys = std::move(*pkeys);
+  if (netdevs_) netdevs_->add_ipoib(info);
+  for (GidEntry& entry : info.gids) {
+    if (entry.pkey == 0) continue;
+    cm::Address address = cm::address_of(entry.gid, 0);
+    address.scope = scope_of(entry.gid, entry.netdev_index);
+    uint32_t& qkey = qkeys_[entry.netdev_index];
+    entry.qkey = qkey = qkey != 0 ? qkey : kernel::ipoib_qkey(address);
+  }
+  return {};
 }
 
 Result<PortInfo> PortSurvey::describe_simulated(const PortName& name) const {
@@ -48,6 +68,7 @@ Result<> PortSurvey::add_netdevs(const PortName& name, PortInfo& info) {
     if (!fresh) return tl::unexpected(fresh.error());
     netdevs_ = std::move(*fresh);
     tables_[name] = info.gids;
+    qkeys_.clear();
   }
   if (info.link_layer == LinkLayer::Ethernet) netdevs_->describe(info.gids);
   return {};

@@ -20,11 +20,13 @@ class PortSurvey {
  private:
   Result<PortInfo> describe_simulated(const PortName& name) const;
   Result<> add_netdevs(const PortName& name, PortInfo& info);
+  Result<> add_partitions(const PortName& name, PortInfo& info);
   Result<> add_defaults(const PortName& name, PortInfo& info) const;
 
   const Settings& settings_;
   std::optional<Netdevs> netdevs_;
   std::map<PortName, std::vector<GidEntry>> tables_;  // as they were when netdevs_ was read
+  std::map<uint32_t, uint32_t> qkeys_;                // by IPoIB netdev
 };
 
 }  // namespace madmux

@@ -39,7 +39,7 @@ Result<HostAddresses> HostAddresses::open() {
   if (error == 0) error = nl_connect(changes.get(), NETLINK_ROUTE);
   if (error == 0)
     error = nl_socket_add_memberships(changes.get(), RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV6_IFADDR,
-                                      RTNLGRP_TC, 0);
+                                      RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE, RTNLGRP_TC, 0);
   if (error != 0)
     return fail("cannot open netlink: {}; the daemon needs AF_NETLINK to follow addresses",
                 nl_geterror(error));
@@ -72,10 +72,18 @@ int HostAddresses::changes_fd() const { return nl_socket_get_fd(changes_.get());
 bool HostAddresses::drain_changes() const {
   // Only the fact of a change matters, so an overrun (ENOBUFS) loses nothing.
   bool changed = false;
-  for (nlmsghdr header{}; ::recv(changes_fd(), &header, sizeof header, MSG_DONTWAIT) >= 0 || errno == ENOBUFS;
-       header = {}) {
-    // The later types are classes and filters, which an offloaded switch changes all the time.
-    changed = changed || header.nlmsg_type <= RTM_DELQDISC;
+  struct {
+    nlmsghdr header;
+    rtmsg route;
+  } start{};
+  for (; ::recv(changes_fd(), &start, sizeof start, MSG_DONTWAIT) >= 0 || errno == ENOBUFS; start = {}) {
+    // An offloaded switch changes the later types, classes and filters, all the time, and a routing daemon
+    // its routes.
+    const uint16_t type = start.header.nlmsg_type;
+    const uint8_t maker = start.route.rtm_protocol;
+    const bool is_learned = (type == RTM_NEWROUTE || type == RTM_DELROUTE) && maker != RTPROT_BOOT &&
+                            maker != RTPROT_STATIC && maker != RTPROT_DHCP && maker != RTPROT_KERNEL;
+    changed = changed || (type <= RTM_DELQDISC && !is_learned);
   }
   return changed;
 }

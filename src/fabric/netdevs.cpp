@@ -1,6 +1,7 @@
 #include "src/fabric/netdevs.hpp"
 
 #include <linux/pkt_sched.h>
+#include <net/if_arp.h>
 #include <netlink/route/addr.h>
 #include <netlink/route/link.h>
 #include <netlink/route/link/vlan.h>
@@ -9,6 +10,7 @@
 
 #include <memory>
 
+#include "src/fabric/routes.hpp"
 #include "src/fabric/source_addresses.hpp"
 
 namespace madmux {
@@ -41,6 +43,10 @@ Netdev netdev_of(rtnl_link* link) {
   if (int32_t other = 0; type != "veth" && rtnl_link_get_link_netnsid(link, &other) != 0)
     netdev.parent = static_cast<uint32_t>(rtnl_link_get_link(link));
   for (const uint8_t byte : octets_of(rtnl_link_get_addr(link))) netdev.mac = netdev.mac << 8 | byte;
+  // IPoIB's broadcast address is a QP number and a multicast GID, which has the partition's key.
+  if (const auto group = octets_of(rtnl_link_get_broadcast(link));
+      rtnl_link_get_arptype(link) == ARPHRD_INFINIBAND && group.size() > 9)
+    netdev.pkey = static_cast<uint16_t>(group[8] << 8 | group[9]);
   if (type == "bond") netdev.kind = Netdev::Kind::Bond;
   if (type == "bridge") netdev.kind = Netdev::Kind::Bridge;
   if (type != "vlan") return netdev;
@@ -105,12 +111,24 @@ Result<Netdevs> Netdevs::read() {
     error = for_each<rtnl_qdisc>([&](nl_cache** all) { return rtnl_qdisc_alloc_cache(socket, all); },
                                  [&](rtnl_qdisc* qdisc) { add_traffic_classes(netdevs, qdisc); });
   }
+  std::set<Gid> named;
+  if (error == 0) {
+    error = for_each_route(socket, [&](const HostRoute& route) {
+      if (route.source) named.insert(*route.source);
+      const auto netdev = netdevs.find(route.netdev);
+      if (netdev != netdevs.end() && netdev->second.pkey != 0)
+        netdev->second.routes.push_back(route.destination);
+    });
+  }
   if (error != 0)
     return fail("cannot list the host's netdevs: {}; that needs AF_NETLINK and a free descriptor",
                 nl_geterror(error));
   for (auto& [index, netdev] : netdevs) {
-    for (const AssignedAddress& one : assigned[index]) netdev.addresses.push_back(one.address);
     netdev.sources = source_addresses(assigned[index]);
+    for (const AssignedAddress& one : assigned[index]) {
+      netdev.addresses.push_back(one.address);
+      if (named.contains(one.address.base)) netdev.sources.insert(one.address.base);
+    }
   }
   return result;
 }
@@ -166,10 +184,24 @@ std::vector<GidEntry> Netdevs::addresses_of(const PortInfo& port) const {
   for (const auto& [index, netdev] : by_index_) {
     if (netdev.mac != mac) continue;
     for (const GidPrefix& address : netdev.addresses)
-      entries.push_back(
-          {.gid = address.base, .index = first.index, .netdev = netdev.name, .netdev_index = index});
+      entries.push_back({.gid = address.base,
+                         .index = first.index,
+                         .netdev = netdev.name,
+                         .netdev_index = index,
+                         .bond_mac = netdev.kind == Netdev::Kind::Bond ? netdev.mac : 0,
+                         .pkey = netdev.pkey});
   }
   return entries;
+}
+
+void Netdevs::add_ipoib(PortInfo& port) const {
+  std::set<uint32_t> seen;
+  for (const GidEntry& entry : addresses_of(port)) {
+    port.gids.push_back(entry);
+    if (!seen.insert(entry.netdev_index).second) continue;
+    for (const GidPrefix& route : find(entry.netdev_index)->routes)
+      port.ipoib_routes.emplace_back(entry.netdev_index, route);
+  }
 }
 
 void Netdevs::describe(std::vector<GidEntry>& entries) const {

@@ -23,9 +23,11 @@ struct Netdev {
   uint32_t master = 0;                 // the bond or bridge that it is part of
   uint64_t mac = 0;                    // of IPoIB's longer address, the end, which is its port's GUID
   std::vector<GidPrefix> addresses{};  // each with the length of its subnet's prefix
-  std::set<Gid> sources{};             // among those; see source_addresses()
+  std::set<Gid> sources{};             // among those: see source_addresses(), and those that a route names
   PriorityMap egress_map{};            // a VLAN's, to the priority in its tag
   std::optional<PriorityMap> traffic_classes{};  // from mqprio
+  uint16_t pkey = 0;                             // these two only of IPoIB
+  std::vector<GidPrefix> routes{};
 
   bool has(const Gid& address) const;
 };
@@ -50,6 +52,7 @@ class Netdevs {
   // The GIDs of iWARP and InfiniBand are no IP addresses. These are entries for the ones that lead to the
   // port.
   std::vector<GidEntry> addresses_of(const PortInfo& port) const;
+  void add_ipoib(PortInfo& port) const;  // those entries, and their netdevs' routes
 
  private:
   const Netdev* first_below(const Netdev& netdev) const;

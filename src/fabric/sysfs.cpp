@@ -123,6 +123,20 @@ Result<PortInfo> read_port_info(const std::string& device, unsigned number, cons
                   .lmc = static_cast<uint8_t>(*lmc & 7)};
 }
 
+Result<std::vector<uint16_t>> read_pkeys(const std::string& device, unsigned number,
+                                         const std::string& sysfs) {
+  const std::string directory = port_directory(device, number, sysfs) + "/pkeys";
+  const auto files = list_directory(directory);
+  if (!files) return tl::unexpected(files.error());
+  std::vector<uint16_t> pkeys;
+  while (pkeys.size() < files->size()) {
+    const auto pkey = read_number(fmt::format("{}/{}", directory, pkeys.size()), 16);
+    if (!pkey) return tl::unexpected(pkey.error());
+    pkeys.push_back(static_cast<uint16_t>(*pkey));
+  }
+  return pkeys;
+}
+
 Result<std::vector<UmadNode>> list_umad_nodes(const std::string& sysfs) {
   const std::string directory = sysfs + "/class/infiniband_mad/";
   const auto names = list_directory(directory);

@@ -30,6 +30,8 @@ bool kernel_cm_serves(const std::string& device, unsigned number, const std::str
 // All but the GID table.
 Result<PortInfo> read_port_info(const std::string& device, unsigned number,
                                 const std::string& sysfs = kSysfs);
+Result<std::vector<uint16_t>> read_pkeys(const std::string& device, unsigned number,
+                                         const std::string& sysfs = kSysfs);
 
 struct UmadNode {
   unsigned number;  // N of /dev/infiniband/umadN

@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 #include <sys/uio.h>
 
+#include "proto/path_record.hpp"
 #include "src/core/programs/views.hpp"
 
 namespace madmux::kernel {
@@ -29,12 +30,25 @@ Message<Body> message_of(uint32_t code, const Body& body, uint16_t response_size
 
 uint64_t address_of(const void* place) { return reinterpret_cast<uintptr_t>(place); }
 
+// Linux takes commands only with the very credentials that opened the channel, and reloading an AppArmor
+// profile replaces a process's. The next run takes the IDs over, as after a kill.
+int error_of_write(int fd, ssize_t result) {
+  const int error = result < 0 ? errno : 0;
+  if (error != EACCES || ::write(fd, "", 0) >= 0 || errno != EACCES) return error;
+  const std::string_view cause =
+      "madmuxd: the kernel's CM takes no more commands from this process, whose credentials were replaced, "
+      "as "
+      "reloading its AppArmor profile does; start it again, and no connection is lost\n";
+  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, cause.data(), cause.size());
+  ::_exit(kExitFailure);
+}
+
 // Gives 0 or an errno.
 template <typename Body>
 int send(int fd, uint32_t code, const Body& body, uint16_t response_size = 0) {
   auto message = message_of(code, body, response_size);
   const iovec piece = message.piece();
-  return ::write(fd, piece.iov_base, piece.iov_len) < 0 ? errno : 0;
+  return error_of_write(fd, ::write(fd, piece.iov_base, piece.iov_len));
 }
 
 template <typename Body, typename Response>
@@ -51,7 +65,7 @@ int send_once(int fd, uint32_t code, const Body& body, Number number, rdma_ucm_q
       message_of(RDMA_USER_CM_CMD_QUERY,
                  rdma_ucm_query{address_of(&receipt), number, RDMA_USER_CM_QUERY_ADDR}, sizeof receipt);
   const std::array pieces{command.piece(), proof.piece()};
-  return ::writev(fd, pieces.data(), pieces.size()) < 0 ? errno : 0;
+  return error_of_write(fd, ::writev(fd, pieces.data(), pieces.size()));
 }
 
 // An event's layout depends on its ID's QP type, which it does not tell.
@@ -119,6 +133,42 @@ bool EventChannel::read_event(rdma_ucm_event_resp& event) const {
   return ask(fd(), RDMA_USER_CM_CMD_GET_EVENT, rdma_ucm_get_event{}, event) == 0;
 }
 
+// Its QP attributes go with the request.
+bool EventChannel::is_withdrawn(Number request) const {
+  ib_uverbs_qp_attr unused{};
+  return ask(fd(), RDMA_USER_CM_CMD_INIT_QP_ATTR, rdma_ucm_init_qp_attr{0, request, MADMUX_QPS_INIT},
+             unused) == EINVAL;
+}
+
+Result<> EventChannel::check_receipts() const {
+  const Number number = create(0, MADMUX_PS_TCP, MADMUX_QP_RC);
+  const auto leaves_receipt = [&](uint32_t option) {
+    const uint8_t value = 0;
+    rdma_ucm_query_addr_resp receipt{};
+    receipt.reserved = 1;
+    send_once(fd(), RDMA_USER_CM_CMD_SET_OPTION,
+              rdma_ucm_set_option{address_of(&value), number, RDMA_OPTION_ID, option, sizeof value}, number,
+              receipt);
+    return receipt.reserved == 0;
+  };
+  const bool works = leaves_receipt(RDMA_OPTION_ID_TOS) && !leaves_receipt(UINT16_MAX);
+  carry_out({.verb = Verb::Destroy, .number = number});
+  if (works) return {};
+  return fail(
+      "this kernel does not take a writev() to {} as one command for each piece, so a restart could repeat "
+      "commands; "
+      "use another kernel, or let the daemon hold the device",
+      kDevicePath);
+}
+
+uint32_t ipoib_qkey(const cm::Address& address) {
+  const auto channel = EventChannel::open();
+  const Number number = channel ? channel->create(0, MADMUX_PS_IPOIB, MADMUX_QP_UD) : kNoNumber;
+  if (!channel || channel->carry_out({.verb = Verb::Bind, .number = number, .local = address}).error != 0)
+    return 0;
+  return channel->carry_out({.verb = Verb::Describe, .number = number}).facts.qp_attrs.front().qkey;
+}
+
 CmEvent event_of(const Receipts::EventSlot& slot) {
   const rdma_ucm_event_resp& from = slot.event;
   const rdma_ucm_conn_param& conn = from.param.conn;
@@ -135,6 +185,7 @@ CmEvent event_of(const Receipts::EventSlot& slot) {
   params.ece_options = from.ece.attr_mod;
   if (from.uid & 1) {
     take_data(from.param.ud);
+    if (event.type == CmEventType::Established) event.gid_index = from.param.ud.ah_attr.grh.sgid_index;
     return event;
   }
   take_data(conn);
@@ -194,6 +245,18 @@ int EventChannel::resolve_address(const Command& command, rdma_ucm_query_addr_re
   return send_once(fd(), RDMA_USER_CM_CMD_RESOLVE_IP, body, number, receipt);
 }
 
+int EventChannel::resolve_route(const Command& command, rdma_ucm_query_addr_resp& receipt) const {
+  const Number number = command.number;
+  if (command.path.dlid == 0)
+    return send_once(fd(), RDMA_USER_CM_CMD_RESOLVE_ROUTE, rdma_ucm_resolve_route{number, kResolveTimeoutMs},
+                     number, receipt);
+  const ib_path_rec_data path = pack_path(command.path, 0);
+  return send_once(
+      fd(), RDMA_USER_CM_CMD_SET_OPTION,
+      rdma_ucm_set_option{address_of(&path), number, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, sizeof path},
+      number, receipt);
+}
+
 int EventChannel::connect(const Command& command, rdma_ucm_query_addr_resp& receipt) const {
   Facts facts;
   if (const int error = locate(command.number, facts)) return error;
@@ -203,6 +266,11 @@ int EventChannel::connect(const Command& command, rdma_ucm_query_addr_resp& rece
       fd(), RDMA_USER_CM_CMD_CONNECT,
       rdma_ucm_connect{conn_param_of(params), command.number, 0, {params.ece_vendor_id, params.ece_options}},
       command.number, receipt);
+}
+
+Answer EventChannel::carry_out(const Command& command) const {
+  rdma_ucm_query_addr_resp unused{};
+  return carry_out(command, unused, {});
 }
 
 Answer EventChannel::carry_out(const Command& command, rdma_ucm_query_addr_resp& receipt,
@@ -223,10 +291,11 @@ Answer EventChannel::carry_out(const Command& command, rdma_ucm_query_addr_resp&
       set_option(number, RDMA_OPTION_ID_REUSEADDR, 1);  // for the ID that connects from this port
       set_option(number, RDMA_OPTION_ID_AFONLY, 1);
       return once(RDMA_USER_CM_CMD_BIND_IP, rdma_ucm_bind_ip{0, socket_address_of(command.local), number});
-    case Verb::Listen: return once(RDMA_USER_CM_CMD_LISTEN, rdma_ucm_listen{number, 0});
+    case Verb::Listen:
+      if (command.tos != 0) set_option(number, RDMA_OPTION_ID_TOS, command.tos);
+      return once(RDMA_USER_CM_CMD_LISTEN, rdma_ucm_listen{number, 0});
     case Verb::ResolveAddress: return {.error = resolve_address(command, receipt)};
-    case Verb::ResolveRoute:
-      return once(RDMA_USER_CM_CMD_RESOLVE_ROUTE, rdma_ucm_resolve_route{number, kResolveTimeoutMs});
+    case Verb::ResolveRoute: return {.error = resolve_route(command, receipt)};
     case Verb::Connect: return {.error = connect(command, receipt)};
     case Verb::Accept:
       return once(RDMA_USER_CM_CMD_ACCEPT, rdma_ucm_accept{uid_of(command.key, command.qp_type),

@@ -38,6 +38,7 @@ class KernelLink : private kernel::Device {
   kernel::Number create(kernel::Key key, uint16_t port_space, uint8_t qp_type) override {
     return files_.channel->create(key, port_space, qp_type);
   }
+  bool is_withdrawn(kernel::Number number) override { return files_.channel->is_withdrawn(number); }
   void submit(uint64_t serial, const kernel::Command& command) override { pool_.submit(serial, command); }
 
   bool has_room_for_events() const;

@@ -20,8 +20,9 @@ UniqueFd subscribe_to_neighbours() {
 
 }  // namespace
 
-NeighbourWatch::NeighbourWatch(EventLoop& loop, OnFound on_found)
+NeighbourWatch::NeighbourWatch(EventLoop& loop, OnFound on_found, OnFound on_moved)
     : on_found_(std::move(on_found)),
+      on_moved_(std::move(on_moved)),
       socket_(subscribe_to_neighbours()),
       watch_(loop, socket_.get(), [this](int events) { read(events); }) {
   ask_for_all();
@@ -35,6 +36,22 @@ void NeighbourWatch::ask_for_all() {
   ::send(socket_.get(), &request, sizeof request, 0);
 }
 
+// Linux compares with the MAC that an ID has resolved, so a neighbour that comes back to it is no news.
+bool NeighbourWatch::note(uint32_t netdev, const Gid& neighbour, uint64_t mac, bool has_failed) {
+  constexpr size_t kKnownMax = 1 << 17;
+  if (known_.size() == kKnownMax)
+    std::erase_if(known_, [](const auto& one) { return one.second.is_deleted; });
+  if (mac != 0 && known_.size() < kKnownMax) known_.try_emplace({netdev, neighbour}, Known{mac});
+  const auto found = known_.find({netdev, neighbour});
+  if (found == known_.end() || (mac == 0 && !has_failed)) return false;
+  Known& known = found->second;
+  const bool was_deleted = std::exchange(known.is_deleted, false);
+  if (mac == 0 || mac == known.mac) return mac == 0 && was_deleted;
+  const bool is_back = mac == std::exchange(known.earlier_mac, std::exchange(known.mac, mac));
+  if (is_back) known.earlier_mac = 0;
+  return !is_back;
+}
+
 void NeighbourWatch::read(int events) {
   constexpr int kUsable = NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE | NUD_PROBE | NUD_STALE | NUD_DELAY;
   if (events & FdWatch::kBroken) {  // an overrun, which has stopped the watch
@@ -46,13 +63,25 @@ void NeighbourWatch::read(int events) {
   if (left < 0 && errno == ENOBUFS) has_missed_ = true;
   for (auto* message = reinterpret_cast<nlmsghdr*>(buffer.data()); nlmsg_ok(message, left);
        message = nlmsg_next(message, &left)) {
-    if (message->nlmsg_type != RTM_NEWNEIGH || !nlmsg_valid_hdr(message, sizeof(ndmsg))) continue;
+    if ((message->nlmsg_type != RTM_NEWNEIGH && message->nlmsg_type != RTM_DELNEIGH) ||
+        !nlmsg_valid_hdr(message, sizeof(ndmsg)))
+      continue;
     const auto* entry = static_cast<const ndmsg*>(nlmsg_data(message));
     const nlattr* address = nlmsg_find_attr(message, sizeof *entry, NDA_DST);
     Gid gid{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff}};
-    if (!address || !(entry->ndm_state & kUsable) || nla_len(address) > std::ssize(gid.bytes)) continue;
+    if (!address || (entry->ndm_family != AF_INET && entry->ndm_family != AF_INET6) ||
+        nla_len(address) > std::ssize(gid.bytes))
+      continue;
     nla_memcpy(gid.bytes.end() - nla_len(address), address, nla_len(address));
-    on_found_(entry->ndm_ifindex, gid);
+    if (message->nlmsg_type == RTM_DELNEIGH) {
+      if (const auto found = known_.find({entry->ndm_ifindex, gid}); found != known_.end())
+        found->second.is_deleted = true;
+      continue;
+    }
+    uint64_t mac = 0;
+    nla_memcpy(&mac, nlmsg_find_attr(message, sizeof *entry, NDA_LLADDR), sizeof mac);
+    if (note(entry->ndm_ifindex, gid, mac, entry->ndm_state & NUD_FAILED)) on_moved_(entry->ndm_ifindex, gid);
+    if (entry->ndm_state & kUsable) on_found_(entry->ndm_ifindex, gid);
   }
   // The kernel serves one dump at a time, and has finished any once nothing is left to read.
   if (has_missed_ && ::recv(socket_.get(), nullptr, 0, MSG_DONTWAIT | MSG_PEEK) < 0) {

@@ -122,10 +122,11 @@ void Worker::end_turn() {
   Instant next = programs_.advance(read_until);
   if (kernel_) next = std::min(next, kernel_->advance(time));
   core_.advance(time, read_until);
-  while (core_.take_verdicts()) programs_.go_on();
+  for (paths_.start_queries(); core_.take_verdicts(); paths_.start_queries()) programs_.go_on();
   if (ports_.carry_crossings(time)) next = time;
   programs_.send_events();
-  if (!neighbours_ && core_.programs().notes.awaits_neighbours()) watch_neighbours(time);
+  const bool has_peers = !settings_.simulate && !core_.programs().ids.all().empty();
+  if (!neighbours_ && (has_peers || core_.programs().notes.awaits_neighbours())) watch_neighbours(time);
   if (kernel_) next = std::min(next, kernel_->start_commands(time));
   next = std::min(
       {next, guests_.advance(time, read_until), state_.advance(time, room_is_short), core_.next_deadline()});
@@ -138,9 +139,14 @@ void Worker::end_turn() {
 void Worker::watch_neighbours(Instant now) {
   if (now < next_try_for_neighbours_) return;
   try {
-    neighbours_.emplace(loop_, [this](uint32_t netdev, const Gid& neighbour) {
-      core_.neighbour_found(netdev, neighbour, monotonic_now());
-    });
+    neighbours_.emplace(
+        loop_,
+        [this](uint32_t netdev, const Gid& neighbour) {
+          core_.neighbour_found(netdev, neighbour, monotonic_now());
+        },
+        [this](uint32_t netdev, const Gid& neighbour) {
+          core_.neighbour_moved(netdev, neighbour, monotonic_now());
+        });
   } catch (const std::system_error& error) {
     log_warning("{}; check the limit on open files, and that the daemon may use netlink", error.what());
     next_try_for_neighbours_ = now + std::chrono::seconds(10);

@@ -7,6 +7,7 @@
 #include "src/server/intake.hpp"
 #include "src/server/kernel_link.hpp"
 #include "src/server/neighbour_watch.hpp"
+#include "src/server/path_finder.hpp"
 #include "src/server/port_set.hpp"
 #include "src/server/program_sockets.hpp"
 #include "src/server/recent_refusals.hpp"
@@ -126,6 +127,7 @@ class Worker : private CoreOutputs {
   Guests guests_;
   ProgramSockets programs_;
   std::unique_ptr<KernelLink> kernel_;
+  PathFinder paths_{loop_, core_.paths()};
   std::optional<NeighbourWatch> neighbours_;  // from the first time that a program waits for one
   Instant next_try_for_neighbours_{};
   std::string kernel_problem_;

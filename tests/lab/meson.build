@@ -1,9 +1,11 @@
 # Programs that only the lab runs.
 executable('lab-hold', 'hold.cpp', dependencies: rdmacm_dep)
 executable('lab-exchange', 'exchange.cpp', dependencies: [rdmacm_dep, verbs_dep])
+shared_module('lab-in-turn', 'in_turn.c', name_prefix: '', dependencies: rdmacm_dep)
 subdir('library')
 subdir('run-differential')
 subdir('networks')
+subdir('host-settings')
 subdir('direct')
 subdir('whole-host')
 subdir('sockets')

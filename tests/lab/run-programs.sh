@@ -9,6 +9,7 @@ LAB_LIMIT=2000 LAB_TIMEOUT=300 LAB_MEMORY=1536
 # rping closes its channel as soon as its event thread has acknowledged the last event, and fails if that thread has
 # not called rdma_get_cm_event again by then. Under this policy the thread that it wakes cannot overtake it.
 RPING="chrt --fifo 1 rping"
+SEND_BW="$LAB_REPO/tests/lab/lib/in-turn $LAB_BUILD ib_send_bw -R -F -p $PORT -s 1024 -n 50"
 PROGRAMS=(
   "rping|$RPING -s -a @ -p $PORT -C 20 -V|$RPING -c -a @ -p $PORT -C 20 -V -v|rdma-ping-19"
   "rping-ipv6|$RPING -s -a @6 -p $PORT -C 20 -V|$RPING -c -a @6 -p $PORT -C 20 -V -v|rdma-ping-19"
@@ -20,7 +21,7 @@ PROGRAMS=(
   "mckey|mckey -m 239.1.2.3 -b @ -C 1|mckey -m 239.1.2.3 -b @own -s|return status 0|is_member"
   "cmtime|endless cmtime -p $PORT|cmtime -s @ -p $PORT -c 500 -t 100000|disconnect +:"
   "rstream|rstream -p $PORT -T v -S 4096 -C 50 -I 1|rstream -s @ -p $PORT -T v -S 4096 -C 50 -I 1|custom +4k"
-  "ib_send_bw|ib_send_bw -R -F -p $PORT -s 1024 -n 50|ib_send_bw -R -F -p $PORT -s 1024 -n 50 @| 1024 +50 "
+  "ib_send_bw|$SEND_BW|$SEND_BW @| 1024 +50 "
 )
 
 is_member() { file_has /proc/net/igmp 030201EF; }
@@ -28,6 +29,9 @@ is_member() { file_has /proc/net/igmp 030201EF; }
 both_hosts() {
   try_on_the_kernel
   on_a require "the kernel's CM runs rping, so the lab is sound" not test -v 'excuses[rping]'
+  CLIENT_FIRST=1 pair late-listener host_a host_b "$SEND_BW" "$SEND_BW $A_IP" cm_listens "$PORT"
+  on_a check "on the kernel's CM too, ib_send_bw is refused if its server is late to listen again" \
+    file_has "$LAB_OUT/late-listener.client" 'EVENT_REJECTED; error: 8'
   try_under_madmux_run
 }
 

@@ -158,12 +158,16 @@ TEST_F(Preload, AReceiverThatEndsCausesAReject) {
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 
-TEST_F(Preload, WhatIsNotServedSaysSo) {
+TEST_F(Preload, EveryPortSpaceOfLinuxIsServedAndNoOther) {
   Child child = program([] {
     EventChannel channel;
     uint32_t id = 0;
-    const rdma_ucm_create_id ipoib{1, at(&id), RDMA_PS_IPOIB, 0, {}};
-    require(channel.attempt(RDMA_USER_CM_CMD_CREATE_ID, ipoib, sizeof id) == EOPNOTSUPP, "IPoIB");
+    const auto create = [&](uint16_t space) {
+      return channel.attempt(RDMA_USER_CM_CMD_CREATE_ID, rdma_ucm_create_id{1, at(&id), space, 0, {}},
+                             sizeof id);
+    };
+    require(create(RDMA_PS_IPOIB) == 0, "IPoIB");
+    require(create(RDMA_PS_IPOIB + 1) == EINVAL, "another");
   });
   EXPECT_EQ(child.wait(), 0) << child.err();
 }

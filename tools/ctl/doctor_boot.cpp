@@ -60,10 +60,16 @@ void examine_boot(const Options& options, bool wants_every_port, Findings& findi
                            kDataDir)});
   }
   if (!wants_every_port || ::access(kKeepOffFile, F_OK) == 0) return;
+  if (::access("/sys/module/ib_ipoib", F_OK) == 0) {
+    return findings.push_back(
+        {Level::Note, "ib_cm_order",
+         "ib_cm did not come from the initramfs, so the daemon started later, or the device appeared "
+         "later. Do not keep ib_cm off for good: IPoIB, which this host has loaded, needs it"});
+  }
   findings.push_back(
       {Level::Note, "ib_cm_order",
        "ib_cm did not come from the initramfs, so the daemon started later, or the device appeared "
-       "later, as a bond's does. If no device needs the kernel's CM, keep it off for good:",
+       "later, as a bond's does. If nothing needs the kernel's CM or IPoIB, keep it off for good:",
        fmt::format("cp {}/no-ib-cm.conf {}", kDataDir, kKeepOffFile)});
 }
 

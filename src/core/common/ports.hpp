@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -32,6 +34,13 @@ enum class LinkLayer : uint8_t { Ethernet, InfiniBand };
 constexpr uint8_t kTosPriorities = 4;
 constexpr size_t priority_bits_of(uint8_t tos) { return tos >> 3 & (kTosPriorities - 1); }
 
+// A P_Key's top bit says only whether the member is a full one.
+constexpr uint16_t kDefaultPkey = 0xffff, kFullMember = 0x8000;
+constexpr bool is_same_partition(uint16_t one, uint16_t other) {
+  return (one | kFullMember) == (other | kFullMember) && (one | kFullMember) != kFullMember;
+}
+
+// An entry of a port's GID table. On iWARP and InfiniBand also an IP address that leads to the port.
 struct GidEntry {
   Gid gid;
   uint8_t index = 0;
@@ -42,6 +51,8 @@ struct GidEntry {
   bool foreign = false;       // the netdev is in another network namespace, as a container's macvlan is
   std::array<uint8_t, kTosPriorities> service_levels{};
   uint64_t bond_mac = 0;  // 0 unless the netdev is a bond
+  uint16_t pkey = 0;      // these two are an IPoIB netdev's, and 0 for any other
+  uint32_t qkey = 0;
 
   // A RoCE port's first entries, one for each version, follow from its MAC and need no address.
   bool is_default() const { return index < 2 && gid.is_link_local(); }
@@ -91,6 +102,17 @@ struct PortInfo {
   uint8_t packet_lifetime = 18;
   bool can_flush = false;
 
+  std::vector<uint16_t> pkeys{};                               // InfiniBand's table
+  std::vector<std::pair<uint32_t, GidPrefix>> ipoib_routes{};  // where each of its netdevs leads
+
+  uint16_t pkey_at(uint16_t index) const { return index < pkeys.size() ? pkeys[index] : 0; }
+  // As in Linux, full membership goes first.
+  std::optional<uint16_t> index_of_pkey(uint16_t pkey) const {
+    auto found = std::ranges::find(pkeys, pkey | kFullMember);
+    if (found == pkeys.end()) found = std::ranges::find(pkeys, pkey & ~kFullMember);
+    if (found == pkeys.end() || !is_same_partition(*found, pkey)) return std::nullopt;
+    return static_cast<uint16_t>(found - pkeys.begin());
+  }
   bool is_usable() const { return open || by_kernel; }  // by programs
   uint8_t path_bits_of(uint16_t own_lid) const { return own_lid & ((1U << lmc) - 1); }
   // An address takes a slot for each RoCE version.

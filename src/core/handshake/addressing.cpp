@@ -7,7 +7,6 @@ namespace {
 
 // The values that Linux's RDMA CM gives a RoCE path.
 constexpr uint8_t kHopLimit = 64;  // where the caller has not looked up its route's
-constexpr uint16_t kDefaultPkey = 0xffff;
 constexpr uint8_t kMtu256 = 1, kMtu1024 = 3, kMtu4096 = 5;
 
 uint8_t path_mtu(uint32_t netdev_mtu) {
@@ -16,6 +15,10 @@ uint8_t path_mtu(uint32_t netdev_mtu) {
   uint8_t mtu = kMtu4096;
   while (mtu > kMtu256 && (128U << mtu) + kRoceHeaderBytes > netdev_mtu) --mtu;
   return mtu;
+}
+
+bool has_ipoib(const PortInfo& port) {
+  return std::ranges::any_of(port.gids, [](const GidEntry& entry) { return entry.pkey != 0; });
 }
 
 struct Source {
@@ -32,7 +35,7 @@ std::optional<Source> other_host_address(const Router& router, PortId port, cons
                                          uint32_t netdev) {
   for (const GidEntry& entry : router.port(port).gids) {
     if (entry.gid.is_ipv4() == peer.is_ipv4() && entry.gid.is_link_local() == peer.is_link_local() &&
-        (netdev == 0 || entry.netdev_index == netdev) &&
+        (netdev == 0 || entry.netdev_index == netdev) && (entry.pkey != 0 || !has_ipoib(router.port(port))) &&
         host_can_use(router, port, entry.gid, entry.netdev_index)) {
       return Source{entry.gid, entry.netdev_index};
     }
@@ -195,6 +198,25 @@ void find_arrival_entry(const Router& router, const Envelope& request, Resolutio
   arrival.netdev = entry->netdev_index;
 }
 
+// Linux's test: the IPoIB netdev of the packet's partition has the address, and a route to the sender. A port
+// without IPoIB can check no address, and so takes requests only from the default partition.
+bool fits_partition(const PortInfo& port, const Envelope& request, const Resolution& arrival) {
+  if (port.pkeys.empty()) return true;
+  const uint16_t pkey = port.pkey_at(request.path.pkey_index);
+  if (!is_same_partition(pkey, arrival.path.pkey)) return false;
+  const bool is_from_host = request.path.lid - port.path_bits_of(request.path.lid) == port.lid;
+  if (arrival.local.is_loopback()) return is_from_host;
+  if (!has_ipoib(port)) return is_same_partition(pkey, kDefaultPkey);
+  return std::ranges::any_of(port.gids, [&](const GidEntry& entry) {
+    const auto leads_back = [&](const auto& route) {
+      return route.first == entry.netdev_index && route.second.contains(arrival.remote.gid) &&
+             route.second.base.is_ipv4() == arrival.remote.gid.is_ipv4();
+    };
+    return entry.gid == arrival.local.gid && is_same_partition(entry.pkey, pkey) &&
+           (is_from_host || std::ranges::any_of(port.ipoib_routes, leads_back));
+  });
+}
+
 Status resolve_path(const Router& router, const Endpoint& end, const library::ResolveBody& wish,
                     Resolution& result) {
   const Address& bound = end.local;
@@ -219,8 +241,8 @@ Status resolve_path(const Router& router, const Endpoint& end, const library::Re
     if (!port.is_named(library::device_name(wish.device), wish.port_num) || !can_carry(port, end) ||
         (wish.has_path && !port.by_kernel))
       continue;
-    if (port.link_layer == LinkLayer::InfiniBand && !port.by_kernel) {
-      failure = MADMUX_E_NEED_PATH;
+    if (port.link_layer == LinkLayer::InfiniBand && !port.by_kernel && !has_ipoib(port)) {
+      failure = MADMUX_E_NEED_PATH;  // the kernel finds a peer's GID by IPoIB
       continue;
     }
     const auto candidate = source_on(router, id, wish, result, routed);

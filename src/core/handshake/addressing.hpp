@@ -19,4 +19,7 @@ void find_arrival_entry(const Router& router, const Envelope& request, Resolutio
 Status resolve_path(const Router& router, const Endpoint& end, const library::ResolveBody& wish,
                     Resolution& result);
 
+// Whether a request with IP addresses, on InfiniBand, may reach a listener at all.
+bool fits_partition(const PortInfo& port, const Envelope& request, const Resolution& arrival);
+
 }  // namespace madmux::cm

@@ -67,7 +67,7 @@ Mad make_sidr_reply(const Connection& connection, const madmux_conn_params& para
   Mad mad = make_message(Kind::SidrRep, connection.request.get(header::tid), connection.peer_comm_id);
   mad.set(sidr_rep::qpn, params.qp_num);
   mad.set(sidr_rep::service_id, connection.end->service_id);
-  mad.set(sidr_rep::qkey, params.qkey != 0 ? params.qkey : kRdmaCmQkey);
+  mad.set(sidr_rep::qkey, params.qkey);
   mad.set(sidr_rep::vendor_id_low, params.ece_vendor_id);
   mad.set(sidr_rep::vendor_id_high, params.ece_vendor_id >> 8);
   return mad;

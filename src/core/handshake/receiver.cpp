@@ -36,6 +36,8 @@ std::optional<Arrival> Receiver::read_arrival(PortId port, const Envelope& reque
   Arrival arrival{{local, remote, service_id, port, passive_path(request, info)},
                   passive_qp_type(request.mad),
                   ip.has_value()};
+  if (!ethernet && ip && !fits_partition(info, request, arrival)) return std::nullopt;
+  arrival.path.pkey_index = info.index_of_pkey(arrival.path.pkey).value_or(arrival.path.pkey_index);
   find_arrival_entry(router_, request, arrival);
   return arrival;
 }

@@ -74,6 +74,7 @@ void BackEnd::submit_ready() {
 
 void BackEnd::advance() {
   if (claims_.next_deadline() <= now_) claims_.retry();
+  handshake_.expire();
 }
 
 bool BackEnd::has_ids() const { return !claims_.all().empty() || handshake_.live() > 0; }
@@ -153,13 +154,17 @@ void BackEnd::receive(const CmEvent& event) {
                  .lane = key,
                  .port_space = claim ? claim->port_space() : uint16_t{MADMUX_PS_SERVICE},
                  .qp_type = claim ? claim->qp_type : uint8_t{},
-                 .params = event.params});
+                 .params = event.params,
+                 .local = {.port = claim ? static_cast<uint16_t>(claim->place.service_id) : uint16_t{}}});
 }
 
 void BackEnd::take_request(const Command& inspection, const Answer& answer) {
   if (answer.error != 0) count_refusal_(Reason::KernelRefused);
-  const cm::Endpoint* end = answer.error == 0 ? open_request(inspection, answer.facts) : nullptr;
-  if (end) return handshake_.open_request(*end, inspection, answer.facts);
+  Facts facts = answer.facts;
+  if (inspection.local.port != 0)
+    facts.local.port = inspection.local.port;  // iWARP's port mapper has its own
+  const cm::Endpoint* end = answer.error == 0 ? open_request(inspection, facts) : nullptr;
+  if (end) return handshake_.open_request(*end, inspection, facts);
   commands_.add({Verb::Destroy, inspection.key, inspection.number, inspection.lane});
 }
 

@@ -2,6 +2,7 @@
 
 #include "src/core/kernel/claims.hpp"
 #include "src/core/kernel/handshake.hpp"
+#include "src/core/kernel/paths.hpp"
 #include "src/core/programs/programs.hpp"
 
 namespace madmux::kernel {
@@ -25,7 +26,7 @@ class BackEnd {
   void answered(const Answer& answer);
   void receive(const CmEvent& event);
   void advance();
-  Instant next_deadline() const { return claims_.next_deadline(); }
+  Instant next_deadline() const { return std::min(claims_.next_deadline(), handshake_.next_deadline()); }
 
   cm::Status reserve(const cm::Endpoint& end, const cm::Reservation& wanted);
   void owner_changed(const cm::Endpoint& end);
@@ -34,6 +35,7 @@ class BackEnd {
 
   Handshake& handshake() { return handshake_; }
   const Handshake& handshake() const { return handshake_; }
+  Paths& paths() { return paths_; }
   Claims& claims() { return claims_; }
   const Claims& claims() const { return claims_; }
   const Commands& commands() const { return commands_; }
@@ -64,6 +66,7 @@ class BackEnd {
   Commands commands_;
   Claims claims_;
   Handshake handshake_;
+  Paths paths_{now_};
 };
 
 }  // namespace madmux::kernel

@@ -39,7 +39,8 @@ Claims::User Claims::user_for(const cm::Endpoint& end, const cm::Reservation& wa
   User user{{{wanted.service_id, local.gid.is_ipv4(), gid, scope_of(gid, local.scope)}},
             wanted.listens,
             end.qp_type == 0 ? uint8_t{MADMUX_QP_RC} : end.qp_type,
-            end.charge.account().user};
+            end.charge.account().user,
+            end.options.has_tos ? std::optional(end.options.tos) : std::nullopt};
   if (local.gid.is_zero() && !end.options.af_only) user.places.push_back({wanted.service_id, true});
   return user;
 }
@@ -91,6 +92,7 @@ void Claims::count(const User& user, int change) {
     for (Need* need : {&needs_.try_emplace(place, first).first->second,
                        &needs_of_family_.try_emplace(place.widened(), first).first->second}) {
       need->users += change;
+      if (user.listens && user.tos && change > 0) need->tos = user.tos;
       need->listeners += user.listens ? change : 0;
     }
   }
@@ -139,7 +141,9 @@ void Claims::settle(const Place& place) {
   const Key key = keys_.at(cover);
   if (need.listeners == 0 || !find(key)->is_bound || find(key)->is_asked_to_listen) return;
   claims_.edit(key).is_asked_to_listen = true;
-  commands_.add(command_for(Verb::Listen, key, *find(key), need.uid));
+  Command listen = command_for(Verb::Listen, key, *find(key), need.uid);
+  listen.tos = need.tos.value_or(0);  // an iWARP driver gives it to the listener's TCP connections
+  commands_.add(listen);
 }
 
 void Claims::drop(const Place& place, uid_t user, bool must_destroy) {

@@ -68,6 +68,7 @@ class Claims {
     bool listens = false;
     uint8_t qp_type = 0;
     uid_t uid = 0;
+    std::optional<uint8_t> tos{};
 
     bool operator==(const User&) const = default;
   };
@@ -75,6 +76,7 @@ class Claims {
     size_t users = 0, listeners = 0;
     uint8_t qp_type = 0;  // these two are of the first
     uid_t uid = 0;
+    std::optional<uint8_t> tos{};  // of the latest listener that has one
   };
 
   static User user_for(const cm::Endpoint& end, const cm::Reservation& wanted);

@@ -48,12 +48,15 @@ struct Command {
   madmux_conn_params params{};  // of Inspect, the peer's
   uint8_t reason = 0;           // of Reject
 
-  // Bind and ResolveAddress.
+  // Bind and ResolveAddress. Listen has a TOS too, and Inspect its listener's port.
   cm::Address local{}, remote{};
   bool is_bound = false;  // or else the kernel picks another port if it has given this one away
   uint8_t tos = 0, ack_timeout = cm::Options::kFromPath;
   bool has_tos = true;  // or else the host's default counts, which only the kernel knows
   uint32_t flow_label = 0;
+
+  // ResolveRoute on InfiniBand, which then asks no subnet administrator. It has no LIDs otherwise.
+  madmux_path path{};
 
   // Connect fails unless the kernel has chosen the same, since the QP is there.
   uint32_t device_index = 0;
@@ -67,7 +70,7 @@ struct Command {
     io(self.verb, self.key, self.number, self.lane, self.user, self.port_space, self.qp_type, self.params);
     io(self.reason, self.local, self.remote, self.is_bound, self.tos, self.ack_timeout, self.flow_label);
     io(self.device_index, self.port_number, self.is_iwarp, self.namer.user, self.namer.pid);
-    if (io.version() >= 4) io(self.has_tos);
+    if (io.version() >= 4) io(self.has_tos, self.path);
   }
 };
 
@@ -92,6 +95,7 @@ struct CmEvent {
   Number number = kNoNumber;  // of a request, its own
   int status = 0;             // a reason from the peer, or a negative errno
   madmux_conn_params params{};
+  std::optional<uint8_t> gid_index{};  // of a SIDR answer: the entry that its address handle sends from
 };
 
 // What the last run has left.
@@ -107,6 +111,8 @@ class Device {
   virtual ~Device() = default;
 
   virtual Number create(Key key, uint16_t port_space, uint8_t qp_type) = 0;  // kNoNumber if it fails
+  // Whether its peer has given up this request, of which the kernel sends no event.
+  virtual bool is_withdrawn(Number number) = 0;
   virtual void submit(uint64_t serial, const Command& command) = 0;
 };
 

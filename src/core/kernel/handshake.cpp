@@ -1,5 +1,7 @@
 #include "src/core/kernel/handshake.hpp"
 
+#include <infiniband/verbs.h>
+
 #include <cerrno>
 
 #include "proto/cm.hpp"
@@ -10,6 +12,29 @@ namespace madmux::kernel {
 using cm::Endpoint;
 using cm::State;
 using cm::Status;
+
+namespace {
+
+// Linux's timers are fixed, and only their sum can be shortened.
+Instant deadline_of(const Connection& connection) {
+  const cm::Options& chosen = connection.end->options;
+  const auto total = [](const cm::Options& options) {
+    return (options.cm_retries + 1) * cm_timeout(options.cm_timeout);
+  };
+  return total(chosen) == total({}) ? Instant::max() : connection.state_since + total(chosen);
+}
+
+}  // namespace
+
+bool Handshake::serves_librdmacm(const Endpoint& end) const {
+  return contexts_.at(end.owner).role == cm::Role::EventChannel;
+}
+
+// libmadmux has the lengths of RoCE everywhere, and librdmacm those of the wire.
+madmux_conn_params Handshake::as_told(const Endpoint& end, const madmux_conn_params& peer,
+                                      uint8_t room) const {
+  return serves_librdmacm(end) ? peer : padded(peer, room);
+}
 
 Command Handshake::command_for(Verb verb, const Connection& connection) {
   const Endpoint& end = *connection.end;
@@ -42,8 +67,10 @@ cm::Traits Handshake::traits(const Endpoint& end) const {
 void Handshake::enter(const Connection& connection, State state) {
   Connection& changed = connections_.edit(connection.end->id);
   live_ += is_live(state) - is_live(changed.state);
+  if (changed.state == State::Connecting) deadlines_.erase({deadline_of(changed), changed.end->id});
   changed.state = state;
   changed.state_since = now_;
+  if (state == State::Connecting) deadlines_.emplace(deadline_of(changed), changed.end->id);
   owner_changed(*connection.end);
   if (state != State::Closed || connection.number == kNoNumber) return;
   commands_.add(command_for(Verb::Destroy, connection));
@@ -81,16 +108,18 @@ Status Handshake::prepare(const Endpoint& end, const madmux_conn_params& params)
 
 void Handshake::connect(const Endpoint& end) {
   Command command = command_for(Verb::ResolveAddress, *of(end));
-  // The kernel has no loopback device for RDMA, so that address stands for one of the port's.
   command.local = end.local;
   command.remote = end.remote;
-  if (end.local.is_loopback()) command.local.gid = end.source_gid();
-  if (end.remote.is_loopback()) command.remote.gid = end.destination_gid();
+  // Only on InfiniBand does the kernel take a loopback address. Elsewhere it stands for one of the port's.
+  const bool is_ethernet = ports_.at(end.port).link_layer == LinkLayer::Ethernet;
+  if (is_ethernet && end.local.is_loopback()) command.local.gid = end.source_gid();
+  if (is_ethernet && end.remote.is_loopback()) command.remote.gid = end.destination_gid();
   if (end.is_channel()) command.local.port = 0;
   command.is_bound = !end.has_source_port && !end.is_channel();
   command.tos = end.path.traffic_class;
   command.has_tos = end.options.has_tos || command.tos != 0;
-  command.ack_timeout = end.options.ack_timeout;
+  // The kernel makes the path's lifetime from it, and qp_attr() has the option itself.
+  if (end.options.ack_timeout != cm::Options::kFromPath) command.ack_timeout = end.path.packet_lifetime + 1;
   command.flow_label = end.path.flow_label;
   commands_.add(command);
   enter(*of(end), State::Connecting);
@@ -102,7 +131,7 @@ void Handshake::open_request(const Endpoint& end, const Command& inspection, con
       connections_.put(end.id, {.end = &end,
                                 .number = inspection.number,
                                 .is_iwarp = is_iwarp,
-                                .peer = padded(inspection.params, MADMUX_REQ_PRIVATE_DATA),
+                                .peer = as_told(end, inspection.params, MADMUX_REQ_PRIVATE_DATA),
                                 .qp_attrs = facts.qp_attrs,
                                 .since = now_});
   enter(connection, State::Requested);
@@ -111,7 +140,11 @@ void Handshake::open_request(const Endpoint& end, const Command& inspection, con
 
 Status Handshake::accept(const Endpoint& end, const madmux_conn_params& params) {
   // The kernel would answer with its own Q_Key, and the peer's datagrams would be dropped.
-  if (end.is_sidr() && params.qkey != 0 && params.qkey != kRdmaCmQkey) return MADMUX_E_INVALID;
+  if (end.is_sidr() && params.qkey != cm::qkey_of(end, ports_.at(end.port))) return MADMUX_E_INVALID;
+  // librdmacm hears of that from this call, and libmadmux by the event that follows.
+  if (serves_librdmacm(end) && !end.is_sidr() && !commands_.is_adopting() && device_ &&
+      device_->is_withdrawn(of(end)->number))
+    return MADMUX_E_STATE;
   Connection& connection = connections_.edit(end.id);
   connection.own = params;
   connection.namer = namer_for(end);
@@ -183,9 +216,11 @@ void Handshake::answered(const Command& command, const Answer& answer) {
   } else if (is_live(state) && state != State::PeerClosed) {
     if (state == State::Disconnecting) return fail_while_disconnecting(*connection, ECONNRESET);
     if (answer.error == kForeignQp) return end_with(*connection, {MADMUX_EVENT_UNREACHABLE, EPERM});
-    end_with(*connection, command.verb == Verb::Connect || command.verb == Verb::ResolveAddress
-                              ? failure_of(*connection, {.status = -answer.error})
-                              : cm::Event{MADMUX_EVENT_UNREACHABLE, ECONNRESET});
+    // Of an answer to the peer, EINVAL says that the peer has given up.
+    const bool connects = state == State::Connecting && command.verb != Verb::Describe;
+    end_with(*connection,
+             failure_of(*connection,
+                        {.status = !connects && answer.error == EINVAL ? -ECONNRESET : -answer.error}));
   }
 }
 
@@ -199,7 +234,7 @@ void Handshake::receive(const CmEvent& event) {
     case CmEventType::Disconnected: return receive_disconnect(*connection, -event.status);
     case CmEventType::Unreachable:
       // Linux also sends this when the peer's neighbour entry changes, and leaves the connection as it is.
-      if (state != State::Connecting && state != State::Accepted) return;
+      if (state != State::Connecting && state != State::Accepted) return events_.peer_moved(*connection->end);
       [[fallthrough]];
     case CmEventType::AddressError:
     case CmEventType::RouteError:
@@ -212,22 +247,37 @@ void Handshake::receive(const CmEvent& event) {
   if (state == State::Connecting) return receive_while_connecting(*connection, event);
   if (state != State::Accepted || event.type != CmEventType::Established) return;
   enter(*connection, State::Established);
-  events_.report(*connection->end, {MADMUX_EVENT_ESTABLISHED});
+  // iWARP tells the read depths that were agreed.
+  events_.report(*connection->end,
+                 {MADMUX_EVENT_ESTABLISHED, 0,
+                  cm::PeerMessage{connection->is_iwarp ? event.params : madmux_conn_params{}, {}, 0}});
 }
 
 void Handshake::receive_while_connecting(const Connection& connection, const CmEvent& event) {
-  if (event.type == CmEventType::AddressResolved) commands_.add(command_for(Verb::ResolveRoute, connection));
+  if (event.type == CmEventType::AddressResolved) {
+    Command command = command_for(Verb::ResolveRoute, connection);
+    if (ports_.at(connection.end->port).link_layer == LinkLayer::InfiniBand)
+      command.path = connection.end->path;
+    commands_.add(command);
+  }
   if (event.type == CmEventType::RouteResolved) add_with_qp(Verb::Connect, connection);
   // SIDR and iWARP have no third message, so there the kernel says that it is established.
   if (event.type != CmEventType::Response && event.type != CmEventType::Established) return;
   Connection& changed = connections_.edit(event.key);
   changed.has_response = true;
-  changed.peer = connection.is_iwarp ? padded(event.params, MADMUX_REP_PRIVATE_DATA) : event.params;
+  if (event.gid_index) {  // a datagram ID has no attributes for RTR, which tell that for a connection
+    madmux_qp_attr& way = changed.qp_attrs.at(MADMUX_QPS_RTR - MADMUX_QPS_INIT);
+    way.mask = IBV_QP_AV;
+    way.ah_attr.sgid_index = *event.gid_index;
+  }
+  changed.peer =
+      connection.is_iwarp ? as_told(*connection.end, event.params, MADMUX_REP_PRIVATE_DATA) : event.params;
   commands_.add(command_for(Verb::Describe, connection));
 }
 
-void Handshake::receive_response(const Connection& connection, const Facts& facts) {
+void Handshake::receive_response(const Connection& connection, Facts facts) {
   const Endpoint& end = *connection.end;
+  if (end.is_sidr()) facts.qp_attrs[1] = connection.qp_attrs[1];
   connections_.edit(end.id).qp_attrs = facts.qp_attrs;
   cm::Resolution found = end;
   take_facts(facts, ports_.at(end.port), found);
@@ -278,6 +328,11 @@ void Handshake::lose(Key key) {
   events_.report(end, {MADMUX_EVENT_TIMEWAIT_EXIT});
 }
 
+void Handshake::expire() {
+  for (size_t step = 0; step < kStepsPerTurn && next_deadline() <= now_; ++step)
+    end_with(connections_.at(deadlines_.begin()->second), {MADMUX_EVENT_UNREACHABLE, ETIMEDOUT});
+}
+
 void Handshake::check(Flaws& flaws, const std::set<Key>& spoiled, const cm::Ids& ids) {
   connections_.check(flaws, [&](Key id, Connection& connection) -> BrokenRule {
     const Endpoint* end = connection.end = ids.find(id);
@@ -289,13 +344,16 @@ void Handshake::check(Flaws& flaws, const std::set<Key>& spoiled, const cm::Ids&
       return "its state does not fit its ID";
     if ((state == State::Closed) != (connection.number == kNoNumber))
       return "its state does not fit its kernel ID";
+    if (connection.state_since < Instant{} || connection.state_since > Instant::max() - std::chrono::hours(1))
+      return "its time is out of range";
     if (connection.own.private_data_len > MADMUX_MAX_PRIVATE_DATA) return "its private data is too long";
     return spoiled.contains(id) ? kSpoiled : kSound;
   });
 }
 
 void Handshake::link() {
-  connections_.link([this](Key, Connection& connection) {
+  connections_.link([this](Key key, Connection& connection) {
+    if (connection.state == State::Connecting) deadlines_.emplace(deadline_of(connection), key);
     live_ += is_live(connection.state);
     if (is_live(connection.state)) connection.hold = connection.end->charge.account().hold();
   });

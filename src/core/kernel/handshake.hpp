@@ -47,6 +47,8 @@ class Handshake : public cm::Handshake {
   void answered(const Command& command, const Answer& answer);
   void receive(const CmEvent& event);
   void lose(Key key);  // the kernel has no such ID any more
+  void expire();       // a bounded number of connects
+  Instant next_deadline() const { return deadlines_.empty() ? Instant::max() : deadlines_.begin()->first; }
   void check(Flaws& flaws, const std::set<Key>& spoiled, const cm::Ids& ids);
   void link();
   static Command command_for(Verb verb, const Connection& connection);
@@ -71,12 +73,14 @@ class Handshake : public cm::Handshake {
 
  private:
   QpNamer namer_for(const cm::Endpoint& end) const;
+  bool serves_librdmacm(const cm::Endpoint& end) const;
+  madmux_conn_params as_told(const cm::Endpoint& end, const madmux_conn_params& peer, uint8_t room) const;
   void add_with_qp(Verb verb, const Connection& connection);
   void enter(const Connection& connection, cm::State state);
   void enter_timewait(const Connection& connection, bool wanted);
   void end_with(const Connection& connection, const cm::Event& event);
   void receive_while_connecting(const Connection& connection, const CmEvent& event);
-  void receive_response(const Connection& connection, const Facts& facts);
+  void receive_response(const Connection& connection, Facts facts);
   void receive_disconnect(const Connection& connection, uint32_t status);
   void fail_while_disconnecting(const Connection& connection, uint32_t status);
   void leave_timewait(const Connection& connection);
@@ -89,6 +93,7 @@ class Handshake : public cm::Handshake {
   const Instant& now_;
   Device* device_ = nullptr;
   size_t live_ = 0;
+  std::set<std::pair<Instant, Key>> deadlines_;  // of connects
 };
 
 }  // namespace madmux::kernel

@@ -47,10 +47,7 @@ cm::Status Operations::carry_out_on(const cm::Endpoint& end, const Record& call,
   switch (static_cast<Op>(call.header.type)) {
     case Op::Destroy: connections.destroy(end); return 0;
     case Op::Note: return programs_.notes.add(end, call.as<Note>());
-    case Op::SetOption: {
-      const auto body = call.as<SetOption>();
-      return programs_.setup.set_option(end, std::min<uint64_t>(body.option, UINT32_MAX), body.value);
-    }
+    case Op::SetOption: return programs_.setup.set_option(end, call.as<SetOption>());
     case Op::Bind: {
       const auto body = call.as<Bind>();
       return programs_.setup.bind(end, body.wish, body.without_privilege != 0);

@@ -41,26 +41,31 @@ std::set<Id> AddressWatch::find_stranded(Instant now) {
   return stranded;
 }
 
+// An IPoIB bond takes its addresses to another port as it fails over, so ports do not count here.
 void AddressWatch::report_failovers() {
-  const auto before = bond_macs_;
-  std::erase_if(bond_macs_, [this](const auto& entry) { return !ids_.by_address().contains(entry.first); });
+  auto before = std::exchange(bond_macs_, {});
+  std::set<ScopedAddress> moved;
   for (const auto& [id, port] : ports_) {
     for (const GidEntry& entry : port.gids) {
-      if (entry.bond_mac != 0)
-        bond_macs_[{id, entry.gid, scope_of(entry.gid, entry.netdev_index)}] = entry.bond_mac;
+      const ScopedAddress address{entry.gid, scope_of(entry.gid, entry.netdev_index)};
+      if (entry.bond_mac != 0) bond_macs_[address] = entry.bond_mac;
     }
   }
-  const auto is_unread_change = [this](uint64_t event) {
-    return events_.at(event).type == MADMUX_EVENT_ADDRESS_CHANGED;
-  };
   for (const auto& [address, mac] : before) {
-    const auto users = ids_.by_address().find(address);
-    if (users == ids_.by_address().end() || bond_macs_.at(address) == mac) continue;
-    for (const Id id : users->second) {
+    const auto is_needed = [&, gid = address.first](const auto& port) {
+      return ids_.needs_address(port.first, gid);
+    };
+    if (!bond_macs_.contains(address) && std::ranges::any_of(ports_, is_needed)) bond_macs_[address] = mac;
+    if (bond_macs_.contains(address) && bond_macs_.at(address) != mac) moved.insert(address);
+  }
+  if (moved.empty()) return;
+  for (const auto& [place, users] : ids_.by_address()) {
+    for (const Id id : users) {
       const Endpoint& end = ids_.at(id);
-      if (end.options.keep_address && !end.is_unread_request() &&
-          std::ranges::none_of(events_.waiting_for(end), is_unread_change))
-        events_.post(end, {MADMUX_EVENT_ADDRESS_CHANGED});
+      const bool has_moved = moved.contains({place.gid, place.netdev}) ||
+                             moved.contains({end.local.gid, scope_of(end.local.gid, end.local.scope)});
+      if (has_moved && end.options.keep_address && !end.is_unread_request())
+        events_.post_unless_unread(end, {MADMUX_EVENT_ADDRESS_CHANGED});
     }
   }
 }

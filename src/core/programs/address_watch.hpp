@@ -28,6 +28,7 @@ class AddressWatch {
   }
 
  private:
+  using ScopedAddress = std::pair<Gid, uint32_t>;
   struct Absence {
     Ids::PortAddress address{};
     Instant deadline{};
@@ -48,7 +49,7 @@ class AddressWatch {
   Connections& connections_;
   Numbers& numbers_;
   Instant deadline_ = Instant::max();
-  std::map<Ids::PortAddress, uint64_t> bond_macs_;  // as last seen
+  std::map<ScopedAddress, uint64_t> bond_macs_;  // as last seen
 };
 
 }  // namespace madmux::cm

@@ -66,6 +66,14 @@ void Connections::rerouted(const Endpoint& end, const Resolution& found) {
   });
 }
 
+// Linux tells the connecting end that its peer is unreachable, and leaves the connection up. Programs of
+// librdmacm reconnect on that, since an adapter's QP goes on sending to the old address. In libmadmux the
+// event would be final.
+void Connections::peer_moved(const Endpoint& end) {
+  if (ids_.is_on_event_channel(end) && !end.passive && is_live(handshake_.state(end)))
+    events_.post_unless_unread(end, {MADMUX_EVENT_UNREACHABLE, ETIMEDOUT});
+}
+
 void Connections::report(const Endpoint& end, Event event) {
   const bool joining = sessions_.is_joining(end);
   switch (event.type) {

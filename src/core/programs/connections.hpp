@@ -26,6 +26,7 @@ class Connections : public HandshakeEvents {
   Status disconnect(const Endpoint& end);
   void fail(const Endpoint& end, const Event& event);  // ends it other than by a disconnect
   void destroy(const Endpoint& end);
+  void peer_moved(const Endpoint& end) override;
 
  private:
   Admission admit(const Arrival& arrival) const override { return listeners_.admit(arrival); }

@@ -46,6 +46,7 @@ struct Address {
   uint16_t port = 0;
   uint16_t family = AF_UNSPEC;
 
+  auto operator<=>(const Address&) const = default;
   bool is_set() const { return family != AF_UNSPEC; }
   bool is_wildcard() const { return gid.is_zero() || gid == kAnyIpv4; }
   bool is_loopback() const { return gid.is_ipv4() ? gid.bytes[12] == 127 : gid == kLoopbackIpv6; }

@@ -96,6 +96,11 @@ void EventQueues::post(const Endpoint& end, Event event) {
   if (event.is_final) ids_.update(end, [](Endpoint& changed) { changed.finished = true; });
 }
 
+void EventQueues::post_unless_unread(const Endpoint& end, const Event& event) {
+  if (std::ranges::none_of(waiting_for(end), [&](uint64_t number) { return at(number).type == event.type; }))
+    post(end, event);
+}
+
 void EventQueues::close(const Endpoint& end, Event event) {
   event.is_final = true;
   post(end, event);

@@ -11,7 +11,8 @@ class EventQueues {
   EventQueues(SavedTables& tables, Contexts& contexts, Ids& ids, Numbers& numbers, ContextEvents& outputs)
       : events_(tables, Table::Event), contexts_(contexts), ids_(ids), numbers_(numbers), outputs_(outputs) {}
 
-  void post(const Endpoint& end, Event event);    // does nothing after a final one
+  void post(const Endpoint& end, Event event);                       // does nothing after a final one
+  void post_unless_unread(const Endpoint& end, const Event& event);  // one of its type
   void close(const Endpoint& end, Event event);   // posts it as the final one, and closes the ID
   void move(const Endpoint& end, ClientId from);  // its events, to its new owner
   void forget(const Endpoint& end);

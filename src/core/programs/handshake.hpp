@@ -31,8 +31,8 @@ class Network {
 
   // kNoPort if the host has it on none. `netdev` may be 0, for any.
   virtual PortId port_with_address(const Gid& gid, uint32_t netdev) const = 0;
-  // What follows from the ID's options and ports is left alone.
-  virtual Status resolve(const Endpoint& end, const library::ResolveBody& wish, Resolution& found) const = 0;
+  // What follows from the ID's options and ports is left alone. It may give kLater.
+  virtual Status resolve(const Endpoint& end, const library::ResolveBody& wish, Resolution& found) = 0;
   // It lasts until the ID is closed. After kLater, either ask again or withdraw.
   virtual Status reserve(const Endpoint& end, const Reservation& wanted) = 0;
   virtual void withdraw(const Endpoint& end) = 0;
@@ -50,6 +50,7 @@ class HandshakeEvents {
   // REQUEST, RESPONSE, SIDR_RESPONSE, ESTABLISHED, REJECTED, UNREACHABLE, DISCONNECTED or TIMEWAIT_EXIT.
   virtual void report(const Endpoint& end, Event event) = 0;
   virtual void rerouted(const Endpoint& end, const Resolution& found) = 0;  // to another path or source port
+  virtual void peer_moved(const Endpoint& end) = 0;                         // to another link-layer address
   virtual void peer_stopped_waiting(const Endpoint& end) = 0;  // for the answer to its disconnect
 };
 

@@ -19,14 +19,16 @@ uint64_t service_of(const Endpoint& end, uint16_t port, uint64_t plain_service_i
 }
 
 // As in Linux, a timeout that is chosen before the REQ also reaches the peer, as the path's lifetime.
-void apply_ack_timeout(madmux_path& path, uint8_t timeout) {
-  if (timeout != Options::kFromPath && timeout != 0) path.packet_lifetime = timeout - 1;
+// On InfiniBand the subnet administrator decides both this and the class.
+void apply_ack_timeout(madmux_path& path, const PortInfo& port, uint8_t timeout) {
+  if (port.link_layer == LinkLayer::Ethernet && timeout != Options::kFromPath && timeout != 0)
+    path.packet_lifetime = timeout - 1;
 }
 
 void apply_tos(Resolution& way, const PortInfo& port, uint8_t tos) {
+  if (port.link_layer != LinkLayer::Ethernet) return;
   way.path.traffic_class = tos;
-  const GidEntry* entry = way.entry_on(port);
-  if (entry && port.link_layer == LinkLayer::Ethernet) way.path.sl = entry->service_level(tos);
+  if (const GidEntry* entry = way.entry_on(port)) way.path.sl = entry->service_level(tos);
 }
 
 uint32_t flow_label_of(const madmux_address& address) {
@@ -58,9 +60,13 @@ Status IdSetup::create(ClientId owner, uint16_t port_space, uint32_t qp_type, co
   return 0;
 }
 
-Status IdSetup::set_option(const Endpoint& end, uint32_t option, uint64_t value) {
+Status IdSetup::set_option(const Endpoint& end, const library::SetOption& wish) {
   Status status = 0;
-  ids_.update(end, [&](Endpoint& changed) { status = change_option(changed, option, value); });
+  ids_.update(end, [&](Endpoint& changed) {
+    const madmux_path before = changed.path;
+    status = change_option(changed, std::min<uint64_t>(wish.option, UINT32_MAX), wish.value);
+    if (wish.keeps_path) changed.path = before;
+  });
   return status;
 }
 
@@ -89,7 +95,7 @@ Status IdSetup::change_option(Endpoint& end, uint32_t option, uint64_t value) co
     case MADMUX_OPT_ACK_TIMEOUT:
       if (const Status status = set_within(options.ack_timeout, value, 0, library::kLargestAckTimeout))
         return status;
-      if (state == State::Resolved) apply_ack_timeout(end.path, options.ack_timeout);
+      if (state == State::Resolved) apply_ack_timeout(end.path, ports_.at(end.port), options.ack_timeout);
       return 0;
     case MADMUX_OPT_CM_TIMEOUT: return unsent ? set_within(options.cm_timeout, value, 8, 24) : MADMUX_E_STATE;
     case MADMUX_OPT_CM_RETRIES: return unsent ? set_within(options.cm_retries, value, 0, 15) : MADMUX_E_STATE;
@@ -172,8 +178,13 @@ Status IdSetup::bind(const Endpoint& end, const library::BindBody& wish, bool wi
   if (const Status status = claim_service(end, bound, without_privilege)) return status;
 
   bound.service_id = bindings_.of(end)->service_id;
-  if (needs_port) std::ranges::copy(local->gid.bytes, bound.path.sgid.raw);
-  if (needs_port) bound.path.pkey = UINT16_MAX;
+  if (needs_port) {
+    const PortInfo& info = ports_.at(port);
+    const GidEntry* entry = info.entry_for(local->gid, RoceVersion::Any, local->scope);
+    std::ranges::copy(local->gid.bytes, bound.path.sgid.raw);
+    bound.path.pkey = entry && entry->pkey != 0 ? entry->pkey : kDefaultPkey;
+    bound.path.pkey_index = info.index_of_pkey(bound.path.pkey).value_or(0);
+  }
   bound.path.flow_label = flow_label_of(wish.local);
   bound.netdev = bindings_.of(end)->netdev;
   ids_.update(end, [&](Resolution& changed) { changed = bound; });
@@ -189,8 +200,10 @@ Status IdSetup::bind_if_idle(const Endpoint& end) {
 // As Linux's RDMA CM does it.
 void IdSetup::complete_path(const Endpoint& end, const library::ResolveBody& wish, Resolution& found) const {
   const PortInfo& port = ports_.at(found.port);
-  apply_tos(found, port, end.options.has_tos ? end.options.tos : port.default_tos);
-  apply_ack_timeout(found.path, end.options.ack_timeout);
+  if (port.link_layer == LinkLayer::InfiniBand) return;
+  const uint8_t by_default = found.path.traffic_class != 0 ? found.path.traffic_class : port.default_tos;
+  apply_tos(found, port, end.options.has_tos ? end.options.tos : by_default);
+  apply_ack_timeout(found.path, port, end.options.ack_timeout);
   // RoCE v2 derives the UDP source port from the label, which spreads connections over the network's paths.
   if (!port.gids.empty() && std::ranges::count(port.gids, RoceVersion::V2, &GidEntry::roce) == 0) return;
   uint32_t& label = found.path.flow_label;
@@ -202,13 +215,14 @@ void IdSetup::complete_path(const Endpoint& end, const library::ResolveBody& wis
 }
 
 Status IdSetup::resolve(const Endpoint& end, const library::ResolveBody& wish) {
-  const bool gets_path = handshake_.state(end) == State::Resolved && wish.has_path &&
+  const bool gets_path = handshake_.state(end) == State::Resolved && (wish.has_path || wish.again) &&
                          ids_.children_of(end).empty() && !end.is_channel();
   if (!is_legal(library::Op::Resolve, end.state) && !gets_path) return MADMUX_E_STATE;
   const bool to_group = from_socket_address(wish.destination).value_or(Address{}).gid.is_multicast();
   if (to_group && !end.is_sidr()) return MADMUX_E_INVALID;
   Resolution found;
   const Status unresolved = network_.resolve(end, wish, found);
+  if (unresolved == kLater) return kLater;
   if (const Status elsewhere = check_namespace(end, unresolved ? kNoPort : found.port)) return elsewhere;
   if (unresolved) {
     const Address routed = from_socket_address(wish.routed_source).value_or(Address{});

@@ -21,7 +21,7 @@ class IdSetup {
 
   // `created` comes in as 0, or as a number that was set aside for the owner.
   Status create(ClientId owner, uint16_t port_space, uint32_t qp_type, const Options& options, Id& created);
-  Status set_option(const Endpoint& end, uint32_t option, uint64_t value);
+  Status set_option(const Endpoint& end, const library::SetOption& wish);
   Status bind(const Endpoint& end, const library::BindBody& wish, bool without_privilege = false);
   Status bind_if_idle(const Endpoint& end);  // to 0.0.0.0 and a free port
   Status resolve(const Endpoint& end, const library::ResolveBody& wish);

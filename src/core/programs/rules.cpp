@@ -25,6 +25,13 @@ bool may_name(const Credentials& who, bool without_privilege, uint64_t service_i
   return !is_low || (!without_privilege && (who.uid == 0 || who.low_ports.has_capability));
 }
 
+uint32_t qkey_of(const Endpoint& end, const PortInfo& port) {
+  const GidEntry* entry = end.port_space == MADMUX_PS_IPOIB
+                              ? port.entry_for(end.local.gid, RoceVersion::Any, end.local.scope)
+                              : nullptr;
+  return entry && entry->qkey != 0 ? entry->qkey : kRdmaCmQkey;
+}
+
 Status fill_local_qp_attr(const Endpoint& end, const Traits& traits, const PortInfo& port, uint32_t qp_state,
                           madmux_qp_attr& attr) {
   if (qp_state != MADMUX_QPS_INIT && !end.is_sidr()) return MADMUX_E_STATE;
@@ -35,7 +42,7 @@ Status fill_local_qp_attr(const Endpoint& end, const Traits& traits, const PortI
                (end.is_sidr() ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
   attr.port_num = port.number;
   attr.pkey_index = end.path.pkey_index;
-  attr.qkey = end.is_sidr() ? kRdmaCmQkey : 0;
+  attr.qkey = end.is_sidr() ? qkey_of(end, port) : 0;
   return 0;
 }
 

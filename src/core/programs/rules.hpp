@@ -35,6 +35,9 @@ Status check_rejection(const Endpoint& end, const Traits& traits, const madmux_r
 // The rule for low ports. `without_privilege` says that the process has given up the rights in `who`.
 bool may_name(const Credentials& who, bool without_privilege, uint64_t service_id);
 
+// Of a datagram ID. In the IPoIB port space it is that of the netdev's broadcast group.
+uint32_t qkey_of(const Endpoint& end, const PortInfo& port);
+
 // What Linux gives without a peer's QP: INIT, and for a datagram QP the other states too.
 Status fill_local_qp_attr(const Endpoint& end, const Traits& traits, const PortInfo& port, uint32_t qp_state,
                           madmux_qp_attr& attr);

@@ -28,9 +28,6 @@ prove() {
     on_a skip "$name as $2" "it fails on the kernel's CM: ${excuses[$name]}"
   elif works "$name.$2" "$1" "$3" "$4"; then
     on_a record PASS "$name as $2"
-  elif [[ $name == ib_send_bw ]] && file_has "$LAB_OUT/$name.$2.client" 'EVENT_REJECTED; error: 8'; then
-    # It has other words for a refusal of its first connection.
-    on_a skip "$name as $2" "its client connected a second time before its server listened again"
   else
     on_a record FAIL "$name as $2: $(last_words "$name.$2")"
   fi

@@ -18,3 +18,32 @@ summarize() {
 note_failure() {
   (($2 == 0)) || grep -q '^FAIL' "$1" || echo "FAIL $3" >>"$1"
 }
+
+# meson_results BUILD: one line for each GoogleTest case. A program that has none, or that fails outside them, counts as one test.
+meson_results() {
+  jq -r '
+    ({OK: "PASS", EXPECTEDFAIL: "PASS", SKIP: "SKIP"}[.result] // "FAIL") as $verdict
+    | [.stdout // "" | split("\n")[]
+       | capture("\\[ +(?<word>OK|FAILED|SKIPPED) +\\] (?<name>[^ ,]+).* \\([0-9]+ ms\\)$")
+       | {OK: "PASS", FAILED: "FAIL", SKIPPED: "SKIP"}[.word] + " " + .name] as $cases
+    | $cases[],
+      if $cases == [] or ($verdict == "FAIL" and all($cases[]; startswith("FAIL") | not))
+      then "\($verdict) \(.name)" else empty end' "$1/meson-logs/testlog.json"
+}
+
+# fail_unlisted_skips LIST: copies results, with each skip as a failure unless LIST has it. See .ci/skips.
+fail_unlisted_skips() {
+  local verdict name allowed
+  allowed=$(sed -nE 's/^([^#].*) # .+/\1/p' "$1")
+  while read -r verdict name; do
+    if [[ $verdict == SKIP ]] && ! grep -qxE -e "$allowed" <<<"$name"; then
+      verdict=FAIL name+=" (skipped, and not in $1)"
+    fi
+    echo "$verdict $name"
+  done
+}
+
+# report_skips BUILD: for a step of CI that counts as one test, and has just passed meson's.
+report_skips() {
+  { echo "PASS its tests" && meson_results "$1" | sed -n /^SKIP/p; } >>"${MADMUX_RESULTS:-/dev/null}"
+}

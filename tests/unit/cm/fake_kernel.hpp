@@ -22,6 +22,7 @@ struct FakeKernel : kernel::Device {
     return number;
   }
   kernel::Number create(kernel::Key, uint16_t, uint8_t) override { return new_id(); }
+  bool is_withdrawn(kernel::Number number) override { return withdrawn.contains(number); }
   void submit(uint64_t serial, const kernel::Command& command) override {
     queue.emplace_back(serial, command);
   }
@@ -40,7 +41,7 @@ struct FakeKernel : kernel::Device {
     return {serial, error ? error.mapped() : 0, facts};
   }
 
-  std::set<kernel::Number> ids;
+  std::set<kernel::Number> ids, withdrawn;
   std::deque<std::pair<uint64_t, kernel::Command>> queue;
   std::map<Verb, int> errors;  // each for the next such command
   std::map<Verb, kernel::Command> last;

@@ -75,7 +75,10 @@ struct Host::Parts : test::QuietOutputs {
     socket.replies.clear();
     library::Verdict verdict{};
     do {
+      if (path_for) core->paths().start();
       verdict = core->call(context, socket.last_datagram, passed, now);
+      for (const kernel::PathQuery& query : core->paths().take_queries())
+        core->paths().answered(query, path_for(query), now);
       due.insert(context);
       settle();
     } while (verdict == library::Verdict::Waiting && core->take_verdicts());
@@ -83,6 +86,8 @@ struct Host::Parts : test::QuietOutputs {
     if (verdict == library::Verdict::Malformed) return {{}, MADMUX_E_PROTOCOL};
     return socket.replies.at(socket.sequence);
   }
+
+  std::function<kernel::PathAnswer(const kernel::PathQuery&)> path_for;
 
   Router& router() { return core->router(); }
   Refusal deliver(ClientId guest, const Envelope& envelope, ClientId /*sender*/) override {
@@ -176,6 +181,19 @@ void Host::refuse_next_socket(int error) { parts_->socket_error = error; }
 void Host::neighbour_found(uint32_t netdev, const Gid& neighbour) {
   parts_->core->neighbour_found(netdev, neighbour, parts_->now);
   parts_->settle();
+}
+
+void Host::neighbour_moved(uint32_t netdev, const Gid& neighbour) {
+  parts_->core->neighbour_moved(netdev, neighbour, parts_->now);
+  parts_->settle();
+}
+
+void Host::set_port(const PortInfo& port, const std::string& other_device) {
+  parts_->core->set_port(parts_->core->port_named({other_device, 1}), port);
+}
+
+void Host::answer_paths(std::function<kernel::PathAnswer(const kernel::PathQuery&)> answer) {
+  parts_->path_for = std::move(answer);
 }
 
 FakeKernel& Host::use_kernel() {

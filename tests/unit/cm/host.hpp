@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "src/core/common/ports.hpp"
+#include "src/core/kernel/paths.hpp"
 #include "tests/support/speaker.hpp"
 #include "tests/unit/cm/fake_kernel.hpp"
 
@@ -40,6 +41,7 @@ class Host {
   // Port 1 of rxe0, with these RoCE v2 addresses on eth0, whose MTU is 1500.
   void set_port(bool open, const std::vector<Gid>& addresses);
   void set_port(const PortInfo& port);
+  void set_port(const PortInfo& port, const std::string& other_device);  // which is forgotten at a restart
   void set_quota(uint32_t uid, size_t connections);
 
   uint64_t open_context(uint32_t uid);
@@ -65,6 +67,8 @@ class Host {
   void send_together(const std::function<void()>& sends);  // as in one read from the port
   std::vector<Output> take_outputs();
 
+  void neighbour_moved(uint32_t netdev, const Gid& neighbour);
+  void answer_paths(std::function<kernel::PathAnswer(const kernel::PathQuery&)> answer);
   FakeKernel& use_kernel();
   void from_kernel(const kernel::CmEvent& event);
   std::string take_kernel_commands();

@@ -112,6 +112,54 @@ TEST_P(Kernel, ANeighbourUpdateEndsNoConnection) {
   EXPECT_EQ(s.hears(CmEventType::Disconnected), "destroy disconnected! >closed");
 }
 
+TEST_P(Kernel, LibrdmacmHearsOfANeighbourUpdateOnceAndOfAWithdrawnRequestByItsAccept) {
+  KernelScene s(GetParam());
+  s.event_channel = s.open_event_channel();
+  s.establish();
+  s.host.from_kernel(s.event(CmEventType::Unreachable, -ETIMEDOUT));
+  EXPECT_EQ(s.hears(CmEventType::Unreachable, -ETIMEDOUT), "unreachable:110");
+  s.listen();
+  s.take_request();
+  s.kernel.withdrawn = s.kernel.ids;
+  EXPECT_EQ(s.after(with_qp(Accept{s.id})), "E_STATE");
+}
+
+TEST_P(Kernel, TheCmOptionsBoundHowLongAConnectTakes) {
+  KernelScene s(GetParam());
+  s.connect();  // with three tries of 4.3 s
+  s.pass(12s);
+  EXPECT_EQ(s.news(), "");
+  s.pass(1s);
+  EXPECT_EQ(s.news(), "destroy unreachable:110! >closed");
+}
+
+TEST_P(Kernel, AListenersTosAndPortAreThoseOfItsRequests) {
+  KernelScene s(GetParam(), true);
+  const madmux_id listener = s.create();
+  s.must(SetOption{listener, MADMUX_OPT_TOS, 96});
+  s.must(bind_to(listener, kHost));
+  s.must(Listen{listener});
+  EXPECT_EQ(s.kernel.last.at(Verb::Listen).tos, 96);
+  s.kernel.facts.local.port = 50'000;  // from iWARP's port mapper
+  s.take_request();
+  EXPECT_EQ(ntohs(s.must(Query{s.id}).info.local.in.sin_port), kPort);
+}
+
+TEST_P(Kernel, ASidrAnswerNamesTheEntryToSendFrom) {
+  KernelScene s(GetParam());
+  s.host.set_port({.device = "rxe0",
+                   .by_kernel = true,
+                   .device_index = 7,
+                   .gids = {{kHost, 0, RoceVersion::V1}, {kHost, 1, RoceVersion::V2}}});
+  std::ranges::copy(kHost.bytes, s.kernel.facts.path.sgid.raw);
+  s.must(resolve_to(s.id = s.create(MADMUX_PS_UDP)));
+  s.must(Connect{s.id});
+  kernel::CmEvent answer = s.event(CmEventType::Established);
+  answer.gid_index = 0;
+  s.host.from_kernel(answer);
+  EXPECT_EQ(s.take_event().ah_attr.sgid_index, 0);
+}
+
 TEST_P(Kernel, AnEstablishThatComesAfterTheRepsLastRetryEndsTheConnection) {
   for (const auto& [error, outcome] :
        {std::pair(EISCONN, "notify established >established"),

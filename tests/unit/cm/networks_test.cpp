@@ -313,6 +313,20 @@ TEST(SourcePorts, AreSharedOnlyOnceAllAreTakenAndNeverWithABind) {
   EXPECT_FALSE(ports.contains(kBound));
 }
 
+TEST_P(Networks, TheKernelsDefaultClassCountsUnlessTheIdHasATos) {
+  Network s(GetParam());
+  s.host.answer_paths([](const kernel::PathQuery& query) {
+    EXPECT_EQ(query.remote, query.local) << "nothing is sent";
+    kernel::PathAnswer answer{kernel::PathAnswer::Found};
+    answer.path.traffic_class = 106;
+    return answer;
+  });
+  const madmux_path path = s.resolve(kOnVlan, {kVlan}).path;
+  EXPECT_EQ(std::pair(+path.traffic_class, +path.sl), std::pair(106, 3));
+  s.must(SetOption{s.id = s.create(), MADMUX_OPT_TOS, 0});
+  EXPECT_EQ(s.must(Network::routed(s.id, kOnVlan, {kVlan})).info.path.traffic_class, 0);
+}
+
 TEST_P(Networks, InfiniBandHasAGrhFromOneHopAndPathBitsFromItsLid) {
   PortInfo port{.device = "rxe0",
                 .link_layer = LinkLayer::InfiniBand,

@@ -42,6 +42,7 @@ class SavedHost : public test::QuietOutputs, private kernel::Device {
 
   Refusal transmit(PortId port, const Envelope& envelope, ClientId sender) override;
   void context_closed(ClientId /*context*/) override { EXPECT_FALSE(is_restoring_); }
+  bool is_withdrawn(kernel::Number) override { return false; }
   kernel::Number create(kernel::Key key, uint16_t port_space, uint8_t qp_type) override;
   void submit(uint64_t serial, const kernel::Command& command) override;
 

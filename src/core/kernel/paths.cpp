@@ -1,0 +1,80 @@
+#include "src/core/kernel/paths.hpp"
+
+#include "src/core/programs/views.hpp"
+
+namespace madmux::kernel {
+namespace {
+
+// Connections to one peer come in bursts.
+constexpr Duration kAnswersLast = std::chrono::seconds(1);
+
+cm::Address address_on(const cm::Resolution& way, const Gid& gid, uint16_t port = 0) {
+  cm::Address address = cm::address_of(gid, port);
+  address.scope = scope_of(gid, way.netdev);
+  return address;
+}
+
+}  // namespace
+
+std::optional<PathAnswer> Paths::ask(const PathQuery& query) {
+  if (!has_kernel_) return PathAnswer{};
+  for (; !expiries_.empty() && expiries_.front().first <= now_; expiries_.pop_front()) {
+    const auto old = answers_.find(expiries_.front().second);
+    if (old != answers_.end() && old->second) answers_.erase(old);
+  }
+  const auto [entry, is_new] = answers_.try_emplace(query);
+  if (is_new) queries_.push_back(query);
+  return entry->second;
+}
+
+void Paths::answered(const PathQuery& query, const PathAnswer& answer, Instant now) {
+  answers_[query] = answer;
+  expiries_.emplace_back(now + kAnswersLast, query);
+  has_verdicts_ = true;
+}
+
+// The class outlives the configfs directory through which it was set. The way to the host itself shows it,
+// and sends nothing.
+cm::Status Paths::find_class(cm::Resolution& found) {
+  const cm::Address own = address_on(found, found.source_gid());
+  const auto answer = ask({own, own});
+  if (answer) found.path.traffic_class = answer->path.traffic_class;
+  return answer ? 0 : cm::kLater;
+}
+
+cm::Status Paths::find_record(const cm::Endpoint& end, bool may_lack_route, cm::Resolution& found) {
+  const PathQuery query{address_on(found, found.source_gid()),
+                        address_on(found, found.destination_gid(), found.remote.port),
+                        end.port_space == MADMUX_PS_SERVICE ? uint16_t{MADMUX_PS_TCP} : end.port_space,
+                        end.options.has_tos ? std::optional(end.options.tos) : std::nullopt};
+  const auto answer = ask(query);
+  if (!answer) return cm::kLater;
+  if (answer->outcome != PathAnswer::Found) answers_.erase(query);  // a program that tries again asks again
+  if (answer->outcome == PathAnswer::NoKernelCm) return MADMUX_E_NEED_PATH;
+  if (answer->outcome < (may_lack_route ? PathAnswer::NoRoute : PathAnswer::Found)) return MADMUX_E_NO_ROUTE;
+  found.path = answer->path;
+  found.netdev = 0;  // the GID has none
+  return 0;
+}
+
+cm::Status Paths::complete(const cm::Endpoint& end, const library::ResolveBody& wish, const PortInfo& port,
+                           cm::Resolution& found) {
+  if (port.link_layer == LinkLayer::Ethernet) {
+    // Where the kernel's CM connects, it puts the class in by itself.
+    const bool is_unknown = port.open && !port.simulated && !wish.has_path && !end.options.has_tos;
+    return is_unknown ? find_class(found) : 0;
+  }
+  if (wish.has_path && wish.path.dlid != 0 && port.by_kernel) {
+    found.path = wish.path;
+    found.netdev = 0;
+  } else if (!wish.has_path || port.by_kernel) {
+    if (const cm::Status status = find_record(end, wish.may_lack_route != 0, found)) return status;
+  }
+  if (port.pkeys.empty()) return 0;
+  if (found.path.pkey == 0) found.path.pkey = port.pkey_at(found.path.pkey_index);
+  const auto index = port.index_of_pkey(found.path.pkey);
+  found.path.pkey_index = index.value_or(0);
+  return index ? 0 : MADMUX_E_NO_ROUTE;
+}
+
+}  // namespace madmux::kernel

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <deque>
+
+#include "src/core/kernel/device.hpp"
+#include "src/core/programs/handshake.hpp"
+
+namespace madmux::kernel {
+
+struct PathQuery {
+  cm::Address local{}, remote{};
+  uint16_t port_space = MADMUX_PS_TCP;
+  std::optional<uint8_t> tos{};
+
+  auto operator<=>(const PathQuery&) const = default;
+};
+
+struct PathAnswer {
+  enum Outcome : uint8_t { NoKernelCm, NoAddress, NoRoute, Found };
+  Outcome outcome = NoKernelCm;
+  madmux_path path{};  // with NoRoute, only the GIDs and the P_Key
+};
+
+// What only the kernel's CM knows of a path, which it tells also for a device that the daemon holds: on
+// InfiniBand the subnet administrator's record, and on RoCE the host's default traffic class. Nothing here
+// is saved, since a call that waits for an answer is made again after a restart.
+class Paths {
+ public:
+  explicit Paths(const Instant& now) : now_(now) {}
+
+  // Until then there is no kernel to ask.
+  void start() { has_kernel_ = true; }
+  // Completes a resolution that has its port and addresses. Gives cm::kLater until the kernel has answered.
+  cm::Status complete(const cm::Endpoint& end, const library::ResolveBody& wish, const PortInfo& port,
+                      cm::Resolution& found);
+
+  std::vector<PathQuery> take_queries() { return std::exchange(queries_, {}); }
+  void answered(const PathQuery& query, const PathAnswer& answer, Instant now);
+  bool take_verdicts() { return std::exchange(has_verdicts_, false); }  // whether a wait may be over
+
+ private:
+  std::optional<PathAnswer> ask(const PathQuery& query);
+  cm::Status find_class(cm::Resolution& found);
+  cm::Status find_record(const cm::Endpoint& end, bool may_lack_route, cm::Resolution& found);
+
+  const Instant& now_;
+  bool has_kernel_ = false, has_verdicts_ = false;
+  std::map<PathQuery, std::optional<PathAnswer>> answers_;  // empty while the kernel looks
+  std::deque<std::pair<Instant, PathQuery>> expiries_;
+  std::vector<PathQuery> queries_;
+};
+
+}  // namespace madmux::kernel

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "src/base/event_loop.hpp"
+#include "src/core/kernel/paths.hpp"
+#include "src/kernel_cm/event_channel.hpp"
+
+namespace madmux {
+
+// Answers the core's questions about paths, each with a spare ID of the kernel's CM. None of its commands
+// waits for the network. The channel is open only meanwhile, so that rdma_ucm can be loaded and unloaded.
+class PathFinder {
+ public:
+  PathFinder(EventLoop& loop, kernel::Paths& paths) : loop_(loop), paths_(paths) { paths.start(); }
+
+  void start_queries();
+
+ private:
+  struct Lookup {
+    kernel::PathQuery query;
+    kernel::Number number;
+  };
+
+  void start(const kernel::PathQuery& query);
+  void read_events();
+  void finish(kernel::Key key, kernel::PathAnswer::Outcome outcome);
+
+  EventLoop& loop_;
+  kernel::Paths& paths_;
+  std::optional<kernel::EventChannel> channel_;
+  std::optional<FdWatch> watch_;
+  std::map<kernel::Key, Lookup> lookups_;
+  kernel::Key last_key_ = 0;
+};
+
+}  // namespace madmux

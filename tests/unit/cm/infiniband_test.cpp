@@ -1,0 +1,157 @@
+// Paths and partitions, on a port with two IPoIB netdevs and a kernel that knows the way to one peer.
+
+#include "tests/unit/cm/scene.hpp"
+
+namespace madmux::cm_test {
+namespace {
+
+using kernel::PathAnswer;
+using kernel::PathQuery;
+
+CM_SUITE(OnInfiniBand);
+
+constexpr uint32_t kIb0 = 3, kChild = 4, kGroupsQkey = 0xb1b;
+constexpr uint16_t kStorage = 0x8002, kOwnLid = 0x10, kPeersLid = 0x20;
+constexpr Gid kPortGid{{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
+constexpr Gid kPeersGid{{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2}};
+
+// kHost is in the default partition. kSecondAddress is in another, which has the lower half of the subnet.
+PortInfo ipoib_port(bool is_held) {
+  PortInfo port{
+      .device = "rxe0",
+      .link_layer = LinkLayer::InfiniBand,
+      .open = is_held,
+      .by_kernel = !is_held,
+      .active = true,
+      .node_guid = kHostGuid,
+      .lid = kOwnLid,
+      .gids = {{kPortGid, 0, RoceVersion::V1},
+               {.gid = kHost, .netdev_index = kIb0, .pkey = kDefaultPkey},
+               {.gid = kSecondAddress, .netdev_index = kChild, .pkey = kStorage, .qkey = kGroupsQkey}}};
+  port.pkeys = {kDefaultPkey, 0x0002, 0x8003, kStorage};
+  port.ipoib_routes = {{kIb0, {ipv4(128), 121}}, {kChild, {ipv4(0), 121}}};
+  return port;
+}
+
+struct Fabric : Scene {
+  Fabric(bool restarts, bool is_held) : Scene(restarts) {
+    if (!is_held) kernel = &host.use_kernel();
+    host.set_port(ipoib_port(is_held));
+    host.answer_paths([this](const PathQuery& query) {
+      asked.push_back(query);
+      PathAnswer answer{outcome};
+      std::ranges::copy(kPortGid.bytes, answer.path.sgid.raw);
+      std::ranges::copy(kPeersGid.bytes, answer.path.dgid.raw);
+      answer.path.pkey = kStorage;
+      if (outcome != PathAnswer::Found) return answer;
+      std::tie(answer.path.slid, answer.path.dlid, answer.path.mtu) = std::tuple(kOwnLid, kPeersLid, 4);
+      return answer;
+    });
+  }
+
+  static Resolve to_peer(madmux_id which) {
+    Resolve resolve = resolve_to(which);
+    resolve.wish.routed_source = bind_to(which, kSecondAddress, 0).wish.local;
+    return resolve;
+  }
+  std::string after_request(const Gid& from, const Gid& to, uint16_t pkey, uint16_t pkey_index) {
+    const Peer sender{.id = ++last_id, .qpn = last_id, .gid = from, .host = to};
+    Mad request = sender.message(Kind::Req);
+    request.set(req::local_gid, kPeersGid);
+    request.set(req::remote_gid, kPortGid);
+    request.set(req::pkey, pkey);
+    host.send(kFabric, {{}, {}, {.lid = kPeersLid, .pkey_index = pkey_index}, request});
+    if (waiting_events().empty()) return news();
+    return "in partition " + std::to_string(qp_attr(take_event().id, MADMUX_QPS_INIT).pkey_index);
+  }
+
+  FakeKernel* kernel = nullptr;
+  PathAnswer::Outcome outcome = PathAnswer::Found;
+  std::vector<PathQuery> asked;
+  uint32_t last_id = 0x100;
+};
+
+TEST_P(OnInfiniBand, TheKernelGivesThePathBeforeAQpIsMade) {
+  for (const bool is_held : {true, false}) {
+    Fabric s(GetParam(), is_held);
+    s.must(SetOption{s.id = s.create(), MADMUX_OPT_TOS, 32});
+    const madmux_path path = s.must(Fabric::to_peer(s.id)).info.path;
+    EXPECT_EQ(std::tuple(path.dlid, +path.mtu, path.pkey), std::tuple(kPeersLid, 4, kStorage));
+    EXPECT_EQ(s.qp_attr(s.id, MADMUX_QPS_INIT).pkey_index, 3);
+    const PathQuery& query = s.asked.at(0);
+    EXPECT_EQ(std::tuple(query.local.gid, query.remote.gid, query.remote.port, query.tos),
+              std::tuple(kSecondAddress, kPeer, kPort, std::optional<uint8_t>(32)));
+    s.must(with_qp(Connect{s.id}));
+    if (is_held) {
+      const Envelope sent = s.take_mads().at(0).envelope;
+      EXPECT_EQ(std::tuple(sent.path.lid, sent.path.pkey_index, sent.destination),
+                std::tuple(kPeersLid, 3, kPeersGid));
+    } else {  // which must not ask again, and perhaps fail, when the QP is there already
+      s.host.from_kernel({1, CmEventType::AddressResolved, s.id});
+      EXPECT_EQ(s.kernel->last.at(kernel::Verb::ResolveRoute).path.dlid, kPeersLid);
+    }
+  }
+}
+
+TEST_P(OnInfiniBand, AnIdOutlastsASubnetAdministratorThatDoesNotAnswer) {
+  Fabric s(GetParam(), true);
+  s.outcome = PathAnswer::NoRoute;
+  Resolve resolve = Fabric::to_peer(s.id = s.create());
+  EXPECT_EQ(s.call(resolve).error, MADMUX_E_NO_ROUTE);
+  resolve.wish.may_lack_route = 1;
+  EXPECT_EQ(s.must(resolve).info.path.dlid, 0);
+  std::tie(resolve.wish.may_lack_route, resolve.wish.again) = std::pair(0, 1);
+  EXPECT_EQ(s.call(resolve).error, MADMUX_E_NO_ROUTE);
+  s.outcome = PathAnswer::Found;
+  EXPECT_EQ(s.must(resolve).info.path.dlid, kPeersLid);
+}
+
+TEST_P(OnInfiniBand, WithoutTheKernelsCmAPathIsNeededAndItsKeyGivesTheIndex) {
+  Fabric s(GetParam(), true);
+  s.outcome = PathAnswer::NoKernelCm;
+  Resolve resolve = Fabric::to_peer(s.id = s.create());
+  EXPECT_EQ(s.call(resolve).error, MADMUX_E_NEED_PATH);
+  madmux_path& given = resolve.wish.path;
+  std::tie(resolve.wish.has_path, given.dlid, given.mtu, given.pkey) = std::tuple(1, kPeersLid, 3, 0x8009);
+  std::ranges::copy(kPortGid.bytes, given.sgid.raw);
+  std::ranges::copy(kPeersGid.bytes, given.dgid.raw);
+  EXPECT_EQ(s.call(resolve).error, MADMUX_E_NO_ROUTE);
+  given.pkey = 0x0003;
+  EXPECT_EQ(s.must(resolve).info.path.pkey_index, 2);
+}
+
+TEST_P(OnInfiniBand, ARequestReachesAListenerOnlyInItsOwnPartition) {
+  Fabric s(GetParam(), true);
+  s.must(bind_to(s.listener = s.create(), cm::Address::kAnyIpv4));
+  s.must(Listen{s.listener});
+  EXPECT_EQ(s.after_request(kPeer, kSecondAddress, kStorage, 1), "in partition 3");
+  EXPECT_EQ(s.after_request(ipv4(200), kHost, kDefaultPkey, 0), "in partition 0");
+  EXPECT_EQ(s.after_request(kPeer, kSecondAddress, kDefaultPkey, 0), "REJ:8");
+  EXPECT_EQ(s.after_request(kPeer, kSecondAddress, kStorage, 0), "REJ:8") << "the packet's key counts";
+  EXPECT_EQ(s.after_request(ipv4(200), kSecondAddress, kStorage, 3), "REJ:8") << "no route leads back";
+  EXPECT_EQ(s.after_request(kPeer, cm::Address::kLoopbackIpv4, kDefaultPkey, 0), "REJ:8");
+}
+
+TEST_P(OnInfiniBand, AnIdThatIsBoundToAnIpoibAddressHasItsPartitionAndItsGroupsQkey) {
+  Fabric s(GetParam(), true);
+  s.must(bind_to(s.id = s.create(MADMUX_PS_IPOIB), kSecondAddress));
+  const madmux_qp_attr attr = s.qp_attr(s.id, MADMUX_QPS_INIT);
+  EXPECT_EQ(std::pair(+attr.pkey_index, attr.qkey), std::pair(3, kGroupsQkey));
+}
+
+TEST(OnInfiniBandBond, AFailoverToAnotherPortIsReported) {
+  Fabric s(false, true);
+  PortInfo port = ipoib_port(true);
+  port.gids.back().bond_mac = 1;
+  s.host.set_port(port);
+  s.must(SetOption{s.id = s.create(), MADMUX_OPT_KEEP_ADDRESS, 1});
+  s.must(bind_to(s.id, kSecondAddress));
+  port.gids.back().bond_mac = 2;
+  s.host.set_port(port, "ib1");
+  port.gids.pop_back();
+  s.host.set_port(port);
+  EXPECT_EQ(s.take_event().type, MADMUX_EVENT_ADDRESS_CHANGED);
+}
+
+}  // namespace
+}  // namespace madmux::cm_test
