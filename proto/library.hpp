@@ -53,9 +53,10 @@ struct ResolveBody {
   madmux_address destination, source;
   madmux_address routed_source;  // what the caller's routing table gives; AF_UNSPEC for no route
   uint8_t port_num, has_path;
-  // librdmacm's two steps on InfiniBand: the first does not need the subnet administrator's answer, and the
-  // second asks again for an ID that is resolved already.
-  uint8_t may_lack_route, again;
+  // librdmacm's two steps on InfiniBand. The first asks no subnet administrator, and the second does so for
+  // an ID that is resolved already.
+  enum Again : uint8_t { kNo, kAndWait, kOrGiveAgain };  // the last gives MADMUX_E_AGAIN in place of waiting
+  uint8_t address_only, again;
   uint64_t service_id;
   char device[MADMUX_NAME_MAX];
   madmux_path path;
@@ -201,6 +202,8 @@ struct Note {
   uint32_t timeout_ms = 0;
   madmux_gid neighbour{};  // IPv4 as ::ffff:a.b.c.d
   uint32_t netdev = 0, reserved = 0;
+  static constexpr uint32_t kPath =
+      UINT32_MAX;  // as `netdev`: it waits for the path that a Resolve has asked for
 };
 
 struct SetOption {

@@ -148,8 +148,9 @@ int Commands::dispatch_addressing(EventChannel& channel, const Command& command)
         return id.resolve(address_from(&body.src_addr), address_from(&body.dst_addr), body.timeout_ms);
       });
     case RDMA_USER_CM_CMD_RESOLVE_ROUTE:
-      return on_id<rdma_ucm_resolve_route>(
-          channel, command, [](Id& id, auto& body) { return body.timeout_ms ? id.resolve_route() : EINVAL; });
+      return on_id<rdma_ucm_resolve_route>(channel, command, [](Id& id, auto& body) {
+        return body.timeout_ms ? id.resolve_route(body.timeout_ms) : EINVAL;
+      });
     case RDMA_USER_CM_CMD_QUERY_ROUTE:
       return on_id<rdma_ucm_query>(channel, command, [&](Id& id, auto& body) {
         return command.respond(body.response, id.query_route(),

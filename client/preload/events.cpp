@@ -29,10 +29,9 @@ std::optional<Events::Arrival> Events::read(EventChannel& channel, ByteView data
 
 // Until the daemon knows of it, a request counts against the backlog, and the other events against a window.
 // False if a child has migrated the ID, which only the daemon knows: the event is then the child's.
-bool Events::confirm(EventChannel& channel, const Arrival& arrival) {
+bool Events::confirm(EventChannel& channel, const Arrival& arrival, bool must_ask) {
   constexpr size_t kRepeatsMax = kEventWindow + kRequestWindow;
   if (channel.is_lost(daemon_)) return true;
-  const bool must_ask = ids_.at(arrival.handle).may_be_in_a_child();
   const uint64_t call = daemon_.post(Take{arrival.record.number}, must_ask ? 0 : RecordHeader::kQuiet);
   if (channel.taken.size() == kRepeatsMax) channel.taken.pop_front();
   channel.taken.emplace_back(arrival.record.number, call);
@@ -44,7 +43,8 @@ bool Events::confirm(EventChannel& channel, const Arrival& arrival) {
 
 std::optional<rdma_ucm_event_resp> Events::take(EventChannel& channel, ByteView datagram) {
   const auto arrival = read(channel, datagram);
-  if (!arrival || !confirm(channel, *arrival)) return std::nullopt;
+  if (!arrival || !confirm(channel, *arrival, ids_.at(arrival->handle).may_be_in_a_child()))
+    return std::nullopt;
   Id& id = ids_.at(arrival->handle);
   const madmux_event& event = arrival->record.event;
   if (id.is_withdrawn(event)) return std::nullopt;

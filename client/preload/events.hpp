@@ -25,7 +25,7 @@ class Events {
  private:
   struct Arrival;
   std::optional<Arrival> read(EventChannel& channel, ByteView datagram);
-  bool confirm(EventChannel& channel, const Arrival& arrival);
+  bool confirm(EventChannel& channel, const Arrival& arrival, bool must_ask = false);
 
   Daemon& daemon_;
   IdTable& ids_;

@@ -126,7 +126,7 @@ int Id::report(const rdma_ucm_event_resp& event, uint32_t& token) {
 
 bool Id::is_withdrawn(const madmux_event& event) const {
   const uint32_t token = event.channel_index;
-  return event.type == MADMUX_EVENT_RESULT && token != 0 && token != next_hop_token_ &&
+  return event.type == MADMUX_EVENT_RESULT && token != 0 && token != waiting_token_ &&
          !notes_.contains(token);
 }
 
@@ -138,8 +138,10 @@ std::optional<rdma_ucm_event_resp> Id::translate_note(const madmux_event& event)
                           event_of(CmEventType::ConnectError, -to_errno(-static_cast<int>(event.status))))
                     : std::nullopt;
   }
-  if (token != next_hop_token_) return notes_.extract(token).mapped();
-  next_hop_token_ = 0;
+  if (token != waiting_token_) return notes_.extract(token).mapped();
+  waiting_token_ = 0;
+  if (awaits_route())
+    return end_routing(event.status != 0 ? static_cast<int>(event.status) : resolve_again({daemon_id_}));
   // The daemon sees no neighbour of another network namespace.
   const int error = event.status == 0 ? 0 : check_next_hop(local_, remote_);
   bool is_known = false;

@@ -46,7 +46,7 @@ class Id {
   int bind_to_nothing();
   int listen(uint32_t backlog);
   int resolve(const Address& source, const Address& destination, uint32_t timeout_ms);
-  int resolve_route();
+  int resolve_route(uint32_t timeout_ms);
   int set_path(const madmux_path& path);
   int join(client::Membership& membership, const Address& group, bool send_only);
 
@@ -109,8 +109,8 @@ class Id {
   int wait_for_next_hop(uint32_t timeout_ms);
   int resolve_in_daemon(uint32_t token, bool& is_known);
   rdma_ucm_event_resp end_resolving(int error);
-  int resolve_again(library::Resolve& resolve);
-  void end_routing(int error);
+  int resolve_again(library::Resolve resolve);
+  rdma_ucm_event_resp end_routing(int error);
   void post_note(const rdma_ucm_event_resp& event);
   std::optional<rdma_ucm_event_resp> translate_note(const madmux_event& event);
 
@@ -132,7 +132,7 @@ class Id {
   client::Deadline learned_at_{};
   bool awaits_answer_ = false;  // they came with a request or response, and nothing has happened since
   std::map<uint32_t, rdma_ucm_event_resp> notes_;  // by token
-  uint32_t last_token_ = 0, next_hop_token_ = 0;
+  uint32_t last_token_ = 0, waiting_token_ = 0;    // the second waits for a next hop or a path
 };
 
 }  // namespace madmux::preload

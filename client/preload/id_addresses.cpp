@@ -145,7 +145,7 @@ int Id::wait_for_next_hop(uint32_t timeout_ms) {
   if (const int result = daemon_.ask(wait)) return to_errno(result);
   if (check_next_hop(local_, remote_) == 0) return 0;
   solicit_next_hop(local_, remote_);
-  next_hop_token_ = wait.token;
+  waiting_token_ = wait.token;
   state_ = MADMUX_STATE_RESOLVED;
   return 0;
 }
@@ -159,7 +159,7 @@ int Id::look_up_route(library::ResolveBody& wish) const {
 // The note for `token`, unless that is 0, leaves in the same datagram. It comes if the daemon knows the ID.
 int Id::resolve_in_daemon(uint32_t token, bool& is_known) {
   library::Resolve resolve{daemon_id_};
-  resolve.wish.may_lack_route = 1;
+  resolve.wish.address_only = 1;
   if (const int error = look_up_route(resolve.wish)) return error;
   const uint64_t call = daemon_.post(resolve, 0);
   if (token != 0) daemon_.post(library::Note{daemon_id_, token});
@@ -178,11 +178,22 @@ rdma_ucm_event_resp Id::end_resolving(int error) {
 }
 
 // On InfiniBand the subnet administrator has to answer, for the TOS that the ID has by now.
-int Id::resolve_route() {
-  if (!awaits_route()) return EINVAL;
+int Id::resolve_route(uint32_t timeout_ms) {
+  if (!awaits_route() || waiting_token_ != 0) return EINVAL;
+  if (is_roce() || is_any(remote_)) {
+    post_note(end_routing(is_roce() ? 0 : resolve_again({daemon_id_})));
+    return 0;
+  }
   library::Resolve resolve{daemon_id_};
-  resolve.wish.again = 1;
-  end_routing(is_roce() ? 0 : resolve_again(resolve));
+  resolve.wish.again = library::ResolveBody::kOrGiveAgain;
+  if (const int error = look_up_route(resolve.wish)) return error;
+  // In one datagram, so that the answer cannot come between the two.
+  const uint64_t call = daemon_.post(resolve, 0);
+  daemon_.post(library::Note{daemon_id_, ++last_token_, timeout_ms, gid_of(remote_), library::Note::kPath});
+  Daemon::Answer answer;
+  if (daemon_.await(call, answer) == 0) learn(answer.details);
+  answer.error == MADMUX_E_AGAIN ? void(waiting_token_ = last_token_)
+                                 : post_note(end_routing(to_errno(answer.error)));
   return 0;
 }
 
@@ -192,20 +203,21 @@ int Id::set_path(const madmux_path& path) {
   resolve.wish.has_path = 1;
   resolve.wish.path = path;
   const int error = resolve_again(resolve);
-  if (error == 0) end_routing(0);
+  if (error == 0) post_note(end_routing(0));
   return error;
 }
 
-int Id::resolve_again(library::Resolve& resolve) {
+int Id::resolve_again(library::Resolve resolve) {
+  resolve.wish.again = library::ResolveBody::kAndWait;
   if (const int error = look_up_route(resolve.wish)) return error;
   const int result = ask_for_details(resolve);
   if (result == 0) local_ = info().local;
   return to_errno(result);
 }
 
-void Id::end_routing(int error) {
+rdma_ucm_event_resp Id::end_routing(int error) {
   if (error == 0) resolved_ = Resolved::kRoute;
-  post_note(event_of(error ? CmEventType::RouteError : CmEventType::RouteResolved, -error));
+  return event_of(error ? CmEventType::RouteError : CmEventType::RouteResolved, -error);
 }
 
 int Id::join(client::Membership& membership, const Address& group, bool send_only) {

@@ -1,5 +1,7 @@
 #include "src/core/core.hpp"
 
+#include <cerrno>
+
 #include "src/core/router/records.hpp"
 
 namespace madmux {
@@ -128,13 +130,19 @@ void Core::neighbour_found(uint32_t netdev, const Gid& neighbour, Instant now) {
 }
 
 // On its own devices, the kernel's CM says so itself.
-void Core::neighbour_moved(uint32_t netdev, const Gid& neighbour, Instant now) {
+void Core::neighbours_moved(const std::set<std::pair<uint32_t, Gid>>& neighbours, Instant now) {
   turn(now, [&] {
     for (const auto& [id, end] : programs_.ids.all()) {
-      if (end.netdev == netdev && end.destination_gid() == neighbour && !kernel_.handshake().of(end))
+      if (neighbours.contains({end.netdev, end.destination_gid()}) && !kernel_.handshake().of(end))
         programs_.connections.peer_moved(end);
     }
   });
+}
+
+void Core::path_found(const kernel::PathQuery& query, const kernel::PathAnswer& answer, Instant now) {
+  paths().answered(query, answer, now);
+  const uint32_t status = answer.outcome == kernel::PathAnswer::Found ? 0 : ETIMEDOUT;
+  turn(now, [&] { programs_.notes.found(library::Note::kPath, query.remote.gid, status); });
 }
 
 void Core::in_kernel(Instant now, const std::function<void(kernel::BackEnd&)>& work) {

@@ -62,7 +62,9 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
     return conversations_.collect(context, events);
   }
   void neighbour_found(uint32_t netdev, const Gid& neighbour, Instant now);
-  void neighbour_moved(uint32_t netdev, const Gid& neighbour, Instant now);  // to another MAC
+  // To other MACs, each by its netdev. This looks at every ID.
+  void neighbours_moved(const std::set<std::pair<uint32_t, Gid>>& neighbours, Instant now);
+  void path_found(const kernel::PathQuery& query, const kernel::PathAnswer& answer, Instant now);
   const cm::Programs& programs() const { return programs_; }
   const RawEndpoints& raw_endpoints() const { return raw_; }
   const cm::Endpoint* endpoint_on(const Route& route) const { return handshake_.endpoint_on(route); }

@@ -1,5 +1,6 @@
 #include "src/daemon/port_survey.hpp"
 
+#include "src/base/event_loop.hpp"
 #include "src/config/port_choice.hpp"
 #include "src/core/programs/views.hpp"
 #include "src/fabric/gid_table.hpp"
@@ -33,8 +34,10 @@ Result<PortInfo> PortSurvey::describe_kernels(const PortName& name) {
   return info;
 }
 
-// The subnet manager changes P_Keys unannounced, so they are read each time.
+// The subnet manager changes P_Keys unannounced, so they are read each time. Nor is a routing daemon
+// followed.
 Result<> PortSurvey::add_partitions(const PortName& name, PortInfo& info) {
+  if (monotonic_now() > netdevs_read_at_ + std::chrono::seconds(10)) netdevs_changed();
   if (const auto added = add_netdevs(name, info); !added) return added;
   auto pkeys = read_pkeys(info.device, info.number);
   if (!pkeys) return tl::unexpected(pkeys.error());
@@ -69,6 +72,7 @@ Result<> PortSurvey::add_netdevs(const PortName& name, PortInfo& info) {
     netdevs_ = std::move(*fresh);
     tables_[name] = info.gids;
     qkeys_.clear();
+    netdevs_read_at_ = monotonic_now();
   }
   if (info.link_layer == LinkLayer::Ethernet) netdevs_->describe(info.gids);
   return {};

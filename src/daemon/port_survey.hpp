@@ -25,6 +25,7 @@ class PortSurvey {
 
   const Settings& settings_;
   std::optional<Netdevs> netdevs_;
+  Instant netdevs_read_at_{};
   std::map<PortName, std::vector<GidEntry>> tables_;  // as they were when netdevs_ was read
   std::map<uint32_t, uint32_t> qkeys_;                // by IPoIB netdev
 };

@@ -178,6 +178,7 @@ CmEvent event_of(const Receipts::EventSlot& slot) {
   const auto take_data = [&](const auto& param) {
     params.qp_num = param.qp_num;
     params.qkey = param.qkey;
+    event.is_cut = param.private_data_len > sizeof params.private_data;
     params.private_data_len = std::min<uint8_t>(param.private_data_len, sizeof params.private_data);
     std::copy_n(param.private_data, params.private_data_len, params.private_data);
   };

@@ -36,7 +36,7 @@ void NeighbourWatch::ask_for_all() {
   ::send(socket_.get(), &request, sizeof request, 0);
 }
 
-// Linux compares with the MAC that an ID has resolved, so a neighbour that comes back to it is no news.
+// Whether it has moved. As in Linux, an entry that fails keeps its MAC, unless it was made anew.
 bool NeighbourWatch::note(uint32_t netdev, const Gid& neighbour, uint64_t mac, bool has_failed) {
   constexpr size_t kKnownMax = 1 << 17;
   if (known_.size() == kKnownMax)
@@ -46,10 +46,7 @@ bool NeighbourWatch::note(uint32_t netdev, const Gid& neighbour, uint64_t mac, b
   if (found == known_.end() || (mac == 0 && !has_failed)) return false;
   Known& known = found->second;
   const bool was_deleted = std::exchange(known.is_deleted, false);
-  if (mac == 0 || mac == known.mac) return mac == 0 && was_deleted;
-  const bool is_back = mac == std::exchange(known.earlier_mac, std::exchange(known.mac, mac));
-  if (is_back) known.earlier_mac = 0;
-  return !is_back;
+  return mac == 0 ? was_deleted : std::exchange(known.mac, mac) != mac;
 }
 
 void NeighbourWatch::read(int events) {

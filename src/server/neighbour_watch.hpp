@@ -19,7 +19,7 @@ class NeighbourWatch {
 
  private:
   struct Known {
-    uint64_t mac = 0, earlier_mac = 0;
+    uint64_t mac = 0;
     bool is_deleted = false;
   };
 

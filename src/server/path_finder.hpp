@@ -1,7 +1,7 @@
 #pragma once
 
 #include "src/base/event_loop.hpp"
-#include "src/core/kernel/paths.hpp"
+#include "src/core/core.hpp"
 #include "src/kernel_cm/event_channel.hpp"
 
 namespace madmux {
@@ -10,7 +10,7 @@ namespace madmux {
 // waits for the network. The channel is open only meanwhile, so that rdma_ucm can be loaded and unloaded.
 class PathFinder {
  public:
-  PathFinder(EventLoop& loop, kernel::Paths& paths) : loop_(loop), paths_(paths) { paths.start(); }
+  PathFinder(EventLoop& loop, Core& core) : loop_(loop), core_(core) { core.paths().start(); }
 
   void start_queries();
 
@@ -22,10 +22,10 @@ class PathFinder {
 
   void start(const kernel::PathQuery& query);
   void read_events();
-  void finish(kernel::Key key, kernel::PathAnswer::Outcome outcome);
+  void finish(kernel::Key key, bool is_found);
 
   EventLoop& loop_;
-  kernel::Paths& paths_;
+  Core& core_;
   std::optional<kernel::EventChannel> channel_;
   std::optional<FdWatch> watch_;
   std::map<kernel::Key, Lookup> lookups_;

@@ -122,6 +122,7 @@ void Worker::end_turn() {
   Instant next = programs_.advance(read_until);
   if (kernel_) next = std::min(next, kernel_->advance(time));
   core_.advance(time, read_until);
+  next = std::min(next, report_moves(time));
   for (paths_.start_queries(); core_.take_verdicts(); paths_.start_queries()) programs_.go_on();
   if (ports_.carry_crossings(time)) next = time;
   programs_.send_events();
@@ -135,6 +136,15 @@ void Worker::end_turn() {
   alarm_.start(std::max(next, time) - time);
 }
 
+// Any host on the link can move as often as it likes.
+Instant Worker::report_moves(Instant now) {
+  if (moved_neighbours_.empty()) return Instant::max();
+  if (now < next_report_of_moves_) return next_report_of_moves_;
+  core_.neighbours_moved(std::exchange(moved_neighbours_, {}), now);
+  next_report_of_moves_ = now + std::chrono::milliseconds(500);
+  return Instant::max();
+}
+
 // After a failure, programs learn of a neighbour only at their timeout.
 void Worker::watch_neighbours(Instant now) {
   if (now < next_try_for_neighbours_) return;
@@ -144,9 +154,7 @@ void Worker::watch_neighbours(Instant now) {
         [this](uint32_t netdev, const Gid& neighbour) {
           core_.neighbour_found(netdev, neighbour, monotonic_now());
         },
-        [this](uint32_t netdev, const Gid& neighbour) {
-          core_.neighbour_moved(netdev, neighbour, monotonic_now());
-        });
+        [this](uint32_t netdev, const Gid& neighbour) { moved_neighbours_.emplace(netdev, neighbour); });
   } catch (const std::system_error& error) {
     log_warning("{}; check the limit on open files, and that the daemon may use netlink", error.what());
     next_try_for_neighbours_ = now + std::chrono::seconds(10);

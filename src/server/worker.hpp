@@ -105,6 +105,7 @@ class Worker : private CoreOutputs {
   void run();
   bool take_turn();  // false if it was the last
   void end_turn();
+  Instant report_moves(Instant now);
   void watch_neighbours(Instant now);
   bool watch_memory(Instant now);
 
@@ -127,9 +128,10 @@ class Worker : private CoreOutputs {
   Guests guests_;
   ProgramSockets programs_;
   std::unique_ptr<KernelLink> kernel_;
-  PathFinder paths_{loop_, core_.paths()};
-  std::optional<NeighbourWatch> neighbours_;  // from the first time that a program waits for one
-  Instant next_try_for_neighbours_{};
+  PathFinder paths_{loop_, core_};
+  std::optional<NeighbourWatch> neighbours_;  // from the first time that a program has an ID
+  std::set<std::pair<uint32_t, Gid>> moved_neighbours_;
+  Instant next_try_for_neighbours_{}, next_report_of_moves_{};
   std::string kernel_problem_;
   std::function<void(const Observation&)> tap_;
   Timer alarm_;

@@ -27,14 +27,22 @@ int make_bell(int channel, const sockaddr_in6& local, Number& bell) {
   return error;
 }
 
-int install_bell(int carrier, int channel, const CarriedEvent& carried, Number stand_in) {
+int install_bell(int carrier, int channel, const CarriedEvent& carried, Number stand_in, Number seal) {
+  // The giver may be another user, who must get librdmacm to act on none of this process's own IDs.
+  const CmEventType type{carried.event.event};
+  if (type != CmEventType::Request && type != CmEventType::AddressChange &&
+      type != CmEventType::DeviceRemoval && type != CmEventType::User && type != CmEventType::Internal)
+    return EINVAL;
+  if (is_on(channel, carried.bell)) return EINVAL;
+  const Number request = carried.event.id;
+  if (type == CmEventType::Request && request != seal && migrate_id(carrier, channel, request) != 0)
+    return EINVAL;
   IdRecord& owner = *find_record(stand_in);
   IdRecord* bell = start_record(carried.bell, Role::Other);
   if (!bell) return ENOMEM;
   Event& event = saved_event(carried.bell) = carried.event;
   event.uid = owner.uid;
   if (is_request(event)) {
-    migrate_id(carrier, channel, event.id);
     start_record(event.id, Role::Other);
   } else {
     event.id = owner.handle;

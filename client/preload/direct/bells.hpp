@@ -19,7 +19,8 @@ struct CarriedEvent {
 // Each of these gives 0 or an errno. `local` is the address of the ID that the event is about.
 int make_bell(int channel, const sockaddr_in6& local, Number& bell);
 // Moves the bell into `channel`, and the event's ID too if that is a request which is still in `carrier`.
-int install_bell(int carrier, int channel, const CarriedEvent& carried, Number stand_in);
+int install_bell(int carrier, int channel, const CarriedEvent& carried, Number stand_in,
+                 Number seal = kNoNumber);
 
 bool is_from_bell(const Event& event);
 // Swaps a bell's event. False if another thread has taken the bell away since the event was read.

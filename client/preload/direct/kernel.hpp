@@ -42,5 +42,9 @@ struct LocalEnd {
   uint64_t service = 0;    // the port space and the port
 };
 int query_local_end(int channel, Number id, LocalEnd& end);
+inline bool is_on(int channel, Number id) {
+  LocalEnd unused;
+  return query_local_end(channel, id, unused) == 0;
+}
 
 }  // namespace madmux::preload::direct

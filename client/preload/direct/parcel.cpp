@@ -93,9 +93,12 @@ int Parcel::write_backlog(std::span<const CarriedEvent> events) const {
 }
 
 std::vector<CarriedEvent> Parcel::read_backlog() const {
+  constexpr size_t kEventsMax = 1 << 16;  // far above the kernel's backlog; the giver may be hostile
   std::vector<CarriedEvent> events;
-  for (CarriedEvent next; ::pread(backlog.get(), &next, sizeof next,
-                                  static_cast<off_t>(events.size() * sizeof next)) == sizeof next;)
+  if (::fcntl(backlog.get(), F_GET_SEALS) < 0) return events;  // it is no memfd
+  for (CarriedEvent next;
+       events.size() < kEventsMax && ::pread(backlog.get(), &next, sizeof next,
+                                             static_cast<off_t>(events.size() * sizeof next)) == sizeof next;)
     events.push_back(next);
   return events;
 }

@@ -94,7 +94,7 @@ int import_request(int channel, Number stand_in, const Parcel& parcel) {
     // returns.
     pollfd bell{parcel.carrier.get(), POLLIN, 0};
     ::poll(&bell, 1, kBellWaitMs);
-    error = install_bell(parcel.carrier.get(), channel, request, stand_in);
+    error = install_bell(parcel.carrier.get(), channel, request, stand_in, parcel.label.seal);
   }
   if (error) destroy_id(channel, parcel.label.seal);
   return error;
@@ -102,6 +102,7 @@ int import_request(int channel, Number stand_in, const Parcel& parcel) {
 
 int import_listener(int channel, Number stand_in, Parcel& parcel, const std::vector<CarriedEvent>& backlog) {
   const Number listener = parcel.label.listener;
+  if (is_on(channel, listener)) return EINVAL;
   IdRecord& owner = *find_record(stand_in);
   IdRecord* record = start_record(listener, Role::Other, owner.uid);
   if (!record) return ENOMEM;

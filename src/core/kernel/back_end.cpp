@@ -148,6 +148,10 @@ void BackEnd::receive(const CmEvent& event) {
   if (event.type != CmEventType::Request) return handshake_.receive(event);
   const Claim* claim = claims_.find(event.key);
   const Key key = numbers_.next();
+  if (event.is_cut) {
+    count_refusal_(Reason::BadLength);
+    return commands_.add({Verb::Destroy, key, event.number, key});
+  }
   commands_.add({.verb = Verb::Inspect,
                  .key = key,
                  .number = event.number,

@@ -95,6 +95,7 @@ struct CmEvent {
   Number number = kNoNumber;  // of a request, its own
   int status = 0;             // a reason from the peer, or a negative errno
   madmux_conn_params params{};
+  bool is_cut = false;                 // an iWARP peer has sent more private data than `params` holds
   std::optional<uint8_t> gid_index{};  // of a SIDR answer: the entry that its address handle sends from
 };
 

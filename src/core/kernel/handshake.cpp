@@ -263,6 +263,7 @@ void Handshake::receive_while_connecting(const Connection& connection, const CmE
   if (event.type == CmEventType::RouteResolved) add_with_qp(Verb::Connect, connection);
   // SIDR and iWARP have no third message, so there the kernel says that it is established.
   if (event.type != CmEventType::Response && event.type != CmEventType::Established) return;
+  if (event.is_cut) return end_with(connection, {MADMUX_EVENT_UNREACHABLE, EMSGSIZE});
   Connection& changed = connections_.edit(event.key);
   changed.has_response = true;
   if (event.gid_index) {  // a datagram ID has no attributes for RTR, which tell that for a connection

@@ -27,9 +27,18 @@ std::optional<PathAnswer> Paths::ask(const PathQuery& query) {
   return entry->second;
 }
 
+// Once all who waited have heard of a failure, a program that tries again asks again.
+std::vector<PathQuery> Paths::take_queries() {
+  for (; !has_verdicts_ && !failures_.empty(); failures_.pop_back()) answers_.erase(failures_.back());
+  return std::exchange(queries_, {});
+}
+
 void Paths::answered(const PathQuery& query, const PathAnswer& answer, Instant now) {
   answers_[query] = answer;
-  expiries_.emplace_back(now + kAnswersLast, query);
+  // A port of 0 asks only for the class, which a host without rdma_ucm must not be asked at each connect.
+  answer.outcome == PathAnswer::Found || query.remote.port == 0
+      ? void(expiries_.emplace_back(now + kAnswersLast, query))
+      : failures_.push_back(query);
   has_verdicts_ = true;
 }
 
@@ -42,16 +51,15 @@ cm::Status Paths::find_class(cm::Resolution& found) {
   return answer ? 0 : cm::kLater;
 }
 
-cm::Status Paths::find_record(const cm::Endpoint& end, bool may_lack_route, cm::Resolution& found) {
+cm::Status Paths::find_record(const cm::Endpoint& end, cm::Resolution& found) {
   const PathQuery query{address_on(found, found.source_gid()),
                         address_on(found, found.destination_gid(), found.remote.port),
                         end.port_space == MADMUX_PS_SERVICE ? uint16_t{MADMUX_PS_TCP} : end.port_space,
                         end.options.has_tos ? std::optional(end.options.tos) : std::nullopt};
   const auto answer = ask(query);
   if (!answer) return cm::kLater;
-  if (answer->outcome != PathAnswer::Found) answers_.erase(query);  // a program that tries again asks again
   if (answer->outcome == PathAnswer::NoKernelCm) return MADMUX_E_NEED_PATH;
-  if (answer->outcome < (may_lack_route ? PathAnswer::NoRoute : PathAnswer::Found)) return MADMUX_E_NO_ROUTE;
+  if (answer->outcome != PathAnswer::Found) return MADMUX_E_NO_ROUTE;
   found.path = answer->path;
   found.netdev = 0;  // the GID has none
   return 0;
@@ -67,8 +75,16 @@ cm::Status Paths::complete(const cm::Endpoint& end, const library::ResolveBody& 
   if (wish.has_path && wish.path.dlid != 0 && port.by_kernel) {
     found.path = wish.path;
     found.netdev = 0;
+  } else if (wish.address_only) {
+    const GidEntry* ipoib = found.entry_on(port);
+    found.path = {.pkey = ipoib ? ipoib->pkey : kDefaultPkey};
+    if (!port.gids.empty()) std::ranges::copy(port.gids.front().gid.bytes, found.path.sgid.raw);
+    found.netdev = 0;
   } else if (!wish.has_path || port.by_kernel) {
-    if (const cm::Status status = find_record(end, wish.may_lack_route != 0, found)) return status;
+    const cm::Status status = find_record(end, found);
+    if (status != 0)
+      return status == cm::kLater && wish.again == library::ResolveBody::kOrGiveAgain ? MADMUX_E_AGAIN
+                                                                                      : status;
   }
   if (port.pkeys.empty()) return 0;
   if (found.path.pkey == 0) found.path.pkey = port.pkey_at(found.path.pkey_index);

@@ -16,9 +16,9 @@ struct PathQuery {
 };
 
 struct PathAnswer {
-  enum Outcome : uint8_t { NoKernelCm, NoAddress, NoRoute, Found };
+  enum Outcome : uint8_t { NoKernelCm, NotFound, Found };
   Outcome outcome = NoKernelCm;
-  madmux_path path{};  // with NoRoute, only the GIDs and the P_Key
+  madmux_path path{};
 };
 
 // What only the kernel's CM knows of a path, which it tells also for a device that the daemon holds: on
@@ -34,20 +34,20 @@ class Paths {
   cm::Status complete(const cm::Endpoint& end, const library::ResolveBody& wish, const PortInfo& port,
                       cm::Resolution& found);
 
-  std::vector<PathQuery> take_queries() { return std::exchange(queries_, {}); }
+  std::vector<PathQuery> take_queries();
   void answered(const PathQuery& query, const PathAnswer& answer, Instant now);
   bool take_verdicts() { return std::exchange(has_verdicts_, false); }  // whether a wait may be over
 
  private:
   std::optional<PathAnswer> ask(const PathQuery& query);
   cm::Status find_class(cm::Resolution& found);
-  cm::Status find_record(const cm::Endpoint& end, bool may_lack_route, cm::Resolution& found);
+  cm::Status find_record(const cm::Endpoint& end, cm::Resolution& found);
 
   const Instant& now_;
   bool has_kernel_ = false, has_verdicts_ = false;
   std::map<PathQuery, std::optional<PathAnswer>> answers_;  // empty while the kernel looks
   std::deque<std::pair<Instant, PathQuery>> expiries_;
-  std::vector<PathQuery> queries_;
+  std::vector<PathQuery> queries_, failures_;
 };
 
 }  // namespace madmux::kernel

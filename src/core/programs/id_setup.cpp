@@ -222,7 +222,7 @@ Status IdSetup::resolve(const Endpoint& end, const library::ResolveBody& wish) {
   if (to_group && !end.is_sidr()) return MADMUX_E_INVALID;
   Resolution found;
   const Status unresolved = network_.resolve(end, wish, found);
-  if (unresolved == kLater) return kLater;
+  if (unresolved == kLater || unresolved == MADMUX_E_AGAIN) return unresolved;
   if (const Status elsewhere = check_namespace(end, unresolved ? kNoPort : found.port)) return elsewhere;
   if (unresolved) {
     const Address routed = from_socket_address(wish.routed_source).value_or(Address{});

@@ -43,9 +43,9 @@ bool Notes::is_awaited(uint32_t netdev, const Gid& neighbour) const {
   return first != by_neighbour_.end() && std::get<0>(*first) == netdev && std::get<1>(*first) == neighbour;
 }
 
-void Notes::found(uint32_t netdev, const Gid& neighbour) {
+void Notes::found(uint32_t netdev, const Gid& neighbour, uint32_t status) {
   while (is_awaited(netdev, neighbour))
-    finish(std::get<2>(*by_neighbour_.lower_bound({netdev, neighbour, 0})), 0);
+    finish(std::get<2>(*by_neighbour_.lower_bound({netdev, neighbour, 0})), status);
 }
 
 void Notes::expire() {

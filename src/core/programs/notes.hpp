@@ -18,7 +18,7 @@ class Notes {
 
   bool awaits_neighbours() const { return !waits_.all().empty(); }
   bool is_awaited(uint32_t netdev, const Gid& neighbour) const;
-  void found(uint32_t netdev, const Gid& neighbour);
+  void found(uint32_t netdev, const Gid& neighbour, uint32_t status = 0);
   void expire();  // a bounded number
   Instant next_deadline() const {
     return by_deadline_.empty() ? Instant::max() : by_deadline_.begin()->first;

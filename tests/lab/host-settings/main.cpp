@@ -89,7 +89,12 @@ void move_peer() {
   set_mac("52:54:00:00:00:99");
   expect(channel, RDMA_CM_EVENT_UNREACHABLE);
   set_mac("52:54:00:00:00:02");
-  disconnect(channel, id);
+  TRY(rdma_disconnect(id));
+  rdma_cm_event* event = nullptr;  // madmux tells of the way back too, and Linux does not
+  while (rdma_get_cm_event(channel.get(), &event) == 0 && event->event == RDMA_CM_EVENT_UNREACHABLE)
+    rdma_ack_cm_event(event);
+  say("%s", rdma_event_str(event->event));
+  rdma_ack_cm_event(event);
 }
 
 [[noreturn]] void serve() {

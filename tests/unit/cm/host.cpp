@@ -78,7 +78,7 @@ struct Host::Parts : test::QuietOutputs {
       if (path_for) core->paths().start();
       verdict = core->call(context, socket.last_datagram, passed, now);
       for (const kernel::PathQuery& query : core->paths().take_queries())
-        core->paths().answered(query, path_for(query), now);
+        core->path_found(query, path_for(query), now);
       due.insert(context);
       settle();
     } while (verdict == library::Verdict::Waiting && core->take_verdicts());
@@ -180,11 +180,6 @@ void Host::refuse_next_socket(int error) { parts_->socket_error = error; }
 
 void Host::neighbour_found(uint32_t netdev, const Gid& neighbour) {
   parts_->core->neighbour_found(netdev, neighbour, parts_->now);
-  parts_->settle();
-}
-
-void Host::neighbour_moved(uint32_t netdev, const Gid& neighbour) {
-  parts_->core->neighbour_moved(netdev, neighbour, parts_->now);
   parts_->settle();
 }
 

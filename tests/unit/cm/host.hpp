@@ -67,7 +67,6 @@ class Host {
   void send_together(const std::function<void()>& sends);  // as in one read from the port
   std::vector<Output> take_outputs();
 
-  void neighbour_moved(uint32_t netdev, const Gid& neighbour);
   void answer_paths(std::function<kernel::PathAnswer(const kernel::PathQuery&)> answer);
   FakeKernel& use_kernel();
   void from_kernel(const kernel::CmEvent& event);

@@ -95,15 +95,31 @@ TEST_P(OnInfiniBand, TheKernelGivesThePathBeforeAQpIsMade) {
 
 TEST_P(OnInfiniBand, AnIdOutlastsASubnetAdministratorThatDoesNotAnswer) {
   Fabric s(GetParam(), true);
-  s.outcome = PathAnswer::NoRoute;
+  s.outcome = PathAnswer::NotFound;
   Resolve resolve = Fabric::to_peer(s.id = s.create());
   EXPECT_EQ(s.call(resolve).error, MADMUX_E_NO_ROUTE);
-  resolve.wish.may_lack_route = 1;
+  resolve.wish.address_only = 1;
   EXPECT_EQ(s.must(resolve).info.path.dlid, 0);
-  std::tie(resolve.wish.may_lack_route, resolve.wish.again) = std::pair(0, 1);
+  std::tie(resolve.wish.address_only, resolve.wish.again) = std::pair(0, ResolveBody::kAndWait);
   EXPECT_EQ(s.call(resolve).error, MADMUX_E_NO_ROUTE);
   s.outcome = PathAnswer::Found;
   EXPECT_EQ(s.must(resolve).info.path.dlid, kPeersLid);
+}
+
+TEST_P(OnInfiniBand, ANoteComesWithThePathThatNoCallWaitsFor) {
+  Fabric s(GetParam(), true);
+  Resolve resolve = Fabric::to_peer(s.id = s.create());
+  resolve.wish.address_only = 1;
+  EXPECT_EQ(s.must(resolve).info.path.pkey_index, 3);
+  EXPECT_TRUE(s.asked.empty());
+  Note note{.id = s.id, .token = 7, .timeout_ms = 1000, .netdev = Note::kPath};
+  std::ranges::copy(kPeer.bytes, note.neighbour.raw);
+  s.must(note);
+  EXPECT_TRUE(s.waiting_events().empty());
+  std::tie(resolve.wish.address_only, resolve.wish.again) = std::pair(0, ResolveBody::kOrGiveAgain);
+  EXPECT_EQ(s.call(resolve).error, MADMUX_E_AGAIN);
+  const madmux_event event = s.take_event();
+  EXPECT_EQ(std::pair(event.channel_index, event.status), std::pair(7U, 0U));
 }
 
 TEST_P(OnInfiniBand, WithoutTheKernelsCmAPathIsNeededAndItsKeyGivesTheIndex) {

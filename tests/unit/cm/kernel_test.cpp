@@ -145,6 +145,22 @@ TEST_P(Kernel, AListenersTosAndPortAreThoseOfItsRequests) {
   EXPECT_EQ(ntohs(s.must(Query{s.id}).info.local.in.sin_port), kPort);
 }
 
+TEST_P(Kernel, PrivateDataThatDoesNotFitIsNotCutInSilence) {
+  KernelScene s(GetParam(), true);
+  s.listen();
+  s.news();
+  kernel::CmEvent request = s.new_request();
+  request.is_cut = true;
+  s.host.from_kernel(request);
+  EXPECT_EQ(s.news(), "destroy");
+  EXPECT_EQ(s.host.refusals("bad_length"), 1U);
+  s.connect();
+  kernel::CmEvent response = s.event(CmEventType::Established);
+  response.is_cut = true;
+  s.host.from_kernel(response);
+  EXPECT_EQ(s.news(), "destroy unreachable:90! >closed");
+}
+
 TEST_P(Kernel, ASidrAnswerNamesTheEntryToSendFrom) {
   KernelScene s(GetParam());
   s.host.set_port({.device = "rxe0",
