@@ -56,7 +56,7 @@ struct ThreadName {
 
 template <typename Name>
 std::optional<Name> parse_name(std::string_view path) {
-  std::array<uint8_t, sizeof(Name)> bytes;
+  std::array<uint8_t, sizeof(Name)> bytes{};
   if (!path.starts_with(Name::kPrefix) || path.size() < Name::kPrefix.size() + 2 * bytes.size()) return {};
   const char* digits = path.data() + Name::kPrefix.size();
   for (uint8_t& byte : bytes) {

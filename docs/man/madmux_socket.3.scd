@@ -126,6 +126,9 @@ A transfer that fails ends the connection. When the connection has ended,
 *madmux_region_wait* gives EPIPE after the last completion: the commands that got
 none have failed.
 
+iWARP answers a READ by writing, so there a peer that knows a region's key can
+write to all of it.
+
 An offer's completion has the address and key to send to the peer. The peer can
 use them until the withdrawal completes, or the region is freed.
 

@@ -41,7 +41,7 @@ void serve_connect(Call& call, const Endpoints& endpoints, ByteView data) {
   resolve(id, call, endpoints);
   madmux_socket_info info = id.describe(endpoints.options);
   id.choose_depths(info, kReadDepth, kReadDepth);
-  Relay relay(id, info);
+  std::optional<Relay> relay(std::in_place, id, info);
   rdma_conn_param parameters = connection_parameters(info, data);
   check_errno(::rdma_connect(id.get(), &parameters) == 0);
   const CmEvent answer = await_event(id, call);
@@ -55,11 +55,13 @@ void serve_connect(Call& call, const Endpoints& endpoints, ByteView data) {
     info.initiator_depth = std::min(info.initiator_depth, answer.initiator_depth);
     info.responder_resources = std::min(info.responder_resources, answer.responder_resources);
   }
-  relay.establish(info);
+  relay->establish(info);
   OwnerSocket owner(info);
   check_errno(send_reply(call.replies.get(), 0, answer.data, owner.take_owners_end().get()));
   call.replies.reset();
-  relay.run(owner);
+  if (!relay->run(owner)) return;
+  relay.reset();
+  id.await_disconnect();
 }
 
 }  // namespace madmux::proxy

@@ -59,6 +59,13 @@ std::optional<CmEvent> CmId::next_event() {
   return copy;
 }
 
+void CmId::await_disconnect() {
+  const auto deadline = Clock::now() + std::chrono::seconds(10);
+  for (pollfd events{fd(), POLLIN, 0}; wait_for({&events, 1}, deadline);) {
+    if (const auto event = next_event(); event && event->type != RDMA_CM_EVENT_UNREACHABLE) return;
+  }
+}
+
 madmux_socket_info CmId::describe(const madmux_socket_options& options) const {
   if (options.message_bytes > MADMUX_MESSAGE_BYTES_MAX || options.receives > MADMUX_RECEIVES_MAX ||
       std::ranges::any_of(options.reserved, [](uint32_t word) { return word != 0; })) {

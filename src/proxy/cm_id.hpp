@@ -36,6 +36,8 @@ class CmId {
   rdma_cm_id* get() const { return id_.get(); }
   int fd() const { return channel_->fd; }
   std::optional<CmEvent> next_event();  // does not wait
+  // Gives the CM a few seconds to repeat a DREQ that was lost, which it does only while the ID exists.
+  void await_disconnect();
 
   // The ID's addresses, with the limits that `options` ask for. Throws if those are out of range.
   madmux_socket_info describe(const madmux_socket_options& options) const;

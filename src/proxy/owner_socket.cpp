@@ -49,6 +49,9 @@ OwnerSocket::OwnerSocket(const madmux_socket_info& info) {
   for (const int end : ends)
     check_errno(::setsockopt(end, SOL_SOCKET, SO_SNDBUF, &kSocketBufferBytes, sizeof kSocketBufferBytes) ==
                 0);
+  // A filter would stay on the socket, and show a later owner's messages to whoever attached it.
+  const int on = 1;
+  check_errno(::setsockopt(theirs_.get(), SOL_SOCKET, SO_LOCK_FILTER, &on, sizeof on) == 0);
   check_errno(bind_name(theirs_.get(), name_of(info)));
   if (info.listener) ::shutdown(fd(), SHUT_RD);
   if (struct stat status{}; ::fstat(theirs_.get(), &status) == 0) their_inode_ = status.st_ino;

@@ -49,7 +49,9 @@ void serve_request(CmId& id, OwnerSocket& owner, const madmux_socket_info& info)
   if (!is_answered || !relay) owner.end(error != 0 ? error : ECONNABORTED);
   if (call) send_reply(call->replies.get(), error);
   call.reset();
-  if (is_answered && relay) relay->run(owner);
+  if (!is_answered || !relay || !relay->run(owner)) return;
+  relay.reset();
+  id.await_disconnect();
 }
 
 // On failure the request's ID is destroyed, which rejects it.

@@ -36,7 +36,7 @@ void Relay::establish(const madmux_socket_info& agreed) {
   is_established_ = true;
 }
 
-void Relay::run(OwnerSocket& owner) {
+bool Relay::run(OwnerSocket& owner) {
   owner.name_this_thread(qp_.get().qp_num);
   if (!info_.iwarp) qp_.shorten_rnr_wait();
   const int error = error_of([&] {
@@ -47,7 +47,7 @@ void Relay::run(OwnerSocket& owner) {
   note_error(error_, error);
   owner.end(stop());
   drain(owner.fd());
-  await_disconnect();
+  return is_established_ && !is_disconnected_ && error_ != ENODEV;
 }
 
 void Relay::turn(int socket) {
@@ -138,15 +138,6 @@ void Relay::drain(int socket) {
     regions_.watch(watched_);
     wait_for(watched_, retry_time(receiver_));
     regions_.handle(std::span(watched_).subspan(1));
-  }
-}
-
-// Gives the CM time to repeat a DREQ that was lost.
-void Relay::await_disconnect() {
-  const auto deadline = Clock::now() + kWaitForDisconnect;
-  pollfd events{id_.fd(), POLLIN, 0};
-  while (is_established_ && !is_disconnected_ && error_ != ENODEV && wait_for({&events, 1}, deadline)) {
-    if (const auto event = id_.next_event()) handle(*event);
   }
 }
 

@@ -16,8 +16,9 @@ class Relay {
 
   // For the side that connects, which learns its READ depth from the peer's answer.
   void establish(const madmux_socket_info& agreed);
-  // Returns when the connection has ended, and the owner has been given all that came before.
-  void run(OwnerSocket& owner);
+  // Returns when the connection has ended, and the owner has been given all that came before. True if the
+  // peer has yet to answer the disconnect.
+  bool run(OwnerSocket& owner);
 
  private:
   void turn(int socket);
@@ -26,7 +27,6 @@ class Relay {
   bool is_over() const;
   int stop();
   void drain(int socket);
-  void await_disconnect();
 
   CmId& id_;
   madmux_socket_info info_;

@@ -34,8 +34,7 @@ start_rping_server() {
 
 processes_so_far() { grep '^pid ' "$LAB_OUT/rping.out" | sort -u | wc -l; }
 
-# pings ADDRESS [OPTION...]: Debian's client gets five, each from a process of its own. It loses a wake-up now and then
-# if its threads take turns at the wrong moment, which chrt prevents.
+# pings ADDRESS [OPTION...]: Debian's client gets five, each from a process of its own. run-programs.sh explains chrt.
 pings() {
   local before
   before=$(processes_so_far)
