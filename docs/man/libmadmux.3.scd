@@ -22,10 +22,11 @@ hold, *madmuxd --kernel-cm* uses the kernel's CM; kernel-cm.md lists what differ
 there, and on iWARP.
 
 Unless stated otherwise, a call returns 0 or one of the negative ERRORS. It
-waits for the daemon only, never for the fabric, and causes no event if it
-fails. The library starts no thread, prints nothing, never aborts and never
-raises SIGPIPE. Any thread may use a context until it is closed, and none waits
-for another's call. With MADMUX_NONBLOCK no call waits; see WITHOUT WAITING.
+waits for the daemon and not for the peer. One that has timed out may still be
+carried out, and cause its events. The library starts no thread, prints nothing, never aborts and never
+raises SIGPIPE. Any thread may use a context until it is closed. A context's
+calls are carried out in order, so one that waits for the kernel's CM, as a bind
+can, holds up those of other threads. With MADMUX_NONBLOCK no call waits; see WITHOUT WAITING.
 
 Numbers are in host order, except inside a sockaddr, a GID or a MAD. Clear each
 structure before filling it. The header describes every field.
@@ -83,9 +84,9 @@ int *madmux_fd*(_ctx_)
 *madmux_bind*(_ctx_, _id_, const struct madmux_bind_params \*_params_)
 	Takes a port or service ID. A wildcard _local_ covers every port of the
 	daemon, later ones too, and port 0 picks a free one. _remote_, if not NULL,
-	is the only peer that a listener takes. A port below
-	net.ipv4.ip_unprivileged_port_start needs a context that was opened as root
-	or with CAP_NET_BIND_SERVICE.
+	is the only peer that a listener takes. A port below 1024 needs a context
+	that was opened as root or with CAP_NET_BIND_SERVICE. In a daemon without
+	*--kernel-cm*, net.ipv4.ip_unprivileged_port_start sets that number.
 	Binds of different users may not overlap. Among one user's, a request goes
 	to the most specific: remote and local, remote, local, one family's
 	wildcard, the wildcard.
@@ -96,7 +97,7 @@ int *madmux_fd*(_ctx_)
 
 *madmux_resolve*(_ctx_, _id_, const struct madmux_resolve_params \*_params_)
 	Chooses the device, port, source address and path to _destination_, and
-	a source port that no other ID has. It has no event, and sends
+	a source port, which IDs share only once all are in use. It has no event, and sends
 	nothing but, on InfiniBand, a question to the subnet administrator. _source_,
 	_device_ and _port_num_ narrow the choice. On InfiniBand, _path_ takes the
 	place of that question; it is required on a port without an IPoIB address.
