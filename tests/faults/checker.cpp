@@ -54,8 +54,8 @@ void Checker::entered(const Letter& letter, ClientId sender) {
   sender_ = sender;
 }
 
-std::optional<Truth> Checker::leaving(const Router& router, const Envelope& envelope, const Actor* receiver,
-                                      bool to_fabric) {
+Truth Checker::leaving(const Router& router, const Envelope& envelope, const Actor* receiver,
+                       bool to_fabric) {
   require(to_fabric || owner_of(envelope.destination) == receiver,
           "ownership: a MAD went to a client that does not own its GID");
   const Kind kind = kind_of(envelope.mad).value();
@@ -79,12 +79,11 @@ std::optional<Truth> Checker::leaving(const Router& router, const Envelope& enve
   const bool right_client = !receiver || !truth.to || !truth.to->is_honest() || truth.to == receiver;
   const bool right_source = truth.to_gid.is_zero() || envelope.source == cause_->envelope.source;
   if (right_gid && right_client && right_source) return truth;
-  require(truth.may_stray,
-          "ownership: a {} went to another than its sender meant: {} from {} to {} left as {} from {} to {}",
-          name_of(kind), describe(cause_->envelope.mad), cause_->envelope.source.to_ip_string(),
-          truth.to_gid.to_ip_string(), describe(envelope.mad), envelope.source.to_ip_string(),
-          envelope.destination.to_ip_string());
-  return std::nullopt;
+  throw Violation(fmt::format(
+      "ownership: a {} went to another than its sender meant: {} from {} to {} left as {} from {} to {}",
+      name_of(kind), describe(cause_->envelope.mad), cause_->envelope.source.to_ip_string(),
+      truth.to_gid.to_ip_string(), describe(envelope.mad), envelope.source.to_ip_string(),
+      envelope.destination.to_ip_string()));
 }
 
 void Checker::check_sender(const Router& router, const Envelope& envelope) const {

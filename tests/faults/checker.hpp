@@ -30,10 +30,8 @@ class Checker {
 
   // `sender` is kNoClient for the fabric. The letter must last until end_step().
   void entered(const Letter& letter, ClientId sender);
-  // `receiver` is a guest, or null for the fabric and the host client. Gives nothing for a MAD that has
-  // strayed in the one way that the daemon does not promise to prevent.
-  std::optional<Truth> leaving(const Router& router, const Envelope& envelope, const Actor* receiver,
-                               bool to_fabric);
+  // `receiver` is a guest, or null for the fabric and the host client.
+  Truth leaving(const Router& router, const Envelope& envelope, const Actor* receiver, bool to_fabric);
   void taken(bool by_fabric) { ++(by_fabric ? seen_.transmitted : seen_.delivered); }
   // In between, the CM gives the router MADs of its own, and may drop some that were delivered to it.
   void begin_cm_turn(const Router& router);

@@ -235,14 +235,13 @@ Refusal Host::deliver(ClientId receiver, const Envelope& envelope, ClientId /*se
   if (is_starting_ && !guests_.contains(receiver)) return Reason::ClientGone;
   require(guests_.contains(receiver), "ownership: a MAD went to client {}, which has gone", receiver);
   Actor& guest = *guests_.at(receiver);
-  const auto truth = checker_.leaving(router(), envelope, &guest, false);
-  if (!truth) ++world_.tally["daemons: strays after a restart"];
+  const Truth truth = checker_.leaving(router(), envelope, &guest, false);
   if (guest.unread >= kUnreadMax) return Reason::ClientQueueFull;
   checker_.taken(false);
-  if (!up_ || !truth) return {};
+  if (!up_) return {};
   ++guest.unread;
   guest.reads_at = std::max(guest.reads_at, world_.now()) + 50us;
-  world_.at(guest.reads_at, [this, &guest, letter = Letter{envelope, *truth, run_, world_.now()}] {
+  world_.at(guest.reads_at, [this, &guest, letter = Letter{envelope, truth, run_}] {
     --guest.unread;
     // A kill loses the daemon's queue, but not what is in the socket.
     if (!guest.alive || (letter.daemon_run != run_ && world_.random.percent(50))) return;
@@ -253,12 +252,11 @@ Refusal Host::deliver(ClientId receiver, const Envelope& envelope, ClientId /*se
 }
 
 Refusal Host::transmit(PortId /*port*/, const Envelope& envelope, ClientId /*sender*/) {
-  const auto truth = checker_.leaving(router(), envelope, nullptr, true);
-  if (!truth) ++world_.tally["daemons: strays after a restart"];
+  const Truth truth = checker_.leaving(router(), envelope, nullptr, true);
   if (!port_.lists(envelope.source)) return Reason::SourceGidMissing;
   if (world_.random.percent(world_.faults.send_failure_percent)) return Reason::SendQueueFull;
   checker_.taken(true);
-  if (up_ && truth) world_.transmit({envelope, *truth});
+  if (up_) world_.transmit({envelope, truth});
   return {};
 }
 

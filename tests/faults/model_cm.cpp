@@ -101,18 +101,14 @@ Mad ModelCm::message(const Connection& connection, Kind kind) const {
 }
 
 bool ModelCm::say(const Connection& connection, const Mad& mad) {
-  const bool may_stray = connection.daemon_run != daemon_run() && (connection.state != State::Established) &&
-                         kind_of(mad) != Kind::Dreq;
-  return send(
-      {{connection.gid, connection.peer_gid, {}, mad},
-       {this, connection.peer, connection.peer_gid, connection.serial, connection.peer_serial, may_stray}});
+  return send({{connection.gid, connection.peer_gid, {}, mad},
+               {this, connection.peer, connection.peer_gid, connection.serial, connection.peer_serial}});
 }
 
 void ModelCm::answer(const Letter& letter, const Mad& mad) {
   const Envelope& asked = letter.envelope;
   send({{asked.destination, asked.source, {}, mad},
-        {this, letter.truth.from, asked.source, 0, letter.truth.from_connection,
-         letter.daemon_run != daemon_run()}});
+        {this, letter.truth.from, asked.source, 0, letter.truth.from_connection}});
 }
 
 void ModelCm::say_until_answered(Connection& connection, State state, const Mad& mad) {
@@ -146,10 +142,7 @@ void ModelCm::on_timer(Connection& connection) {
   }
   // A REP that is read late may pass for the answer to a copy of its REQ.
   const bool must_be_heard = connection.state == State::DreqSent || connection.state == State::RepSent;
-  const bool is_heard = say(connection, connection.repeated);
-  connection.last_repeat = world_.now();
-  if (!is_heard && must_be_heard) unheard_.insert(connection.id);
-  if (!is_heard && connection.state == State::ReqSent) connection.has_late_req = true;
+  if (!say(connection, connection.repeated) && must_be_heard) unheard_.insert(connection.id);
   set_timer(connection, connection.each_try);
 }
 
@@ -217,8 +210,6 @@ bool ModelCm::is_meant_for(const Connection& connection, const Letter& letter) c
   if (!truth.from && kind_of(letter.envelope.mad) == Kind::Drep && letter.envelope.source == connection.gid)
     return true;
   if (!host || reuses_ids_ || (by_peer_id && connection.daemon_run != letter.daemon_run)) return from_peer;
-  if (!from_peer && connection.daemon_run != letter.daemon_run && connection.state != State::Established)
-    return false;
   require(from_peer, "ownership: a third party reached connection {:#x} of {}", connection.id, name);
   require(!names_another, "ownership: connection {:#x} of {} got another one's MAD", connection.id, name);
   return true;
@@ -300,13 +291,7 @@ void ModelCm::read_reply(Connection& connection, const Letter& letter) {
     case Kind::Lap:
       if (state == State::Established) say(connection, message(connection, Kind::Apr));
       return;
-    case Kind::Rej: {
-      // A REQ or REP that has crossed the REJ meets a stale copy of the peer's, and they make a new route.
-      const bool has_crossed = state == State::Established
-                                   ? connection.has_late_req
-                                   : state == State::RepSent && connection.last_repeat >= letter.delivered;
-      return forget(connection, !host || !has_crossed);
-    }
+    case Kind::Rej:
     case Kind::SidrRep: return forget(connection);
     default: return;
   }

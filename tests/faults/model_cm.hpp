@@ -21,9 +21,8 @@ class ModelCm : public Actor {
     Mad request{}, repeated{};
     int tries_left = 0;
     Duration each_try{};
-    Instant last_repeat{};
     uint64_t timer = 0;
-    bool got_mra = false, has_late_req = false, ended_by_operator = false;
+    bool got_mra = false, ended_by_operator = false;
     unsigned daemon_run = 0;
     Actor* peer = nullptr;
     uint64_t peer_serial = 0;

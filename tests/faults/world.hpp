@@ -62,15 +62,12 @@ struct Truth {
   const Actor* to = nullptr;  // null until the sender has heard from its peer
   Gid to_gid{};               // zero if the sender means no one in particular
   uint64_t from_connection = 0, to_connection = 0;
-  // The sender's daemon has restarted since, and may have forgotten who had this peer ID.
-  bool may_stray = false;
 };
 
 struct Letter {
   Envelope envelope{};
   Truth truth{};
   unsigned daemon_run = 0;  // which run of its daemon gave it to a client
-  Instant delivered{};      // by that daemon
 };
 
 struct Faults {

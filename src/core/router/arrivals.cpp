@@ -167,7 +167,11 @@ void Arrivals::arrive_on_route(Transit& transit, RouteId id) {
       lifetimes_.bind_peer_id(route, sender_id);
     }
   }
-  step == Step::Ends ? lifetimes_.close(id) : lifetimes_.commit(id, route);
+  if (transit.kind == Kind::Rej) {
+    lifetimes_.close_as_rejected(id);
+  } else {
+    step == Step::Ends ? lifetimes_.close(id) : lifetimes_.commit(id, route);
+  }
   deliver(transit, route, lease);
 }
 

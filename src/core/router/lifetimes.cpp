@@ -130,14 +130,16 @@ void Lifetimes::part_from_client(const Route& route) {
   outputs_.route_ended(route, routes_.lease(route.lease));
   count_fabric_peer(route, -1);
   if (route.has_peer_id) past_aliases_.add(hash_of_alias(route, route.peer_alias), hash_of_peer(route));
-  const Lease& lease = routes_.lease(route.lease);
-  if ((route.half_open || route.state == RouteState::SidrReceived) && lease.registered && !lease.of_host() &&
-      !lease.may_answer_late) {
-    routes_.mark_may_answer_late(route.lease);
-    outputs_.lease_changed(route.lease, lease);
-  }
+  if (route.half_open || route.state == RouteState::SidrReceived) expect_late_answers(route.lease);
   const auto claim = guid_claims_.find(route.client_guid);
   if (claim != guid_claims_.end() && --claim->second.routes == 0) guid_claims_.erase(claim);
+}
+
+void Lifetimes::expect_late_answers(uint32_t id) {
+  const Lease& lease = routes_.lease(id);
+  if (!lease.registered || lease.of_host() || lease.may_answer_late) return;
+  routes_.mark_may_answer_late(id);
+  outputs_.lease_changed(id, lease);
 }
 
 void Lifetimes::commit(RouteId id, const Route& route) {
@@ -162,6 +164,17 @@ void Lifetimes::close(RouteId id) {
   routes_.remove(id);
   outputs_.route_removed(id);
   remove_lease_if_unused(lease);
+}
+
+// What a guest sends before it has read the REJ names the peer by its alias. With a stale copy of the peer's
+// REQ or REP under the same alias, that would establish a route which neither end knows of.
+void Lifetimes::close_as_rejected(RouteId id) {
+  const Route route = routes_[id];
+  if (routes_.lease(route.lease).of_host() || route.state == RouteState::ReqSent) return close(id);
+  const uint64_t alias = hash_of_alias(route, route.peer_alias);
+  expect_late_answers(route.lease);
+  close(id);
+  past_aliases_.add(alias, PastAliases::kNobody);
 }
 
 void Lifetimes::make_orphan(RouteId id, Instant first_notice) {

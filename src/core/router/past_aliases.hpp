@@ -11,6 +11,9 @@ namespace madmux {
 // gone to another peer meanwhile, that one would get the answer. Aliases and peers are given as hashes.
 class PastAliases {
  public:
+  static constexpr uint64_t kNobody =
+      0;  // in place of a peer, so that not even the same one gets the alias again
+
   void add(uint64_t alias, uint64_t peer) {
     if (const uint32_t old = find(alias); old != kNone) forget(old);
     if (entries_.size() < kCapacity) entries_.emplace_back();

@@ -174,6 +174,31 @@ TEST_F(RouterTest, ALateAnswerDoesNotReachAnotherPeerThatHasTheSameId) {
   disconnect(a, y);
 }
 
+TEST_F(RouterTest, ARepThatCrossesARejDoesNotAnswerAStaleCopyOfTheReq) {
+  End a = guest("192.0.2.1"), x = peer("192.0.2.9");
+  request(x, a);
+  pass(a, x, Kind::Rep);
+  const Mad crossing = a.message(Kind::Rep);
+  pass(x, a, Kind::Rej);
+  request(x, a);
+  expect_drop(a, crossing, Reason::UnknownConnection);
+  wait(1h);
+  expect_empty_tables();
+}
+
+TEST_F(RouterTest, AnRtuThatCrossesARejDoesNotConfirmAStaleCopyOfTheRep) {
+  End a = guest("192.0.2.1"), x = peer("192.0.2.9");
+  request(a, x);
+  pass(x, a, Kind::Rep);
+  const Mad crossing = a.message(Kind::Rtu);
+  pass(x, a, Kind::Rej);
+  request(a, x);
+  pass(x, a, Kind::Rep);
+  expect_drop(a, crossing, Reason::UnknownConnection);
+  pass(a, x, Kind::Rej);
+  expect_empty_tables();
+}
+
 TEST_F(RouterTest, AWithdrawalDoesNotReachAPeerThatTheSameIdHasAnswered) {
   End a = guest("192.0.2.1"), x = peer("192.0.2.9");
   request(x, a);
