@@ -158,7 +158,8 @@ These are in _<madmux/verbs.h>_:
 	MADMUX_E_SYSTEM.
 
 *madmux_ready_qp*(_ctx_, _id_, struct ibv_qp \*_qp_)
-	Applies INIT, RTR and RTS.
+	Applies INIT, RTR and RTS. Once a connect or accept has named a QP, any
+	other gives MADMUX_E_INVALID.
 
 int *madmux_to_ibv_qp_attr*(_from_, _to_), void *madmux_to_ibv_ah_attr*(_from_, _to_)
 	Convert to libibverbs' structures. The first returns the mask for

@@ -58,9 +58,14 @@ static inline int madmux_modify_qp(madmux_context* context, madmux_id id, struct
   return MADMUX_E_SYSTEM;
 }
 
-/* Moves `qp` through INIT and RTR to RTS: before madmux_accept(), or before madmux_establish(). */
+/* Moves `qp` through INIT and RTR to RTS: before madmux_accept(), or before madmux_establish().
+ * Once the connection has named a QP, any other gives MADMUX_E_INVALID: the peer would never send to it. */
 static inline int madmux_ready_qp(madmux_context* context, madmux_id id, struct ibv_qp* qp) {
-  int result = madmux_modify_qp(context, id, qp, MADMUX_QPS_INIT);
+  struct madmux_info info;
+  int result = madmux_query(context, id, &info);
+  if (result == 0 && info.qp_type != MADMUX_QP_UD && info.qp_num != 0 && info.qp_num != qp->qp_num)
+    result = MADMUX_E_INVALID;
+  if (result == 0) result = madmux_modify_qp(context, id, qp, MADMUX_QPS_INIT);
   if (result == 0) result = madmux_modify_qp(context, id, qp, MADMUX_QPS_RTR);
   if (result == 0) result = madmux_modify_qp(context, id, qp, MADMUX_QPS_RTS);
   return result;

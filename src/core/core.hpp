@@ -76,7 +76,7 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   // Whether calls that gave library::Verdict::Waiting should be made again.
   bool take_verdicts() { return kernel_.claims().take_verdicts() || paths().take_verdicts(); }
   kernel::Paths& paths() { return kernel_.paths(); }
-  void end_connection(const cm::Endpoint& end, Instant now);  // for the operator
+  void end_connection(const cm::Endpoint& end, Instant now);  // for the operator, or if its QP has gone
 
   // Does a bounded amount of work. Call it again while next_deadline() is not in the future.
   // Only timers up to `read_until` expire: what has arrived since may still be unread.

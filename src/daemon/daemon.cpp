@@ -88,6 +88,7 @@ Result<> Daemon::start() {
   if (!started) return started;
   fd_store_.close_inherited();
   ::malloc_trim(0);  // of the state file's index
+  qp_watch_ = std::make_unique<QpWatch>(*worker_, mailbox_);
   worker_->start();
 
   ticker_.start(1s, 1s);
@@ -187,6 +188,7 @@ void Daemon::tick() {
   const RocePorts before = ports_->roce_ports();
   ports_->check(gid_rereads_due_ > 0);
   kernel_cm_->tick(gid_rereads_due_ > 0);
+  qp_watch_->tick();
   if (gid_rereads_due_ > 0) --gid_rereads_due_;
   if (addresses_unsettled_ || before != ports_->roce_ports()) settle_soon();
 }

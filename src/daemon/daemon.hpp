@@ -4,6 +4,7 @@
 #include "src/daemon/address_keeper.hpp"
 #include "src/daemon/kernel_cm.hpp"
 #include "src/daemon/port_manager.hpp"
+#include "src/daemon/qp_watch.hpp"
 #include "src/server/worker.hpp"
 
 namespace madmux {
@@ -49,6 +50,7 @@ class Daemon : private WorkerEvents, private SettingsDesk {
   std::unique_ptr<Worker> worker_;
   std::unique_ptr<PortManager> ports_;
   std::unique_ptr<KernelCm> kernel_cm_;
+  std::unique_ptr<QpWatch> qp_watch_;
   std::unique_ptr<ControlServer> control_;
 
   std::unique_ptr<HostAddresses> host_addresses_;

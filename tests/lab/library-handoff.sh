@@ -12,6 +12,7 @@ host_a() {
   LISTENER=$(ask first listen tcp 0.0.0.0 7001)
   before_and_after_accept
   to_a_process_that_dies
+  from_a_process_that_dies
   of_a_listener
   dismiss_peer
 }
@@ -75,6 +76,37 @@ to_a_process_that_dies() {
   must tell first give "$EVENT_ID" /run/third.socket
   must stop third KILL
   check "Linux is refused if the receiver dies before it imports" says orphan 'REJECTED status 28'
+}
+
+# The giver has two connections: one on its own QP, and one that names a QP of the receiver.
+from_a_process_that_dies() {
+  local own lent spare
+  start_puppet giver
+  must at_peer hold lent accept "$B_IP" 7002 1
+  must at_peer start own linux-echo connect "$A_IP" 7001
+  must gets first request
+  own=$EVENT_ID
+  must hand_over first giver "$own"
+  must tell giver accept "$own"
+  must gets giver established
+  must hand_over giver second "$own"
+  check "no other QP can be readied for a connection that has named one" fails_with 'nvalid' ask second ready "$own"
+
+  spare=$(ask second qp "$own")
+  must holder_says lent listening
+  lent=$(ask giver resolve tcp "$B_IP" 7002)
+  must tell giver connect "$lent" "$spare"
+  must gets giver response
+  must tell giver establish "$lent"
+  must gets giver established
+  must hand_over giver second "$lent"
+
+  must stop giver KILL
+  check "Linux is told when a QP dies with the process that has handed its connection off" says own 'DISCONNECTED status 0'
+  check "and so is the new owner" gets second disconnected "id=$own"
+  check "a connection whose QP lives on in another process stays" owned "${pids[giver]}" "${pids[second]}"
+  must tell second disconnect "$lent"
+  must gets second disconnected "id=$lent"
 }
 
 of_a_listener() {

@@ -198,6 +198,30 @@ TEST_F(Handoff, ItSurvivesAGiverThatIsKilledMidway) {
   complete(heir, heir.take(courier.collect()), peer);
 }
 
+TEST_F(Handoff, AConnectionEndsWithTheProcessThatHasItsQp) {
+  Courier courier;
+  program.listen();
+  const madmux_id id = request_from(peer);
+  const UniqueFd request = program.give(id);
+  Fork giver([&] {
+    Program own(daemon);
+    own.accept(own.take(request));
+    courier.post(own.give(id));
+  });
+  heir.take(courier.collect());
+  expect_past_mras(peer, Kind::Rep);
+  send(wire, peer, Kind::Rtu);
+  heir.expect(MADMUX_EVENT_ESTABLISHED, id);
+  program.take(heir.give(id));
+  daemon.restart(SIGKILL);
+  EXPECT_EQ(program.query(id).state, MADMUX_STATE_ESTABLISHED) << "the giver has only closed its context";
+
+  giver.kill();
+  expect(daemon.wire(), peer, Kind::Dreq);
+  send(daemon.wire(), peer, Kind::Drep);
+  program.expect_final(MADMUX_EVENT_DISCONNECTED, id);
+}
+
 TEST_F(Handoff, AReceiverKilledBeforeTheImportLeavesThePeerARej) {
   program.listen();
   UniqueFd handoff = program.give(request_from(peer));

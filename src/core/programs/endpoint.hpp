@@ -100,6 +100,7 @@ struct Endpoint : Resolution {
   Id id = 0;
   ClientId owner = kNoClient;  // a context
   ProcessId creator{};
+  ProcessId qp_process{};  // the first that handed it off after it had named a QP
   IdKind kind = IdKind::Connection;
   State state = State::Idle;  // Resolved while the handshake has it, and knows better
   uint16_t port_space = 0;
@@ -124,7 +125,7 @@ struct Endpoint : Resolution {
     io(self.local, self.remote, self.service_id, self.port, self.path, self.roce);
     io(self.netdev, self.has_source_port);
     Options::members(io, self.options);
-    if (io.version() >= 4) io(self.is_accepted);
+    if (io.version() >= 4) io(self.is_accepted, self.qp_process.pid, self.qp_process.start_ticks);
   }
 };
 

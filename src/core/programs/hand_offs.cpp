@@ -2,11 +2,20 @@
 
 namespace madmux::cm {
 
+bool HandOffs::has_named_qp(const Endpoint& end) const {
+  const State state = handshake_.state(end);
+  return end.kind == IdKind::Connection && !end.is_sidr() && is_live(state) && state != State::Requested;
+}
+
 void HandOffs::give(const Endpoint& end, ClientId hand_off) {
   sessions_.discard_unstarted(end);
+  const ProcessId giver = contexts_.at(end.owner).credentials.process;
   ids_.move(end, hand_off);
-  for (const Id id : ids_.owned_by(hand_off)) {
-    if (!ids_.at(id).is_unread_request()) handshake_.delay(ids_.at(id));
+  for (const Id id : std::set(ids_.owned_by(hand_off))) {
+    const Endpoint& given = ids_.at(id);
+    if (!given.is_unread_request()) handshake_.delay(given);
+    if (has_named_qp(given) && !given.qp_process.is_known())
+      ids_.update(given, [&](Endpoint& own) { own.qp_process = giver; });
   }
 }
 

@@ -24,6 +24,7 @@ class HandOffs {
   Status take(ClientId caller, const library::Import& wanted, uint64_t shown, Id& taken);
 
  private:
+  bool has_named_qp(const Endpoint& end) const;
   Status receive(ClientId receiver, const Endpoint& end);
 
   Contexts& contexts_;

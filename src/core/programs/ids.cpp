@@ -29,6 +29,8 @@ bool fits_kind(const Endpoint& end) {
 void Ids::index(const Endpoint& end, bool present) {
   set_membership(by_owner_, end.owner, end.id, present);
   if (end.parent != 0) set_membership(by_parent_, end.parent, end.id, present);
+  if (end.qp_process.is_known())
+    present ? void(apart_from_qp_.insert(end.id)) : void(apart_from_qp_.erase(end.id));
   // Raw endpoints, like guests, stay registered while their device is away.
   if (end.port != kNoPort && end.kind != IdKind::Raw && !end.finished)
     set_membership(by_address_, {end.port, end.source_gid(), scope_of(end.source_gid(), end.netdev)}, end.id,
@@ -120,6 +122,8 @@ void Ids::check(Flaws& flaws, const PortTable& ports) {
     if (end.roce > RoceVersion::V2) return "its RoCE version is out of range";
     const bool needs_port = end.state >= State::Resolved && end.kind != IdKind::Listener;
     if (end.port == kNoPort ? needs_port : !ports.contains(end.port)) return "its port is missing";
+    if (end.qp_process.is_known() && (end.kind != IdKind::Connection || end.state < State::Resolved))
+      return "it has a QP and no connection";
     const Endpoint* parent = end.parent < id ? find(end.parent) : nullptr;
     const bool fits = parent && parent->owner == end.owner && parent->parent == 0 &&
                       parent->kind != IdKind::Raw && end.passive == (parent->kind == IdKind::Listener);

@@ -69,6 +69,7 @@ class Ids {
     const auto first = by_address_.lower_bound({port, gid});
     return first != by_address_.end() && first->first.port == port && first->first.gid == gid;
   }
+  const std::set<Id>& apart_from_qp() const { return apart_from_qp_; }  // those with a qp_process
   void check(Flaws& flaws, const PortTable& ports);
   // For a rule about what another table must have for an ID.
   template <typename RuleOf>
@@ -88,6 +89,7 @@ class Ids {
   IdLifecycle& lifecycle_;
   std::map<uint64_t, std::set<Id>> by_owner_, by_parent_;
   std::map<PortAddress, std::set<Id>> by_address_;
+  std::set<Id> apart_from_qp_;
 };
 
 }  // namespace madmux::cm

@@ -75,7 +75,8 @@ class Puppet {
         {"listen", &Puppet::listen}, {"resolve", &Puppet::resolve},   {"connect", &Puppet::connect},
         {"ready", &Puppet::ready},   {"channels", &Puppet::channels}, {"accept", &Puppet::accept},
         {"reject", &Puppet::reject}, {"event", &Puppet::event},       {"give", &Puppet::give},
-        {"take", &Puppet::take},     {"send", &Puppet::send},         {"receive", &Puppet::receive}};
+        {"take", &Puppet::take},     {"send", &Puppet::send},         {"receive", &Puppet::receive},
+        {"qp", &Puppet::qp}};
     if (commands.contains(name)) return (this->*commands.at(name))(arguments);
     must(plain_calls.at(name)(context_, id_in(arguments)));
     return "ok";
@@ -147,11 +148,19 @@ class Puppet {
     return answer;
   }
 
-  // ID...
+  // ID...: one that has no QP here gets a new one.
   std::string ready(const Arguments& arguments) {
-    for (const std::string& id : arguments)
-      must(madmux_ready_qp(context_, std::stoull(id), endpoints_.at(std::stoull(id)).qp));
+    for (const std::string& text : arguments) {
+      const madmux_id id = std::stoull(text);
+      if (!endpoints_.contains(id)) endpoints_[id] = new_endpoint(id);
+      must(madmux_ready_qp(context_, id, endpoints_.at(id).qp));
+    }
     return "ok";
+  }
+
+  // ID: answers with the number of its QP.
+  std::string qp(const Arguments& arguments) {
+    return std::to_string(endpoints_.at(id_in(arguments)).qp->qp_num);
   }
 
   // ID [PRIVATE-DATA]
