@@ -23,7 +23,7 @@ core_dep = declare_dependency(
     'handshake/addressing.cpp', 'handshake/connection.cpp', 'handshake/mad_handshake.cpp', 'handshake/messages.cpp',
     'handshake/qp_attr.cpp', 'handshake/receiver.cpp', 'handshake/request_window.cpp', 'handshake/sender.cpp',
     'kernel/back_end.cpp', 'kernel/claims.cpp', 'kernel/commands.cpp', 'kernel/handshake.cpp', 'kernel/parameters.cpp',
-    'kernel/paths.cpp',
+    'kernel/paths.cpp', 'kernel/schedule.cpp',
     'library/conversations.cpp', 'library/operations.cpp',
     'back_ends.cpp', 'blame.cpp', 'core.cpp', 'format1.cpp', 'id_lifecycle.cpp', 'raw_endpoints.cpp', 'restore.cpp',
     dependencies: [router_dep, verbs_headers_dep]),

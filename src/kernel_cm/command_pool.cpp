@@ -1,12 +1,12 @@
 #include "src/kernel_cm/command_pool.hpp"
 
 #include <condition_variable>
-#include <deque>
 #include <numeric>
 #include <thread>
 
 #include "src/base/event_loop.hpp"
 #include "src/base/process.hpp"
+#include "src/core/kernel/schedule.hpp"
 
 namespace madmux::kernel {
 namespace {
@@ -18,47 +18,28 @@ constexpr Duration kStallTime = 2ms, kIdleTime = 10s;
 }  // namespace
 
 struct CommandPool::Shared {
-  struct User {
-    std::deque<std::pair<uint64_t, Command>> queue;
-    size_t running = 0;
-    uint64_t last_turn = 0;
-  };
-  using Users = std::map<uid_t, User>;
+  explicit Shared(size_t threads_max) : schedule(threads_max) {}
 
-  Users::iterator next_user();
+  bool has_work() const { return !free_slots.empty() && schedule.has_next(); }
   void run();
-  void carry_out_next(Users::iterator user, std::unique_lock<std::mutex>& lock);
+  void carry_out_next(std::unique_lock<std::mutex>& lock);
 
-  size_t threads_max = 0;
   CarryOut carry_out;
   OnFinished on_finished;  // empty once the pool is gone
 
   std::mutex mutex;
   std::condition_variable wanted;
-  Users users;
+  Schedule schedule;
   std::vector<size_t> free_slots;
   std::vector<Finished> finished;
   size_t threads = 0, idle = 0, running = 0;
-  uint64_t turns = 0;
   Instant last_start{};  // of a command or a thread
 };
 
-CommandPool::Shared::Users::iterator CommandPool::Shared::next_user() {
-  auto next = users.end();
-  for (auto user = users.begin(); user != users.end() && !free_slots.empty(); ++user) {
-    if (user->second.queue.empty() || user->second.running >= threads_max - running) continue;
-    if (next == users.end() || user->second.last_turn < next->second.last_turn) next = user;
-  }
-  return next;
-}
-
-void CommandPool::Shared::carry_out_next(Users::iterator user, std::unique_lock<std::mutex>& lock) {
-  const auto [serial, command] = user->second.queue.front();
+void CommandPool::Shared::carry_out_next(std::unique_lock<std::mutex>& lock) {
+  const auto [serial, command] = schedule.start_next();
   const size_t slot = free_slots.back();
-  user->second.queue.pop_front();
   free_slots.pop_back();
-  user->second.last_turn = ++turns;
-  ++user->second.running;
   ++running;
   last_start = monotonic_now();
   lock.unlock();
@@ -66,7 +47,7 @@ void CommandPool::Shared::carry_out_next(Users::iterator user, std::unique_lock<
   done.answer.serial = serial;
   lock.lock();
   --running;
-  if (--user->second.running == 0 && user->second.queue.empty()) users.erase(user);
+  schedule.finish(command);
   finished.push_back(done);
   if (finished.size() == 1 && on_finished) on_finished();
 }
@@ -75,20 +56,19 @@ void CommandPool::Shared::run() {
   become_helper_thread("madmux-kernel");
   std::unique_lock lock(mutex);
   for (bool is_needed = true; is_needed && on_finished;) {
-    if (const auto user = next_user(); user != users.end()) {
-      carry_out_next(user, lock);
+    if (has_work()) {
+      carry_out_next(lock);
       continue;
     }
     ++idle;
-    is_needed = wanted.wait_for(lock, kIdleTime) == std::cv_status::no_timeout || next_user() != users.end();
+    is_needed = wanted.wait_for(lock, kIdleTime) == std::cv_status::no_timeout || has_work();
     --idle;
   }
   --threads;
 }
 
 CommandPool::CommandPool(size_t slots, size_t threads_max, CarryOut carry_out, OnFinished on_finished)
-    : shared_(std::make_shared<Shared>()) {
-  shared_->threads_max = threads_max;
+    : shared_(std::make_shared<Shared>(threads_max)) {
   shared_->carry_out = std::move(carry_out);
   shared_->on_finished = std::move(on_finished);
   shared_->free_slots.resize(slots);
@@ -103,13 +83,13 @@ CommandPool::~CommandPool() {
 
 void CommandPool::submit(uint64_t serial, const Command& command) {
   const std::lock_guard lock(shared_->mutex);
-  shared_->users[command.user].queue.emplace_back(serial, command);
+  shared_->schedule.add({serial, command});
 }
 
 Instant CommandPool::advance(Instant now) {
   Shared& pool = *shared_;
   std::unique_lock lock(pool.mutex);
-  if (pool.next_user() == pool.users.end()) return Instant::max();
+  if (!pool.has_work()) return Instant::max();
   if (pool.idle < pool.threads && now < pool.last_start + kStallTime) return pool.last_start + kStallTime;
   pool.last_start = now;
   if (pool.idle > 0) {

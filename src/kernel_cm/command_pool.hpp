@@ -9,7 +9,7 @@ namespace madmux::kernel {
 
 // Threads that carry out commands. Most take microseconds, and one thread is the fastest way through those.
 // A few wait for minutes, as an iWARP connect to a dead host does, so when the queue stops moving, another
-// thread joins. No user gets more than half of the threads that the others leave.
+// thread joins. The Schedule says whose turn it is.
 class CommandPool {
  public:
   struct Finished {

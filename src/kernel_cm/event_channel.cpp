@@ -57,15 +57,31 @@ int ask(int fd, uint32_t code, Body body, Response& response) {
   return send(fd, code, body, sizeof response);
 }
 
+auto receipt_for(Number number, rdma_ucm_query_addr_resp& receipt) {
+  return message_of(RDMA_USER_CM_CMD_QUERY,
+                    rdma_ucm_query{address_of(&receipt), number, RDMA_USER_CM_QUERY_ADDR}, sizeof receipt);
+}
+
 // The kernel takes each piece as a command, and stops at the first that fails.
 template <typename Body>
 int send_once(int fd, uint32_t code, const Body& body, Number number, rdma_ucm_query_addr_resp& receipt) {
   auto command = message_of(code, body);
-  auto proof =
-      message_of(RDMA_USER_CM_CMD_QUERY,
-                 rdma_ucm_query{address_of(&receipt), number, RDMA_USER_CM_QUERY_ADDR}, sizeof receipt);
+  auto proof = receipt_for(number, receipt);
   const std::array pieces{command.piece(), proof.piece()};
   return error_of_write(fd, ::writev(fd, pieces.data(), pieces.size()));
+}
+
+// Here the receipt comes first, while there is an ID to ask about. One whose device has gone answers no
+// query.
+int destroy(int fd, Number number, rdma_ucm_query_addr_resp& receipt) {
+  rdma_ucm_destroy_id_resp unused{};
+  const rdma_ucm_destroy_id body{address_of(&unused), number, 0};
+  auto proof = receipt_for(number, receipt);
+  auto command = message_of(RDMA_USER_CM_CMD_DESTROY_ID, body, sizeof unused);
+  const std::array pieces{proof.piece(), command.piece()};
+  if (::writev(fd, pieces.data(), pieces.size()) >= 0) return 0;
+  receipt = {};
+  return send(fd, RDMA_USER_CM_CMD_DESTROY_ID, body, sizeof unused);
 }
 
 // An event's layout depends on its ID's QP type, which it does not tell.
@@ -314,8 +330,7 @@ Answer EventChannel::carry_out(const Command& command, rdma_ucm_query_addr_resp&
     case Verb::Disconnect: return once(RDMA_USER_CM_CMD_DISCONNECT, rdma_ucm_disconnect{number});
     case Verb::Destroy: break;
   }
-  rdma_ucm_destroy_id_resp unused{};
-  return {.error = ask(fd(), RDMA_USER_CM_CMD_DESTROY_ID, rdma_ucm_destroy_id{0, number, 0}, unused)};
+  return {.error = destroy(fd(), number, receipt)};
 }
 
 }  // namespace madmux::kernel

@@ -10,7 +10,8 @@
 namespace madmux::kernel {
 namespace {
 
-constexpr uint32_t kLayoutVersion = 1;
+constexpr uint32_t kLayoutVersion = 2;
+constexpr uint32_t kLayoutWithoutDestroys = 1;  // which is the same otherwise
 constexpr uint32_t kNoEvent = UINT32_MAX;
 constexpr uint8_t kNoReceipt = 1;  // in a field that the kernel sets to zero
 
@@ -49,7 +50,7 @@ Result<Receipts> Receipts::take_over(UniqueFd file) {
   Receipts receipts;
   receipts.file_ = std::move(file);
   receipts.memory_.reset(static_cast<Layout*>(address));
-  if (receipts.memory_->version == kLayoutVersion) return receipts;
+  if (receipts.memory_->version == kLayoutVersion || receipts.omits_destroys()) return receipts;
   return fail("the last run's shared memory has another layout; it was of a newer madmuxd");
 }
 
@@ -83,9 +84,12 @@ std::vector<uint64_t> Receipts::done() const {
   return serials;
 }
 
+bool Receipts::omits_destroys() const { return memory_->version == kLayoutWithoutDestroys; }
+
 void Receipts::forget_all() {
   expect_event();
   for (Slot& slot : memory_->slots) slot.serial = 0;
+  memory_->version = kLayoutVersion;
 }
 
 void Receipts::set_programs(std::span<const ProcessId> programs, std::chrono::seconds at_least) {

@@ -37,6 +37,7 @@ class Receipts {
   const EventSlot* last_event() const;  // null unless one has come since
   rdma_ucm_query_addr_resp& expect_receipt(size_t slot, uint64_t serial);
   std::vector<uint64_t> done() const;
+  bool omits_destroys() const;
   void forget_all();
 
   // Those for whose sake the channels are kept while the daemon is away, and how long at least.

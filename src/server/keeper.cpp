@@ -9,6 +9,7 @@
 
 #include <csignal>
 #include <filesystem>
+#include <thread>
 
 #include "src/base/datagrams.hpp"
 #include "src/base/event_loop.hpp"
@@ -81,6 +82,17 @@ bool is_still_needed(const Keeper::Descriptors& kept, Duration away) {
     return !receipts || away < receipts->kept_at_least() ||
            std::ranges::any_of(receipts->programs(), is_running);
   });
+}
+
+// The last close of a kernel's event channel destroys its IDs one by one, and waits for each dead peer.
+void drop(Keeper::Descriptors& kept, const std::string& name) {
+  auto entry = kept.extract(name);
+  if (!entry || !name.starts_with(kKernelCmFdPrefix)) return;
+  try {
+    std::thread([channel = std::move(entry.mapped())] {}).detach();
+  } catch (const std::system_error&) {
+    return;  // it has been closed here
+  }
 }
 
 }  // namespace
@@ -186,6 +198,7 @@ int run_keeper() {
   for (Instant left = monotonic_now();;) {
     if (pollfd listener{STDIN_FILENO, POLLIN, 0}; ::poll(&listener, 1, kReviewMs) <= 0) {
       if (is_still_needed(kept, monotonic_now() - left)) continue;
+      ::close(STDIN_FILENO);  // first, so that no daemon waits for the rest
       return 0;
     }
     const UniqueFd daemon(::accept(STDIN_FILENO, nullptr, nullptr));
@@ -194,7 +207,7 @@ int run_keeper() {
     send_named(daemon.get(), kZeroByte);
     while (auto given = receive_named(daemon.get())) {
       if (given->name == kZeroByte) return 0;
-      kept.erase(given->name);
+      drop(kept, given->name);
       if (!given->descriptors.empty()) kept[given->name] = std::move(given->descriptors.front());
     }
     left = monotonic_now();

@@ -222,7 +222,8 @@ kernel::Remains released_remains() {
   const auto receipts = kernel::Receipts::take_over(std::move(file));
   if (!receipts) throw std::runtime_error(receipts.error().message);
   const auto* slot = receipts->last_event();
-  return {true, receipts->done(), slot ? std::optional(kernel::event_of(*slot)) : std::nullopt};
+  return {true, receipts->done(), slot ? std::optional(kernel::event_of(*slot)) : std::nullopt,
+          receipts->omits_destroys()};
 }
 
 // Today's core on the state file, as the daemon joins them.

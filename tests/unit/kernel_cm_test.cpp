@@ -7,6 +7,7 @@
 #include <semaphore>
 
 #include "src/base/event_loop.hpp"
+#include "src/core/kernel/schedule.hpp"
 #include "src/kernel_cm/command_pool.hpp"
 #include "src/kernel_cm/receipts.hpp"
 
@@ -56,6 +57,46 @@ TEST_F(Pool, OneUsersWaitingCommandsHoldUpNoOther) {
   EXPECT_EQ(*waiting_, kThreads / 2);
 }
 
+Schedule::Job job_for(uint8_t peer, Verb verb = Verb::Destroy) {
+  Schedule::Job job{.command = {.verb = verb, .user = 1}};
+  job.command.remote.gid.bytes[0] = peer;
+  return job;
+}
+
+size_t start_all(Schedule& schedule) {
+  size_t started = 0;
+  for (; schedule.has_next(); ++started) schedule.start_next();
+  return started;
+}
+
+TEST(KernelSchedule, ADeadPeerLeavesThreadsForItsUsersOtherPeers) {
+  Schedule schedule(256);
+  for (int count = 0; count < 1000; ++count) schedule.add(job_for(1));
+  EXPECT_EQ(start_all(schedule), 85U);
+  schedule.add(job_for(2, Verb::Connect));
+  ASSERT_TRUE(schedule.has_next());
+  EXPECT_EQ(schedule.start_next().command.verb, Verb::Connect);
+  schedule.finish(job_for(2).command);
+  schedule.finish(job_for(1).command);
+  EXPECT_EQ(start_all(schedule), 1U);
+}
+
+TEST(KernelSchedule, AnyNumberOfDeadPeersLeavesAThreadForABind) {
+  for (const size_t threads : {8, 255, 256}) {
+    Schedule schedule(threads);
+    for (uid_t user = 1; user < 20; ++user) {
+      for (uint8_t peer = 1; peer < 255; ++peer) {
+        Schedule::Job job = job_for(peer);
+        job.command.user = user;
+        schedule.add(job);
+      }
+      EXPECT_LE(start_all(schedule), threads / 2);
+    }
+    schedule.add(job_for(0, Verb::Bind));
+    EXPECT_EQ(start_all(schedule), 1U) << threads;
+  }
+}
+
 TEST(KernelReceipts, TheNextRunFindsWhatTheKernelWrote) {
   auto first = Receipts::create();
   ASSERT_TRUE(first);
@@ -79,7 +120,7 @@ TEST(KernelReceipts, TheNextRunFindsWhatTheKernelWrote) {
 TEST(KernelReceipts, AnotherLayoutIsRefused) {
   const auto first = Receipts::create();
   ASSERT_TRUE(first);
-  const uint32_t version = 2;
+  const uint32_t version = 3;
   ASSERT_EQ(::pwrite(first->fd(), &version, sizeof version, 0), 4);
   EXPECT_FALSE(Receipts::take_over(UniqueFd(::dup(first->fd()))));
 }

@@ -53,7 +53,7 @@ void BackEnd::resume(const Remains& remains) {
   for (const auto& [key, connection] : handshake_.all()) {
     if (connection.number != kNoNumber) owned[key] = Handshake::command_for(Verb::Adopt, connection);
   }
-  if (remains.has_ids) return commands_.adopt(std::move(owned));
+  if (remains.has_ids) return commands_.adopt(std::move(owned), remains.omits_destroys);
   for (const auto& [key, adoption] : owned) lose(key);
   commands_.clear();
 }
@@ -77,7 +77,9 @@ void BackEnd::advance() {
   handshake_.expire();
 }
 
-bool BackEnd::has_ids() const { return !claims_.all().empty() || handshake_.live() > 0; }
+bool BackEnd::has_ids() const {
+  return !claims_.all().empty() || handshake_.live() > 0 || !commands_.empty();
+}
 
 bool BackEnd::covers(const cm::Endpoint& end, const cm::Reservation& wanted) const {
   return device_ && end.port_space != MADMUX_PS_SERVICE &&
@@ -169,7 +171,11 @@ void BackEnd::take_request(const Command& inspection, const Answer& answer) {
     facts.local.port = inspection.local.port;  // iWARP's port mapper has its own
   const cm::Endpoint* end = answer.error == 0 ? open_request(inspection, facts) : nullptr;
   if (end) return handshake_.open_request(*end, inspection, facts);
-  commands_.add({Verb::Destroy, inspection.key, inspection.number, inspection.lane});
+  commands_.add({.verb = Verb::Destroy,
+                 .key = inspection.key,
+                 .number = inspection.number,
+                 .lane = inspection.lane,
+                 .remote = facts.remote});
 }
 
 const cm::Endpoint* BackEnd::open_request(const Command& inspection, const Facts& facts) {

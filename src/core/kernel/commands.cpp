@@ -67,12 +67,13 @@ void Commands::link() {
   }
 }
 
-// A Destroy with nothing before it may have been carried out, and its number may be another ID's by now. If
-// it has not, the ID ends with its event channel.
-void Commands::adopt(std::map<Key, Command> owned) {
+// An ID that waits for its Destroy is adopted too. Closing the last run's event channel would destroy such
+// IDs one by one, which takes a second for each dead peer. But without a receipt, a Destroy with nothing
+// before it may have been carried out, and its number may be another ID's by now.
+void Commands::adopt(std::map<Key, Command> owned, bool may_be_destroyed) {
   std::vector<uint64_t> unsafe;
   for (const auto& [serial, command] : pending_.all()) {
-    if (command.verb != Verb::Destroy)
+    if (command.verb != Verb::Destroy || !may_be_destroyed)
       owned.try_emplace(command.key, Command{Verb::Adopt, command.key, command.number, command.lane});
     if (!owned.contains(command.key)) unsafe.push_back(serial);
   }

@@ -22,6 +22,7 @@ class Commands {
   void cancel(Key key, uint64_t lane);  // none of them may have left
   void submit_ready(Device& device);    // once the turn is saved
 
+  bool empty() const { return lanes_.empty(); }
   // Destroying can take long, and nothing else counts an ID meanwhile.
   size_t destroys_of(uid_t user) const { return count(user, Verb::Destroy); }
   size_t unowned() const { return count(kNobody, Verb::Inspect) + destroys_of(kNobody); }
@@ -30,7 +31,7 @@ class Commands {
   // After a restart. `owned` has an Adopt for each ID that the core goes on using.
   void check(Flaws& flaws, const std::set<Key>& spoiled, const std::function<bool(Key)>& is_owned);
   void link();
-  void adopt(std::map<Key, Command> owned);
+  void adopt(std::map<Key, Command> owned, bool may_be_destroyed);
   void clear();
 
  private:

@@ -49,6 +49,7 @@ struct Command {
   uint8_t reason = 0;           // of Reject
 
   // Bind and ResolveAddress. Listen has a TOS too, and Inspect its listener's port.
+  // The Schedule goes by `remote`.
   cm::Address local{}, remote{};
   bool is_bound = false;  // or else the kernel picks another port if it has given this one away
   uint8_t tos = 0, ack_timeout = cm::Options::kFromPath;
@@ -104,6 +105,7 @@ struct Remains {
   bool has_ids = false;            // its event channels have been kept open
   std::vector<uint64_t> done{};    // commands that succeeded, whether or not that was saved
   std::optional<CmEvent> event{};  // the last that was read, likewise
+  bool omits_destroys = false;     // from `done`, as release 0.1.0 does
 };
 
 // None of these may wait, or call back.

@@ -39,7 +39,9 @@ madmux_conn_params Handshake::as_told(const Endpoint& end, const madmux_conn_par
 Command Handshake::command_for(Verb verb, const Connection& connection) {
   const Endpoint& end = *connection.end;
   const uid_t user = verb == Verb::Adopt ? kNobody : end.charge.account().user;
-  return {verb, end.id, connection.number, end.id, user, end.port_space, end.qp_type, connection.own};
+  Command command{verb, end.id, connection.number, end.id, user, end.port_space, end.qp_type, connection.own};
+  if (verb != Verb::Adopt) command.remote = end.remote;
+  return command;
 }
 
 QpNamer Handshake::namer_for(const Endpoint& end) const {
@@ -109,7 +111,6 @@ Status Handshake::prepare(const Endpoint& end, const madmux_conn_params& params)
 void Handshake::connect(const Endpoint& end) {
   Command command = command_for(Verb::ResolveAddress, *of(end));
   command.local = end.local;
-  command.remote = end.remote;
   // Only on InfiniBand does the kernel take a loopback address. Elsewhere it stands for one of the port's.
   const bool is_ethernet = ports_.at(end.port).link_layer == LinkLayer::Ethernet;
   if (is_ethernet && end.local.is_loopback()) command.local.gid = end.source_gid();

@@ -371,6 +371,19 @@ TEST(KernelAfterAKill, ACommandIsCarriedOutOnce) {
   }
 }
 
+TEST(KernelAfterAKill, AnIdIsDestroyedOnceAndNotLeftToTheOldEventChannel) {
+  for (const bool was_done : {false, true}) {
+    KernelScene s(false);
+    s.establish();
+    s.kernel.is_stalled = true;
+    s.must(Destroy{s.id});
+    if (was_done) s.kernel.remains.done.push_back(s.kernel.carry_out_next().serial);
+    s.kernel.is_stalled = false;
+    s.host.restart();
+    EXPECT_EQ(s.news(), "destroy >gone");
+  }
+}
+
 TEST(KernelAfterAKill, TheEventThatWasBeingReadComesOnce) {
   for (const bool was_saved : {false, true}) {
     KernelScene s(false);
