@@ -189,8 +189,10 @@ void Checker::check_programs(const Core& core, Usage& usage) const {
     const cm::Context& owner = programs.contexts.at(end.owner);
     usage.add(owner.client(), owner.credentials.uid, end.half_open);
   }
+  // The kernel has told a peer to wait, so there requests queue up behind the backlog.
   for (const auto& [id, listener] : programs.listeners.all())
-    require(ids.children_of(ids.at(id)).size() <= listener.backlog, "limits: a listener is past its backlog");
+    require(ids.children_of(ids.at(id)).size() <= listener.backlog || core.kernel().claims().serves(id),
+            "limits: a listener is past its backlog");
   require(ids.all().size() <= limits_.connections, "limits: programs have {} IDs", ids.all().size());
 }
 

@@ -5,18 +5,25 @@ namespace {
 constexpr size_t kUnreadMax = 16, kMadsPerTurn = 4;
 }  // namespace
 
-Host::Host(World& world, std::vector<Gid> guest_gids, std::vector<Gid> own_gids, const HostLimits& limits)
+Host::Host(World& world, std::vector<Gid> guest_gids, std::vector<Gid> own_gids, const HostLimits& limits,
+           bool by_kernel)
     : world_(world),
       name_(fmt::format("daemon{}", world.new_serial())),
       limits_(limits),
       own_gids_(std::move(own_gids)),
       port_{.device = "rxe0", .open = true, .active = true, .node_guid = world.new_serial()},
       checker_(limits) {
+  if (by_kernel) {
+    port_.node_guid = kernel_.emplace(world, *this, own_gids_).guid;
+    port_.open = false;
+    port_.by_kernel = true;
+    port_.device_index = FakeUcma::kDeviceIndex;
+  }
   world.host_guids.insert(port_.node_guid);
   guest_gids.insert(guest_gids.begin(), own_gids_.begin(), own_gids_.end());
   for (const Gid& gid : guest_gids) {
     port_.gids.push_back({gid, static_cast<uint8_t>(port_.gids.size()), RoceVersion::V2, "eth0"});
-    world.plug_in(gid, [this](const Letter& letter) { receive(letter); });
+    if (!by_kernel) world.plug_in(gid, [this](const Letter& letter) { receive(letter); });
   }
   if (world.random.percent(33)) disk_.emplace(world);
   start();
@@ -43,6 +50,7 @@ void Host::start() {
     is_starting_ = false;
     if (disk_) disk_->begin_serving();
     core->set_port(core->port_named({port_.device}), port_);
+    if (kernel_) kernel_->restart();
     see_who_returns();
   });
   end_step();
@@ -71,6 +79,7 @@ void Host::end_step() {
   write_to_sockets();
   if (catching_up_) return;
   if (disk_) disk_->advance();
+  if (kernel_ && !is_kernel_idle_) kernel_->wake();
   const Instant next = std::max(core->next_deadline(), world_.now());
   if (next >= alarm_at_) return;
   alarm_at_ = next;
@@ -107,6 +116,13 @@ void Host::read_backlog(unsigned stall) {
   if (backlog_.empty()) catching_up_.reset();
   if (catching_up_) world_.after(100us, [this, stall] { read_backlog(stall); });
   end_step();
+}
+
+void Host::in_kernel(const std::function<bool()>& work) {
+  if (!up_ || catching_up_) return;
+  cm_turn([&] { is_kernel_idle_ = !work(); });
+  end_step();
+  is_kernel_idle_ = false;
 }
 
 void Host::trouble_storage() {
@@ -276,6 +292,7 @@ void Host::check_empty() {
   const RouteTable& routes = core->router().routes();
   require(is_drained(*core), "drain: {} keeps {} routes, {} leases and {} IDs, or a record or charge", name_,
           routes.size(), routes.lease_count(), core->programs().ids.all().size());
+  require(!kernel_ || kernel_->ids().empty(), "drain: {} leaves IDs in the kernel", name_);
 }
 
 }  // namespace madmux::faults

@@ -6,6 +6,7 @@
 #include "src/server/intake.hpp"
 #include "tests/faults/checker.hpp"
 #include "tests/faults/disk.hpp"
+#include "tests/faults/model_kernel.hpp"
 #include "tests/faults/program.hpp"
 #include "tests/support/core_in_memory.hpp"
 
@@ -15,8 +16,10 @@ namespace madmux::faults {
 // time. Everything that goes in or comes out passes the checker.
 class Host : public test::QuietOutputs, private test::MemoryRecords {
  public:
-  // `own_gids` are its programs': one IPv4, then one IPv6.
-  Host(World& world, std::vector<Gid> guest_gids, std::vector<Gid> own_gids, const HostLimits& limits);
+  // `own_gids` are its programs': one IPv4, then one IPv6. A daemon `by_kernel` holds no device, and has no
+  // guests.
+  Host(World& world, std::vector<Gid> guest_gids, std::vector<Gid> own_gids, const HostLimits& limits,
+       bool by_kernel);
 
   void attach(Actor& guest);
   void detach(Actor& guest);
@@ -39,6 +42,15 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   void check_refusal(ClientId program) const { checker_.refused(*core, program); }
   void find_neighbour(const Gid& neighbour);
   Program* any_program();
+  bool waits_for_destroys(uid_t user) const {
+    return core->kernel().commands().destroys_of(user) >= limits_.connections_per_client;
+  }
+  bool has_connection(uint32_t qpn) const;
+  uint64_t peer_guid_in_kernel(madmux_id id) const;  // which the kernel does not tell
+  void check_listeners() const;
+
+  ModelKernel* kernel() { return kernel_ ? &*kernel_ : nullptr; }
+  void in_kernel(const std::function<bool()>& work);  // if the daemon runs; `work` says whether there was any
 
   // The daemon dies after saving this many more records, even in the middle of handling a MAD.
   void kill_after(unsigned records) { records_left_ = records + 1; }
@@ -72,6 +84,7 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
 
   void admit(Actor& guest);
   void cm_turn(const std::function<void()>& turn);
+  library::Verdict call(ClientId program, const library::Passed& passed);
   bool serve(ClientId program);
   void maybe_die();
   void write_to_sockets();
@@ -91,6 +104,7 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   const std::vector<Gid> own_gids_;
   PortInfo port_;
   Checker checker_;
+  std::optional<ModelKernel> kernel_;
   std::optional<Disk> disk_;                             // for one host in three, as it takes time
   std::deque<std::pair<Letter, const Actor*>> backlog_;  // from a guest, or else the fabric
   std::optional<Intake> catching_up_;                    // from a stall until the backlog is read
@@ -105,7 +119,7 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   std::vector<std::pair<RecordName, RecordValue>> batch_;
   unsigned records_left_ = 0, run_ = 0, stalls_ = 0;
   bool up_ = false, restart_due_ = false, in_batch_ = false, tables_changed_ = false;
-  bool is_starting_ = false;
+  bool is_starting_ = false, is_kernel_idle_ = false;
   Instant alarm_at_ = Instant::max();
 };
 

@@ -57,6 +57,16 @@ void Host::maybe_die() {
   if (records_left_ > 0 && world_.random.percent(20)) up_ = false;
 }
 
+// A bind or listen waits for the kernel. That takes no time here, as it does not depend on any peer.
+library::Verdict Host::call(ClientId program, const library::Passed& passed) {
+  for (;;) {
+    const library::Verdict verdict = core->call(program, unconsumed_.at(program).bytes, passed, world_.now());
+    if (verdict != library::Verdict::Waiting || !up_) return verdict;
+    while (up_ && !core->take_verdicts())
+      require(kernel_->work() || !up_, "service: a call of program {} waits for others' peers", program);
+  }
+}
+
 // The daemon peeks, carries out, saves, keeps the passed socket, writes the answers and consumes. It may be
 // killed between any two. False if that was before the answers.
 bool Host::serve(ClientId program) {
@@ -70,7 +80,7 @@ bool Host::serve(ClientId program) {
     };
   }
   cm_turn([&] {
-    require(core->call(program, datagram.bytes, passed, world_.now()) == library::Verdict::GoOn,
+    require(call(program, passed) == library::Verdict::GoOn || !up_,
             "ownership: a batch of program {} was refused", program);
   });
   maybe_die();
@@ -110,6 +120,31 @@ void Host::write_to_sockets() {
     for (library::Bytes& datagram : core->collect(id)) {
       written_[id].push_back(std::move(datagram));
       programs_.at(context->client())->notify();
+    }
+  }
+}
+
+bool Host::has_connection(uint32_t qpn) const {
+  const RouteTable& routes = router().routes();
+  for (RouteId id = 0; id < routes.end_id(); ++id) {
+    const Route* route = routes.find(id);
+    if (route && route->client_qpn == qpn && routes.lease(route->lease).client == kHostClient) return true;
+  }
+  return kernel_ && kernel_->is_established(qpn);
+}
+
+uint64_t Host::peer_guid_in_kernel(madmux_id id) const {
+  const auto& connections = core->kernel().handshake().all();
+  return connections.contains(id) ? kernel_->peer_guid_of(connections.at(id).number) : 0;
+}
+
+void Host::check_listeners() const {
+  for (const auto& [id, listener] : core->programs().listeners.all()) {
+    const cm::Endpoint& end = core->programs().ids.at(id);
+    for (const Gid& gid : own_gids_) {
+      require(!kernel_ || (!end.local.gid.is_zero() && end.local.gid != gid) ||
+                  kernel_->listener_for(end.service_id, gid),
+              "service: listener {} gets no requests from the kernel", id);
     }
   }
 }

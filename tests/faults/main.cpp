@@ -11,25 +11,25 @@ struct Outcome {
   bool passed;
 };
 
-Outcome run_seed(uint64_t seed, Tally& tally, bool tracing) {
+Outcome run_seed(uint64_t seed, bool by_kernel, Tally& tally, bool tracing) {
   World world(seed, tally, tracing);
   try {
-    Simulation(world).run();
+    Simulation(world, by_kernel).run();
   } catch (const Violation& violation) {
-    fmt::print("seed {} fails at step {}: {}\nreplay it with: fault-simulation --trace {}\n", seed,
-               world.steps(), violation.what(), seed);
+    fmt::print("seed {} fails at step {}: {}\nreplay it with: fault-simulation {}--trace {}\n", seed,
+               world.steps(), violation.what(), by_kernel ? "--kernel-cm " : "", seed);
     return {world.steps(), world.digest(), false};
   }
   return {world.steps(), world.digest(), true};
 }
 
-int run(uint64_t first_seed, uint64_t wanted_steps) {
+int run(uint64_t first_seed, uint64_t wanted_steps, bool by_kernel) {
   Tally tally, ignored;
   uint64_t steps = 0, digest = 0, seed = first_seed;
   for (; steps < wanted_steps; ++seed) {
-    const Outcome outcome = run_seed(seed, tally, false);
+    const Outcome outcome = run_seed(seed, by_kernel, tally, false);
     if (!outcome.passed) return 1;
-    if (seed == first_seed && run_seed(seed, ignored, false).digest != outcome.digest) {
+    if (seed == first_seed && run_seed(seed, by_kernel, ignored, false).digest != outcome.digest) {
       fmt::print("seed {} ran differently the second time\n", seed);
       return 1;
     }
@@ -46,13 +46,18 @@ int run(uint64_t first_seed, uint64_t wanted_steps) {
 
 int main(int argc, char** argv) {
   using namespace madmux::faults;
+  const bool by_kernel = argc > 1 && argv[1] == std::string_view("--kernel-cm");
+  argc -= by_kernel;
+  argv += by_kernel;
   const auto first = argc == 3 ? madmux::parse_number(argv[1]) : std::nullopt;
   const auto second = argc == 3 ? madmux::parse_number(argv[2]) : std::nullopt;
-  if (first && second > 0U) return run(*first, second.value_or(0));
+  if (first && second > 0U) return run(*first, second.value_or(0), by_kernel);
   if (second && argv[1] == std::string_view("--trace")) {
     Tally tally;
-    return run_seed(*second, tally, true).passed ? 0 : 1;
+    return run_seed(*second, by_kernel, tally, true).passed ? 0 : 1;
   }
-  fmt::print(stderr, "usage: fault-simulation FIRST-SEED STEPS\n       fault-simulation --trace SEED\n");
+  fmt::print(stderr,
+             "usage: fault-simulation [--kernel-cm] FIRST-SEED STEPS\n       fault-simulation [--kernel-cm] "
+             "--trace SEED\n");
   return 2;
 }

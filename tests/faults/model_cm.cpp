@@ -46,6 +46,7 @@ ModelCm::Connection& ModelCm::open(State state, const Gid& gid, const Gid& peer_
                              .gid = gid,
                              .peer_gid = peer_gid,
                              .id = id,
+                             .qpn = id,
                              .request = request,
                              .daemon_run = daemon_run()};
 }
@@ -72,7 +73,8 @@ void ModelCm::close(uint32_t id) {
     case State::RepReceived: mad.set(rej::answered, static_cast<uint8_t>(Answered::Rep)); break;
     case State::RepSent: mad.set(rej::answered, static_cast<uint8_t>(Answered::Other)); break;
   }
-  forget(connection, say(connection, mad));
+  if (!say(connection, mad)) unheard_.insert(id);
+  forget(connection);
 }
 
 void ModelCm::close_all() {
@@ -83,9 +85,9 @@ void ModelCm::ended_by_operator(uint32_t id) {
   if (connections_.contains(id)) connections_.at(id).ended_by_operator = true;
 }
 
-void ModelCm::forget(Connection& connection, bool heard) {
+void ModelCm::forget(Connection& connection, const Mad* cause) {
   const uint32_t id = connection.id;
-  if (!heard) unheard_.insert(id);
+  ended(connection, cause);
   connections_.erase(id);
 }
 
@@ -101,8 +103,13 @@ Mad ModelCm::message(const Connection& connection, Kind kind) const {
 }
 
 bool ModelCm::say(const Connection& connection, const Mad& mad) {
+  // A withdrawal names no peer. If the daemon has missed this REQ, it ends what was given up under that ID
+  // before.
+  const bool withdraws_any =
+      reuses_ids_ && !connection.is_heard && connection.state == State::ReqSent && kind_of(mad) == Kind::Rej;
   return send({{connection.gid, connection.peer_gid, {}, mad},
-               {this, connection.peer, connection.peer_gid, connection.serial, connection.peer_serial}});
+               {this, connection.peer, withdraws_any ? Gid{} : connection.peer_gid, connection.serial,
+                connection.peer_serial}});
 }
 
 void ModelCm::answer(const Letter& letter, const Mad& mad) {
@@ -138,11 +145,14 @@ void ModelCm::on_timer(Connection& connection) {
   if (connection.tries_left-- == 0) {
     ++world_.tally["guests: gave up"];
     // A listener goes without a word if its daemon saw an RTU that it did not, or missed one of its REPs.
-    return forget(connection, connection.state != State::RepSent);
+    if (connection.state == State::RepSent) unheard_.insert(connection.id);
+    return forget(connection);
   }
   // A REP that is read late may pass for the answer to a copy of its REQ.
   const bool must_be_heard = connection.state == State::DreqSent || connection.state == State::RepSent;
-  if (!say(connection, connection.repeated) && must_be_heard) unheard_.insert(connection.id);
+  const bool is_heard = say(connection, connection.repeated);
+  if (!is_heard && must_be_heard) unheard_.insert(connection.id);
+  connection.is_heard = connection.is_heard || is_heard;
   set_timer(connection, connection.each_try);
 }
 
@@ -251,7 +261,7 @@ void ModelCm::read_request(const Letter& letter) {
   connection.peer = letter.truth.from;
   connection.peer_serial = letter.truth.from_connection;
   connection.daemon_run = letter.daemon_run;
-  set_timer(connection, thinking_time());
+  await_decision(connection, mad);
 }
 
 void ModelCm::read_reply(Connection& connection, const Letter& letter) {
@@ -271,7 +281,7 @@ void ModelCm::read_reply(Connection& connection, const Letter& letter) {
       connection.peer_guid = mad.get(rep::ca_guid);
       connection.peer = letter.truth.from;
       connection.peer_serial = letter.truth.from_connection;
-      return set_timer(connection, thinking_time());
+      return await_decision(connection, mad);
     case Kind::Mra:
       if ((state != State::ReqSent && state != State::RepSent) || std::exchange(connection.got_mra, true))
         return;
@@ -282,17 +292,17 @@ void ModelCm::read_reply(Connection& connection, const Letter& letter) {
       if (state == State::RepSent) establish(connection);
       return;
     case Kind::Dreq:
-      if (mad.get(dreq::remote_qpn) != (connection.id & 0xffffff) || state == State::ReqReceived) return;
+      if (mad.get(dreq::remote_qpn) != (connection.qpn & 0xffffff) || state == State::ReqReceived) return;
       say(connection, make_drep_for(mad));
-      return forget(connection);
+      return forget(connection, &mad);
     case Kind::Drep:
-      if (state == State::DreqSent) forget(connection);
+      if (state == State::DreqSent) forget(connection, &mad);
       return;
     case Kind::Lap:
       if (state == State::Established) say(connection, message(connection, Kind::Apr));
       return;
     case Kind::Rej:
-    case Kind::SidrRep: return forget(connection);
+    case Kind::SidrRep: return forget(connection, &mad);
     default: return;
   }
 }

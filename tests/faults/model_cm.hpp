@@ -16,13 +16,13 @@ class ModelCm : public Actor {
     State state{};
     bool passive = false;
     Gid gid{}, peer_gid{};
-    uint32_t id = 0, peer_id = 0, peer_qpn = 0;
+    uint32_t id = 0, qpn = 0, peer_id = 0, peer_qpn = 0;
     uint64_t peer_guid = 0;
     Mad request{}, repeated{};
     int tries_left = 0;
     Duration each_try{};
     uint64_t timer = 0;
-    bool got_mra = false, ended_by_operator = false;
+    bool got_mra = false, is_heard = false, ended_by_operator = false;
     unsigned daemon_run = 0;
     Actor* peer = nullptr;
     uint64_t peer_serial = 0;
@@ -46,13 +46,24 @@ class ModelCm : public Actor {
   // Whether it gave up this ID and its daemon had no way to know.
   bool left_unheard(uint32_t id) const { return unheard_.contains(id); }
 
- private:
+ protected:
+  // Here a kernel asks and tells its user. `cause` is the peer's last message, if there is one.
+  virtual void await_decision(Connection& connection, const Mad& /*mad*/) {
+    set_timer(connection, thinking_time());
+  }
+  virtual void establish(Connection& connection);
+  virtual void ended(const Connection& /*connection*/, const Mad* /*cause*/) {}
+
   Connection& open(State state, const Gid& gid, const Gid& peer_gid, const Mad& request);
-  void forget(Connection& connection, bool heard = true);
+  void forget(Connection& connection, const Mad* cause = nullptr);
   Mad message(const Connection& connection, Kind kind) const;
   bool say(const Connection& connection, const Mad& mad);
   void answer(const Letter& letter, const Mad& mad);
   void say_until_answered(Connection& connection, State state, const Mad& mad);
+
+  std::map<uint32_t, Connection> connections_;
+
+ private:
   void set_timer(Connection& connection, Duration delay);
   void on_timer(Connection& connection);
   void decide(Connection& connection);
@@ -64,14 +75,12 @@ class ModelCm : public Actor {
   bool is_meant_for(const Connection& connection, const Letter& letter) const;
   void read_request(const Letter& letter);
   void read_reply(Connection& connection, const Letter& letter);
-  void establish(Connection& connection);
   unsigned daemon_run() const;
 
   const uint32_t first_id_;
   const bool reuses_ids_;
   uint32_t next_id_;
   bool obliging_ = false;
-  std::map<uint32_t, Connection> connections_;
   std::set<uint32_t> unheard_;
 };
 

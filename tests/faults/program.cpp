@@ -87,6 +87,11 @@ std::optional<madmux_id> Program::create(bool sidr, ClientId event_channel) {
   if (random_.percent(50)) set(MADMUX_OPT_CM_RETRIES, 1 + random_.below(4));
   if (random_.percent(25)) set(MADMUX_OPT_TIMEWAIT_EVENT, 1);
   if (random_.percent(25)) set(MADMUX_OPT_MANUAL_DREP, 1);
+  if (host.kernel()) {
+    const bool chooses = random_.percent(25);
+    stories_[id].traffic_class = chooses ? 32 * random_.below(2) : FakeUcma::kDefaultTos;
+    if (chooses) set(MADMUX_OPT_TOS, stories_[id].traffic_class);
+  }
   return id;
 }
 
@@ -126,15 +131,19 @@ void Program::connect() {
     if (!add_channels(*id)) destroy(*id);
     return;
   }
-  require(call(library::Connect{*id, params_for(stories_.at(*id))}).error == 0,
-          "drain: program {} cannot connect", context);
+  const bool had_to_wait = host.waits_for_destroys(user);
+  const int error = call(library::Connect{*id, params_for(stories_.at(*id))}).error;
+  require(error == 0 || (error == MADMUX_E_LIMIT && (had_to_wait || host.waits_for_destroys(user))),
+          "service: program {} cannot connect", context);
+  if (error != 0) destroy(*id);
 }
 
 bool Program::add_channels(madmux_id session) {
   const uint32_t count = 1 + random_.below(3);
   Stories added;
   for (uint32_t index = 0; index < count; ++index) {
-    Story channel{.phase = Phase::Connecting, .session = session};
+    Story channel{
+        .phase = Phase::Connecting, .session = session, .traffic_class = stories_.at(session).traffic_class};
     const Reply reply = call(library::AddChannel{session, index, count, params_for(channel)});
     if (reply.error != 0) return false;
     added[reply.id] = channel;
@@ -154,7 +163,7 @@ void Program::answer(madmux_id id) {
     if (accepted ? story.is_sidr && story.event_channel != kNoClient : story.may_end_unheard) destroy(id);
   } else if (story.phase == Phase::Responded) {
     call(library::Establish{id});
-  } else if (story.phase == Phase::Closing) {
+  } else if (story.phase == Phase::Closing || std::exchange(story.may_owe_drep, false)) {
     disconnect(id);
   }
 }

@@ -20,9 +20,12 @@ class Program {
     madmux_id session = 0;  // of a channel
     ClientId event_channel = kNoClient;
     bool may_end_unheard = false;  // as a request does on an event channel, until it is accepted
+    bool was_librdmacms = false;   // it has been on an event channel, which hears of a peer's new MAC
+    bool may_owe_drep = false;     // for which the kernel waits without limit, also after the final event
     uint32_t note = 0;             // the token of one that is still to come
     uint32_t qpn = 0, peer_qpn = 0;
     uint64_t peer_guid = 0;
+    uint8_t traffic_class = 0;  // that its request must have
   };
   using Stories = std::map<madmux_id, Story>;
 

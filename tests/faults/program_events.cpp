@@ -27,11 +27,14 @@ void Program::read_events() {
 void Program::learn_peer(madmux_id id) {
   const madmux_info info = call(library::Query{id}).info;
   Story& story = stories_.at(id);
-  story.peer_guid = info.peer_guid;
+  story.peer_guid = host.kernel() ? host.peer_guid_in_kernel(id) : info.peer_guid;
   story.peer_qpn = info.peer.qp_num;
-  require(!world_.host_guids.contains(info.peer_guid) ||
+  require(!world_.host_guids.contains(story.peer_guid) ||
               std::memcmp(info.peer.private_data, &story.peer_qpn, sizeof story.peer_qpn) == 0,
           "ownership: ID {} got another connection's private data", id);
+  require(info.passive || info.path.traffic_class == story.traffic_class,
+          "service: ID {} has traffic class {} in place of {}", id, info.path.traffic_class,
+          story.traffic_class);
 }
 
 void Program::note(const madmux_event& event) {
@@ -57,8 +60,16 @@ void Program::note(const madmux_event& event) {
   }
   require(before != Phase::Ended, "accounting: ID {} got an event after its final one", event.id);
   if (event.is_final) {
+    require(
+        before != Phase::Established || event.type != MADMUX_EVENT_UNREACHABLE || event.status != ETIMEDOUT,
+        "agreement: established ID {} has timed out", event.id);
     story.phase = Phase::Ended;
+    story.may_owe_drep = host.kernel() && event.type == MADMUX_EVENT_DISCONNECTED && !story.is_session;
     ++world_.tally["programs: final events"];
+    return;
+  }
+  if (event.type == MADMUX_EVENT_UNREACHABLE && (story.was_librdmacms || story.event_channel != kNoClient)) {
+    ++world_.tally["programs: told of a peer's new MAC"];
     return;
   }
   if (story.is_session) return note_session(event, story);

@@ -77,6 +77,7 @@ void Program::migrate(madmux_id id) {
 
 bool Program::receive(const Descriptor& from, madmux_id which, madmux_id id, Stories stories) {
   Story& story = stories.at(id);
+  story.was_librdmacms = story.was_librdmacms || story.event_channel != kNoClient;
   story.event_channel = story.is_session ? kNoClient : any_event_channel();
   if (story.event_channel == from.context) return false;
   const test::Call import = showing(library::Import{from.context, which, story.event_channel}, from.cookie);

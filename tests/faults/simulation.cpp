@@ -25,26 +25,21 @@ const ModelCm::Connection* other_end(const ModelCm::Connection& end) {
   return nullptr;
 }
 
-bool has_route(const RouteTable& routes, uint32_t qpn) {
-  for (RouteId id = 0; id < routes.end_id(); ++id) {
-    const Route* route = routes.find(id);
-    if (route && route->client_qpn == qpn && routes.lease(route->lease).client == kHostClient) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
-Simulation::Simulation(World& world) : world_(world), random_(world.random) {
+Simulation::Simulation(World& world, bool by_kernel)
+    : world_(world), random_(world.random), by_kernel_(by_kernel) {
   const unsigned daemons = 1 + random_.below(3), nodes = daemons + 1 + random_.below(3);
-  for (unsigned number = 0; number < nodes; ++number) add_node(number + 1, number < daemons);
+  for (unsigned number = 0; number < nodes; ++number)
+    add_node(number + 1, number < daemons,
+             by_kernel && number < daemons && (number == 0 || random_.percent(50)));
   for (Seat& seat : seats_) fill(seat);
 }
 
-void Simulation::add_node(uint8_t number, bool has_daemon) {
+void Simulation::add_node(uint8_t number, bool has_daemon, bool by_kernel) {
   std::vector<Gid> all;
   const size_t first = seats_.size();
-  for (unsigned place = 1; place <= (has_daemon ? kSeatsPerHost : 1); ++place) {
+  for (unsigned place = 1; !by_kernel && place <= (has_daemon ? kSeatsPerHost : 1); ++place) {
     // The IPv6 addresses of a host's seats differ only in their prefixes.
     Seat seat{.gids = {Gid::parse(fmt::format("10.0.{}.{}", number, place)).value(),
                        Gid::parse(fmt::format("2001:db8:{}::{}", place, number)).value()},
@@ -69,7 +64,7 @@ void Simulation::add_node(uint8_t number, bool has_daemon) {
                           per_client * 2};
   const std::vector own{Gid::parse(fmt::format("10.0.{}.100", number)).value(),
                         Gid::parse(fmt::format("2001:db8:100::{}", number)).value()};
-  hosts_.push_back(std::make_unique<Host>(world_, all, own, limits));
+  hosts_.push_back(std::make_unique<Host>(world_, all, own, limits, by_kernel));
   for (size_t place = first; place < seats_.size(); ++place) seats_[place].host = hosts_.back().get();
 }
 
@@ -103,6 +98,7 @@ void Simulation::run() {
   for (ModelCm* cm : survivors()) cm->become_obliging();
   for (Program* program : running_) program->become_obliging();
   settle();
+  for (const auto& host : hosts_) host->check_listeners();
   check_established_survived();
   check_programs_survived();
   end_programs();
@@ -135,8 +131,10 @@ void Simulation::act_as_program() {
 void Simulation::storm() {
   const auto some = [&](unsigned most) { return random_.percent(25) ? 0 : random_.below(most); };
   world_.faults = {some(40), some(30), some(30), some(10), some(100)};
+  if (by_kernel_) world_.faults.slow_command_percent = some(40);
+  if (by_kernel_) world_.faults.command_failure_per_mille = some(50);
   const unsigned faults_per_mille = some(60);
-  const unsigned programs_percent = some(90);
+  const unsigned programs_percent = by_kernel_ ? 50 + some(45) : some(90);
   const Duration pace = 20ms * (1 << random_.below(9));
   while (world_.steps() < kStormSteps) {
     const Instant next = world_.now() + random_.up_to(pace);
@@ -155,6 +153,7 @@ void Simulation::inject_fault() {
   Seat& seat = random_.pick(seats_);
   Host& host = *random_.pick(hosts_);
   Program* program = host.any_program();
+  if (host.kernel() && random_.percent(40)) return trouble_kernel(host);
   switch (random_.below(11)) {
     case 0: ++world_.tally["guests: died"]; return vacate(seat);
     case 1: return host.kill_after(random_.below(8));
@@ -178,6 +177,12 @@ void Simulation::inject_fault() {
       if (seat.actor)
         seat.actor->reads_at = std::max(seat.actor->reads_at, world_.now()) + random_.up_to(1min);
   }
+}
+
+void Simulation::trouble_kernel(Host& host) {
+  if (random_.percent(50)) return host.kernel()->act();
+  if (random_.percent(5)) host.kernel()->lose_channels();
+  host.kill_after(random_.below(8));
 }
 
 // Runs until nothing at all is left to happen, and partitions have healed.
@@ -233,7 +238,7 @@ void Simulation::check_programs_survived() {
     program->check_handshakes_ended();
     for (const auto& [id, story] : program->stories()) {
       require(story.phase != Program::Phase::Established || story.is_session ||
-                  has_route(program->host.router().routes(), story.qpn),
+                  program->host.has_connection(story.qpn),
               "accounting: ID {} has ended without an event", id);
     }
     for (const auto& [id, story] : Program::Stories(program->stories())) {

@@ -9,7 +9,8 @@ namespace madmux::faults {
 // faults stop, and all must still work, and drain to empty.
 class Simulation {
  public:
-  explicit Simulation(World& world);
+  // With `by_kernel`, the first daemon and half of the others go through the kernel's CM.
+  Simulation(World& world, bool by_kernel);
   void run();  // throws a Violation
 
  private:
@@ -22,12 +23,13 @@ class Simulation {
     Actor* actor = nullptr;
   };
 
-  void add_node(uint8_t number, bool has_daemon);
+  void add_node(uint8_t number, bool has_daemon, bool by_kernel);
   void fill(Seat& seat);
   void vacate(Seat& seat);
   void act_as_program();
   void storm();
   void inject_fault();
+  void trouble_kernel(Host& host);
   void settle();
   std::vector<ModelCm*> survivors() const;
   void check_established_survived();
@@ -40,6 +42,7 @@ class Simulation {
 
   World& world_;
   Random& random_;
+  const bool by_kernel_;
   std::vector<std::unique_ptr<Host>> hosts_;
   std::vector<std::unique_ptr<Actor>> actors_;
   std::vector<Seat> seats_;

@@ -74,6 +74,7 @@ struct Faults {
   unsigned loss_percent = 0, copy_percent = 0, late_percent = 0;
   unsigned send_failure_percent = 0;
   unsigned rtu_loss_percent = 0;  // on top of the loss of any MAD
+  unsigned slow_command_percent = 0, command_failure_per_mille = 0;  // in the kernel's CM
 };
 
 // How often each thing happened, to show that the simulation is not idling. The names are literals, which
@@ -102,6 +103,7 @@ class World {
 
   void plug_in(const Gid& gid, std::function<void(const Letter&)> receiver);
   void cut_off(const Gid& gid, Duration time) { plugs_.at(gid).cut_until = now_ + time; }
+  bool is_cut_off(const Gid& gid) const { return plugs_.contains(gid) && now_ < plugs_.at(gid).cut_until; }
   void transmit(const Letter& letter);
   const std::vector<Gid>& addresses() const { return addresses_; }
 

@@ -1,4 +1,5 @@
 // Batches of calls from two programs, with passed descriptors, among their peers' MADs and restarts.
+// With BY_KERNEL, the kernel's CM takes the peers' place.
 
 #include "src/core/programs/views.hpp"
 #include "tests/fuzz/host.hpp"
@@ -7,6 +8,8 @@ namespace madmux::fuzz {
 namespace {
 
 using namespace library;
+
+constexpr bool kByKernel = BY_KERNEL;
 
 // What the daemon has told either program, so that their calls can name things that exist.
 struct Told {
@@ -25,6 +28,7 @@ class Speaker {
   }
 
   void speak(Input& input, bool damaged) {
+    if (is_waiting_) return send();
     datagram_.clear();
     append_bytes(datagram_, Header{.sequence = sequence_ + 1});
     cookie_ = 0;
@@ -35,7 +39,7 @@ class Speaker {
 
   void restarted(bool reads_datagram_again) {
     unconfirmed_.clear();
-    if (reads_datagram_again) send();
+    if (reads_datagram_again || is_waiting_) send();
   }
 
   void listen() {
@@ -47,7 +51,9 @@ class Speaker {
   // A malformed datagram changes nothing, so the program can go on as if it had sent none.
   void send() {
     const auto reader = Reader::of(datagram_);
-    if (host_.call(context_, datagram_, cookie_) && reader)
+    const Verdict verdict = host_.call(context_, datagram_, cookie_);
+    is_waiting_ = verdict == Verdict::Waiting;
+    if (verdict == Verdict::GoOn && reader)
       sequence_ = std::max(sequence_, reader->header.sequence + reader->count - 1);
   }
 
@@ -153,6 +159,7 @@ class Speaker {
   madmux_id next_id_ = 0;
   Bytes datagram_;  // the last one, and the cookie of its descriptor
   uint64_t cookie_ = 0;
+  bool is_waiting_ = false;  // for the kernel, so that the datagram is still in the socket
   std::set<std::pair<uint64_t, ClientId>> unconfirmed_;  // events, and their sockets
 };
 
@@ -162,17 +169,18 @@ class Speaker {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace madmux::fuzz;
   Input input(data, size);
-  Host host;
+  using enum Host::BackEnd;
+  Host host(!kByKernel ? Madmux : input.below(4) == 0 ? KernelOnIwarp : Kernel);
   Told told;
   std::array speakers{Speaker(host, told, Host::kProgram), Speaker(host, told, Host::kProgram + 1)};
   while (input.has_more()) {
-    const unsigned choice = input.below(11);
+    const unsigned choice = input.below(kByKernel ? 16 : 11);
     Speaker& speaker = speakers[choice % 2];
     if (choice < 6) speaker.speak(input, choice >= 4);
-    if (choice == 6) host.play_mad(input);
+    if (choice == 6 || choice > 10) kByKernel ? host.play_kernel(input) : host.play_mad(input);
     if (choice == 7) host.pass_time(madmux::cm_timeout(input.below(28)));
     if (choice == 8) {
-      host.restart();
+      host.restart(!kByKernel || input.below(8) > 0);
       for (Speaker& each : speakers) each.restarted(input.below(2) == 0);
     }
     if (choice == 9) {

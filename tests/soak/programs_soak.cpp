@@ -1,4 +1,5 @@
 // Programs with many calls under way, while the real daemon is killed again and again.
+// With MADMUX_SOAK_KERNEL_CM set they go through the kernel's CM, on a host that has 192.0.2.1.
 
 #include <sys/eventfd.h>
 
@@ -45,7 +46,7 @@ class ProgramsSoak : public testing::Test {
     }
   }
 
-  TestDaemon daemon_;
+  TestDaemon daemon_{{.kernel_cm = std::getenv("MADMUX_SOAK_KERNEL_CM") != nullptr}};
   UniqueFd killed_{::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)};  // the programs do not notice a kill
   size_t started_ = 0, ended_ = 0, served_ = 0;
   std::map<madmux_id, Story> stories_;

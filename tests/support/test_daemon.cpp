@@ -30,12 +30,13 @@ TestDaemon::~TestDaemon() {
 
 std::vector<std::string> TestDaemon::command() const {
   std::vector<std::string> argv = options_.wrapper;
-  argv.insert(argv.end(),
-              {madmuxd_path(), "-d", "sim0", "-s", dir_.path() + "/mux", "--runtime-dir", runtime_dir()});
-  if (wire_) {
-    argv.insert(argv.end(), {"--wire", dir_.path() + "/wire"});
+  argv.insert(argv.end(), {madmuxd_path(), "-s", dir_.path() + "/mux", "--runtime-dir", runtime_dir()});
+  if (options_.kernel_cm) {
+    argv.emplace_back("--kernel-cm");
+  } else if (wire_) {
+    argv.insert(argv.end(), {"-d", "sim0", "--wire", dir_.path() + "/wire"});
   } else {
-    argv.emplace_back("--simulate");
+    argv.insert(argv.end(), {"-d", "sim0", "--simulate"});
   }
   if (!options_.config.empty()) argv.insert(argv.end(), {"--config", config_file()});
   argv.insert(argv.end(), options_.flags.begin(), options_.flags.end());

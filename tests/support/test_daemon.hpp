@@ -19,6 +19,7 @@ struct DaemonOptions {
   std::string config{};                // if not empty, the text of a file for --config
   std::vector<std::string> wrapper{};  // a command to run it under, such as env or prlimit
   bool start = true;
+  bool kernel_cm = false;  // --kernel-cm with no device, which needs the lab
 };
 
 // The real madmuxd, serving port sim0:1 from a scratch directory. At the end it must still be running, unless
@@ -45,7 +46,9 @@ class TestDaemon {
 
   const ScratchDir& dir() const { return dir_; }
   std::string runtime_dir() const { return dir_.path() + "/run"; }
-  std::string runtime_file(const std::string& suffix) const { return runtime_dir() + "/sim0-1." + suffix; }
+  std::string runtime_file(const std::string& suffix) const {
+    return runtime_dir() + (options_.kernel_cm ? "/kernel-cm." : "/sim0-1.") + suffix;
+  }
   std::string guest_socket() const { return dir_.path() + "/mux-sim0-1"; }
   std::string config_file() const { return dir_.path() + "/madmux.json"; }
 
