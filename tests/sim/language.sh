@@ -142,6 +142,27 @@ check Mistakes.OpenBlock ends_alone 2 "-e:1:10: this '{' has no '}'" -e 'repeat 
 check Mistakes.CaptureAsScript ends_alone 2 'give a capture to replay' tests/data/linux-cm.pcap
 check Mistakes.NoSuchDevice ends_alone 1 'no such device: none0' -d none0 -e 'say x'
 
+# large STATUS TEXT: checks the script on standard input. Without a limit, each would take minutes or gigabytes.
+large() {
+  cat >"$scratch/large.sim"
+  (
+    ldd "$sim" | grep -q 'lib[at]san' || ulimit -v $((1 << 20))
+    ends_alone "$1" "$2" --check "$scratch/large.sim"
+  )
+}
+copies() { yes "$2" | head -n "$1"; }
+big_word=$'let a=x\n'$(copies 19 'let a=$a$a')
+check Size.Words large 2 'large.sim:1000001:1: a script may have 1000000 words' < <(copies 30000000 x)
+copies 20000 "#$(printf %099d 0)" >"$scratch/comments.sim"
+check Size.Includes large 2 'comments.sim:1:1: with its includes the script is over 64 MiB' < <(copies 999 'include comments.sim')
+check Size.Variables large 2 'may take 128 MiB' <<<"$big_word; for i in 1..5000 { let v\$i=\$a }"
+check Size.Statement large 2 'grows to over 64 MiB' <<<"$big_word; say $(copies 5000 '$a' | xargs)"
+check Size.Addresses large 2 'may have 2097152 addresses' <<<"peer p $(copies 1000 10.0.0.0..10.15.255.255 | xargs)"
+check Size.LongRangesAreNotSpelledOut large 2 'large.sim:5002:' < <(echo 'peer p 192.0.2.2' &&
+  copies 5000 'for a in 10.0.0.0..10.15.255.255 { p send REQ to=10.0.0.0..10.15.255.255 }'; echo 'the end')
+check Size.RangesCarry ends_alone 0 '2001:db8::1:0:1' -e 'for a in 2001:db8::ffff:fffe..2001:db8::1:0:1 { say $a }'
+check Size.RangeOfTwoPrefixes ends_alone 2 'a rising range' -e 'for a in 2001:db8::1..2001:db9::2 { say $a }'
+
 runs_in_order() {
   echo 'say two' >"$scratch/two.sim"
   alone -qe 'say one' "$scratch/two.sim" --execute='say $x' -Dx=early -D x=three - -e '' -- "$scratch/two.sim" <<<'say four' &&

@@ -1,7 +1,6 @@
 #include "tools/sim/capture.hpp"
 
 #include <charconv>
-#include <iterator>
 #include <sstream>
 
 #include "src/base/result.hpp"
@@ -87,11 +86,14 @@ bool is_repeat(Mad one, const Mad& other) {
 
 std::vector<CapturedMessage> read_text_capture(std::istream& file, const std::string& path) {
   std::vector<CapturedMessage> messages;
+  constexpr size_t kWordsPerLineMax = 6, kLineBytesMax = 1 << 20;
   GuestCapture guest_capture;
   std::string text;
   for (size_t line = 1; std::getline(file, text); ++line) {
+    text.resize(std::min(text.size(), kLineBytesMax));  // only a comment can be that long
     std::istringstream stream(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));
-    const std::vector<std::string> words(std::istream_iterator<std::string>(stream), {});
+    std::vector<std::string> words;
+    for (std::string word; words.size() <= kWordsPerLineMax && stream >> word;) words.push_back(word);
     if (words.empty() || words[0].starts_with('#')) continue;
     std::optional<CapturedMessage> message;
     try {

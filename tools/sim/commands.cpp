@@ -10,7 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Wait kUsualSilence = 200ms;
-constexpr size_t kActorsMax = 65536;
+constexpr size_t kActorsMax = 65536, kAddressesMax = 1 << 21;
 
 double milliseconds(Wait wait) { return 1000 * seconds_in(wait); }
 
@@ -64,7 +64,11 @@ Commands::Action Commands::add_actor(const Statement& statement) {
   statement.expect_words(is_guest ? 2 : 3, SIZE_MAX, words[0].text + " NAME GID...");
   std::vector<Gid> gids;
   for (size_t i = 2; i < words.size(); ++i) {
-    for (const Gid& gid : parse_gid_range(words[i])) gids.push_back(gid);
+    const GidRange range = parse_gid_range(words[i]);
+    if ((addresses_ += range.count) > kAddressesMax)
+      throw Mistake(words[i].place,
+                    fmt::format("a script's actors may have {} addresses at most", kAddressesMax));
+    for (size_t index = 0; index < range.count; ++index) gids.push_back(range.at(index));
   }
   if (!settings_.only_check && (is_guest ? settings_.guest_socket.empty() : !settings_.has_fabric()))
     throw std::invalid_argument(is_guest ? "a guest needs --socket" : "a peer needs --wire or --device");

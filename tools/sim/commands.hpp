@@ -54,6 +54,7 @@ class Commands {
   // What the statements so far have declared.
   std::map<std::string, Member> cast_;
   std::set<Gid> played_;
+  size_t addresses_ = 0;                               // of all actors, with repeats
   std::map<std::string, std::optional<Kind>> labels_;  // in use, with the last kind that each has sent
 
   std::map<std::string, Group> groups_;  // by ACTOR or ACTOR.LABEL

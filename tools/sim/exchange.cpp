@@ -57,7 +57,8 @@ Gid Group::first_gid() const {
 
 void Group::open_for_requests(const SendPlan& plan) {
   connections_.clear();
-  for (const Gid& peer : plan.to) {
+  for (size_t index = 0; index < plan.to.count; ++index) {
+    const Gid peer = plan.to.at(index);
     const auto fitting = std::find_if(actor_.gids.begin(), actor_.gids.end(), [&](const Gid& gid) {
       return gid.is_ipv4() == peer.is_ipv4() && gid.is_link_local() == peer.is_link_local();
     });
@@ -73,8 +74,8 @@ void Group::open_for_requests(const SendPlan& plan) {
 
 TimedMessage Group::send_on(Connection& connection, const SendPlan& plan) {
   End& end = connection.end;
-  const bool redirected = !is_request(plan.kind) && !plan.to.empty();
-  if (redirected && end.peer_gid.is_zero()) end.peer_gid = plan.to.front();
+  const bool redirected = !is_request(plan.kind) && plan.to.count > 0;
+  if (redirected && end.peer_gid.is_zero()) end.peer_gid = plan.to.first;
   Outgoing outgoing{default_message(end, plan.kind), nullptr, plan.reply};
   Envelope& envelope = outgoing.envelope;
   if (plan.model) {
@@ -83,7 +84,7 @@ TimedMessage Group::send_on(Connection& connection, const SendPlan& plan) {
     end.address(envelope.mad);
   }
   if (plan.from) envelope.source = *plan.from;
-  if (redirected) envelope.destination = plan.to.front();
+  if (redirected) envelope.destination = plan.to.first;
   envelope.path = connection.path;
   plan.fields.apply(envelope.mad);
   const auto now = Clock::now();

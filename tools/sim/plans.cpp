@@ -36,10 +36,10 @@ SendPlan SendPlan::parse(Kind kind, Statement statement, Recordings& recordings)
                 .from = statement.take("from", parse_gid)};
   if (const auto like = statement.take("like")) plan.model = read_model(*like, kind, recordings);
   if (const auto to = statement.take("to"))
-    plan.to = is_request(kind) ? parse_gid_range(*to) : std::vector{parse_gid(*to)};
+    plan.to = is_request(kind) ? parse_gid_range(*to) : GidRange{parse_gid(*to), 1};
   if (is_request(kind)) {
-    if (plan.to.empty() && !plan.model) throw std::invalid_argument("a request needs to=GID");
-    if (plan.to.empty()) plan.to = {plan.model->envelope.destination};
+    if (plan.to.count == 0 && !plan.model) throw std::invalid_argument("a request needs to=GID");
+    if (plan.to.count == 0) plan.to = {plan.model->envelope.destination, 1};
     plan.service_id = plan.model
                           ? plan.model->envelope.mad.get(req::service_id)
                           : ip_service_id(kind == Kind::Req ? PortSpace::Tcp : PortSpace::Udp, kUsualPort);

@@ -14,7 +14,7 @@ struct SendPlan {
   FrameError reply = FrameError::Ok;
   Wait every{};
   std::optional<Gid> from{};
-  std::vector<Gid> to{};
+  GidRange to{};
   uint64_t service_id = 0;  // of a request
   size_t count = 1;         // likewise
   FieldValues fields{};

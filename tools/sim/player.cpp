@@ -10,6 +10,7 @@ constexpr uint64_t kRoundsMax = 1'000'000'000;
 // Past this many statements, only the first and last rounds of a loop are checked, unless it declares an
 // actor.
 constexpr size_t kFullyCheckedStatements = 10'000;
+constexpr size_t kCheckedStatementsMax = 3'000'000;
 
 bool declares_actor(const Node& node) {
   const bool declares = !node.tokens.empty() &&
@@ -43,10 +44,8 @@ Player::Loop Player::Loop::parse(const Statement& statement) {
   if (words.size() > 4 || from.text == words[3].text)
     return {words[1].text, {words.begin() + 3, words.end()}, 0, words.size() - 3};
   if (Gid::parse(from.text)) {
-    Loop loop{words[1].text};
-    for (const Gid& gid : parse_gid_range(words[3])) loop.words.push_back({gid.to_ip_string()});
-    loop.count = loop.words.size();
-    return loop;
+    const GidRange range = parse_gid_range(words[3]);
+    return {words[1].text, {}, 0, range.count, range};
   }
   const uint64_t first = parse_number(from), last = parse_number(to);
   if (last >= first && last - first >= kRoundsMax)
@@ -56,6 +55,7 @@ Player::Loop Player::Loop::parse(const Statement& statement) {
 
 void Player::Loop::set(Variables& variables, uint64_t round) const {
   if (variable.empty()) return;
+  if (addresses.count > 0) return variables.set(variable, {addresses.at(round).to_ip_string()});
   variables.set(variable, words.empty() ? Variable{std::to_string(first + round)}
                                         : Variable{words[round].text, words[round].unknown});
 }
@@ -84,6 +84,9 @@ void Player::play(const std::vector<Node>& nodes, Variables& variables) {
 void Player::play(const Node& node, Variables& variables) {
   ++statements_;
   try {
+    if (checks() && statements_ > kCheckedStatementsMax)
+      throw std::invalid_argument(fmt::format(
+          "checking it takes over {} statements; declare actors outside long loops", kCheckedStatementsMax));
     Statement statement = variables.fill_in(node);
     if (!node.has_block) return play_simple(node, std::move(statement), variables);
     statement.expect_no_options();
@@ -141,10 +144,12 @@ void Player::play_loop(const Node& node, const Loop& loop, Variables& variables)
 
 void Player::play_together(const Node& node, const Statement& statement, Variables& variables) {
   const auto loop = statement.words.size() > 1 ? std::optional(Loop::parse(statement)) : std::nullopt;
-  const uint64_t count = loop ? loop->count : node.block.size();
+  uint64_t count = loop ? loop->count : node.block.size();
   if (count > kBranchesMax - branches_)
     throw std::invalid_argument(
         fmt::format("at most {} branches can run together; use count= or a loop in each", kBranchesMax));
+  if (loop && count > 1 && checks() && statements_ > 100 * kFullyCheckedStatements && !declares_actor(node))
+    count = 1;
   std::vector<Variables> scopes(count, Variables(&variables));
   std::vector<Scheduler::Job> jobs;
   for (size_t i = 0; i < count; ++i) {

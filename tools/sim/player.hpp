@@ -25,11 +25,12 @@ class Player {
                   Recordings& recordings);
 
  private:
-  // The values that a loop's variable takes: a list of words, or a range of numbers.
+  // The values that a loop's variable takes: a list of words, or a range of numbers or addresses.
   struct Loop {
     std::string variable{};
     std::vector<Word> words{};
     uint64_t first = 0, count = 0;
+    GidRange addresses{};
 
     static Loop parse(const Statement& statement);
     void set(Variables& variables, uint64_t round) const;

@@ -167,7 +167,7 @@ Recording read_text(const File& file, const std::string& path) {
       throw std::invalid_argument(
           fmt::format("{} is over {} MiB of text; split it", path, kTextBytesMax >> 20));
   }
-  std::istringstream lines(text);
+  std::istringstream lines(std::move(text));
   Recording recording{read_text_capture(lines, path)};
   if (recording.messages.empty()) recording.damage = path + " holds no MAD";
   return recording;
@@ -240,14 +240,18 @@ AddressMap parse_address_map(const Word& word) {
 
 std::vector<CapturedMessage> choose_messages(const std::vector<CapturedMessage>& all, const std::string& path,
                                              std::span<const Word> exchanges, const AddressMap& map) {
-  for (const Word& name : exchanges) {
-    if (std::ranges::count(all, name.text, &CapturedMessage::exchange) == 0)
-      throw Mistake(name.place, fmt::format("{} has no exchange '{}'; --decode shows them", path, name.text));
-  }
+  std::map<std::string_view, bool> is_found;
+  for (const Word& name : exchanges) is_found[name.text] = false;
   std::vector<CapturedMessage> chosen;
   for (const CapturedMessage& message : all) {
-    if (exchanges.empty() || std::ranges::count(exchanges, message.exchange, &Word::text) > 0)
+    const auto wanted = is_found.find(message.exchange);
+    if (wanted != is_found.end()) wanted->second = true;
+    if (exchanges.empty() || wanted != is_found.end())
       map_addresses(chosen.emplace_back(message).envelope, map);
+  }
+  for (const Word& name : exchanges) {
+    if (!is_found.at(name.text))
+      throw Mistake(name.place, fmt::format("{} has no exchange '{}'; --decode shows them", path, name.text));
   }
   return chosen;
 }

@@ -12,8 +12,13 @@
 namespace madmux::sim {
 namespace {
 
-constexpr size_t kScriptBytesMax = 64 << 20;
+constexpr size_t kScriptBytesMax = 64 << 20, kWordsMax = 1'000'000;
 constexpr unsigned kNestingMax = 32, kIncludesMax = 1000;
+
+// Of a script with all that it includes.
+struct Totals {
+  size_t includes = 0, bytes = 0, words = 0;
+};
 
 std::string_view lasting(const std::string& name) {
   static std::set<std::string> names;
@@ -60,8 +65,12 @@ std::string opening_comment(std::string_view text) {
 
 class Parser {
  public:
-  Parser(const std::string& name, std::string_view text, unsigned& includes)
-      : text_(plain_lines(text)), place_{lasting(name), 1, 1}, includes_(includes) {}
+  Parser(const std::string& name, std::string_view text, Totals& totals)
+      : text_(plain_lines(text)), place_{lasting(name), 1, 1}, totals_(totals) {
+    if ((totals.bytes += text.size()) > kScriptBytesMax)
+      throw Mistake(place_, fmt::format("with its includes the script is over {} MiB; use a loop",
+                                        kScriptBytesMax >> 20));
+  }
 
   std::string about() const { return opening_comment(text_); }
 
@@ -106,6 +115,8 @@ class Parser {
       }
       if (node.tokens.empty()) node.place = place_;
       const bool says = !node.tokens.empty() && node.tokens[0].is("say");
+      if (++totals_.words > kWordsMax)
+        throw Mistake(place_, fmt::format("a script may have {} words at most; use a loop", kWordsMax));
       Token token = parse_token(says);
       if (token.is("}") && in_block) return true;
       if (token.is("}") && node.tokens.empty()) throw Mistake(token.place, "this '}' has no '{'");
@@ -186,20 +197,21 @@ class Parser {
 
   std::vector<Node> include(const Token& file, unsigned depth) {
     const auto path = (std::filesystem::path(place_.file).parent_path() / file.value).lexically_normal();
-    if (++includes_ > kIncludesMax) throw Mistake(file.place, fmt::format("over {} includes", kIncludesMax));
+    if (++totals_.includes > kIncludesMax)
+      throw Mistake(file.place, fmt::format("over {} includes", kIncludesMax));
     std::string text;
     try {
       text = read_text(path);
     } catch (const std::invalid_argument& error) {
       throw Mistake(file.place, error.what());
     }
-    return Parser(path, text, includes_).parse_block(depth + 1);
+    return Parser(path, text, totals_).parse_block(depth + 1);
   }
 
   const std::string text_;
   size_t at_ = 0;
   Place place_;
-  unsigned& includes_;
+  Totals& totals_;
   bool include_is_actor_ = false;
 };
 
@@ -214,8 +226,8 @@ std::string Node::source() const {
 }
 
 Script parse_script(const std::string& name, std::string_view text) {
-  unsigned includes = 0;
-  Parser parser(name, text, includes);
+  Totals totals;
+  Parser parser(name, text, totals);
   return {name, parser.about(), parser.parse_block(0)};
 }
 

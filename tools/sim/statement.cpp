@@ -25,11 +25,6 @@ double parse_quantity(const Word& word, double most, std::string_view wanted,
   reject(word, wanted);
 }
 
-Gid next_gid(Gid gid) {
-  for (size_t i = gid.bytes.size(); i-- > 0 && ++gid.bytes[i] == 0;) continue;
-  return gid;
-}
-
 }  // namespace
 
 Word Word::part(size_t start, size_t size) const {
@@ -103,16 +98,24 @@ Gid parse_gid(const Word& word) {
   reject(word, "an IPv4 or IPv6 address");
 }
 
-std::vector<Gid> parse_gid_range(const Word& word) {
+Gid GidRange::at(size_t index) const {
+  Gid gid = first;
+  for (size_t i = gid.bytes.size(); i-- > 0; index >>= 8)
+    gid.bytes[i] = static_cast<uint8_t>(index += gid.bytes[i]);
+  return gid;
+}
+
+GidRange parse_gid_range(const Word& word) {
   const auto [first_word, last_word] = word.ends();
-  std::vector<Gid> gids{parse_gid(first_word)};
-  const Gid last = parse_gid(last_word);
-  while (gids.back() != last && !word.unknown) {
-    if (last < gids.back() || gids.size() == kCountMax)
-      reject(word, fmt::format("a rising range of at most {} addresses", kCountMax));
-    gids.push_back(next_gid(gids.back()));
-  }
-  return gids;
+  const Gid first = parse_gid(first_word), last = parse_gid(last_word);
+  if (word.unknown) return {first, 1};
+  uint32_t distance = 0;  // in the last four bytes, which is all that a range can have
+  for (size_t i = 12; i < first.bytes.size(); ++i)
+    distance = (distance << 8) + last.bytes[i] - first.bytes[i];
+  const GidRange range{first, size_t{distance} + 1};
+  if (last < first || range.count > kCountMax || range.at(distance) != last)
+    reject(word, fmt::format("a rising range of at most {} addresses", kCountMax));
+  return range;
 }
 
 std::vector<uint8_t> parse_bytes(const Word& word) {

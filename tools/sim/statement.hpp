@@ -50,7 +50,13 @@ double parse_chance(const Word& word);  // 0.1 or 10%
 Wait parse_seconds(const Word& word);   // 0.5, 0.5s or 500ms
 TimeRange parse_time_range(const Word& word);
 Gid parse_gid(const Word& word);
-std::vector<Gid> parse_gid_range(const Word& word);  // GID or FIRST..LAST
+struct GidRange {
+  Gid first{};
+  size_t count = 0;
+
+  Gid at(size_t index) const;
+};
+GidRange parse_gid_range(const Word& word);          // GID or FIRST..LAST
 std::vector<uint8_t> parse_bytes(const Word& word);  // in hex
 uint64_t parse_service(const Word& word);
 Kind parse_kind(const Word& word);

@@ -8,7 +8,7 @@
 namespace madmux::sim {
 namespace {
 
-constexpr size_t kWordBytesMax = 1 << 20;
+constexpr size_t kWordBytesMax = 1 << 20, kStatementBytesMax = 64 << 20, kVariableBytesMax = 128 << 20;
 
 size_t length_of_name(std::string_view text) {
   if (text.empty() || std::isdigit(static_cast<uint8_t>(text[0]))) return 0;
@@ -52,8 +52,24 @@ void Variables::check_name(const Word& name) {
     reject(name, "a name for a variable: use letters, digits and '_', and start with no digit");
 }
 
+size_t Variables::size_of(const std::string& name, const Variable& value) {
+  return sizeof value + name.size() + value.text.size();
+}
+
+void Variables::set(const std::string& name, Variable value) {
+  if (const auto old = own_.extract(name)) bytes() -= size_of(name, old.mapped());
+  bytes() += size_of(name, value);
+  own_.emplace(name, std::move(value));
+  if (bytes() > kVariableBytesMax)
+    throw std::invalid_argument(
+        fmt::format("a script's variables may take {} MiB at most", kVariableBytesMax >> 20));
+}
+
 void Variables::adopt(const Variables& branch) {
-  for (const auto& [name, value] : branch.own_) own_[name] = value;
+  for (const auto& [name, value] : branch.own_) {
+    bytes() -= size_of(name, value);
+    set(name, value);
+  }
 }
 
 const Variable* Variables::find(const std::string& name) const {
@@ -132,6 +148,9 @@ Statement Variables::fill_in(const Node& node) const {
   Statement statement{node.place};
   for (const Token& token : node.tokens) {
     Word word = fill_in(token.value, token.value_place, nullptr);
+    if (statement.text.size() > kStatementBytesMax)
+      throw Mistake(token.place,
+                    fmt::format("this statement grows to over {} MiB", kStatementBytesMax >> 20));
     if (!statement.text.empty()) statement.text += ' ';
     if (!token.is_option) {
       statement.text += word.text;

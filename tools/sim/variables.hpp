@@ -23,7 +23,7 @@ class Variables {
   explicit Variables(const Variables* outer = nullptr) : outer_(outer) {}
 
   static void check_name(const Word& name);
-  void set(const std::string& name, Variable value) { own_[name] = std::move(value); }
+  void set(const std::string& name, Variable value);
   void adopt(const Variables& branch);  // what it has set
   const Variable& get(const Word& name) const;
 
@@ -36,12 +36,15 @@ class Variables {
 
   const Variable* find(const std::string& name) const;
   bool empty() const { return own_.empty() && (!outer_ || outer_->empty()); }
+  static size_t size_of(const std::string& name, const Variable& value);
+  size_t& bytes() const { return outer_ ? outer_->bytes() : bytes_; }
   Word look_up(const Word& reference, Uses* uses) const;  // NAME or NAME.FIELD
   size_t fill_in_one(std::string_view rest, Word& word, Uses* uses) const;
   Word fill_in(const std::string& text, Place place, Uses* uses) const;
 
   const Variables* outer_;
   std::map<std::string, Variable> own_;
+  mutable size_t bytes_ = 0;  // in the outermost: of its own and of all its branches
 };
 
 }  // namespace madmux::sim
