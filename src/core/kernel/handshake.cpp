@@ -209,8 +209,9 @@ void Handshake::answered(const Command& command, const Answer& answer) {
   const Connection* connection = connections_.find(command.key);
   if (!connection) return;
   const State state = connection->state;
-  if (command.verb == Verb::Disconnect && state == State::Timewait && connection->is_iwarp)
-    return leave_timewait(*connection);  // which iWARP does not have
+  if (command.verb == Verb::Disconnect && state == State::Timewait &&
+      (connection->is_iwarp || answer.error != 0))
+    return leave_timewait(*connection);  // which iWARP does not have, and which has not begun after a failure
   if (answer.error == 0 || (command.verb == Verb::Notify && answer.error == EISCONN)) {
     if (command.verb == Verb::Describe && state == State::Connecting)
       receive_response(*connection, answer.facts);
