@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <utility>
 
 namespace madmux::proxy {
 
@@ -26,6 +27,7 @@ QueuePair::QueuePair(rdma_cm_id* id, unsigned receives)
 }
 
 bool QueuePair::arm(bool sends_too) {
+  if (std::exchange(has_event_, false)) take_event();
   const auto arm_once = [](Queue& queue) {
     if (queue.is_armed) return false;
     check_status(::ibv_req_notify_cq(queue.cq.get(), 0));

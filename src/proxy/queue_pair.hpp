@@ -21,7 +21,8 @@ class QueuePair {
 
   // True if it has armed a CQ, which must then be polled once more. Most sends need wake nobody.
   bool arm(bool sends_too);
-  void take_event();
+  // fd() is readable. The next arm() takes the event, so that the completion is dealt with first.
+  void note_event() { has_event_ = true; }
 
   // Once it is connected. The CM's default keeps a peer that found no receive waiting for 655 ms.
   void shorten_rnr_wait();
@@ -37,10 +38,13 @@ class QueuePair {
     bool is_armed = false;
   };
 
+  void take_event();
+
   rdma_cm_id* id_;
   Owned<ibv_pd> pd_;
   Owned<ibv_comp_channel> channel_;
   Queue sends_, receives_;
+  bool has_event_ = false;
   std::atomic<bool> failed_ = false;
 };
 

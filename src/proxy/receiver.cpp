@@ -33,12 +33,13 @@ void Receiver::collect() {
   });
 }
 
-void Receiver::deliver(int socket) {
+bool Receiver::deliver(int socket) {
   const uint64_t posted_before = posted_;
   send_all(socket);
-  if (posted_ == posted_before) return;
+  if (posted_ == posted_before) return false;
   collect();
   if (received_ == posted_before) dry_at_ = received_;
+  return true;
 }
 
 void Receiver::send_all(int socket) {

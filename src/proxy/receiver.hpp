@@ -20,7 +20,7 @@ class Receiver {
   Receiver(ibv_qp& qp, const madmux_socket_info& info);  // posts every receive
 
   void collect();
-  void deliver(int socket);
+  bool deliver(int socket);       // true if it has made room for more
   void stop() { qp_ = nullptr; }  // the QP is about to go; what has arrived can still be delivered
 
   bool has_messages() const { return !arrived_.empty(); }

@@ -52,7 +52,7 @@ bool Relay::run(OwnerSocket& owner) {
 
 void Relay::turn(int socket) {
   receiver_.collect();
-  receiver_.deliver(socket);
+  const bool has_delivered = receiver_.deliver(socket);
   // Data has overtaken the RTU, which may be lost.
   if (!is_established_ && !info_.iwarp && receiver_.has_heard_peer() && !std::exchange(has_notified_, true))
     ::rdma_notify(id_.get(), IBV_EVENT_COMM_EST);
@@ -60,7 +60,9 @@ void Relay::turn(int socket) {
   const uint64_t completed = sender_.completed();
   sender_.collect();
   if (linger_until_ && sender_.completed() != completed) linger_until_ = Clock::now() + kLinger;
-  if (std::exchange(is_readable_, false) && sender_.can_read()) sender_.read(socket);
+  // An owner on the same processor has often answered by now, and that need not wait for another poll().
+  if (sender_.can_read() && (is_readable_ || has_delivered)) sender_.read(socket, is_readable_ ? kBatch : 1);
+  is_readable_ = false;
   if (is_established_) sender_.post();
 
   for (const int error : {receiver_.error(), sender_.error()}) note_error(error_, error);
@@ -79,7 +81,7 @@ void Relay::wait(int socket) {
 
   is_readable_ = (watched_[kSocket].revents & POLLIN) != 0;
   if ((watched_[kSocket].revents & POLLHUP) && !linger_until_) linger_until_ = Clock::now() + kLinger;
-  if (watched_[kCompletions].revents) qp_.take_event();
+  if (watched_[kCompletions].revents) qp_.note_event();
   if (watched_[kCmEvents].revents) {
     if (const auto event = id_.next_event()) handle(*event);
   }

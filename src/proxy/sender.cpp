@@ -46,13 +46,13 @@ bool Sender::awaits_completion() const {
   return posted_ > 0 && (transfers_ > 0 || posted_ < queue_.size() || !can_read());
 }
 
-void Sender::read(int socket) {
+void Sender::read(int socket, size_t most) {
   std::array<Slot, kBatch> slots;
   std::array<mmsghdr, kBatch> headers;
-  const size_t room = free_buffers_.size();
+  const size_t room = std::min(most, free_buffers_.size());
   for (size_t i = 0; i < room; ++i) {
     Slot& slot = slots[i];
-    slot.buffer = free_buffers_[room - 1 - i];
+    slot.buffer = free_buffers_[free_buffers_.size() - 1 - i];
     slot.piece = {buffers_[slot.buffer].data(), buffers_[slot.buffer].size()};
     headers[i] = {{&slot.sender, sizeof slot.sender, &slot.piece, 1, slot.control, sizeof slot.control, 0},
                   0};

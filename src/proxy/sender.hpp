@@ -14,7 +14,7 @@ class Sender {
  public:
   Sender(ibv_qp& qp, const madmux_socket_info& info, Regions& regions);
 
-  void read(int socket);
+  void read(int socket, size_t most);
   void post();
   void collect();
 

@@ -173,7 +173,7 @@ void run_connection(Input& input) {
         receiver.collect();
         receiver.deliver(owner.fd());
         sender.collect();
-        if (sender.can_read()) sender.read(owner.fd());
+        if (sender.can_read()) sender.read(owner.fd(), kBatch);
         sender.post();
       }
     }

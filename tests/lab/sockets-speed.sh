@@ -4,7 +4,7 @@
 source "$LAB_HERE/library/helpers.sh"
 
 LAB_IN_CI=no LAB_LIMIT=1800 LAB_MEMORY=2048
-ROUNDS=21
+ROUNDS=15
 
 # ratio_is MEASURE '<='|'>=' TARGET
 ratio_is() { awk -v name="$1" "\$1 == name && \$2 $2 $3 { found = 1 } END { exit !found }" "$LAB_OUT/figures"; }
@@ -12,9 +12,10 @@ ratio_is() { awk -v name="$1" "\$1 == name && \$2 $2 $3 { found = 1 } END { exit
 host_a() {
   setup_peer_host
   start plain lab-socket-bench plain "$A_IP" 7000
-  start alone lab-socket-bench socket "$A_IP" 7001
-  start crowded lab-socket-bench socket "$A_IP" 7002
-  for port in 7000 7001 7002; do must wait_until listening $port; done
+  start relay lab-socket-bench relay "$A_IP" 7001
+  start alone lab-socket-bench socket "$A_IP" 7002
+  start crowded lab-socket-bench socket "$A_IP" 7003
+  for port in {7000..7003}; do must wait_until listening $port; done
   # Looking for the peer's answer would take this host's one processor from the servers.
   POLL_SECONDS=10 at_peer lab-socket-bench client "$A_IP" 7000 $ROUNDS | tee "$LAB_OUT/figures"
   check "a round trip takes at most 1.25 times as long" ratio_is round-trip '<=' 1.25

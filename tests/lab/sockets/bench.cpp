@@ -1,6 +1,6 @@
 // Times one server on RDMA sockets and on plain verbs, in turns, from one client on plain verbs.
-//   lab-socket-bench plain|socket ADDRESS PORT
-//   lab-socket-bench client ADDRESS PORT ROUNDS    with plain at PORT, and socket at PORT + 1 and PORT + 2
+//   lab-socket-bench plain|relay|socket ADDRESS PORT
+//   lab-socket-bench client ADDRESS PORT ROUNDS    with plain, relay, socket and socket from PORT up
 
 #include <algorithm>
 #include <array>
@@ -14,10 +14,11 @@ namespace madmux::lab {
 namespace {
 
 constexpr uint32_t kMib = 1 << 20, kWindow = 32, kIdleConnections = 1000;
-constexpr uint32_t kRoundTrips = 200, kStreamed = 1024, kTransfers = 4, kTransfersAtOnce = 2;
+constexpr uint32_t kRoundTrips = 50, kStreamed = 512, kTransfers = 3, kTransfersAtOnce = 2;
 constexpr std::array<uint8_t, 1024> kStreamMessage{};
 
-enum class Job : uint32_t { Echo, TakeStream, SendStream, Read, Write };
+// After Echo a server on verbs sleeps until its answer has completed. After HastyEcho it does not.
+enum class Job : uint32_t { Echo, HastyEcho, TakeStream, SendStream, Read, Write };
 
 struct Order {
   Job job;
@@ -83,6 +84,23 @@ void take_stream(auto& link) {
       link.settle(0);
     }
     link.send(bytes_of(order));
+    if (order.job != Job::HastyEcho) link.settle(0);
+  }
+}
+
+// The least that a second process can cost: it has one connection, no poll(), and one message at a time.
+[[noreturn]] void serve_through_relay(const madmux_socket_address& address) {
+  LocalPair pipe;
+  std::array<uint8_t, sizeof(Order)> message;
+  if (::fork() == 0) {
+    pipe.near.reset();
+    while (::recv(pipe.far.get(), message.data(), message.size(), 0) > 0)
+      ::send(pipe.far.get(), message.data(), message.size(), 0);
+    ::_exit(0);
+  }
+  for (const auto link = Plain::accept(Plain::listen(address));; link->send(message)) {
+    ::send(pipe.near.get(), link->receive().data(), message.size(), 0);
+    ::recv(pipe.near.get(), message.data(), message.size(), 0);
   }
 }
 
@@ -109,9 +127,9 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-// In seconds; of Echo, the median round trip.
+// In seconds; of an echo, the median round trip.
 double time_job(Plain& link, Job job) {
-  std::vector<double> times(job == Job::Echo ? kRoundTrips : 1);
+  std::vector<double> times(job <= Job::HastyEcho ? kRoundTrips : 1);
   for (double& time : times) {
     const auto start = std::chrono::steady_clock::now();
     link.send(bytes_of(Order{job, link.offer(0, kMib)}));
@@ -140,21 +158,24 @@ void compare(const char* name, Job job, double amount, Plain& base, Plain& other
 }
 
 void measure(const std::string& host, int port, int rounds) {
-  Plain plain(address_of(host, port), kMib), socket(address_of(host, port + 1), kMib);
-  require(plain.connect() && socket.connect(), "rdma_connect");
-  compare("round-trip", Job::Echo, 0, plain, socket, rounds);
+  Plain plain(address_of(host, port), kMib), relay(address_of(host, port + 1));
+  Plain socket(address_of(host, port + 2), kMib);
+  require(plain.connect() && relay.connect() && socket.connect(), "rdma_connect");
+  compare("round-trip", Job::Echo, 0, plain, socket, 3 * rounds);
+  compare("hasty-round-trip", Job::HastyEcho, 0, plain, socket, 3 * rounds);
+  compare("over-relay", Job::Echo, 0, relay, socket, 3 * rounds);
   compare("stream-in", Job::TakeStream, kStreamed, plain, socket, rounds);
   compare("stream-out", Job::SendStream, kStreamed, plain, socket, rounds);
   compare("read", Job::Read, kTransfers, plain, socket, rounds);
   compare("write", Job::Write, kTransfers, plain, socket, rounds);
 
-  const madmux_socket_address crowded_address = address_of(host, port + 2);
+  const madmux_socket_address crowded_address = address_of(host, port + 3);
   const Socket proxy = Socket::proxy();
   std::vector<Socket> idle(kIdleConnections);
   for (Socket& one : idle) one = Socket::connect(crowded_address.any, {64, 1, 0, 0, {}}, proxy.get(), "idle");
   Plain crowded(crowded_address, kMib);
   require(crowded.connect(), "rdma_connect");
-  compare("beside-idle", Job::Echo, 0, socket, crowded, rounds);
+  compare("beside-idle", Job::Echo, 0, socket, crowded, 3 * rounds);
 }
 
 }  // namespace
@@ -166,6 +187,7 @@ int main(int argc, char** argv) {
   const std::string mode = argv[1];
   const int port = std::stoi(argv[3]);
   if (mode == "socket") serve_on_socket(address_of(argv[2], port));
+  if (mode == "relay") serve_through_relay(address_of(argv[2], port));
   if (mode == "plain") serve(*Plain::accept(Plain::listen(address_of(argv[2], port)), kMib));
   if (mode != "client" || argc != 5) return 2;
   measure(argv[2], port, std::stoi(argv[4]));

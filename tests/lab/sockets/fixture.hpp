@@ -78,7 +78,17 @@ class Sockets : public testing::Test {
  protected:
   static constexpr size_t kMemoryBytes = 256 * 1024;
 
-  void SetUp() override { listen({}); }
+  // The cases share a proxy, so that whatever one of them leaves there shows in the next.
+  void SetUp() override {
+    static const Socket shared = Socket::proxy();
+    proxy = Socket(::dup(shared.get()));
+    listen({});
+  }
+
+  void use_own_proxy() {
+    proxy = Socket::proxy();
+    listen({});
+  }
 
   void listen(const madmux_socket_options& options) {
     listener = Socket::listen(lab_address().any, options, proxy.get());
@@ -102,7 +112,7 @@ class Sockets : public testing::Test {
     });
   }
 
-  Socket proxy = Socket::proxy(), listener;
+  Socket proxy, listener;
   madmux_socket_address address{};
 };
 

@@ -110,6 +110,7 @@ TEST_F(Sockets, APortIsTakenUntilItsListenerIsClosed) {
 }
 
 TEST_F(Sockets, TheProxyEndsWithItsLastDescriptor) {
+  use_own_proxy();
   Link link = connect();
   const UniqueFd process = watch_process(link.socket.query().proxy_pid);
   proxy = {};

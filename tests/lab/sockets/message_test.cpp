@@ -119,6 +119,7 @@ TEST_F(Sockets, APeerBeyondItsCreditsLosesNothingInSilence) {
 }
 
 TEST_F(Sockets, TheProxysDeathIsAnError) {
+  use_own_proxy();
   const Link link = connect();
   link.peer->send("before");
   ASSERT_TRUE(becomes_readable(link.socket.get()));

@@ -119,6 +119,7 @@ TEST_F(Sockets, RegionsAndCompletionsAreBounded) {
 }
 
 TEST_F(Sockets, TheLimitOnLockedMemoryGivesAClearError) {
+  use_own_proxy();
   const Link link = connect();
   const rlimit small{600 * 1024, 600 * 1024};
   ASSERT_EQ(::prlimit(link.socket.query().proxy_pid, RLIMIT_MEMLOCK, &small, nullptr), 0);

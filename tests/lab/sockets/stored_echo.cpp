@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <systemd/sd-daemon.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "tests/lab/sockets/common.hpp"
@@ -22,21 +23,19 @@ int main(int argc, char** argv) {
   ::sd_notify(0, "READY=1");
 
   while (::poll(sockets.data(), sockets.size(), -1) > 0) {
-    for (size_t i = 0; i < sockets.size(); ++i) {
-      if (!sockets[i].revents) continue;
-      Socket socket(sockets[i].fd);
-      if (socket.query().listener) {
-        Socket request = socket.next();
-        request.accept();
-        store(request.release());
-      } else if (const std::string text = lab::receive_text(socket.get()); !text.empty()) {
-        lab::send_text(socket.get(), text);
-      } else {
-        sockets[i].fd = -1;  // systemd drops its copy, since the socket has hung up
-        continue;
-      }
-      socket.release();
+    const auto ready = std::ranges::find_if(sockets, &pollfd::revents);
+    Socket socket(ready->fd);
+    if (socket.query().listener) {
+      Socket request = socket.next();
+      request.accept();
+      store(request.release());
+    } else if (const std::string text = lab::receive_text(socket.get()); !text.empty()) {
+      lab::send_text(socket.get(), text);
+    } else {
+      sockets.erase(ready);  // systemd drops its copy, since the socket has hung up
+      continue;
     }
+    socket.release();
   }
   return 1;
 }
