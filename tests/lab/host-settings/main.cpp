@@ -2,7 +2,7 @@
 // Linux's CM or madmux serves it.
 //
 //   lab-host-settings serve
-//   lab-host-settings class|late-timeout|peer-moves OWN PEER
+//   lab-host-settings resolve|class|late-timeout|peer-moves OWN PEER
 
 #include <unistd.h>
 
@@ -59,6 +59,12 @@ int connect(const EventChannel& channel, rdma_cm_id* id) {
 void disconnect(const EventChannel& channel, rdma_cm_id* id) {
   TRY(rdma_disconnect(id));
   expect(channel, RDMA_CM_EVENT_DISCONNECTED);
+}
+
+// Soft-RoCE moves no packet in a VRF, so there this is all that can be tried.
+void show_route() {
+  EventChannel channel;
+  show_id(resolve(channel));
 }
 
 void show_class() {
@@ -120,8 +126,10 @@ void move_peer() {
 int main(int argc, char** argv) {
   using namespace differential;
   if (argc == 2) serve();
-  const std::map<std::string, void (*)()> parts{
-      {"class", show_class}, {"late-timeout", set_timeout_late}, {"peer-moves", move_peer}};
+  const std::map<std::string, void (*)()> parts{{"resolve", show_route},
+                                                {"class", show_class},
+                                                {"late-timeout", set_timeout_late},
+                                                {"peer-moves", move_peer}};
   if (argc != 4 || !parts.contains(argv[1])) return 2;
   own = argv[2];
   peer = argv[3];

@@ -21,7 +21,7 @@ set_default_class() {
 transcript() {
   {
     "${launcher[@]}" lab-host-settings class "$A_IP" "$B_IP" &&
-      "${launcher[@]}" lab-host-settings class $IN_VRF.1 $IN_VRF.2 &&
+      "${launcher[@]}" lab-host-settings resolve $IN_VRF.1 $IN_VRF.2 &&
       "${launcher[@]}" lab-host-settings late-timeout "$A_IP" "$B_IP" &&
       "${launcher[@]}" lab-host-settings peer-moves "$A_IP" "$B_IP" && echo "all done"
   } >"$LAB_OUT/$1" 2>&1
