@@ -118,7 +118,9 @@ void Handshake::connect(const Endpoint& end) {
   if (end.is_channel()) command.local.port = 0;
   command.is_bound = !end.has_source_port && !end.is_channel();
   command.tos = end.path.traffic_class;
-  command.has_tos = end.options.has_tos || command.tos != 0;
+  // Any other class is the kernel's own default, which it knows better.
+  command.has_tos =
+      end.options.has_tos || (command.tos != 0 && command.tos == ports_.at(end.port).default_tos);
   // The kernel makes the path's lifetime from it, and qp_attr() has the option itself.
   if (end.options.ack_timeout != cm::Options::kFromPath) command.ack_timeout = end.path.packet_lifetime + 1;
   command.flow_label = end.path.flow_label;

@@ -68,8 +68,7 @@ cm::Status Paths::find_record(const cm::Endpoint& end, cm::Resolution& found) {
 cm::Status Paths::complete(const cm::Endpoint& end, const library::ResolveBody& wish, const PortInfo& port,
                            cm::Resolution& found) {
   if (port.link_layer == LinkLayer::Ethernet) {
-    // Where the kernel's CM connects, it puts the class in by itself.
-    const bool is_unknown = port.open && !port.simulated && !wish.has_path && !end.options.has_tos;
+    const bool is_unknown = !port.is_iwarp && !port.simulated && !wish.has_path && !end.options.has_tos;
     return is_unknown ? find_class(found) : 0;
   }
   if (wish.has_path && wish.path.dlid != 0 && port.by_kernel) {
