@@ -1,6 +1,7 @@
 #include "client/sockets/commands.hpp"
 
 #include <poll.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <memory>
@@ -24,7 +25,18 @@ int send_command(int socket, const Command& command, ByteView body, int descript
   const std::unique_ptr<uint8_t[]> datagram(new (std::nothrow) uint8_t[size]);
   if (!datagram) return fail_with(ENOMEM);
   std::ranges::copy(body, std::ranges::copy(bytes_of(command), datagram.get()).out);
-  return send_datagram(socket, {datagram.get(), size}, descriptor, nullptr, flags) ? 0 : -1;
+  const auto send = [&] {
+    return send_datagram(socket, {datagram.get(), size}, descriptor, nullptr, flags) ? 0 : -1;
+  };
+  if (send() == 0) return 0;
+  // Commands that wait behind stalled peers count against the soft limit on open files, which is often 1,024.
+  rlimit usual{};
+  if (errno != ETOOMANYREFS || ::getrlimit(RLIMIT_NOFILE, &usual) != 0) return -1;
+  const rlimit highest{usual.rlim_max, usual.rlim_max};
+  ::setrlimit(RLIMIT_NOFILE, &highest);
+  const int error = send() == 0 ? 0 : errno;
+  if (usual.rlim_cur != highest.rlim_cur) ::setrlimit(RLIMIT_NOFILE, &usual);
+  return error == 0 ? 0 : fail_with(error);
 }
 
 int send_command_waiting(int socket, const Command& command, ByteView body, int descriptor) {

@@ -26,7 +26,10 @@ ssize_t madmux_socket_send(int socket, const void* data, size_t length, const ma
 ssize_t madmux_socket_recv(int socket, void* data, size_t length, madmux_message* details, int flags) {
   ReceivedDatagram got = receive_datagram(socket, data, length, flags);
   // If the proxy dies with something unread, the kernel reports that ahead of the messages that are left.
-  if (got.length < 0 && errno == ECONNRESET) got = receive_datagram(socket, data, length, flags);
+  // And a last message can follow the first end of file.
+  const bool may_be_end = got.length == 0 && !got.descriptor && !(got.flags & (MSG_CTRUNC | MSG_TRUNC));
+  if (may_be_end || (got.length < 0 && errno == ECONNRESET))
+    got = receive_datagram(socket, data, length, flags);
   if (got.length < 0) return -1;
 
   madmux_message found{};

@@ -106,8 +106,10 @@ int madmux_socket_withdraw(int socket, const madmux_region* region, uint32_t key
 
 int madmux_region_wait(const madmux_region* region, madmux_completion* completion, int flags) {
   ssize_t length = ::recv(region->fd, completion, sizeof *completion, flags);
-  // The proxy has left the memfd unread. Its reason may still follow.
-  if (length < 0 && errno == ECONNRESET) length = ::recv(region->fd, completion, sizeof *completion, flags);
+  // The proxy has left the memfd unread. Its reason may still follow, as a last completion may
+  // follow the first end of file.
+  if (length == 0 || (length < 0 && errno == ECONNRESET))
+    length = ::recv(region->fd, completion, sizeof *completion, flags);
   if (length < 0) return -1;
   return length == sizeof *completion ? 0 : fail_with(EPIPE);
 }

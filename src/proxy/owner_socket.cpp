@@ -64,6 +64,10 @@ void OwnerSocket::name_this_thread(uint32_t qp_number) const {
 void OwnerSocket::end(int error) {
   if (std::exchange(has_ended_, true)) return;
   bind_name(fd(), EndName{static_cast<uint8_t>(error)});
+  stop_input();
+}
+
+void OwnerSocket::stop_input() const {
   ::shutdown(fd(), SHUT_RD);
   // Closing with anything unread would give the holder ECONNRESET ahead of its last messages. Only a datagram
   // has a sender, which tells an empty one from the end.

@@ -18,6 +18,7 @@ class OwnerSocket {
   void name_this_thread(uint32_t qp_number = 0) const;  // for madmuxctl
   // Lets the holders ask why it has ended, and fails their further sends. They can still be sent messages.
   void end(int error);
+  void stop_input() const;  // only the second
 
  private:
   UniqueFd ours_, theirs_;

@@ -1,6 +1,7 @@
 #include "src/proxy/receiver.hpp"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include "src/base/datagrams.hpp"
@@ -78,8 +79,10 @@ int Receiver::send_with_details(int socket) {
     return -1;
   }
   const Message& message = arrived_.front();
-  const UniqueFd details(::memfd_create("madmux-message", MFD_CLOEXEC));
+  const UniqueFd details(::memfd_create("madmux-message", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!details || ::write(details.get(), &message.details, sizeof message.details) < 0) return -1;
+  // A holder that only peeks gets it too, and the message may be read by a later one.
+  if (::fcntl(details.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW) != 0) return -1;
   return send_datagram(socket, buffers_[message.buffer].first(message.length), details.get()) ? 1 : -1;
 }
 

@@ -1,7 +1,9 @@
 #include "src/proxy/regions.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -19,6 +21,8 @@ bool is_unnamed_unix_socket(int fd) {
          address.sun_family == AF_UNIX && length == sizeof address.sun_family;
 }
 
+uint64_t page_bytes() { return ::sysconf(_SC_PAGESIZE); }
+
 UniqueFd take_memfd(int socket, uint64_t size) {
   UniqueFd memfd = receive_datagram(socket, nullptr, 0, MSG_DONTWAIT).descriptor;
   const int seals = ::fcntl(memfd.get(), F_GET_SEALS);
@@ -26,20 +30,24 @@ UniqueFd take_memfd(int socket, uint64_t size) {
   if (seals < 0 || !(seals & F_SEAL_SHRINK) || ::fstat(memfd.get(), &status) != 0 ||
       !fits(0, size, status.st_size))
     raise_error(EINVAL);
+  // Huge pages would be pinned whole, and charged in part.
+  if (struct statfs kind{}; ::fstatfs(memfd.get(), &kind) != 0 || kind.f_type != TMPFS_MAGIC)
+    raise_error(EINVAL);
   return memfd;
 }
 
 }  // namespace
 
 Pinned::Pinned(uint64_t& allowance, uint64_t bytes) : allowance_(allowance) {
-  static const uint64_t page = ::sysconf(_SC_PAGESIZE);
+  const uint64_t page = page_bytes();
   if (bytes > allowance) raise_error(EDQUOT);
   bytes_ = (bytes + page - 1) / page * page;  // The allowance is whole pages too.
   allowance -= bytes_;
 }
 
 Regions::Offer::Offer(uint64_t& allowance, ibv_pd* pd, std::span<uint8_t> bytes, unsigned access)
-    : pinned(allowance, bytes.size()), mr(register_memory(pd, bytes, access)) {}
+    : pinned(allowance, bytes.size() + reinterpret_cast<uintptr_t>(bytes.data()) % page_bytes()),
+      mr(register_memory(pd, bytes, access)) {}
 
 // On iWARP the answer to a READ arrives as a WRITE.
 Regions::Regions(ibv_pd* pd, const madmux_socket_info& info)

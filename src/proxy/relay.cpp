@@ -45,8 +45,10 @@ bool Relay::run(OwnerSocket& owner) {
     }
   });
   note_error(error_, error);
-  owner.end(stop());
-  drain(owner.fd());
+  // A disconnect is named only after the last message, or the proxy's death before that would look like one.
+  const int reason = stop();
+  reason != 0 ? owner.end(reason) : owner.stop_input();
+  drain(owner);
   return is_established_ && !is_disconnected_ && error_ != ENODEV;
 }
 
@@ -130,11 +132,15 @@ int Relay::stop() {
   return info_.iwarp && sender_.has_transfers() ? ECONNRESET : 0;
 }
 
-void Relay::drain(int socket) {
+void Relay::drain(OwnerSocket& owner) {
+  const int socket = owner.fd();
   for (;;) {
     receiver_.deliver(socket);
     // The end of file need not wait for completions, which may be an earlier owner's.
-    if (!receiver_.has_messages()) ::shutdown(socket, SHUT_WR);
+    if (!receiver_.has_messages()) {
+      owner.end(0);
+      ::shutdown(socket, SHUT_WR);
+    }
     if (regions_.close_finished() && !receiver_.has_messages()) return;
     watched_ = {{receiver_.has_messages() && !receiver_.must_retry() ? socket : -1, POLLOUT, 0}};
     regions_.watch(watched_);

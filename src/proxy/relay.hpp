@@ -26,7 +26,7 @@ class Relay {
   void handle(const CmEvent& event);
   bool is_over() const;
   int stop();
-  void drain(int socket);
+  void drain(OwnerSocket& owner);
 
   CmId& id_;
   madmux_socket_info info_;

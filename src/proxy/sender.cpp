@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "src/base/received_datagram.hpp"
 #include "src/proxy/owner_socket.hpp"
@@ -64,8 +65,9 @@ void Sender::read(int socket, size_t most) {
   for (int i = 0; i < count; ++i) {
     msghdr& header = headers[i].msg_hdr;
     UniqueFd descriptor = first_descriptor(header);
-    if (header.msg_namelen == 0) input_ended_ = true;
-    if (input_ended_) continue;
+    // Linux looks at the queue and then for a shutdown, so a last message can follow the first end of file.
+    if (header.msg_namelen == 0 && std::exchange(has_seen_end_, true)) input_ended_ = true;
+    if (header.msg_namelen == 0 || input_ended_) continue;
     input_error_ = error_of([&] {
       if (header.msg_flags & MSG_CTRUNC) raise_error(descriptor ? EPROTO : EMFILE);
       if (header.msg_flags & MSG_TRUNC) raise_error(EMSGSIZE);

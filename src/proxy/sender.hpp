@@ -55,7 +55,7 @@ class Sender {
   std::deque<Work> queue_;  // the first `posted_` are in the send queue
   size_t posted_ = 0, posted_reads_ = 0, transfers_ = 0;
   uint64_t first_id_ = 0;
-  bool input_ended_ = false;
+  bool has_seen_end_ = false, input_ended_ = false;
   int input_error_ = 0, error_ = 0;
 };
 

@@ -1,3 +1,4 @@
+#include "src/base/received_datagram.hpp"
 #include "tests/lab/sockets/fixture.hpp"
 
 namespace madmux::lab {
@@ -66,6 +67,15 @@ TEST_F(Sockets, ImmediateDataGoesBothWaysExceptOnIwarp) {
               std::tuple("in", MADMUX_IMMEDIATE, 0x0a0b0c0dU));
   }
   EXPECT_EQ(receive_text(link.socket.get()), "in");
+}
+
+TEST_F(Sockets, AHolderThatPeeksCannotChangeAMessagesDetails) {
+  const Link link = connect();
+  link.peer->send("");
+  const UniqueFd details = receive_datagram(link.socket.get(), nullptr, 0, MSG_PEEK).descriptor;
+  ASSERT_TRUE(details);
+  EXPECT_NE(::ftruncate(details.get(), 0), 0);
+  EXPECT_LT(::pwrite(details.get(), "x", 1, 0), 0);
 }
 
 TEST_F(Sockets, TheLastCloseDeliversWhatWasSent) {

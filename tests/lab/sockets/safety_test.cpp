@@ -59,6 +59,16 @@ TEST_F(Sockets, MemoryThatCanShrinkIsRefused) {
   EXPECT_TRUE(link.echoes());
 }
 
+TEST_F(Sockets, AnOfferIsChargedForEveryPageThatItTouches) {
+  listen({0, 0, 1, 0, {}});
+  const Link link = connect();
+  const Region region(link.socket.get(), (1 << 20) - 4096);
+  link.socket.offer(region, 4095, 2, MADMUX_PEER_READS);
+  madmux_completion outcome{};
+  ASSERT_EQ(::recv(region.fd(), &outcome, sizeof outcome, 0), static_cast<ssize_t>(sizeof outcome));
+  EXPECT_EQ(outcome.error, EDQUOT);
+}
+
 TEST_F(Sockets, AnOfferIsOfNoUseToAnotherConnectionsPeer) {
   const Link first = connect(), second = connect();
   const Region region(first.socket.get(), 4096);
