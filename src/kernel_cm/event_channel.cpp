@@ -264,7 +264,7 @@ int EventChannel::resolve_address(const Command& command, rdma_ucm_query_addr_re
 
 int EventChannel::resolve_route(const Command& command, rdma_ucm_query_addr_resp& receipt) const {
   const Number number = command.number;
-  if (command.path.dlid == 0)
+  if (command.path.mtu == 0)
     return send_once(fd(), RDMA_USER_CM_CMD_RESOLVE_ROUTE, rdma_ucm_resolve_route{number, kResolveTimeoutMs},
                      number, receipt);
   const ib_path_rec_data path = pack_path(command.path, 0);

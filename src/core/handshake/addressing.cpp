@@ -233,7 +233,7 @@ Status resolve_path(const Router& router, const Endpoint& end, const library::Re
     const Gid loopback = ipv4 ? Address::kLoopbackIpv4 : Address::kLoopbackIpv6;
     result.remote.gid = result.local.is_wildcard() ? loopback : result.local.gid;
   }
-  // The kernel's CM finds its own path, so on its ports a given one is not needed.
+  // On the ports of the kernel's CM the addresses choose the port, and kernel::Paths puts a given path in.
   Status failure = wish.has_path ? follow_given_path(router, wish, routed, result) : MADMUX_E_NO_DEVICE;
   if (wish.has_path && failure != MADMUX_E_NO_ADDRESS) return failure;
   std::optional<Source> chosen;

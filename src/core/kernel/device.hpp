@@ -56,7 +56,7 @@ struct Command {
   bool has_tos = true;  // or else the host's default counts, which only the kernel knows
   uint32_t flow_label = 0;
 
-  // ResolveRoute on InfiniBand, which then asks no subnet administrator. It has no LIDs otherwise.
+  // ResolveRoute takes this path, and asks no subnet administrator, if it has an MTU.
   madmux_path path{};
 
   // Connect fails unless the kernel has chosen the same, since the QP is there.

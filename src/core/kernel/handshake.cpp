@@ -141,13 +141,17 @@ void Handshake::open_request(const Endpoint& end, const Command& inspection, con
   events_.report(end, {MADMUX_EVENT_REQUEST, 0, cm::PeerMessage{connection.peer, {}, 0}});
 }
 
+// librdmacm hears of that from its calls, and libmadmux by the event that follows an accept.
+bool Handshake::is_withdrawn(const Connection& connection) const {
+  const Endpoint& end = *connection.end;
+  return connection.state == State::Requested && serves_librdmacm(end) && !end.is_sidr() &&
+         !commands_.is_adopting() && device_ && device_->is_withdrawn(connection.number);
+}
+
 Status Handshake::accept(const Endpoint& end, const madmux_conn_params& params) {
   // The kernel would answer with its own Q_Key, and the peer's datagrams would be dropped.
   if (end.is_sidr() && params.qkey != cm::qkey_of(end, ports_.at(end.port))) return MADMUX_E_INVALID;
-  // librdmacm hears of that from this call, and libmadmux by the event that follows.
-  if (serves_librdmacm(end) && !end.is_sidr() && !commands_.is_adopting() && device_ &&
-      device_->is_withdrawn(of(end)->number))
-    return MADMUX_E_STATE;
+  if (is_withdrawn(*of(end))) return MADMUX_E_STATE;
   Connection& connection = connections_.edit(end.id);
   connection.own = params;
   connection.namer = namer_for(end);
@@ -199,6 +203,7 @@ void Handshake::describe(const Endpoint& end, madmux_info& info) const {
 Status Handshake::qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const {
   const PortInfo& port = ports_.at(end.port);
   const Connection* connection = of(end);
+  if (connection && is_withdrawn(*connection)) return MADMUX_E_STATE;
   if (connection && !end.is_sidr() && (end.passive || connection->state > State::Connecting))
     return fill_qp_attr(*connection, port, qp_state, attr);
   const Status status = cm::fill_local_qp_attr(end, traits(end), port, qp_state, attr);
@@ -260,8 +265,9 @@ void Handshake::receive(const CmEvent& event) {
 void Handshake::receive_while_connecting(const Connection& connection, const CmEvent& event) {
   if (event.type == CmEventType::AddressResolved) {
     Command command = command_for(Verb::ResolveRoute, connection);
-    if (ports_.at(connection.end->port).link_layer == LinkLayer::InfiniBand)
-      command.path = connection.end->path;
+    const Endpoint& end = *connection.end;
+    if (end.has_given_path || (ports_.at(end.port).link_layer == LinkLayer::InfiniBand && end.path.dlid != 0))
+      command.path = end.path;
     commands_.add(command);
   }
   if (event.type == CmEventType::RouteResolved) add_with_qp(Verb::Connect, connection);

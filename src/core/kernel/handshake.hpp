@@ -75,6 +75,7 @@ class Handshake : public cm::Handshake {
   QpNamer namer_for(const cm::Endpoint& end) const;
   bool serves_librdmacm(const cm::Endpoint& end) const;
   madmux_conn_params as_told(const cm::Endpoint& end, const madmux_conn_params& peer, uint8_t room) const;
+  bool is_withdrawn(const Connection& connection) const;
   void add_with_qp(Verb verb, const Connection& connection);
   void enter(const Connection& connection, cm::State state);
   void enter_timewait(const Connection& connection, bool wanted);

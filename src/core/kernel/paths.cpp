@@ -68,6 +68,13 @@ cm::Status Paths::find_record(const cm::Endpoint& end, cm::Resolution& found) {
 cm::Status Paths::complete(const cm::Endpoint& end, const library::ResolveBody& wish, const PortInfo& port,
                            cm::Resolution& found) {
   if (port.link_layer == LinkLayer::Ethernet) {
+    found.has_given_path = wish.has_path && port.by_kernel && !port.is_iwarp;
+    if (found.has_given_path) {  // its GIDs are the addresses, as the daemon has checked them
+      const madmux_path resolved = std::exchange(found.path, wish.path);
+      found.path.sgid = resolved.sgid;
+      found.path.dgid = resolved.dgid;
+      if (found.path.pkey == 0) found.path.pkey = kDefaultPkey;
+    }
     const bool is_unknown = !port.is_iwarp && !port.simulated && !wish.has_path && !end.options.has_tos;
     return is_unknown ? find_class(found) : 0;
   }
@@ -76,7 +83,8 @@ cm::Status Paths::complete(const cm::Endpoint& end, const library::ResolveBody& 
     found.netdev = 0;
   } else if (wish.address_only) {
     const GidEntry* ipoib = found.entry_on(port);
-    found.path = {.pkey = ipoib ? ipoib->pkey : kDefaultPkey};
+    found.path = {};
+    found.path.pkey = ipoib ? ipoib->pkey : kDefaultPkey;
     if (!port.gids.empty()) std::ranges::copy(port.gids.front().gid.bytes, found.path.sgid.raw);
     found.netdev = 0;
   } else if (!wish.has_path || port.by_kernel) {

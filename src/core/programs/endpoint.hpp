@@ -64,6 +64,7 @@ struct Resolution {
   madmux_path path{};
   RoceVersion roce = RoceVersion::Any;
   uint32_t netdev = 0;  // of the source's GID table entry; 0 for any
+  bool has_given_path = false;  // on a RoCE port of the kernel's CM, which is then to use it
 
   const GidEntry* entry_on(const PortInfo& info) const { return info.entry_for(source_gid(), roce, netdev); }
   Gid source_gid() const { return Gid::from_bytes(path.sgid.raw); }
@@ -125,7 +126,8 @@ struct Endpoint : Resolution {
     io(self.local, self.remote, self.service_id, self.port, self.path, self.roce);
     io(self.netdev, self.has_source_port);
     Options::members(io, self.options);
-    if (io.version() >= 4) io(self.is_accepted, self.qp_process.pid, self.qp_process.start_ticks);
+    if (io.version() >= 4)
+      io(self.is_accepted, self.qp_process.pid, self.qp_process.start_ticks, self.has_given_path);
   }
 };
 

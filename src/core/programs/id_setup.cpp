@@ -238,7 +238,8 @@ Status IdSetup::resolve(const Endpoint& end, const library::ResolveBody& wish) {
     Resolution source{.local = found.local, .port = found.port};
     if (const Status status = has_source_port ? 0 : claim_service(end, source)) return status;
   }
-  if (!wish.has_path || ports_.at(found.port).by_kernel) complete_path(end, wish, found);
+  if (!wish.has_path || (ports_.at(found.port).by_kernel && !found.has_given_path))
+    complete_path(end, wish, found);
   found.service_id = service_of(end, found.remote.port, wish.service_id);
   source_ports_.set_held(end, false);
   ids_.update(end, [&](Endpoint& changed) {
