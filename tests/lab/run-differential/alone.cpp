@@ -128,16 +128,7 @@ void resolving() {
 void given_path() {
   say("a path from the caller");
   EventChannel channel;
-  const ibv_sa_path_rec known = *channel.route_to({hosts.peer, kPort})->route.path_rec;
-  ibv_path_data data{};
-  data.flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
-  data.path.sgid = known.sgid;
-  data.path.dgid = known.dgid;
-  data.path.pkey = known.pkey;
-  data.path.flowlabel_hoplimit = htobe32(9);
-  data.path.reversible_numpath = IBV_PATH_RECORD_REVERSIBLE;
-  data.path.mtu = IBV_MTU_512;
-  data.path.packetlifetime = 12;
+  ibv_path_data data = altered_path(*channel.route_to({hosts.peer, kPort})->route.path_rec);
   rdma_cm_id* id = channel.create();
   TRY(resolve(id, hosts.peer));
   channel.next();

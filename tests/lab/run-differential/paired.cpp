@@ -107,6 +107,17 @@ void with_options_server(End& server) {
   server.channel.next();
 }
 
+void with_own_path_client(End& client) {
+  rdma_cm_id* id = client.channel.create();
+  TRY(rdma_resolve_addr(id, nullptr, rdma_get_peer_addr(client.id), kTimeoutMs));
+  client.channel.next();
+  ibv_path_data data = altered_path(*client.id->route.path_rec);
+  data.path.flowlabel_hoplimit = htobe32(client.id->route.path_rec->hop_limit);
+  TRY(rdma_set_option(id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &data, sizeof data));
+  client.id = client.channel.next();
+  connect_fully(client);
+}
+
 void rejecting_server(End& server) {
   rdma_cm_id* id = server.channel.next();
   TRY(reject(id, server.id->ps == RDMA_PS_UDP ? 137 : 149));
@@ -256,6 +267,7 @@ const Case kConnections[] = {
     {"a datagram service over IPv6", datagram_client, datagram_server, RDMA_PS_UDP, true},
     {"the IB port space", connect_fully, [](End& server) { show_id(accept_fully(server)); }, RDMA_PS_IB},
     {"options", with_options_client, with_options_server},
+    {"a path from the caller", with_own_path_client, [](End& server) { show_id(accept_fully(server)); }},
     {"a listener and a request migrate", migrating_client, migrating_server},
     {"notify in place of the RTU", connect_and_wait,
      [](End& server) {

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154
-# One program's good and bad librdmacm calls give the same results on the kernel's CM and under madmux-run, with and without a daemon.
+# One program's good and bad librdmacm calls give the same results on the kernel's CM and under madmux-run, on either back end and without a daemon.
 
 LAB_LIMIT=1500 LAB_TIMEOUT=400
 
@@ -27,7 +27,7 @@ habits() {
   exec {answers}> >(single habits "$1" host_b)
   local program=$!
   while wait_until asks_for_restart $program "$1" $((restarts++)) && ! exited $program; do
-    if [[ $1 == madmux ]]; then
+    if [[ $1 == madmux* ]]; then
       stop_daemon KILL
       start_daemon --socket-mode 0666
     fi
@@ -61,6 +61,36 @@ direct() {
   check "with no daemon: the client" same kernel-local.client direct.client
 }
 
+# through_daemon NAME TITLE
+through_daemon() {
+  single silent "$1" host_b &
+  local silent=$!
+
+  single alone "$1" host_b
+  check "$2: calls with no peer, the event descriptor, raw commands and multicast" same kernel.alone "$1.alone"
+  paired "$1-server" host_a host_b
+  check "$2: the server, against the kernel's CM" same kernel.server "$1-server.server"
+  check "$2: what the kernel's client sees of it" same kernel.client "$1-server.client"
+  paired "$1-client" host_b host_a
+  check "$2: the client, against the kernel's CM" same kernel.client "$1-client.client"
+  check "$2: what the kernel's server sees of it" same kernel.server "$1-client.server"
+  paired "$1-local" host_a host_a
+  await baselines
+  check "$2: the server, with both ends on one host" same kernel-local.server "$1-local.server"
+  check "$2: the client, with both ends on one host" same kernel-local.client "$1-local.client"
+  succeeds $silent
+  check "$2: a peer that never answers" same kernel.silent "$1.silent"
+  habits "$1"
+  check "$2: the habits of daemons" same kernel.habits "$1.habits"
+}
+
+through_kernel_back_end() {
+  local BACK_END=kernel DAEMON_PORTS=(--kernel-cm) launcher=()
+  switch_to_daemon --socket-mode 0666
+  through_daemon madmux-kernel --kernel-cm
+  must stop_daemon
+}
+
 host_a() {
   set_up
   single alone kernel host_b
@@ -68,26 +98,9 @@ host_a() {
   habits kernel
   paired kernel host_a host_b
   direct
+  through_kernel_back_end
   switch_to_daemon --socket-mode 0666
-  single silent madmux host_b &
-  local silent=$!
-
-  single alone madmux host_b
-  check "calls with no peer, the event descriptor, raw commands and multicast" same kernel.alone madmux.alone
-  paired madmux-server host_a host_b
-  check "the server, against the kernel's CM" same kernel.server madmux-server.server
-  check "what the kernel's client sees of it" same kernel.client madmux-server.client
-  paired madmux-client host_b host_a
-  check "the client, against the kernel's CM" same kernel.client madmux-client.client
-  check "what the kernel's server sees of it" same kernel.server madmux-client.server
-  paired madmux-local host_a host_a
-  await baselines
-  check "the server, with both ends on one host" same kernel-local.server madmux-local.server
-  check "the client, with both ends on one host" same kernel-local.client madmux-local.client
-  succeeds $silent
-  check "a peer that never answers" same kernel.silent madmux.silent
-  habits madmux
-  check "the habits of daemons" same kernel.habits madmux.habits
+  through_daemon madmux "a held device"
   check "the kernel's CM stayed unloaded" kernel_cm_is_absent
 }
 
@@ -98,8 +111,10 @@ host_b() {
   paired kernel host_a host_b
   paired kernel-local host_b host_b
   announce local-baseline
-  paired madmux-server host_a host_b
-  paired madmux-client host_b host_a
+  paired madmux-kernel-server host_a host_b
+  paired madmux-kernel-client host_b host_a
   succeeds $silent
   announce baselines
+  paired madmux-server host_a host_b
+  paired madmux-client host_b host_a
 }

@@ -216,4 +216,17 @@ rdma_conn_param parameters(uint32_t qp_num, uint8_t private_data_len) {
           .qp_num = qp_num};
 }
 
+ibv_path_data altered_path(const ibv_sa_path_rec& known) {
+  ibv_path_data data{};
+  data.flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
+  data.path.sgid = known.sgid;
+  data.path.dgid = known.dgid;
+  data.path.pkey = known.pkey;
+  data.path.flowlabel_hoplimit = htobe32(9);
+  data.path.reversible_numpath = IBV_PATH_RECORD_REVERSIBLE;
+  data.path.mtu = IBV_MTU_512;
+  data.path.packetlifetime = 12;
+  return data;
+}
+
 }  // namespace differential

@@ -38,6 +38,7 @@ class EventChannel {
 };
 
 bool readable(int fd, int timeout_ms);
+ibv_path_data altered_path(const ibv_sa_path_rec& known);  // with another MTU, hop limit and lifetime
 void show_id(rdma_cm_id* id);
 void show_qp_attrs(rdma_cm_id* id);
 
