@@ -112,6 +112,7 @@ class Speaker {
         Resolve resolve{id};
         resolve.wish.destination = address();
         resolve.wish.source = address();
+        if (kByKernel) resolve.wish.routed_source = resolve.wish.source;  // a real port needs a route
         return add(resolve);
       }
       case 7: return add(Connect{id, params});
