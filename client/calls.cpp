@@ -96,6 +96,7 @@ int madmux_get_event(madmux_context* context, madmux_event* event, int timeout_m
 madmux_result madmux_result_of(const madmux_event* event) {
   madmux_result result{0, 0, MADMUX_E_INVALID, -1, {}};
   if (event && event->type == MADMUX_EVENT_RESULT) std::memcpy(&result, event->info, sizeof result);
+  note_denial(result.error, static_cast<Op>(result.call));
   return result;
 }
 

@@ -145,6 +145,7 @@ int madmux_context::finish(Turn& turn, std::vector<Call> calls, std::vector<Answ
     return link.obstacle();
   const auto arrived = std::make_shared<std::vector<Answer>>();  // which outlives a call that is given up
   const uint64_t first = link.calls().last() + 1;
+  const Op op = calls.front().op;
   for (Call& call : calls)
     client_.submit(std::move(call),
                    [arrived](const Call&, const Answer& answer) { arrived->push_back(answer); });
@@ -155,7 +156,7 @@ int madmux_context::finish(Turn& turn, std::vector<Call> calls, std::vector<Answ
   }
   answers = std::move(*arrived);
   const auto failed = std::ranges::find_if(answers, [](const Answer& answer) { return answer.error != 0; });
-  return failed == answers.end() ? 0 : failed->error;
+  return failed == answers.end() ? 0 : note_denial(failed->error, op);
 }
 
 int madmux_context::call_all(std::vector<Call> calls, std::vector<Answer>& answers) {

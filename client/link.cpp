@@ -27,7 +27,7 @@ void IdRanges::use_next() {
 
 int Link::obstacle() const {
   if (failure_ == MADMUX_E_SYSTEM) errno = failure_errno_;
-  return has_failed() ? failure_ : MADMUX_E_NO_DAEMON;
+  return has_failed() ? note_denial(failure_, denial_) : MADMUX_E_NO_DAEMON;
 }
 
 void Link::dial() {
@@ -37,6 +37,7 @@ void Link::dial() {
   if (target_.entrance && (found_no_daemon_ || error == MADMUX_E_DENIED))
     error = knock(target_.entrance->get(), socket_);
   if (error == 0 && !readiness_.add_socket(socket_.get())) error = MADMUX_E_SYSTEM;
+  if (error == MADMUX_E_DENIED) denial_ = Denial::Socket;
   if (error != 0) return fail(error);
   send_datagram(socket_.get(), datagram_of(target_.hello));  // reading tells of a failure
 }

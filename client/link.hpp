@@ -1,6 +1,7 @@
 #pragma once
 
 #include "client/call_queue.hpp"
+#include "client/denial.hpp"
 #include "client/readiness.hpp"
 #include "client/socket.hpp"
 
@@ -84,6 +85,7 @@ class Link {
   bool was_opened_ = false, awaits_room_ = false;
   bool found_no_daemon_ = false;  // at the path, and so it has knocked
   int failure_ = 0, failure_errno_ = 0;
+  Denial denial_ = Denial::Policy;  // if that is the failure
   unsigned dials_ = 0;
   uint64_t progress_ = 0;
 

@@ -5,6 +5,8 @@
 #include <array>
 #include <cerrno>
 
+#include "client/denial.hpp"
+
 namespace {
 
 struct Meaning {
@@ -26,8 +28,7 @@ constexpr Meaning kMeanings[] = {
     {MADMUX_E_AMBIGUOUS, ENOTUNIQ,
      "several daemons are running; choose one with MADMUX_DEVICE or MADMUX_INSTANCE"},
     {MADMUX_E_DENIED, EACCES,
-     "permission denied; check the socket's group and the daemon's policy. A privileged port needs root or "
-     "CAP_NET_BIND_SERVICE when the context is opened, or a lower net.ipv4.ip_unprivileged_port_start"},
+     "permission denied; the log of madmuxd, or else the mode of its socket, shows why"},
     {MADMUX_E_LIMIT, ENOBUFS,
      "a limit of madmuxd is used up; free some IDs or contexts, or raise it in madmuxd.json"},
     {MADMUX_E_AGAIN, EAGAIN,
@@ -76,6 +77,23 @@ const Meaning& meaning_of(int error) {
   return kUnknown;
 }
 
+thread_local madmux::client::Denial last_denial{};
+
+const char* explain_denial() {
+  using enum madmux::client::Denial;
+  switch (last_denial) {
+    case Socket:
+      return "this user may not open the socket of madmuxd; add it to the socket's group, which for the "
+             "service is madmux-clients";
+    case Policy: return "the policy of madmuxd does not allow this user that; see policy in madmuxd.json(5)";
+    case PrivilegedPort:
+      return "the port is privileged; open the context as root or with CAP_NET_BIND_SERVICE, which madmuxd "
+             "--kernel-cm needs too";
+    case Unknown: break;
+  }
+  return meaning_of(MADMUX_E_DENIED).text;
+}
+
 // In the order of enum madmux_event_type.
 constexpr std::array kEventNames{
     "unknown",          "request",       "response",       "established", "rejected",       "unreachable",
@@ -85,7 +103,14 @@ static_assert(kEventNames.size() == MADMUX_EVENT_ADDRESS_CHANGED + 1);
 
 }  // namespace
 
-const char* madmux_strerror(int error) { return meaning_of(error).text; }
+int madmux::client::note_denial(int error, Denial cause) {
+  if (error == MADMUX_E_DENIED) last_denial = cause;
+  return error;
+}
+
+const char* madmux_strerror(int error) {
+  return error == MADMUX_E_DENIED ? explain_denial() : meaning_of(error).text;
+}
 
 int madmux_errno(int error) {
   return error == MADMUX_E_SYSTEM && errno != 0 ? errno : meaning_of(error).nearest_errno;

@@ -1,4 +1,5 @@
 #include "client/open.hpp"
+#include "client/denial.hpp"
 
 #include <dirent.h>
 #include <glob.h>
@@ -36,7 +37,7 @@ const char* runtime_dir(const madmux_options& options) {
 // Sockets that dead daemons left do not count, nor those of daemons that will not serve this user.
 int search(const madmux_options& options, const char* directory, Link::Target target, Context& context) {
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(directory), ::closedir);
-  if (!listing && errno == EACCES) return MADMUX_E_DENIED;
+  if (!listing && errno == EACCES) return note_denial(MADMUX_E_DENIED, Denial::Socket);
   if (!listing) return errno == ENOENT || errno == ENOTDIR ? MADMUX_E_NO_DAEMON : MADMUX_E_SYSTEM;
   int outcome = MADMUX_E_NO_DAEMON;
   while (const dirent* entry = ::readdir(listing.get())) {

@@ -201,7 +201,10 @@ struct Note {
   // ETIMEDOUT. The ID's next Note ends the wait.
   uint32_t timeout_ms = 0;
   madmux_gid neighbour{};  // IPv4 as ::ffff:a.b.c.d
-  uint32_t netdev = 0, reserved = 0;
+  uint32_t netdev = 0;
+  // What the ID is resolving, so that the operator can be told whom it has failed to reach.
+  uint32_t peer_port = 0;
+  madmux_gid peer{};
   static constexpr uint32_t kPath =
       UINT32_MAX;  // as `netdev`: it waits for the path that a Resolve has asked for
 };

@@ -140,8 +140,13 @@ int Id::resolve(const Address& source, const Address& destination, uint32_t time
 // Leaves the ID resolving, unless the next hop has answered meanwhile.
 int Id::wait_for_next_hop(uint32_t timeout_ms) {
   const client::IpRoute route = client::find_route(local_, remote_);
-  const library::Note wait{daemon_id_, ++last_token_, std::max(timeout_ms, 1U), gid_of(route.next_hop),
-                           route.netdev};
+  const library::Note wait{daemon_id_,
+                           ++last_token_,
+                           std::max(timeout_ms, 1U),
+                           gid_of(route.next_hop),
+                           route.netdev,
+                           ntohs(remote_.in.sin_port),
+                           gid_of(remote_)};
   if (const int result = daemon_.ask(wait)) return to_errno(result);
   if (check_next_hop(local_, remote_) == 0) return 0;
   solicit_next_hop(local_, remote_);

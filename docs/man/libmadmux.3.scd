@@ -378,7 +378,7 @@ MADMUX_E\_ followed by:
 |  AMBIGUOUS
 :  Several daemons are running, and none was chosen
 |  DENIED
-:  By the socket's mode or by policy, or a privileged port, or a new ID in a context that only a hand-off admitted
+:  By the socket's mode or by policy, or a privileged port, or a new ID in a context that only a hand-off admitted. *madmux_strerror* names the cause of the calling thread's last denial.
 |  LIMIT
 :  A quota or limit of the daemon is used up
 |  AGAIN

@@ -88,13 +88,15 @@ form of its own, and a command refuses those of another kind.
 	states are *connecting*, *established*, *closing* and *closed*.
 
 *refusals*
-	Refused registrations, dropped MADs and requests that nobody listens for,
-	the latest first, with a row for each pair of addresses and reason. A daemon
-	keeps the latest 512 rows, and none over a restart.
+	Connections that failed (see FAILURES), refused registrations, dropped MADs
+	and requests that nobody listens for. The latest come first, with a row for
+	each pair of addresses and reason. A daemon keeps the latest 512 rows, and
+	none over a restart. *--pid* and *--name* also find the failures of a process
+	that has ended.
 
 *stats*
-	MADs by kind, and drops and refusals by reason, since the daemon started.
-	The table leaves out the reasons that have not occurred.
+	MADs by kind, and drops, refusals and failures by reason, since the daemon
+	started. The tables leave out the reasons that have not occurred.
 
 *metrics*
 	The same for Prometheus; see METRICS.
@@ -106,6 +108,10 @@ form of its own, and a command refuses those of another kind.
 	A MAD that is queued and then lost appears twice. It runs until SIGINT
 	or SIGTERM, and then prints what the daemons had seen until then.
 
+	Through the kernel's CM the daemon sees no MADs. There *trace* prints each
+	call that it makes (*called*, and again if it has *failed*) and each event
+	(*reported*), by librdmacm's names. *id=* is the same for all steps of one ID.
+
 	A daemon keeps up to 4,096 MADs for a reader. Beyond that, the reader is
 	told how many it has missed. A daemon serves four traces or captures at a
 	time.
@@ -116,6 +122,7 @@ form of its own, and a command refuses those of another kind.
 	sees. Each is wrapped as RoCE v2, also on InfiniBand, so that Wireshark
 	decodes it. The GIDs and the MAD are real; the other headers are made up,
 	and the ICRC is zero. A new file has mode 0600, as it holds private data.
+	If no daemon holds a port, it fails at once and names what to use instead.
 
 *disconnect* _id_...
 	Ends connections, tells both ends, and prints what it has ended.
@@ -205,6 +212,43 @@ The daemon applies them, except *--pid*, so a few rows out of many come quickly.
 
 *--state* _state_
 	One of the command's states.
+
+# FAILURES
+
+A daemon records each connection of a client that fails, outgoing or incoming, on
+either back end. The row has both addresses, the service, the process that
+opened the client's socket, and one of these reasons. MEANING adds the REJ's
+reason or the errno.
+
+[[ *Reason*
+:< *Means*
+|  peer_not_listening
+:  REJ 8 or SIDR status 1: nothing listens on that port
+|  peer_rejected
+:  REJ 28 or SIDR status 2: the peer's program refused, or ended without answering
+|  peer_cm_rejected
+:  Any other rejection, such as 3 (no resources) or 10 (stale connection)
+|  peer_gave_up
+:  REJ 4: the peer stopped waiting
+|  peer_silent
+:  No answer came in time. Through the kernel's CM, libmadmux also gets this where ARP has no answer.
+|  no_path
+:  The peer or its router does not answer ARP or neighbour discovery
+|  client_rejected
+:  The client refused the peer. A guest does so with REJ 8 where nothing listens.
+|  client_gave_up
+:  The client destroyed the ID, ended or fell silent during the handshake
+|  disconnect_unanswered
+:  No DREP came
+|  other_error
+:  Another errno
+
+Each is counted. All but the two *client_* reasons are logged, at most every 10
+seconds for one peer, service and reason.
+
+No daemon sees the failures of the kernel's other users, nor a request that the
+kernel's CM rejects because nobody listens. For those, *doctor* has only the
+kernel's counters.
 
 # CREATOR AND OWNERS
 
@@ -320,7 +364,9 @@ Rows of the kernel's other users
 
 *refusals*
 	port, age_seconds, count, fate, kind, source_gid, destination_gid, service,
-	client, reason (null if nobody listens), why
+	service_id, client, backend, reason (null if nobody listens), why. A failure
+	has the fate *failed*, and role, status, pid and command. A refused GID has
+	was_on_port: whether the port had it at the first refusal.
 
 *config*, *reload*
 	file, settings (as in the config file), mistake, and lists of text: changes,
@@ -328,11 +374,11 @@ Rows of the kernel's other users
 
 *stats*
 	By kind: from_clients, from_fabric, generated, delivered, transmitted and
-	answered. By reason: dropped, refused and meanings. handshake_seconds has
+	answered. By reason: dropped, refused, failed and meanings. handshake_seconds has
 	count, sum and buckets: objects with le and count.
 
 *trace*
-	time_us (since 1970), port, origin (client, fabric or daemon), sender,
+	time_us (since 1970), port, backend, origin (client, fabric, daemon or kernel), sender,
 	source_gid, destination_gid, kind, text, fate, receiver, reason, why, and
 	mad in hex. For a gap: missed.
 
@@ -359,7 +405,7 @@ Counters by *kind*
 	mads_delivered_total, mads_transmitted_total, mads_answered_total
 
 Counters by *reason*
-	mads_dropped_total, refusals_total
+	mads_dropped_total, refusals_total, connection_failures_total
 
 Histogram
 	handshake_seconds
@@ -435,7 +481,15 @@ _number_, asks whether anything listens there; of a guest, only the guest knows.
 |  client
 :  nobody fits *--name* or *--pid*
 |  limits
-:  a daemon has all the clients or connections it may
+:  a daemon, a user or a client has all the clients, sockets or connections it may
+|  failures
+:  connections that failed in the last 10 minutes
+|  peer_silent
+:  a peer has left a handshake or a disconnect unfinished for 5 seconds
+|  cm_counters
+:  the kernel's CM has received duplicates or sent retries, which it counts when an exchange ends
+|  refused_address
+:  an address that a guest was refused has since been added to a netdev, as libvirt does
 |  registration
 :  a client was refused an address
 |  listener

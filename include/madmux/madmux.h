@@ -8,10 +8,10 @@
  *   listening:   create, bind, listen, EVENT_REQUEST (with a new ID), [QP to INIT, RTR, RTS], accept,
  *                EVENT_ESTABLISHED, ..., EVENT_DISCONNECTED, destroy
  *
- * Unless it says otherwise, a call returns 0 or a negative enum madmux_error, waits for the daemon only
- * (never for the fabric), and causes no event if it fails. The library starts no thread, prints nothing,
- * never aborts and never raises SIGPIPE. Any thread may use a context at any time, until madmux_close().
- * With MADMUX_NONBLOCK no call waits at all: see "Without waiting".
+ * Unless it says otherwise, a call returns 0 or a negative enum madmux_error, and waits for the daemon and
+ * not for the peer. One that has timed out may still be carried out, and cause its events. The library starts
+ * no thread, prints nothing, never aborts and never raises SIGPIPE. Any thread may use a context at any time,
+ * until madmux_close(). With MADMUX_NONBLOCK no call waits at all: see "Without waiting".
  *
  * Numbers are in host order, except inside a sockaddr, a GID or a MAD. Set reserved fields to zero. */
 #ifndef MADMUX_MADMUX_H
@@ -58,7 +58,7 @@ enum madmux_error {
   MADMUX_E_NAMESPACE = -27 /* the address is in another network namespace than the daemon's */
 };
 
-/* The cause and the remedy, as a static string. */
+/* The cause and the remedy, as a static string. For MADMUX_E_DENIED, those of this thread's last denial. */
 const char* madmux_strerror(int error);
 /* The nearest positive errno value. */
 int madmux_errno(int error);
@@ -204,10 +204,11 @@ struct madmux_bind_params {
   uint64_t reserved[2];
 };
 
-/* Takes a port or service ID. A port below net.ipv4.ip_unprivileged_port_start needs a context that was
- * opened as root or with CAP_NET_BIND_SERVICE. Binds of different users may not overlap. One user's may, if
- * they are narrowed differently; a request then goes to the most specific listener: remote and local, then
- * remote, then local, then one family's wildcard, then the wildcard. */
+/* Takes a port or service ID. A port below 1024 (without --kernel-cm: below
+ * net.ipv4.ip_unprivileged_port_start) needs a context that was opened as root or with CAP_NET_BIND_SERVICE.
+ * Binds of different users may not overlap. One user's may, if they are narrowed differently; a request then
+ * goes to the most specific listener: remote and local, then remote, then local, then one family's wildcard,
+ * then the wildcard. */
 int madmux_bind(madmux_context* context, madmux_id id, const struct madmux_bind_params* params);
 /* Binds to 0.0.0.0 and a free port if need be. `backlog` bounds the requests whose event is not yet read (0
  * means 1024, and the most is 16384); further ones are dropped, so that their senders retry. Calling it again
@@ -242,8 +243,8 @@ struct madmux_resolve_params {
   uint8_t reserved[15];
 };
 
-/* Chooses the device, port, source address and path. No other ID has a source port that it picks. It is done
- * when it returns, has no event and on Ethernet sends nothing, so a peer that is down shows only as
+/* Chooses the device, port, source address and path. IDs share a source port only once all are in use. It is
+ * done when it returns, has no event and on Ethernet sends nothing, so a peer that is down shows only as
  * MADMUX_EVENT_UNREACHABLE after connect. */
 int madmux_resolve(madmux_context* context, madmux_id id, const struct madmux_resolve_params* params);
 

@@ -94,6 +94,10 @@ std::optional<uid_t> user_of_process(pid_t pid) {
   return users.starts_with(fmt::format("{0}\t{0}\t{0}\t", user)) ? std::optional(user) : std::nullopt;
 }
 
+std::string command_of(pid_t pid) {
+  return printable(read_small_file(fmt::format("/proc/{}/comm", pid)).value_or(""));
+}
+
 ProcessId identify_process(pid_t pid) {
   const auto status = read_status(pid);
   return {pid, status && status->is_alive() ? status->start_ticks : 0};

@@ -13,6 +13,7 @@ ProcessId identify_process(pid_t pid);
 bool is_running(const ProcessId& process);
 // Where /proc shows its descriptors, namespaces and arguments: with another thread, once the first has ended.
 std::string proc_directory_of(pid_t pid);
+std::string command_of(pid_t pid);  // printable, and empty if there is no such process
 std::optional<Credentials> credentials_of_peer(int socket);
 std::optional<uid_t> user_of_process(pid_t pid);  // only if its real, effective and saved one are the same
 // As for a socket of ours: the capability counts if it is over our namespaces. Root needs the answer too,

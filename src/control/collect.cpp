@@ -327,9 +327,17 @@ Page refusals(const WorkerTables& worker, const Filter& filter) {
   for (const RecentRefusal& refusal : worker.refusals.all()) {
     const PortInfo& port = worker.core.router().port(refusal.key.port);
     if (filter.admits_port(port) && filter.admits_either(refusal.key.source, refusal.key.destination) &&
-        filter.admits_client(refusal.client))
-      rows.push_back({refusal, port.name()});
+        filter.admits_client(refusal.client) &&
+        (!filter.service || (refusal.key.service_id && filter.admits_service(*refusal.key.service_id))))
+      rows.push_back({refusal, port.name(), port.by_kernel});
   }
+  return {std::move(rows)};
+}
+
+Page limits_reached(const WorkerTables& worker) {
+  std::vector<LimitReached> rows = worker.gatekeeper.limits_reached();
+  std::ranges::sort(rows, std::greater{}, &LimitReached::used);
+  rows.resize(std::min(rows.size(), kRowsPerPage));
   return {std::move(rows)};
 }
 
@@ -382,6 +390,7 @@ Page collect_page(const WorkerTables& worker, const ControlRequest& request, uin
     case ControlCommand::Disconnect: return disconnect(worker, request.id);
     case ControlCommand::Kick: return kick(worker, request.id);
     case ControlCommand::Refusals: return refusals(worker, request.filter);
+    case ControlCommand::Limits: return limits_reached(worker);
     case ControlCommand::Trace:   // comes from a Tap
     case ControlCommand::Config:  // and these from the main thread
     case ControlCommand::Reload: break;

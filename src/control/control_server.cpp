@@ -56,7 +56,12 @@ void ControlServer::install_taps(std::function<void()> then) {
         tables.tap = [taps, &router = tables.core.router()](const Observation& observation) {
           for (const auto& tap : taps) tap->offer(observation, router.port(observation.port));
         };
-        if (taps.empty()) tables.tap = nullptr;
+        tables.kernel_tap = [taps, &router = tables.core.router()](const KernelStep& step) {
+          for (const auto& tap : taps) tap->offer(step, step.port ? &router.port(*step.port) : nullptr);
+        };
+        if (!taps.empty()) return;
+        tables.tap = nullptr;
+        tables.kernel_tap = nullptr;
       },
       std::move(then));
 }

@@ -104,6 +104,10 @@ Json meanings() {
     const auto reason = static_cast<Reason>(index);
     json[std::string(name_of(reason))] = explain(reason);
   }
+  for (size_t index = 0; index < kFailureCauseCount; ++index) {
+    const auto cause = static_cast<FailureCause>(index);
+    json[std::string(name_of(cause))] = explain(Failure{cause});
+  }
   return json;
 }
 
@@ -224,6 +228,7 @@ struct LineWriter {
     json.add_json("answered", by_name<Kind>(counters.answered));
     json.add_json("dropped", by_name<Reason>(counters.dropped));
     json.add_json("refused", by_name<Reason>(counters.refused));
+    json.add_json("failed", by_name<FailureCause>(counters.failed));
     json.add_json("handshake_seconds", cumulative(counters.handshake));
     json.add_json("meanings", meanings());
   }
@@ -334,14 +339,33 @@ struct LineWriter {
   }
 
   void fill(Object& json, const TraceRow& row) const {
+    json.add("time_us",
+             std::chrono::duration_cast<std::chrono::microseconds>(row.time.time_since_epoch()).count());
+    json.add_unless_empty("port", row.port);
+    json.add("backend", backend_name(row.step.has_value()));
+    row.step ? add_step(json, *row.step) : add_mad(json, row);
+  }
+
+  void add_step(Object& json, const KernelStep& step) const {
+    constexpr std::array kOutcomes{"called", "failed", "reported"};
+    const bool is_event = step.kind == KernelStep::Kind::Event;
+    const Gid &source = is_event ? step.peer : step.local, &destination = is_event ? step.local : step.peer;
+    json.add("origin", is_event ? "kernel" : step.client != kNoClient ? "client" : "daemon");
+    add_client(json, "sender", is_event ? kNoClient : step.client);
+    json.add_if(!source.is_zero(), "source_gid", source.to_string());
+    json.add_if(!destination.is_zero(), "destination_gid", destination.to_string());
+    json.add("text", step.text);
+    json.add("fate", kOutcomes.at(static_cast<size_t>(step.kind)));
+    add_client(json, "receiver", is_event ? step.client : kNoClient);
+    for (const char* key : {"kind", "reason", "why", "mad"}) json.add_json(key, nullptr);
+  }
+
+  void add_mad(Object& json, const TraceRow& row) const {
     constexpr std::array kOrigins{"client", "fabric", "daemon"};
     const Observation& seen = row.observation;
     const Mad& mad = row.envelope.mad;
     const bool has_mad = mad != Mad{};
     const auto kind = kind_of(mad);
-    json.add("time_us",
-             std::chrono::duration_cast<std::chrono::microseconds>(row.time.time_since_epoch()).count());
-    json.add("port", row.port);
     json.add("origin", kOrigins.at(static_cast<size_t>(seen.origin)));
     add_client(json, "sender", seen.sender);
     json.add("source_gid", row.envelope.source.to_string());
@@ -363,14 +387,32 @@ struct LineWriter {
     json.add("port", row.port);
     json.add("age_seconds", seconds_since(last.time));
     json.add("count", last.count);
-    json.add("fate", kFates.at(static_cast<size_t>(last.fate)));
+    json.add("fate", key.failure ? "failed" : kFates.at(static_cast<size_t>(last.fate)));
     json.add_unless_empty("kind", last.kind ? name_of(*last.kind) : "");
     json.add_if(!key.source.is_zero(), "source_gid", key.source.to_string());
     json.add_if(!key.destination.is_zero(), "destination_gid", key.destination.to_string());
-    json.add_if(!key.reason, "service", describe_service(key.service_id));
+    json.add_if(key.service_id.has_value(), "service", describe_service(key.service_id.value_or(0)));
+    json.add_if(key.service_id.has_value(), "service_id", hex64(key.service_id.value_or(0)));
     add_client(json, "client", last.client);
-    json.add_unless_empty("reason", key.reason ? name_of(*key.reason) : "");
-    json.add("why", key.reason ? explain(*key.reason) : kNobodyListens);
+    json.add_unless_empty("reason", key.failure  ? name_of(key.failure->cause)
+                                    : key.reason ? name_of(*key.reason)
+                                                 : "");
+    json.add("why", key.failure ? explain(*key.failure)
+                                : std::string(key.reason ? explain(*key.reason) : kNobodyListens));
+    json.add("backend", backend_name(row.by_kernel));
+    json.add_if(key.failure.has_value(), "role", key.passive ? "passive" : "active");
+    json.add_if(key.failure && key.failure->status != 0, "status", key.failure.value_or(Failure{}).status);
+    json.add_if(last.pid > 0, "pid", last.pid);
+    json.add_unless_empty("command", last.command);
+    json.add_if(last.fate == Fate::Refused, "was_on_port", last.was_on_port);
+  }
+
+  void fill(Object& json, const LimitReached& row) const {
+    json.add("uid", row.user);
+    add_client(json, "client", row.client);
+    json.add("what", row.what);
+    json.add("used", row.used);
+    json.add_unless_empty("setting", row.setting);
   }
 
   static void fill(Object& json, const SettingsRow& row) {

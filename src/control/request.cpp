@@ -5,9 +5,9 @@
 namespace madmux {
 namespace {
 
-constexpr std::array<std::string_view, 13> kCommandNames{
+constexpr std::array<std::string_view, 14> kCommandNames{
     "status", "stats",      "ports", "clients",  "connections", "listeners", "sessions",
-    "trace",  "disconnect", "kick",  "refusals", "config",      "reload"};
+    "trace",  "disconnect", "kick",  "refusals", "config",      "reload",    "limits"};
 
 // Numbers, each followed by a comma.
 std::optional<std::vector<ClientId>> parse_clients(std::string_view text) {

@@ -24,6 +24,7 @@ enum class ControlCommand : uint8_t {
   Refusals,
   Config,
   Reload,
+  Limits,
 };
 
 struct ControlRequest {

@@ -8,6 +8,7 @@
 #include "src/config/settings.hpp"
 #include "src/core/common/credentials.hpp"
 #include "src/core/router/outputs.hpp"
+#include "src/server/kernel_trace.hpp"
 #include "src/server/recent_refusals.hpp"
 #include "src/state/state_keeper.hpp"
 
@@ -86,12 +87,14 @@ struct TraceRow {
   std::string port{};
   Observation observation{};  // its pointer is null
   Envelope envelope{};
+  std::optional<KernelStep> step{};  // in place of those two
   uint64_t missed_before = 0;
 };
 
 struct RefusalRow {
   RecentRefusal refusal{};
   std::string port{};
+  bool by_kernel = false;
 };
 
 struct SettingsRow {
@@ -106,7 +109,7 @@ constexpr std::string_view backend_name(bool by_kernel) { return by_kernel ? "ke
 struct Page {
   std::variant<std::monostate, StatusRow, Counters, std::vector<PortRow>, std::vector<ClientRow>,
                std::vector<ConnectionRow>, std::vector<ListenerRow>, std::vector<SessionRow>,
-               std::vector<RefusalRow>, SettingsRow>
+               std::vector<RefusalRow>, std::vector<LimitReached>, SettingsRow>
       rows{};
   std::optional<uint64_t> next{};  // the cursor of the following page
   std::string error{};

@@ -11,14 +11,26 @@ void Tap::offer(const Observation& observation, const PortInfo& port) {
   const Envelope& envelope = *observation.envelope;
   if (!filter_.admits_either(envelope.source, envelope.destination) || !filter_.admits_port(port)) return;
   if (!filter_.admits_client(observation.payer) && !filter_.admits_client(observation.receiver)) return;
+  TraceRow row{{}, port.name(), observation, envelope};
+  row.observation.envelope = nullptr;
+  add(std::move(row));
+}
+
+void Tap::offer(const KernelStep& step, const PortInfo* port) {
+  if (filter_.admits_either(step.local, step.peer) && filter_.admits_client(step.client) &&
+      (port ? filter_.admits_port(*port) : filter_.port.empty()))
+    add({.port = port ? port->name() : "", .step = step});
+}
+
+void Tap::add(TraceRow row) {
   const std::lock_guard lock(mutex_);
   if (rows_.size() == kCapacity) {
     ++missed_;
     return;
   }
-  rows_.push_back(
-      {std::chrono::system_clock::now(), port.name(), observation, envelope, std::exchange(missed_, 0)});
-  rows_.back().observation.envelope = nullptr;
+  row.time = std::chrono::system_clock::now();
+  row.missed_before = std::exchange(missed_, 0);
+  rows_.push_back(std::move(row));
   if (std::exchange(reader_waits_, false)) on_rows_();
 }
 

@@ -9,7 +9,8 @@
 
 namespace madmux {
 
-// Carries observed MADs from the worker to one reader. What does not fit is counted, never waited for.
+// Carries observed MADs, and steps of the kernel's CM, from the worker to one reader. What does not fit is
+// counted, never waited for.
 class Tap {
  public:
   static constexpr size_t kCapacity = 4096;
@@ -23,9 +24,12 @@ class Tap {
       : filter_(std::move(filter)), on_rows_(std::move(on_rows)) {}
 
   void offer(const Observation& observation, const PortInfo& port);
+  void offer(const KernelStep& step, const PortInfo* port);
   Batch take();
 
  private:
+  void add(TraceRow row);
+
   const Filter filter_;
   const std::function<void()> on_rows_;
   std::mutex mutex_;

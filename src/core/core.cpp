@@ -185,6 +185,18 @@ void Core::route_ended(const Route& route, const Lease& lease) {
   if (lease.of_host()) handshake_.receiver().route_ended(route);
 }
 
+void Core::route_failed(const Route& route, const Lease& lease, const Failure& failure) {
+  const GuestRecord* guest = guests_.find(lease.client);
+  attempt_failed({lease.port, lease.gid, route.peer_gid, route.service_id, route.passive, lease.client,
+                  guest ? guest->credentials.process.pid : 0},
+                 failure);
+}
+
+void Core::attempt_failed(const Attempt& attempt, const Failure& failure) {
+  router_.count_failure(failure.cause);
+  outputs_.attempt_failed(attempt, failure);
+}
+
 void Core::refused(Reason reason, const cm::Context& context) {
   router_.count_refusal(reason);
   outputs_.refused(reason, context);

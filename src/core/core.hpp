@@ -111,6 +111,7 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   bool host_is_bound_to(PortId port, const Gid& gid) const override;
   void observe(const Observation& observation) override { outputs_.observe(observation); }
   void route_ended(const Route& route, const Lease& lease) override;
+  void route_failed(const Route& route, const Lease& lease, const Failure& failure) override;
   void lease_changed(uint32_t id, const Lease& lease) override;
   void lease_removed(uint32_t id, const Lease& lease) override;
   void route_changed(RouteId id, const Route& route) override;
@@ -120,6 +121,10 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   void events_waiting(ClientId context) override { waiting_.push_back(context); }
   void context_closed(ClientId context) override;
   void refused(Reason reason, const cm::Context& context) override;
+  void attempt_failed(const Attempt& attempt, const Failure& failure) override;
+  void request_refused(const Attempt& attempt, Reason reason) override {
+    outputs_.request_refused(attempt, reason);
+  }
 
   void id_changed(const cm::Endpoint& end) override;
   void id_moved(const cm::Endpoint& end, ClientId from) override;

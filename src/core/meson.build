@@ -2,8 +2,8 @@ custom_target('rooms', output: 'rooms.checked', command: files('../../tools/chec
   build_always_stale: true, build_by_default: true)
 
 common_dep = declare_dependency(
-  link_with: static_library('common', 'common/accounts.cpp', 'common/flaw.cpp', 'common/reason.cpp',
-    dependencies: proto_dep),
+  link_with: static_library('common', 'common/accounts.cpp', 'common/failure.cpp', 'common/flaw.cpp',
+    'common/reason.cpp', dependencies: proto_dep),
   dependencies: [proto_dep, sodium_dep])
 
 router_dep = declare_dependency(

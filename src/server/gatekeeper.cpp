@@ -63,6 +63,25 @@ bool Gatekeeper::has_room(uid_t uid, bool for_dependent) const {
               clients_ + dependents_);
 }
 
+std::vector<LimitReached> Gatekeeper::limits_reached() const {
+  std::vector<LimitReached> reached = router_.accounts().limits_reached(router_.limits());
+  for (const auto& [uid, user] : users_) {
+    const PolicyRule* rule = rule_for(user.latest);
+    const size_t sockets = user.clients + user.dependents;
+    const bool shares = gets_a_share(uid);
+    if (rule && user.clients >= rule->max_clients) {
+      reached.push_back({uid, kNoClient, "clients", user.clients, "max_clients in its rule of the policy"});
+    } else if (shares && user.clients >= share_of(settings_.limits.clients, user.clients, clients_)) {
+      reached.push_back({uid, kNoClient, "clients", user.clients});
+    } else if (shares && (user.dependents >= share_of(kDependentsMax, user.dependents, dependents_) ||
+                          sockets >= share_of(descriptor_ceiling(DescriptorUser::Client), sockets,
+                                              clients_ + dependents_))) {
+      reached.push_back({uid, kNoClient, "sockets", sockets});
+    }
+  }
+  return reached;
+}
+
 tl::expected<Gatekeeper::Ticket, Reason> Gatekeeper::admit(const Credentials& credentials) {
   const PolicyRule* rule = rule_for(credentials);
   const size_t of_user = value_in(users_, credentials.uid).clients;

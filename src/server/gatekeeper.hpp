@@ -47,6 +47,7 @@ class Gatekeeper {
     host_sources_ = sources;
   }
   size_t clients() const { return clients_; }
+  std::vector<LimitReached> limits_reached() const;
 
  private:
   struct User {

@@ -40,15 +40,22 @@ kernel::CommandPool::CarryOut carrier_for(const KernelFiles& files) {
 }  // namespace
 
 KernelLink::KernelLink(EventLoop& loop, Mailbox& mailbox, Core& core, const KernelFiles& files,
-                       const std::chrono::seconds& return_timeout, std::function<void()> on_adopted)
+                       const std::chrono::seconds& return_timeout, const KernelTap& tap,
+                       std::function<void()> on_adopted)
     : core_(core),
       files_(files),
       return_timeout_(return_timeout),
+      tap_(tap),
       on_adopted_(std::move(on_adopted)),
       pool_(kernel::Receipts::kSlots, kKernelThreadsMax, carrier_for(files),
             [this, &mailbox] { mailbox.post([this] { take_answers(); }); }),
       watch_(loop, files.channel->fd(), [this](int) { read_events(); }) {
   core_.in_kernel(monotonic_now(), [this](kernel::BackEnd& kernel) { kernel.start(*this); });
+}
+
+void KernelLink::submit(uint64_t serial, const kernel::Command& command) {
+  if (tap_) tap_(step_for(core_, command));
+  pool_.submit(serial, command);
 }
 
 bool KernelLink::has_room_for_events() const {
@@ -64,6 +71,7 @@ void KernelLink::read_events() {
       return on_adopted_();
     }
     const kernel::CmEvent event = kernel::event_of(*files_.receipts->last_event());
+    if (tap_) tap_(step_for(core_, event));
     core_.in_kernel(now, [&](kernel::BackEnd& kernel) { kernel.receive(event); });
   }
 }
@@ -73,6 +81,9 @@ bool KernelLink::is_on_known_port(const kernel::Answer& answer) const {
 }
 
 void KernelLink::pass_on(const kernel::Answer& answer, Instant now) {
+  if (const auto* failed =
+          tap_ && answer.error != 0 ? core_.kernel().commands().find(answer.serial) : nullptr)
+    tap_(step_for(core_, *failed, answer.error));
   core_.in_kernel(now, [&](kernel::BackEnd& kernel) { kernel.answered(answer); });
 }
 

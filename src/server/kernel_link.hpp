@@ -7,6 +7,7 @@
 #include "src/kernel_cm/command_pool.hpp"
 #include "src/kernel_cm/event_channel.hpp"
 #include "src/kernel_cm/rdma_netlink.hpp"
+#include "src/server/kernel_trace.hpp"
 
 namespace madmux {
 
@@ -23,7 +24,8 @@ class KernelLink : private kernel::Device {
  public:
   // `on_adopted` says that the earlier channels hold nothing any more that is wanted.
   KernelLink(EventLoop& loop, Mailbox& mailbox, Core& core, const KernelFiles& files,
-             const std::chrono::seconds& return_timeout, std::function<void()> on_adopted);
+             const std::chrono::seconds& return_timeout, const KernelTap& tap,
+             std::function<void()> on_adopted);
 
   // Each returns when it must run again. The second comes at the end of a turn of the loop.
   Instant advance(Instant now);
@@ -39,7 +41,7 @@ class KernelLink : private kernel::Device {
     return files_.channel->create(key, port_space, qp_type);
   }
   bool is_withdrawn(kernel::Number number) override { return files_.channel->is_withdrawn(number); }
-  void submit(uint64_t serial, const kernel::Command& command) override { pool_.submit(serial, command); }
+  void submit(uint64_t serial, const kernel::Command& command) override;
 
   bool has_room_for_events() const;
   void read_events();
@@ -51,6 +53,7 @@ class KernelLink : private kernel::Device {
   Core& core_;
   KernelFiles files_;
   const std::chrono::seconds& return_timeout_;
+  const KernelTap& tap_;
   std::function<void()> on_adopted_;
   kernel::CommandPool pool_;
   FdWatch watch_;

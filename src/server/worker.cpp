@@ -86,7 +86,7 @@ void Worker::resume_kernel(const kernel::Remains& remains) {
 }
 
 void Worker::use_kernel(const KernelFiles& files, std::function<void()> on_adopted) {
-  kernel_ = std::make_unique<KernelLink>(loop_, mailbox_, core_, files, settings_.return_timeout,
+  kernel_ = std::make_unique<KernelLink>(loop_, mailbox_, core_, files, settings_.return_timeout, kernel_tap_,
                                          std::move(on_adopted));
 }
 
@@ -180,7 +180,9 @@ bool Worker::watch_memory(Instant now) {
 void Worker::observe(const Observation& observation) {
   if (tap_) tap_(observation);
   if (observation.reason && is_routine(observation, *observation.reason)) return;
-  recent_refusals_.note(observation);
+  recent_refusals_.note(observation,
+                        observation.fate == Fate::Refused &&
+                            core_.router().port(observation.port).lists(observation.envelope->source));
   if (!observation.reason || observation.fate == Fate::Refused) return;  // the gatekeeper logs those
   const bool sent = observation.sender != kNoClient;
   const ClientId client = sent ? observation.payer : observation.receiver;
@@ -194,6 +196,26 @@ void Worker::observe(const Observation& observation) {
     if (client != kNoClient) text += (sent ? ", sent by " : ", meant for ") + guests_.describe(client);
     return text;
   });
+}
+
+std::string Worker::describe_attempt(const Attempt& attempt) const {
+  return fmt::format("{}: a connection {} {} for {}", core_.router().port(attempt.port).name(),
+                     attempt.passive ? "from" : "to", attempt.peer.to_ip_string(),
+                     describe_service(attempt.service_id));
+}
+
+void Worker::attempt_failed(const Attempt& attempt, const Failure& failure) {
+  recent_refusals_.note(attempt, failure, command_of);
+  if (failure.is_clients_choice()) return;
+  refusal_log_.note(failure, KeyedHash()(attempt.peer, attempt.service_id), [&] {
+    return fmt::format("{}, of client {} (pid {}), failed", describe_attempt(attempt), attempt.client,
+                       attempt.pid);
+  });
+}
+
+void Worker::request_refused(const Attempt& request, Reason reason) {
+  recent_refusals_.note(request, reason);
+  refusal_log_.note(reason, request.client, [&] { return describe_attempt(request) + " was refused"; });
 }
 
 void Worker::guest_lease_changed(uint32_t lease) {

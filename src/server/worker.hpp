@@ -47,6 +47,7 @@ struct WorkerTables {
   const std::string& kernel_problem;  // why the kernel's CM is not in full use
   // Sees every MAD, inside the router: it must be quick, and use only the router's const members.
   std::function<void(const Observation&)>& tap;
+  KernelTap& kernel_tap;
 };
 
 // The thread that routes. It alone owns the core, the clients' sockets and the receiving descriptors, so it
@@ -82,8 +83,8 @@ class Worker : private CoreOutputs {
   Mailbox& mailbox() { return mailbox_; }
   PortSet& ports() { return ports_; }
   WorkerTables tables() {
-    return {core_,  guests_,   programs_,        ports_,          gatekeeper_,
-            state_, settings_, recent_refusals_, kernel_problem_, tap_};
+    return {core_,     guests_,          programs_,       ports_, gatekeeper_, state_,
+            settings_, recent_refusals_, kernel_problem_, tap_,   kernel_tap_};
   }
 
  private:
@@ -101,7 +102,10 @@ class Worker : private CoreOutputs {
   void events_waiting(ClientId context) override { programs_.notify(context); }
   void context_closed(ClientId context) override { programs_.forget(context); }
   void refused(Reason reason, const cm::Context& context) override { programs_.log_refusal(reason, context); }
+  void attempt_failed(const Attempt& attempt, const Failure& failure) override;
+  void request_refused(const Attempt& request, Reason reason) override;
 
+  std::string describe_attempt(const Attempt& attempt) const;
   void run();
   bool take_turn();  // false if it was the last
   void end_turn();
@@ -127,6 +131,7 @@ class Worker : private CoreOutputs {
   PortSet ports_;
   Guests guests_;
   ProgramSockets programs_;
+  KernelTap kernel_tap_;
   std::unique_ptr<KernelLink> kernel_;
   PathFinder paths_{loop_, core_};
   std::optional<NeighbourWatch> neighbours_;  // from the first time that a program has an ID

@@ -199,6 +199,39 @@ TEST_F(ChangingUser, TheCapabilityOpensLowPortsToContextsThatWereOpenedWithIt) {
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 
+TEST_F(ChangingUser, ADenialNamesOnlyTheCauseThatApplies) {
+  const auto text_for = [&](const std::function<int()>& attempt) {
+    Child child([&] {
+      hold(::setuid(kWorker) == 0, "setuid");
+      hold(attempt() == MADMUX_E_DENIED, "denied");
+      std::string named;
+      for (const char* cause : {"group", "policy", "privileged"})
+        named += std::strstr(madmux_strerror(MADMUX_E_DENIED), cause) ? cause : "";
+      return ::write(STDOUT_FILENO, named.data(), named.size()) < 0 ? 1 : 0;
+    });
+    EXPECT_EQ(child.wait(), 0) << child.err();
+    return child.out();
+  };
+  const auto open = [&] {
+    madmux_context* context = nullptr;
+    return open_context(daemon.runtime_dir(), &context);
+  };
+  EXPECT_EQ(text_for(open), "group");  // the directory
+  std::filesystem::permissions(daemon.dir().path(), std::filesystem::perms(0755));
+  EXPECT_EQ(text_for(open), "group");
+  open_to_everyone();
+  if (low_ports_end_at_1024()) {
+    EXPECT_EQ(text_for([&] {
+                Program user(daemon);
+                return bind_low_port(user);
+              }),
+              "privileged");
+  }
+  daemon.options().config = R"({"policy": [{"users": [0]}]})";
+  daemon.restart();
+  EXPECT_EQ(text_for(open), "policy");
+}
+
 TEST_F(ChangingUser, AUserNamespaceOpensNoLowPort) {
   if (!low_ports_end_at_1024()) GTEST_SKIP() << "the sysctl is changed";
   open_to_everyone();

@@ -2,6 +2,8 @@
 
 #include <fnmatch.h>
 
+#include <utility>
+
 #include "src/base/numbers.hpp"
 #include "src/base/text.hpp"
 #include "src/control/request.hpp"
@@ -69,6 +71,11 @@ std::string nobody_fits(const Options& options) {
   if (!options.pid) return fmt::format("no client is named {}; see NAME in madmuxctl clients", options.name);
   return fmt::format("no client{} has pid {}; see OWNERS in madmuxctl clients",
                      options.name.empty() ? "" : " named " + options.name, *options.pid);
+}
+
+bool refusal_fits(const Record& row, const Options& options, const std::set<std::string>& clients) {
+  return clients.contains(row.text("client")) ||
+         ((!options.pid || std::cmp_equal(row.number("pid"), *options.pid)) && is_named(row, options.name));
 }
 
 bool has_holders(std::string_view command) {

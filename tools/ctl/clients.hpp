@@ -2,6 +2,8 @@
 
 // Clients as operators know them: by a VM's name, a process or an address. Only /proc knows the first two.
 
+#include <set>
+
 #include "tools/ctl/owners.hpp"
 
 namespace madmux::ctl {
@@ -17,6 +19,9 @@ pid_t process_of_client(const Record& row);      // 0 if none is known to run
 // Those that --port, --gid, --state, --pid and --name leave, annotated.
 Result<std::vector<Record>> find_clients(const Daemon& daemon, const Options& options, Owners& finder);
 std::string nobody_fits(const Options& options);  // --name or --pid
+// Whether a row of `refusals` is of one of `clients`, or fits --pid and --name by itself: its process may
+// have ended.
+bool refusal_fits(const Record& row, const Options& options, const std::set<std::string>& clients);
 
 // Whether the rows of a command say who holds them, and so whether Owners can annotate them.
 bool has_holders(std::string_view command);

@@ -77,6 +77,9 @@ std::string refused_thing(const Record& row) {
   if (row.has("service")) return row.text("service");
   return row.text("fate") == "refused" ? "GID" : row.text("kind");
 }
+std::string process(const Record& row) {
+  return row.has("pid") ? row.text("command") + "(" + row.text("pid") + ")" : "";
+}
 std::string refusal_reason(const Record& row) {
   return row.has("reason") ? row.text("reason") : "nobody_listens";
 }
@@ -129,8 +132,9 @@ Columns columns_of(std::string_view command) {
           id, progress, peer, service, column("CHANNELS-UP", ratio("established", "channels")), name, local, client,
           port, made_by, held_by, backend}},
       {"refusals", {
-          age, keyed("COUNT", "count"), column("WHAT", {refused_thing}), column("REASON", {refusal_reason}),
-          column("SOURCE", address("source_gid")), column("DESTINATION", address("destination_gid")), client, port,
+          age, keyed("COUNT", "count"), column("WHAT", {refused_thing}),
+          ranked(Rank::Essential, column("REASON", {refusal_reason})), column("SOURCE", address("source_gid")),
+          column("DESTINATION", address("destination_gid")), column("PROCESS", {process}), client, port,
           wrapped("MEANING", plain("why"))}},
       {"top", {
           id, name, keyed("SENT/S", "sent_per_second"), keyed("RECEIVED/S", "received_per_second"), connections,

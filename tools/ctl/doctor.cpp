@@ -92,7 +92,7 @@ class Examination {
     const auto on_client = [&](Record& client) {
       const bool fits = finder.annotate(daemon, client, options_.pid) && is_named(client, options_.name);
       survey_.clients.push_back(client);
-      some_client_fits_ = some_client_fits_ || fits;
+      if (fits && names_a_client()) survey_.fitting_clients.push_back(client);
       if (fits && (!options_.gid || has_address(client, options_.gid->base.to_string())))
         note_client(client, own);
     };
@@ -103,7 +103,8 @@ class Examination {
                     .and_then([&] { return ask("refusals", on_refusal); })
                     .and_then([&] { return ask("ports", on_port); })
                     .and_then([&] { return ask("clients", on_client); })
-                    .and_then([&] { return ask("stats", on_counters); });
+                    .and_then([&] { return ask("stats", on_counters); })
+                    .and_then([&] { return examine_silent_peers(daemon, options_, findings_); });
     for (const auto& [name, port] : own) {
       examine_network(port, options_, findings_);
       if (!simulated && !plan_.served[name].open) plan_.served[name] = port;
@@ -154,7 +155,10 @@ class Examination {
       is_about_kernel_user_ =
           examine_kernel_users(options_, daemons_, survey_, findings_) && names_a_client();
     }
-    if (names_a_client() && !some_client_fits_ && !is_about_kernel_user_) {
+    // examine_address() tells of the failures of an address.
+    const bool has_failed = plan_.addresses.empty() && examine_failures(options_, survey_, findings_);
+    if (plan_.has_daemon) examine_added_addresses(options_, survey_, findings_);
+    if (names_a_client() && survey_.fitting_clients.empty() && !is_about_kernel_user_ && !has_failed) {
       findings_.push_back(
           {Level::Problem, "client", nobody_fits(options_), ctl_command(options_, "clients")});
     }
@@ -176,7 +180,7 @@ class Examination {
   HostPlan plan_;
   Survey survey_;
   Findings findings_;
-  bool some_client_fits_ = false, is_about_kernel_user_ = false;
+  bool is_about_kernel_user_ = false;
 };
 
 Result<Options> question_of(Options options) {

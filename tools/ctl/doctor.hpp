@@ -13,6 +13,8 @@ namespace madmux::ctl {
 constexpr const char* kShowLog = "journalctl -t madmuxd -n 50";
 constexpr const char* kKeepOffFile = "/etc/modprobe.d/madmux-no-ib-cm.conf";
 
+constexpr double kRecentSeconds = 600;
+
 enum class Level { Ok, Note, Warning, Problem };
 
 struct Finding {
@@ -46,6 +48,7 @@ struct HostPlan {
 // The rows of all daemons that answer, and of the kernel.
 struct Survey {
   std::vector<Record> ports, clients, refusals;
+  std::vector<Record> fitting_clients;   // --pid and --name
   std::vector<Record> kernel_listeners;  // the kernel CM's own users
 
   bool daemon_holds(const std::string& device) const;
@@ -81,7 +84,17 @@ void examine_service(const Options& options, const Daemons& daemons, const Surve
 // For when no address is given: the refusals that somebody may be waiting on.
 void examine_refusals(const Options& options, const Survey& survey, Findings& findings);
 
-bool is_for(const Record& listener, const ServiceChoice& service);
+// Of a row of `refusals`.
+bool is_failure(const Record& refusal);
+std::string when_of(const Record& refusal);
+Finding failure_finding(const Record& row, const Options& options);
+// For when no address is given. False if there is no failure to tell of.
+bool examine_failures(const Options& options, const Survey& survey, Findings& findings);
+Result<> examine_silent_peers(const Daemon& daemon, const Options& options, Findings& findings);
+void examine_cm_counters(const PortInfo& port, Findings& findings);
+void examine_added_addresses(const Options& options, const Survey& survey, Findings& findings);
+
+bool is_for(const Record& row, const ServiceChoice& service);
 std::string describe_listener(const Record& listener);
 
 // A madmuxctl command that asks the same daemons.

@@ -11,7 +11,6 @@ namespace madmux::ctl {
 namespace {
 
 constexpr size_t kRefusalsShown = 5;
-constexpr double kRecentSeconds = 600;
 
 const Record* client_of(const Record& refusal, const Survey& survey) {
   const auto found = std::ranges::find(survey.clients, refusal.text("client"),
@@ -26,6 +25,7 @@ bool is_open_refusal(const Record& refusal, const Survey& survey) {
 }
 
 Finding finding_for(const Record& refusal, Level level, const Options& options, const Survey& survey) {
+  if (is_failure(refusal)) return failure_finding(refusal, options);
   const std::string source = address_text(refusal.text("source_gid")),
                     destination = address_text(refusal.text("destination_gid")),
                     reason = refusal.text("reason");
@@ -33,8 +33,7 @@ Finding finding_for(const Record& refusal, Level level, const Options& options, 
   const std::string who = client                  ? describe_client(*client)
                           : refusal.has("client") ? "client " + refusal.text("client")
                                                   : "";
-  std::string when = duration_text(refusal.real("age_seconds")) + " ago";
-  if (refusal.number("count") > 1) when += fmt::format(" ({} times in all)", refusal.number("count"));
+  const std::string when = when_of(refusal);
   if (refusal.text("fate") == "refused") {
     return {
         level, "registration",
@@ -48,11 +47,13 @@ Finding finding_for(const Record& refusal, Level level, const Options& options, 
             ctl_command(options, "listeners")};
   }
   return {level, "refusals",
-          fmt::format("{} from {}{}{} was {} {}, with {}: {}",
-                      refusal.has("kind") ? "a " + refusal.text("kind") : "a frame", source,
-                      destination.empty() ? "" : " to " + destination, who.empty() ? "" : ", of " + who + ",",
-                      refusal.text("fate") == "dropped" ? "dropped" : "rejected", when, reason,
-                      refusal.text("why")),
+          fmt::format(
+              "{} from {}{}{} was {} {}, with {}: {}",
+              refusal.has("kind")      ? "a " + refusal.text("kind")
+              : refusal.has("service") ? "a request for " + refusal.text("service")
+                                       : "a frame",
+              source, destination.empty() ? "" : " to " + destination, who.empty() ? "" : ", of " + who + ",",
+              refusal.text("fate") == "dropped" ? "dropped" : "rejected", when, reason, refusal.text("why")),
           ctl_command(options, "trace --gid " + (source.empty() ? destination : source))};
 }
 
@@ -197,7 +198,9 @@ class AddressExam {
       findings_.push_back(finding_for(refusal, is_open ? Level::Problem : past, options_, survey_));
     }
     if (shown == 0 && !daemons_.answering.empty())
-      findings_.push_back({Level::Ok, "refusals", "nothing was lately refused or dropped for " + text_});
+      findings_.push_back(
+          {Level::Ok, "refusals",
+           "nothing was lately refused or dropped for " + text_ + ", and no connection has failed"});
     return shown > 0;
   }
 
@@ -255,8 +258,8 @@ std::string describe_listener(const Record& listener) {
       is_kernel_id(listener) ? ", through the kernel's CM" : "");
 }
 
-bool is_for(const Record& listener, const ServiceChoice& service) {
-  const auto own = ServiceChoice::parse(listener.text("service_id"));
+bool is_for(const Record& row, const ServiceChoice& service) {
+  const auto own = ServiceChoice::parse(row.text("service_id"));
   return own && service.covers(own->value);
 }
 

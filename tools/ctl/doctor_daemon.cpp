@@ -1,6 +1,7 @@
 // What doctor makes of a daemon's own answers.
 
 #include <fmt/ranges.h>
+#include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -101,6 +102,19 @@ void examine_limits(const Daemon& daemon, const Options& options, Findings& find
                      daemon.name, what, limit),
          ctl_command(options, "clients --sort connections --reverse")});
   }
+  // A daemon of release 0.1.0 does not know this request.
+  (void)daemon.each_row(make_request("limits"), [&](const Record& row) {
+    const passwd* user = ::getpwuid(static_cast<uid_t>(row.number("uid")));
+    std::string who = "uid " + row.text("uid") + (user ? fmt::format(" ({})", user->pw_name) : "");
+    if (row.has("client")) who = fmt::format("client {}, of {},", row.text("client"), who);
+    findings.push_back(
+        {Level::Warning, "limits",
+         fmt::format("{} is at its limit of {}, with {}, and is refused more. {}, or see who has them:", who,
+                     row.text("what"), row.text("used"),
+                     row.has("setting") ? "Raise " + row.text("setting")
+                                        : "That is its share of the daemon's; give it a rule in the policy"),
+         ctl_command(options, "clients -o +uid --sort connections --reverse")});
+  });
 }
 
 }  // namespace

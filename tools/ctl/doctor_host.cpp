@@ -294,6 +294,7 @@ void examine_host(const Options& options, const HostPlan& plan, Findings& findin
       findings.push_back({Level::Problem, "devices", info.error().message, "rdma link show"});
       continue;
     }
+    examine_cm_counters(*info, findings);
     const auto entry = plan.served.find(info->name());
     const ServedPort* port = entry == plan.served.end() ? nullptr : &entry->second;
     PortExam exam(*info, port, findings);

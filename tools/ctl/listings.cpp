@@ -11,7 +11,7 @@
 namespace madmux::ctl {
 namespace {
 
-void add_counters(const Record& row, Table& kinds, Table& reasons) {
+void add_counters(const Record& row, Table& kinds, Table& reasons, Table& failures) {
   const std::string daemon = row.text("daemon");
   for (const std::string& kind : row.child("delivered").keys()) {
     kinds.add(daemon);
@@ -28,6 +28,12 @@ void add_counters(const Record& row, Table& kinds, Table& reasons) {
          {daemon, reason, dropped.text(reason), refused.text(reason), meanings.text(reason)})
       reasons.add(cell);
   }
+  const Record failed = row.child("failed");
+  for (const std::string& cause : failed.keys()) {
+    if (failed.number(cause) == 0) continue;
+    for (const std::string& cell : {daemon, cause, failed.text(cause), meanings.text(cause)})
+      failures.add(cell);
+  }
 }
 
 // With one daemon, its name is the first column to go.
@@ -36,6 +42,23 @@ Table counters_table(const std::vector<std::string_view>& names, bool has_one_da
   for (const std::string_view name : names)
     headings.push_back({name, name == "MEANING", has_one_daemon ? Rank::Kept : Rank::Ordinary});
   return Table(std::move(headings));
+}
+
+// Sets `is_known` if --pid and --name fit a client, though it may have no row.
+Result<> each_refusal(const Daemon& daemon, const Options& options, Owners& finder, const OnRow& on_row,
+                      bool& is_known) {
+  Options choice;
+  choice.pid = options.pid;
+  choice.name = options.name;
+  const bool is_narrowed = choice.pid || !choice.name.empty();
+  const auto clients = is_narrowed ? find_clients(daemon, choice, finder) : std::vector<Record>{};
+  if (!clients) return tl::unexpected(clients.error());
+  std::set<std::string> ids;
+  for (const Record& client : *clients) ids.insert(client.text("id"));
+  is_known = is_known || !is_narrowed || !ids.empty();
+  return daemon.each_row(make_filtered_request("refusals", options), [&](Record& row) {
+    if (refusal_fits(row, options, ids)) on_row(row);
+  });
 }
 
 bool host_has_port(const std::string& name) {
@@ -71,6 +94,7 @@ Result<> list(const Options& options) {
     const auto on_row = [&](Record& row) {
       if (!has_owners || finder.annotate(daemon, row, options.pid)) add(row);
     };
+    if (options.command == "refusals") return each_refusal(daemon, options, finder, add, asked);
     const auto requests = requests_for(options.command, daemon, options, finder);
     if (!requests) return tl::unexpected(requests.error());
     for (const Record& request : *requests) {
@@ -101,10 +125,11 @@ Result<> stats(const Options& options) {
   Table kinds = counters_table(
       {"KIND", "FROM-CLIENTS", "FROM-FABRIC", "GENERATED", "DELIVERED", "TRANSMITTED", "ANSWERED"}, has_one);
   Table reasons = counters_table({"REASON", "DROPPED", "REFUSED", "MEANING"}, has_one);
+  Table failures = counters_table({"FAILURE", "CONNECTIONS", "MEANING"}, has_one);
   JsonArray array;
   auto done = daemons.for_each(options, [&](const Daemon& daemon) {
     return daemon.each_row(make_request("stats"), [&](const Record& row) {
-      options.json ? array.add(row.dump()) : add_counters(row, kinds, reasons);
+      options.json ? array.add(row.dump()) : add_counters(row, kinds, reasons, failures);
     });
   });
   if (daemons.answering.empty()) return done;
@@ -114,6 +139,8 @@ Result<> stats(const Options& options) {
     kinds.finish();
     print("\n");
     reasons.finish();
+    print("\n");
+    failures.finish();
   }
   return done;
 }

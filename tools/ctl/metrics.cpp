@@ -36,7 +36,8 @@ constexpr std::array<Metric, 6> kCountersByKind{{
     {"mads_transmitted_total", "transmitted", "MADs queued for the fabric."},
     {"mads_answered_total", "answered", "MADs that the daemon answered itself."},
 }};
-constexpr std::array<Metric, 2> kCountersByReason{{
+constexpr std::array<Metric, 3> kCountersByReason{{
+    {"connection_failures_total", "failed", "Clients' connections that failed to come up or to close."},
     {"mads_dropped_total", "dropped", "MADs that went nowhere."},
     {"refusals_total", "refused", "Sockets, registrations, frames and requests that were refused."},
 }};

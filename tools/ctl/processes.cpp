@@ -107,10 +107,6 @@ bool is_stopped(pid_t pid) {
   return name_end != std::string::npos && status.compare(name_end, 3, ") T") == 0;
 }
 
-std::string command_of(pid_t pid) {
-  return printable(read_small_file(fmt::format("/proc/{}/comm", pid)).value_or(""));
-}
-
 std::string vm_name_of(pid_t pid) {
   std::ifstream arguments(proc_directory_of(pid) + "/cmdline");
   std::string name;

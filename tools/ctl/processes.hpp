@@ -9,6 +9,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "src/base/process.hpp"
+
 namespace madmux::ctl {
 
 std::vector<pid_t> other_processes();  // ascending
@@ -27,7 +29,6 @@ struct OpenSockets {
 bool is_stopped(pid_t pid);  // by a signal
 
 // Printable, and empty if there is none.
-std::string command_of(pid_t pid);
 std::string vm_name_of(pid_t pid);  // from QEMU's -name
 
 }  // namespace madmux::ctl

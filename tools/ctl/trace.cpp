@@ -116,16 +116,18 @@ std::string line_for(const Record& row) {
     return fmt::format("{}: missed {} MADs by reading too slowly", row.text("daemon"), row.number("missed"));
   const uint64_t time_us = row.number("time_us");
   std::string fate = row.text("fate");
-  if (row.has("receiver")) fate += (fate == "delivered" ? " to " : " on the way to ") + row.text("receiver");
+  if (row.has("receiver"))
+    fate += (fate == "delivered" || fate == "reported" ? " to " : " on the way to ") + row.text("receiver");
   if (row.has("reason")) fate += ", " + row.text("reason");
   if (row.has("why")) fate += ": " + row.text("why");
   const auto seconds = static_cast<time_t>(time_us / 1'000'000);
   tm time{};
   ::localtime_r(&seconds, &time);
-  std::string ends = row.text("source_gid");
-  if (row.text("fate") != "refused") ends += " > " + row.text("destination_gid");
+  const auto known = [&](const char* key) { return row.has(key) ? row.text(key) : "-"; };
+  std::string ends = known("source_gid");
+  if (row.text("fate") != "refused") ends += " > " + known("destination_gid");
   return fmt::format("{:02}:{:02}:{:02}.{:06} {} {} from {}: {} => {}", time.tm_hour, time.tm_min,
-                     time.tm_sec, time_us % 1'000'000, row.text("port"), ends,
+                     time.tm_sec, time_us % 1'000'000, known("port"), ends,
                      row.text(row.has("sender") ? "sender" : "origin"), row.text("text"), fate);
 }
 
@@ -147,6 +149,28 @@ Result<> redirect_output(const std::string& path) {
   return fail("cannot write {}: {}; choose another file", path, errno_text());
 }
 
+// Other failures are left to the Follower.
+Result<> check_for_mads(const Options& options) {
+  const Daemons daemons = Daemons::find(options);
+  Options by_port;
+  by_port.port = options.port;
+  bool may_see_mads = daemons.answering.empty() || !daemons.silent.empty() || !daemons.check_port(options);
+  std::string netdev = "NETDEV";
+  const auto on_port = [&](const Record& port) {
+    may_see_mads = may_see_mads || port.has("socket");
+    if (port.has("netdev")) netdev = shell_word(port.text("netdev"));
+  };
+  for (const Daemon& daemon : daemons.answering) {
+    if (!daemon.each_row(make_filtered_request("ports", by_port), on_port)) return {};
+  }
+  if (may_see_mads) return {};
+  return fail(
+      "there is nothing to capture: madmuxd holds no {}port, and the kernel's CM shows it no MADs. Use "
+      "'madmuxctl trace' for that CM's calls and events, or for RoCE v2 packets 'tcpdump -i {} udp port "
+      "4791'",
+      options.port.empty() ? "" : "such ", netdev);
+}
+
 }  // namespace
 
 Result<> trace(const Options& options) {
@@ -163,6 +187,7 @@ Result<> capture(const Options& options) {
   const std::string& path = options.operands.front();
   if (path == "-" && ::isatty(STDOUT_FILENO))
     return misuse("a capture is not for a terminal; give a file, or pipe it");
+  if (auto useful = check_for_mads(options); !useful) return useful;
   Follower follower(options);
   if (!follower.start()) return follower.result();
   if (path != "-") {

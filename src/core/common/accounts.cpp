@@ -68,4 +68,23 @@ Refusal Account::check_room_to_take(const Account& from, size_t connections, siz
   return connections_.used + connections <= most ? Refusal{} : Reason::ConnectionLimit;
 }
 
+std::vector<LimitReached> Accounts::limits_reached(const Limits& limits) const {
+  std::vector<LimitReached> reached;
+  for (const auto& [user, quota] : quotas_) {
+    if (quota.used == 0 || !quota.limit) continue;
+    if (quota.used >= *quota.limit) {
+      reached.push_back(
+          {user, kNoClient, "connections", quota.used, "max_connections in its rule of the policy"});
+    } else if (quota.is_share && quota.used >= share_of(limits.connections, quota.used, connections_)) {
+      reached.push_back({user, kNoClient, "connections", quota.used});
+    }
+  }
+  for (const auto& [client, account] : accounts_) {
+    if (account.connections() >= limits.connections_per_client)
+      reached.push_back(
+          {account.user, client, "connections", account.connections(), "limits.connections_per_client"});
+  }
+  return reached;
+}
+
 }  // namespace madmux

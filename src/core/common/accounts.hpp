@@ -6,6 +6,7 @@
 #include <map>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include "proto/gid.hpp"
 #include "src/core/common/reason.hpp"
@@ -39,6 +40,15 @@ struct Quota {
   // Without a number, the user is shut out: it keeps what it has, and gets no more.
   std::optional<size_t> limit = SIZE_MAX;
   bool is_share = false;  // it also gets no more than its share_of() the daemon's table
+};
+
+// A user, or one of its clients, that can get no more of something.
+struct LimitReached {
+  uid_t user = 0;
+  ClientId client = kNoClient;
+  std::string_view what{};  // "clients", "sockets" or "connections"
+  size_t used = 0;
+  std::string_view setting{};  // that sets the limit; empty for the user's share of a table
 };
 
 class Account;
@@ -114,6 +124,7 @@ class Accounts {
   }
   Quota& quota(uid_t user) { return quotas_[user]; }
   size_t size() const { return accounts_.size(); }
+  std::vector<LimitReached> limits_reached(const Limits& limits) const;
 
  private:
   friend Account;

@@ -47,6 +47,7 @@ constexpr std::array<ReasonText, kReasonCount> kReasons{{
      "the address is in another network namespace; run madmuxd --kernel-cm in that container"},
     {"foreign_qp",
      "the QP is another user's or the kernel's, or on iWARP not in INIT; name the program's own"},
+    {"privileged_port", "the port is privileged; give the program CAP_NET_BIND_SERVICE, or a higher port"},
     {"no_listener", "the kernel's CM passed on a request that no listener takes; check the peer's address"},
     {"kernel_refused", "the kernel's CM refused the daemon a port or an ID; see madmuxctl doctor"},
 }};

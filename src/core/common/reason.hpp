@@ -41,6 +41,7 @@ enum class Reason : uint8_t {
   OutOfMemory,
   ForeignAddress,
   ForeignQp,
+  PrivilegedPort,
   NoListener,
   KernelRefused,
 };

@@ -197,16 +197,19 @@ const cm::Endpoint* BackEnd::open_request(const Command& inspection, const Facts
         facts.local.gid.is_ipv4() ? cm::Address::kLoopbackIpv4 : cm::Address::kLoopbackIpv6;
   }
   const cm::Endpoint* listener = programs_.listeners.find(arrival);
-  if (listener && is_behind(*listener)) {
-    count_refusal_(Reason::ConnectionLimit);
+  const auto refuse = [&](Reason reason) -> const cm::Endpoint* {
+    count_refusal_(reason);
+    const ClientId client = listener ? listener->charge.account().client : kNoClient;
+    programs_.contexts.report_refusal({port, facts.local.gid, facts.remote.gid, service_id, true, client},
+                                      reason);
     return nullptr;
-  }
+  };
+  if (listener && is_behind(*listener)) return refuse(Reason::ConnectionLimit);
   // iWARP listens on TCP whatever the port space, and would connect the QP that a SIDR answer names.
   const bool is_misfit = ports_.at(port).is_iwarp && arrival.qp_type == MADMUX_QP_UD;
   const Admission admission = is_misfit ? Admission::NoListener : events_.admit(arrival);
   if (admission == Admission::Accept) return events_.open_request(arrival);
-  count_refusal_(admission == Admission::Full ? Reason::BacklogFull : Reason::NoListener);
-  return nullptr;
+  return refuse(admission == Admission::Full ? Reason::BacklogFull : Reason::NoListener);
 }
 
 }  // namespace madmux::kernel

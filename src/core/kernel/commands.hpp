@@ -18,6 +18,7 @@ class Commands {
       : pending_(tables, Table::KernelCommand), numbers_(numbers) {}
 
   void add(const Command& command);
+  const Command* find(uint64_t serial) const { return pending_.find(serial); }
   std::optional<Command> finish(uint64_t serial);
   void cancel(Key key, uint64_t lane);  // none of them may have left
   void submit_ready(Device& device);    // once the turn is saved

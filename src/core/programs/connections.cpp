@@ -23,8 +23,10 @@ Status Connections::accept(const Endpoint& end, const madmux_conn_params& params
 
 Status Connections::reject(const Endpoint& end, const madmux_reject_params& params) {
   const Status status = handshake_.reject(end, params);
-  if (status == 0) fail(end, {MADMUX_EVENT_CLOSED});
-  return status;
+  if (status != 0) return status;
+  contexts_.report_failure(end, {FailureCause::ClientRejected});
+  fail(end, {MADMUX_EVENT_CLOSED});
+  return 0;
 }
 
 Status Connections::establish(const Endpoint& end, bool with_event) {
@@ -47,12 +49,23 @@ Status Connections::disconnect(const Endpoint& end) {
   return status;
 }
 
+void Connections::report_failure(const Endpoint& end, const Event& event) const {
+  if (event.type == MADMUX_EVENT_REJECTED)
+    contexts_.report_failure(end, Failure::rejected_by_peer(event.status, end.is_sidr()));
+  if (event.type == MADMUX_EVENT_UNREACHABLE)
+    contexts_.report_failure(end, Failure::from_errno(event.status));
+}
+
 void Connections::fail(const Endpoint& end, const Event& event) {
+  report_failure(end, event);
   if (end.is_unread_request()) return ids_.erase(end);  // its program never knew of it
   if (!sessions_.undo_for(end, event)) events_.close(end, event);
 }
 
 void Connections::destroy(const Endpoint& end) {
+  const State state = handshake_.state(end);
+  if (end.kind == IdKind::Connection && state >= State::Connecting && state < State::Established)
+    contexts_.report_failure(end, {FailureCause::ClientGaveUp});
   sessions_.undo_for(end, {MADMUX_EVENT_CLOSED});
   ids_.erase(end);
 }
@@ -84,6 +97,7 @@ void Connections::report(const Endpoint& end, Event event) {
       return events_.post(end, event);
     case MADMUX_EVENT_RESPONSE: return joining ? sessions_.review(end) : events_.post(end, event);
     case MADMUX_EVENT_DISCONNECTED:
+      if (event.status == ETIMEDOUT) contexts_.report_failure(end, {FailureCause::DisconnectUnanswered});
       event.is_final = !joining && !end.options.timewait_event;
       if (!joining) events_.post(end, event);
       if (joining || !end.options.manual_drep) handshake_.disconnect(end);

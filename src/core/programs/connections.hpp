@@ -9,9 +9,10 @@ namespace madmux::cm {
 // Carries a program's calls to the handshake, and turns what comes back into the program's events.
 class Connections : public HandshakeEvents {
  public:
-  Connections(Ids& ids, EventQueues& events, Listeners& listeners, Sessions& sessions,
-              SourcePorts& source_ports, Handshake& handshake)
-      : ids_(ids),
+  Connections(const Contexts& contexts, Ids& ids, EventQueues& events, Listeners& listeners,
+              Sessions& sessions, SourcePorts& source_ports, Handshake& handshake)
+      : contexts_(contexts),
+        ids_(ids),
         events_(events),
         listeners_(listeners),
         sessions_(sessions),
@@ -35,6 +36,9 @@ class Connections : public HandshakeEvents {
   void rerouted(const Endpoint& end, const Resolution& found) override;
   void peer_stopped_waiting(const Endpoint& end) override { sessions_.review(end); }
 
+  void report_failure(const Endpoint& end, const Event& event) const;
+
+  const Contexts& contexts_;
   Ids& ids_;
   EventQueues& events_;
   Listeners& listeners_;

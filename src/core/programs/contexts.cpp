@@ -59,6 +59,14 @@ const Context* Contexts::find_own(ClientId caller, ClientId event_channel) const
   return found && found->role == Role::EventChannel && found->opener == caller ? found : nullptr;
 }
 
+void Contexts::report_failure(const Endpoint& end, const Resolution& way, const Failure& failure) const {
+  if (way.port == kNoPort) return;
+  const Context& owner = at(end.owner);
+  events_.attempt_failed({way.port, way.source_gid(), way.destination_gid(), way.service_id, end.passive,
+                          owner.client(), owner.credentials.process.pid},
+                         failure);
+}
+
 Status Contexts::refuse(ClientId id, Reason reason, Status status) {
   events_.refused(reason, at(id));
   return status;

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "src/core/common/failure.hpp"
 #include "src/core/common/saved_map.hpp"
 #include "src/core/programs/endpoint.hpp"
 
@@ -55,6 +56,9 @@ class ContextEvents {
   virtual void events_waiting(ClientId context) = 0;  // or have been withdrawn; not for each one
   virtual void context_closed(ClientId context) = 0;
   virtual void refused(Reason reason, const Context& context) = 0;
+  // For the operator. The second is for a request that the kernel's CM has passed on, and that gets no ID.
+  virtual void attempt_failed(const Attempt& /*attempt*/, const Failure& /*failure*/) {}
+  virtual void request_refused(const Attempt& /*attempt*/, Reason /*reason*/) {}
 };
 
 // A context that is closing cannot be found any more, and stays until its last ID has been destroyed.
@@ -83,6 +87,13 @@ class Contexts {
   const std::map<ClientId, Context>& all() const { return contexts_.all(); }
 
   Status refuse(ClientId id, Reason reason, Status status = MADMUX_E_LIMIT);
+  void report_failure(const Endpoint& end, const Failure& failure) const {
+    report_failure(end, end, failure);
+  }
+  void report_failure(const Endpoint& end, const Resolution& way, const Failure& failure) const;
+  void report_refusal(const Attempt& request, Reason reason) const {
+    events_.request_refused(request, reason);
+  }
   // The error for an ID that could not be added.
   Status no_room_for(ClientId id) const {
     return at(id).account().is_shut_out() ? MADMUX_E_DENIED : MADMUX_E_LIMIT;

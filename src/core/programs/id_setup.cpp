@@ -112,7 +112,7 @@ Status IdSetup::claim_service(const Endpoint& end, Resolution& way, bool without
   if (!picks && !may_name(contexts_.at(end.owner).credentials, without_privilege,
                           service_of(end, way.local.port, way.service_id))) {
     network_.withdraw(end);
-    return contexts_.refuse(end.owner, Reason::UserForbidden, MADMUX_E_DENIED);
+    return contexts_.refuse(end.owner, Reason::PrivilegedPort, MADMUX_E_DENIED);
   }
   Status status = 0;
   do {  // the kernel's CM may have given a picked port to another of its users

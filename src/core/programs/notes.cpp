@@ -1,6 +1,9 @@
 #include "src/core/programs/notes.hpp"
 
+#include <algorithm>
 #include <cerrno>
+
+#include "proto/cm.hpp"
 
 namespace madmux::cm {
 
@@ -21,8 +24,10 @@ Status Notes::add(const Endpoint& end, const library::Note& wanted) {
   cancel(end.id);
   if (wanted.timeout_ms == 0)
     return events_.post_note(end, {.channel_index = wanted.token}, limits_.queued_mads);
-  index(end.id, waits_.put(end.id, {Gid::from_bytes(wanted.neighbour.raw), wanted.netdev, wanted.token,
-                                    now_ + std::chrono::milliseconds(wanted.timeout_ms)}));
+  index(end.id,
+        waits_.put(end.id, {Gid::from_bytes(wanted.neighbour.raw), wanted.netdev, wanted.token,
+                            now_ + std::chrono::milliseconds(wanted.timeout_ms),
+                            Gid::from_bytes(wanted.peer.raw), static_cast<uint16_t>(wanted.peer_port)}));
   return 0;
 }
 
@@ -32,8 +37,23 @@ Status Notes::add_failure(const Endpoint& end, library::Op call, Status status) 
                            limits_.queued_mads);
 }
 
+// An ID that waits for its next hop is not resolved yet, and has neither a peer nor a port.
+void Notes::report_failure(const Endpoint& end, const Wait& wait) const {
+  Resolution way = end;
+  if (!wait.peer.is_zero()) {
+    std::ranges::copy(wait.peer.bytes, way.path.dgid.raw);
+    way.service_id = ip_service_id(static_cast<PortSpace>(end.port_space), wait.peer_port);
+  }
+  for (const auto& [id, port] : ports_) {
+    if (way.port == kNoPort && std::ranges::count(port.gids, wait.netdev, &GidEntry::netdev_index) > 0)
+      way.port = id;
+  }
+  contexts_.report_failure(end, way, {FailureCause::NoPath});
+}
+
 void Notes::finish(Id id, uint32_t status) {
   const uint32_t token = waits_.at(id).token;
+  if (status != 0) report_failure(ids_.at(id), waits_.at(id));
   cancel(id);
   events_.post_note(ids_.at(id), {.status = status, .channel_index = token}, limits_.queued_mads);
 }

@@ -9,8 +9,15 @@ namespace madmux::cm {
 // as resolved only once its next hop has answered, and programs count on that to notice a host that is down.
 class Notes {
  public:
-  Notes(SavedTables& tables, const Ids& ids, EventQueues& events, const Limits& limits, const Instant& now)
-      : waits_(tables, Table::NeighbourWait), ids_(ids), events_(events), limits_(limits), now_(now) {}
+  Notes(SavedTables& tables, const PortTable& ports, const Contexts& contexts, const Ids& ids,
+        EventQueues& events, const Limits& limits, const Instant& now)
+      : waits_(tables, Table::NeighbourWait),
+        ports_(ports),
+        contexts_(contexts),
+        ids_(ids),
+        events_(events),
+        limits_(limits),
+        now_(now) {}
 
   Status add(const Endpoint& end, const library::Note& wanted);
   Status add_failure(const Endpoint& end, library::Op call, Status status);
@@ -31,13 +38,20 @@ class Notes {
     Gid neighbour{};
     uint32_t netdev = 0, token = 0;
     Instant deadline{};
+    Gid peer{};
+    uint16_t peer_port = 0;
 
-    static void members(auto& io, auto& self) { io(self.neighbour, self.netdev, self.token, self.deadline); }
+    static void members(auto& io, auto& self) {
+      io(self.neighbour, self.netdev, self.token, self.deadline, self.peer, self.peer_port);
+    }
   };
   void index(Id id, const Wait& wait);
+  void report_failure(const Endpoint& end, const Wait& wait) const;
   void finish(Id id, uint32_t status);
 
   SavedMap<Wait> waits_;
+  const PortTable& ports_;
+  const Contexts& contexts_;
   const Ids& ids_;
   EventQueues& events_;
   const Limits& limits_;

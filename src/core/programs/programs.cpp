@@ -17,11 +17,11 @@ Programs::Programs(SavedTables& tables, const PortTable& ports, const Limits& li
       source_ports(ids, bindings, numbers),
       listeners(tables, contexts, ids, bindings, network),
       sessions(tables, contexts, ids, events, handshake, numbers),
-      connections(ids, events, listeners, sessions, source_ports, handshake),
+      connections(contexts, ids, events, listeners, sessions, source_ports, handshake),
       setup(ports, contexts, ids, bindings, source_ports, network, handshake, numbers),
       hand_offs(contexts, ids, bindings, sessions, network, handshake),
       addresses(tables, ports, ids, events, connections, numbers),
-      notes(tables, ids, events, limits, now) {}
+      notes(tables, ports, contexts, ids, events, limits, now) {}
 
 const Endpoint* Programs::find(ClientId caller, Id id) const {
   const Endpoint* end = ids.find(id);

@@ -167,6 +167,7 @@ void Arrivals::arrive_on_route(Transit& transit, RouteId id) {
       lifetimes_.bind_peer_id(route, sender_id);
     }
   }
+  lifetimes_.report_if_rejection(id, transit.kind, mad, false);
   if (transit.kind == Kind::Rej) {
     lifetimes_.close_as_rejected(id);
   } else {

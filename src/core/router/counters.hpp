@@ -3,6 +3,7 @@
 #include <array>
 
 #include "proto/cm.hpp"
+#include "src/core/common/failure.hpp"
 #include "src/core/common/reason.hpp"
 #include "src/core/common/types.hpp"
 
@@ -29,8 +30,9 @@ struct Counters {
   ByKind delivered{}, transmitted{}, answered{};
   std::array<uint64_t, kReasonCount> dropped{};  // MADs
   std::array<uint64_t, kReasonCount>
-      refused{};        // sockets, registrations, frames, and MADs answered with a refusal
-  Histogram handshake;  // from a route's first REQ to its RTU
+      refused{};  // sockets, registrations, frames, and MADs answered with a refusal
+  std::array<uint64_t, kFailureCauseCount> failed{};  // connection attempts
+  Histogram handshake;                                // from a route's first REQ to its RTU
 
   uint64_t drops(Reason reason) const { return dropped[static_cast<size_t>(reason)]; }
   uint64_t refusals(Reason reason) const { return refused[static_cast<size_t>(reason)]; }

@@ -178,6 +178,7 @@ Refusal Departures::send_on_route(Transit& transit, RouteId id) {
   transit.envelope.source = lease.gid;
   transit.envelope.destination = route.peer_gid;
   transit.envelope.path = route.path;
+  lifetimes_.report_if_rejection(id, transit.kind, mad, true);
   step == Step::Ends ? lifetimes_.close(id) : lifetimes_.commit(id, route);
   return arrivals_.forward(transit, route.local);
 }

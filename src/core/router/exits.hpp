@@ -36,6 +36,7 @@ class Exits {
     ++counters_.refused[static_cast<size_t>(reason)];
     return reason;
   }
+  void count_failure(FailureCause cause) { ++counters_.failed[static_cast<size_t>(cause)]; }
   void count_handshake(Duration took) { counters_.handshake.add(took); }
   const Counters& counters() const { return counters_; }
 

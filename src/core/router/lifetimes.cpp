@@ -25,6 +25,21 @@ Mad notice_for_client(const Route& route) {
                   RejectReason::ConsumerDefined);
 }
 
+// Which end has fallen silent.
+std::optional<FailureCause> cause_of_expiry(const Route& route) {
+  switch (route.state) {
+    case RouteState::RepSent:
+      if (route.retries < route.max_retries) return std::nullopt;  // see expire()
+      [[fallthrough]];
+    case RouteState::ReqSent:
+    case RouteState::SidrSent: return FailureCause::PeerSilent;
+    case RouteState::ReqReceived:
+    case RouteState::RepReceived:
+    case RouteState::SidrReceived: return FailureCause::ClientGaveUp;
+    default: return route.peer_owes_drep ? std::optional(FailureCause::DisconnectUnanswered) : std::nullopt;
+  }
+}
+
 }  // namespace
 
 uint32_t Lifetimes::add_lease(const Lease& lease) {
@@ -177,6 +192,20 @@ void Lifetimes::close_as_rejected(RouteId id) {
   past_aliases_.add(alias, PastAliases::kNobody);
 }
 
+void Lifetimes::report_if_rejection(RouteId id, Kind kind, const Mad& mad, bool from_client) {
+  const bool is_sidr = kind == Kind::SidrRep;
+  if (kind == Kind::Rej || (is_sidr && mad.get(sidr_rep::status) != 0)) {
+    const uint32_t status = mad.get32(is_sidr ? sidr_rep::status : rej::reason);
+    report_failure(routes_[id], from_client ? Failure::rejected_by_client(status, is_sidr)
+                                            : Failure::rejected_by_peer(status, is_sidr));
+  }
+}
+
+void Lifetimes::report_failure(const Route& route, const Failure& failure) {
+  const Lease& lease = routes_.lease(route.lease);
+  if (!lease.of_host()) outputs_.route_failed(route, lease, failure);
+}
+
 void Lifetimes::make_orphan(RouteId id, Instant first_notice) {
   Route route = routes_[id];
   part_from_client(route);
@@ -241,6 +270,7 @@ bool Lifetimes::disconnect(RouteId id, Instant now) {
 
 void Lifetimes::expire(RouteId id, Instant now) {
   Route route = routes_[id];
+  if (const auto cause = cause_of_expiry(route)) report_failure(route, {*cause});
   if (route.state != RouteState::RepSent && route.state != RouteState::RepReceived) return close(id);
   // Past the REP, either end may count the connection as established.
   if (routes_.lease(route.lease).of_host()) return make_orphan(id, now);

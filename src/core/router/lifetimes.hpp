@@ -28,6 +28,7 @@ class Lifetimes {
   void commit(RouteId id, const Route& route);
   void close(RouteId id);
   void close_as_rejected(RouteId id);  // by the peer
+  void report_if_rejection(RouteId id, Kind kind, const Mad& mad, bool from_client);
   void make_orphan(RouteId id, Instant first_notice);
   void expire(RouteId id, Instant now);  // not for an orphan
   bool disconnect(RouteId id, Instant now);
@@ -61,6 +62,7 @@ class Lifetimes {
   uint64_t hash_of_alias(const Route& route, uint32_t alias) const;
   uint64_t hash_of_peer(const Route& route) const;
   RouteId add_route(const Route& route, Account& account, RouteId id = kNone);
+  void report_failure(const Route& route, const Failure& failure);
   void part_from_client(const Route& route);
   void expect_late_answers(uint32_t lease);
   void claim_guid(ClientId client, uint64_t guid);

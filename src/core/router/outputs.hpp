@@ -1,6 +1,7 @@
 #pragma once
 
 #include "src/core/common/accounts.hpp"
+#include "src/core/common/failure.hpp"
 #include "src/core/router/counters.hpp"
 #include "src/core/router/route.hpp"
 
@@ -37,6 +38,8 @@ class RouterOutputs {
   virtual void observe(const Observation& /*observation*/) {}
   // The route is its client's no longer, for whatever reason. A MAD that is the reason follows.
   virtual void route_ended(const Route& /*route*/, const Lease& /*lease*/) {}
+  // Not for the host client, whose handshake knows better.
+  virtual void route_failed(const Route& /*route*/, const Lease& /*lease*/, const Failure& /*failure*/) {}
 
   // For saving state. Each comes before the MAD that it explains leaves.
   virtual void lease_changed(uint32_t /*id*/, const Lease& /*lease*/) {}

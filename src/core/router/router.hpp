@@ -67,6 +67,7 @@ class Router {
     exits_.count_drop(port, origin, client, reason, envelope);
   }
   void count_refusal(Reason reason) { exits_.count_refusal(reason); }
+  void count_failure(FailureCause cause) { exits_.count_failure(cause); }
   void show_refused_gid(PortId port, ClientId client, const Gid& gid, Reason reason) {
     const Envelope envelope{.source = gid};
     outputs_.observe({port, Origin::Client, client, Fate::Refused, kNoClient, reason, &envelope});

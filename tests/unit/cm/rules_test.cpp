@@ -90,7 +90,7 @@ TEST_P(Rules, RootThatHasGivenUpItsRightsGetsNoLowPort) {
     return s.call(call).error;
   };
   EXPECT_EQ(bind(1023, true), MADMUX_E_DENIED);
-  EXPECT_EQ(s.host.refusals("user_forbidden"), 1U);
+  EXPECT_EQ(s.host.refusals("privileged_port"), 1U);
   EXPECT_EQ(bind(1023, false), 0);
   EXPECT_EQ(bind(1024, true), 0);
   EXPECT_EQ(bind(0, true), 0);

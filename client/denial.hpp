@@ -1,0 +1,20 @@
+#pragma once
+
+// MADMUX_E_DENIED has several causes, and its value is promised. So the cause travels beside it, as errno
+// does for MADMUX_E_SYSTEM, and madmux_strerror() names that of the thread's last denial.
+
+#include "proto/library.hpp"
+
+namespace madmux::client {
+
+enum class Denial { Unknown, Socket, Policy, PrivilegedPort };
+
+// Each gives back `error`, and notes the cause only if that is MADMUX_E_DENIED.
+int note_denial(int error, Denial cause);
+inline int note_denial(int error, library::Op op) {
+  const bool takes_a_port =
+      op == library::Op::Bind || op == library::Op::Listen || op == library::Op::Resolve;
+  return note_denial(error, takes_a_port ? Denial::PrivilegedPort : Denial::Policy);
+}
+
+}  // namespace madmux::client
