@@ -47,7 +47,7 @@ void Client::begin(const Call& call) {
 
 void Client::end(const Call& call, Answer& answer) {
   if (answer.error == 0) answer.descriptor = call.hand_off;
-  if (answer.error == MADMUX_E_UNKNOWN_ID && known_.error_of(call.id) != 0) answer_for_orphan(call, answer);
+  if (answer.error == MADMUX_E_UNKNOWN_ID && known_.error_of(call.id) != 0) answer_for_dead_id(call, answer);
   if (const auto* details = answer.attached<Details>()) {
     const madmux_id id = call.op == Op::Import ? answer.new_id : call.id;
     known_.learn(id, *details);
@@ -68,7 +68,7 @@ void Client::end(const Call& call, Answer& answer) {
 }
 
 // As far as can be, an ID that only the program has behaves like one that has ended.
-void Client::answer_for_orphan(const Call& call, Answer& answer) {
+void Client::answer_for_dead_id(const Call& call, Answer& answer) {
   const Details* details = known_.details(call.id);
   answer.error = destroys(call.op) ? 0 : known_.error_of(call.id);
   if (!details) return;
@@ -97,7 +97,7 @@ madmux_id Client::create(Create create) {
   call.make_quiet();
   submit(std::move(call), [this](const Call& done, const Answer& answer) {
     --unanswered_creates_;
-    if (answer.error != 0) known_.orphan(done.id, answer.error, nullptr);
+    if (answer.error != 0) known_.mark_dead(done.id, answer.error, nullptr);
   });
   link_.ids().use_next();
   ++unanswered_creates_;
@@ -142,7 +142,7 @@ std::optional<WaitingEvent> Client::take_event() {
 
 // The daemon has dropped it as unread, so its final event has to come from here.
 void Client::request_vanished(const WaitingEvent& request) {
-  known_.orphan(request.event.id, MADMUX_E_STATE, request.answer.attached<Details>());
+  known_.mark_dead(request.event.id, MADMUX_E_STATE, request.answer.attached<Details>());
   WaitingEvent ending;
   madmux_event& event = ending.event;
   event.id = request.event.id;
@@ -174,7 +174,7 @@ void Client::event_arrived(const EventRecord& event, std::shared_ptr<const Attac
 void Client::event_withdrawn(uint64_t number) { forget(inbox_.withdraw(number)); }
 void Client::all_events_withdrawn() { forget(inbox_.withdraw_all()); }
 
-void Client::forget(const Inbox::List& events) {
+void Client::forget(const EventInbox::List& events) {
   for (const WaitingEvent& gone : events) known_.forget_details(gone.event.id);
 }
 

@@ -20,7 +20,7 @@ class Client : private Link::Receiver {
 
   Link& link() { return link_; }
   const Link& link() const { return link_; }
-  const Inbox& inbox() const { return inbox_; }
+  const EventInbox& inbox() const { return inbox_; }
 
   bool has_room(size_t calls) const { return link_.calls().size() + calls <= kCallsMax; }
   // Gives its number. Nothing is sent yet, and `completion` may be empty.
@@ -46,12 +46,12 @@ class Client : private Link::Receiver {
 
   void begin(const Call& call);
   void end(const Call& call, Answer& answer);
-  void answer_for_orphan(const Call& call, Answer& answer);
+  void answer_for_dead_id(const Call& call, Answer& answer);
   void request_vanished(const WaitingEvent& request);
-  void forget(const Inbox::List& events);
+  void forget(const EventInbox::List& events);
 
   Link link_;
-  Inbox inbox_;
+  EventInbox inbox_;
   KnownIds known_;
   std::unordered_map<madmux_id, madmux_address>
       bound_;  // from the call on, since a resolve may follow at once

@@ -19,11 +19,11 @@ constexpr int kDefaultTimeoutMs = 30'000;
 }  // namespace
 
 // Holds the lock, and at its end tells the other threads and the descriptor what has changed.
-class madmux_context::Turn : NoCancellation {
+class madmux_context::Lock : NoCancellation {
  public:
-  explicit Turn(madmux_context& context) : held(context.mutex_), context_(context) {}
-  Turn(const Turn&) = delete;
-  ~Turn() {
+  explicit Lock(madmux_context& context) : held(context.mutex_), context_(context) {}
+  Lock(const Lock&) = delete;
+  ~Lock() {
     const int cause = errno;
     context_.publish();
     errno = cause;
@@ -51,15 +51,15 @@ madmux_context::~madmux_context() {
 
 // Waits until the daemon hangs up too, so that the caller's ports are free once it returns.
 void madmux_context::close() {
-  Turn turn(*this);
+  Lock lock(*this);
   Link& link = client_.link();
   link.flush();
   ::shutdown(link.socket(), SHUT_WR);
   const auto has_ended = [&] { return link.has_failed(); };
   const Deadline deadline = call_deadline();
-  if (blocking_ && !wait(turn, std::min(deadline, Clock::now() + kPatienceWithNoDaemon), has_ended) &&
+  if (blocking_ && !wait(lock, std::min(deadline, Clock::now() + kPatienceWithNoDaemon), has_ended) &&
       is_daemon_listening(link.dialled_path()))
-    wait(turn, deadline, has_ended);
+    wait(lock, deadline, has_ended);
   link.fail(MADMUX_E_LOST);
 }
 
@@ -72,11 +72,11 @@ bool madmux_context::can_be_freed() {
 int madmux_context::open() {
   if (!readiness_.open()) return MADMUX_E_SYSTEM;
   if (blocking_ && !poller_wakeup_.open_eventfd()) return MADMUX_E_SYSTEM;
-  Turn turn(*this);
+  Lock lock(*this);
   Link& link = client_.link();
   link.dial();
   if (!blocking_ && !link.has_failed()) return MADMUX_PENDING;
-  wait(turn, call_deadline(), [&] { return link.was_opened() || link.has_failed(); });
+  wait(lock, call_deadline(), [&] { return link.was_opened() || link.has_failed(); });
   return link.was_opened() ? 0 : link.obstacle();
 }
 
@@ -89,30 +89,30 @@ void madmux_context::publish() {
   if (is_polled_) ::eventfd_write(poller_wakeup_.get(), 1);
 }
 
-bool madmux_context::wait(Turn& turn, Deadline deadline, const std::function<bool()>& is_done) {
+bool madmux_context::wait(Lock& lock, Deadline deadline, const std::function<bool()>& is_done) {
   while (!is_done()) {
     if (Clock::now() >= deadline) return false;
     publish();
     if (is_polled_) {
       ++followers_;
-      progress_.wait_until(turn.held, deadline);
+      progress_.wait_until(lock.held, deadline);
       --followers_;
     } else {
-      poll_socket(turn, deadline);
+      poll_socket(lock, deadline);
       client_.link().advance(1);
     }
   }
   return true;
 }
 
-void madmux_context::poll_socket(Turn& turn, Deadline deadline) {
+void madmux_context::poll_socket(Lock& lock, Deadline deadline) {
   const Link& link = client_.link();
   pollfd watched[] = {{link.socket(), static_cast<short>(link.awaits_room() ? POLLIN | POLLOUT : POLLIN), 0},
                       {poller_wakeup_.get(), POLLIN, 0}};
   is_polled_ = true;
-  turn.held.unlock();
+  lock.held.unlock();
   ::poll(watched, std::size(watched), milliseconds_until(deadline));
-  turn.held.lock();
+  lock.held.lock();
   eventfd_t count = 0;
   if (watched[1].revents) ::eventfd_read(poller_wakeup_.get(), &count);
   is_polled_ = false;
@@ -138,10 +138,10 @@ int madmux_context::start(std::vector<Call> calls) {
   return MADMUX_PENDING;
 }
 
-int madmux_context::finish(Turn& turn, std::vector<Call> calls, std::vector<Answer>& answers) {
+int madmux_context::finish(Lock& lock, std::vector<Call> calls, std::vector<Answer>& answers) {
   Link& link = client_.link();
   const Deadline deadline = call_deadline();
-  if (!wait(turn, deadline, [&] { return client_.has_room(calls.size()); }) || link.has_failed())
+  if (!wait(lock, deadline, [&] { return client_.has_room(calls.size()); }) || link.has_failed())
     return link.obstacle();
   const auto arrived = std::make_shared<std::vector<Answer>>();  // which outlives a call that is given up
   const uint64_t first = link.calls().last() + 1;
@@ -150,7 +150,7 @@ int madmux_context::finish(Turn& turn, std::vector<Call> calls, std::vector<Answ
     client_.submit(std::move(call),
                    [arrived](const Call&, const Answer& answer) { arrived->push_back(answer); });
   link.flush();
-  if (!wait(turn, deadline, [&] { return arrived->size() == calls.size(); })) {
+  if (!wait(lock, deadline, [&] { return arrived->size() == calls.size(); })) {
     for (size_t i = 0; i < calls.size(); ++i) link.calls().cancel(first + i, MADMUX_E_NO_DAEMON);
     return link.obstacle();
   }
@@ -161,7 +161,7 @@ int madmux_context::finish(Turn& turn, std::vector<Call> calls, std::vector<Answ
 
 int madmux_context::call_all(std::vector<Call> calls, std::vector<Answer>& answers) {
   if (is_inherited()) return MADMUX_E_FORKED;
-  Turn turn(*this);
+  Lock lock(*this);
   Link& link = client_.link();
   const bool may_be_known = client_.recall(calls.front()).has_value();
   if (may_be_known || !client_.has_room(calls.size())) {
@@ -173,7 +173,7 @@ int madmux_context::call_all(std::vector<Call> calls, std::vector<Answer>& answe
     return answers.front().error;
   }
   if (link.has_failed()) return link.obstacle();
-  if (blocking_) return finish(turn, std::move(calls), answers);
+  if (blocking_) return finish(lock, std::move(calls), answers);
   return client_.has_room(calls.size()) ? start(std::move(calls)) : MADMUX_E_AGAIN;
 }
 
@@ -190,7 +190,7 @@ int madmux_context::call(Call call, Answer& answer) {
 int madmux_context::create(const Create& create, madmux_id& id) {
   if (is_inherited()) return MADMUX_E_FORKED;
   {
-    const Turn turn(*this);
+    const Lock lock(*this);
     if (client_.link().has_failed()) return client_.link().obstacle();
     const bool may_go_ahead = client_.has_room(1) && (!blocking_ || client_.is_sure_to_create());
     if (const madmux_id made = may_go_ahead ? client_.create(create) : 0) {
@@ -209,7 +209,7 @@ int madmux_context::create(const Create& create, madmux_id& id) {
 int madmux_context::destroy(madmux_id id) {
   Call destroy = Call::of(Destroy{id});
   if (Answer answer; blocking_ || is_inherited()) return call(std::move(destroy), answer);
-  const Turn turn(*this);
+  const Lock lock(*this);
   if (client_.link().has_failed()) return client_.link().obstacle();
   if (!client_.has_room(1)) return MADMUX_E_AGAIN;
   destroy.make_quiet();
@@ -224,7 +224,7 @@ int madmux_context::get_event(WaitingEvent& taken, int timeout_ms) {
       timeout_ms < 0 ? Deadline::max() : Clock::now() + std::chrono::milliseconds(timeout_ms);
   for (;;) {
     {
-      const Turn turn(*this);
+      const Lock lock(*this);
       // A request is read last, and only if it has not been withdrawn.
       if (!client_.inbox().has_reply()) client_.link().advance();
       auto event = client_.take_event();

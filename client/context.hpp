@@ -39,13 +39,13 @@ struct madmux_context {
 
  private:
   using Deadline = madmux::client::Deadline;
-  class Turn;
+  class Lock;
 
   Deadline call_deadline() const { return madmux::client::Clock::now() + timeout_; }
   int start(std::vector<Call> calls);
-  int finish(Turn& turn, std::vector<Call> calls, std::vector<Answer>& answers);
-  bool wait(Turn& turn, Deadline deadline, const std::function<bool()>& is_done);
-  void poll_socket(Turn& turn, Deadline deadline);
+  int finish(Lock& lock, std::vector<Call> calls, std::vector<Answer>& answers);
+  bool wait(Lock& lock, Deadline deadline, const std::function<bool()>& is_done);
+  void poll_socket(Lock& lock, Deadline deadline);
   void flush_if_due();
   void publish();
   void close();

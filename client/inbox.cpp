@@ -9,27 +9,27 @@ madmux_id parent_of(const WaitingEvent& waiting) {
 
 }  // namespace
 
-void Inbox::add(WaitingEvent event) {
+void EventInbox::add(WaitingEvent event) {
   (event.event.type == MADMUX_EVENT_REQUEST ? requests_ : replies_).push_back(std::move(event));
 }
 
-bool Inbox::is_held(const WaitingEvent& waiting) const {
+bool EventInbox::is_held(const WaitingEvent& waiting) const {
   const auto own = holds_.find(waiting.event.id);
   if (waiting.is_result()) return own != holds_.end() && own->second.results > 0;
   return own != holds_.end() || holds_.contains(parent_of(waiting));
 }
 
-Inbox::List::const_iterator Inbox::first_free(const List& list) const {
+EventInbox::List::const_iterator EventInbox::first_free(const List& list) const {
   return std::find_if(list.begin(), list.end(), [this](const WaitingEvent& one) { return !is_held(one); });
 }
 
-const WaitingEvent* Inbox::peek() const {
+const WaitingEvent* EventInbox::peek() const {
   if (const auto reply = first_free(replies_); reply != replies_.end()) return &*reply;
   const auto request = first_free(requests_);
   return request == requests_.end() ? nullptr : &*request;
 }
 
-WaitingEvent Inbox::pop() {
+WaitingEvent EventInbox::pop() {
   List& list = has_reply() ? replies_ : requests_;
   List taken;
   taken.splice(taken.end(), list, first_free(list));
@@ -37,7 +37,7 @@ WaitingEvent Inbox::pop() {
 }
 
 template <typename Predicate>
-Inbox::List Inbox::extract(Predicate predicate) {
+EventInbox::List EventInbox::extract(Predicate predicate) {
   List taken;
   for (List* list : {&replies_, &requests_}) {
     for (auto next = list->begin(); next != list->end();) {
@@ -48,14 +48,14 @@ Inbox::List Inbox::extract(Predicate predicate) {
   return taken;
 }
 
-void Inbox::hold(madmux_id id, bool with_results) {
+void EventInbox::hold(madmux_id id, bool with_results) {
   if (id == 0) return;  // which is no ID, but the parent of most events
   Hold& hold = holds_[id];
   ++hold.events;
   hold.results += with_results;
 }
 
-Inbox::List Inbox::release(madmux_id id, bool with_results, bool is_gone) {
+EventInbox::List EventInbox::release(madmux_id id, bool with_results, bool is_gone) {
   const auto hold = holds_.find(id);
   if (hold == holds_.end()) return {};
   hold->second.results -= with_results;
@@ -66,15 +66,15 @@ Inbox::List Inbox::release(madmux_id id, bool with_results, bool is_gone) {
   });
 }
 
-Inbox::List Inbox::withdraw(uint64_t number) {
+EventInbox::List EventInbox::withdraw(uint64_t number) {
   return extract([number](const WaitingEvent& one) { return one.number == number; });
 }
 
-Inbox::List Inbox::withdraw_all() {
+EventInbox::List EventInbox::withdraw_all() {
   return extract([](const WaitingEvent& one) { return one.number != 0; });
 }
 
-void Inbox::set_user_data(madmux_id id, uint64_t user_data) {
+void EventInbox::set_user_data(madmux_id id, uint64_t user_data) {
   for (WaitingEvent& waiting : replies_) {
     if (waiting.event.id == id) waiting.event.user_data = user_data;
   }

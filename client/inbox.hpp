@@ -18,7 +18,7 @@ struct WaitingEvent {
 };
 
 // The events that have arrived and are not taken yet, with new requests last.
-class Inbox {
+class EventInbox {
  public:
   using List = std::list<WaitingEvent>;
 

@@ -56,7 +56,7 @@ void KnownIds::end_change(madmux_id id) {
   prune(found);
 }
 
-void KnownIds::orphan(madmux_id id, int error, const Details* last_details) {
+void KnownIds::mark_dead(madmux_id id, int error, const Details* last_details) {
   Known& known = known_[id];
   known.error = error;
   if (!last_details) return;

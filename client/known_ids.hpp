@@ -24,7 +24,7 @@ class KnownIds {
 
   // The program has the ID, and the daemon does not: its creation failed, or it is a request that was
   // withdrawn as the program took it. Calls on it give `error` until it is destroyed.
-  void orphan(madmux_id id, int error, const library::Details* last_details);
+  void mark_dead(madmux_id id, int error, const library::Details* last_details);
   int error_of(madmux_id id) const { return value_in(known_, id).error; }
   void remove(madmux_id id);
 

@@ -69,7 +69,7 @@ int write_cm_event(Id& id, const WriteCmEvent& body) {
 }  // namespace
 
 template <typename Body, typename Action>
-int Commands::on_id(const EventChannel& channel, const Command& command, Action action) {
+int CommandHandler::on_id(const ServedChannel& channel, const Command& command, Action action) {
   const auto body = command.as<Body>();
   if (command.body.size() < offsetof(Body, id) + sizeof body.id) return EINVAL;
   Id* id = nullptr;
@@ -77,7 +77,7 @@ int Commands::on_id(const EventChannel& channel, const Command& command, Action 
   return id->is_removed() || channel.is_lost(daemon_) ? ENXIO : action(*id, body);
 }
 
-int Commands::dispatch(EventChannel& channel, const Command& command) {
+int CommandHandler::dispatch(ServedChannel& channel, const Command& command) {
   switch (command.code) {
     case RDMA_USER_CM_CMD_CREATE_ID: return create_id(channel, command);
     case RDMA_USER_CM_CMD_DESTROY_ID: return destroy_id(channel, command);
@@ -119,7 +119,7 @@ int Commands::dispatch(EventChannel& channel, const Command& command) {
   }
 }
 
-int Commands::dispatch_addressing(EventChannel& channel, const Command& command) {
+int CommandHandler::dispatch_addressing(ServedChannel& channel, const Command& command) {
   switch (command.code) {
     case RDMA_USER_CM_CMD_BIND_IP:
       return on_id<rdma_ucm_bind_ip>(channel, command, [](Id& id, auto& body) {
@@ -174,7 +174,7 @@ int Commands::dispatch_addressing(EventChannel& channel, const Command& command)
   }
 }
 
-int Commands::create_id(EventChannel& channel, const Command& command) {
+int CommandHandler::create_id(ServedChannel& channel, const Command& command) {
   const auto create = command.as<rdma_ucm_create_id>();
   if (const int error = command.check_room(create.response, sizeof(rdma_ucm_create_id_resp))) return error;
   const auto qp_type = qp_type_of(create);
@@ -185,7 +185,7 @@ int Commands::create_id(EventChannel& channel, const Command& command) {
   return command.respond(create.response, rdma_ucm_create_id_resp{handle});
 }
 
-int Commands::destroy_id(EventChannel& channel, const Command& command) {
+int CommandHandler::destroy_id(ServedChannel& channel, const Command& command) {
   const auto destroy = command.as<rdma_ucm_destroy_id>();
   if (const int error = command.check_room(destroy.response, sizeof(rdma_ucm_destroy_id_resp))) return error;
   Id* id = nullptr;
@@ -199,7 +199,7 @@ int Commands::destroy_id(EventChannel& channel, const Command& command) {
 }
 
 // As in Linux, this is the one use that a child has for a channel that came through fork().
-int Commands::migrate_id(EventChannel& channel, const Command& command, EventChannel* old) {
+int CommandHandler::migrate_id(ServedChannel& channel, const Command& command, ServedChannel* old) {
   const auto migrate = command.as<rdma_ucm_migrate_id>();
   const int fd = static_cast<int>(migrate.fd);
   if (!old) return fcntl(fd, F_GETFD) < 0 ? ENOENT : EINVAL;
@@ -212,7 +212,7 @@ int Commands::migrate_id(EventChannel& channel, const Command& command, EventCha
   return 0;
 }
 
-int Commands::join(Handle handle, Id& id, const Command& command, const rdma_ucm_join_mcast& body) {
+int CommandHandler::join(Handle handle, Id& id, const Command& command, const rdma_ucm_join_mcast& body) {
   if (const int error = command.check_room(body.response, sizeof(rdma_ucm_create_id_resp))) return error;
   if (!has_size(body.addr, body.addr_size) || body.join_flags >= RDMA_MC_JOIN_FLAG_RESERVED) return EINVAL;
   auto membership =
@@ -224,7 +224,7 @@ int Commands::join(Handle handle, Id& id, const Command& command, const rdma_ucm
   return command.respond(body.response, group);
 }
 
-int Commands::leave(EventChannel& channel, const Command& command) {
+int CommandHandler::leave(ServedChannel& channel, const Command& command) {
   const auto body = command.as<rdma_ucm_destroy_id>();
   rdma_ucm_destroy_id_resp response{};
   if (const int error = command.check_room(body.response, sizeof response)) return error;
@@ -233,7 +233,7 @@ int Commands::leave(EventChannel& channel, const Command& command) {
   return command.respond(body.response, response);
 }
 
-int Commands::transfer(Id& id, const Command& command, const rdma_ucm_set_option& option) {
+int CommandHandler::transfer(Id& id, const Command& command, const rdma_ucm_set_option& option) {
   auto* value = reinterpret_cast<madmux_rdma_transfer*>(option.optval);
   if (option.optname != MADMUX_RDMA_EXPORT && option.optname != MADMUX_RDMA_IMPORT) return ENOSYS;
   if (option.optlen != sizeof *value) return EINVAL;
@@ -242,7 +242,7 @@ int Commands::transfer(Id& id, const Command& command, const rdma_ucm_set_option
   return error;
 }
 
-int Commands::set_option(Id& id, const Command& command, const rdma_ucm_set_option& option) {
+int CommandHandler::set_option(Id& id, const Command& command, const rdma_ucm_set_option& option) {
   const auto* value = reinterpret_cast<const uint8_t*>(option.optval);
   if (!value && option.optlen) return EFAULT;
   if (option.level == MADMUX_RDMA_OPTION_LEVEL) return transfer(id, command, option);

@@ -24,7 +24,7 @@ constexpr int kSendBuffer = 48 * 1024;  // Linux doubles it, which gives under h
 
 }  // namespace
 
-int Daemon::open_context(int hand_off, const Ticket& ticket, client::Context& opened) {
+int DaemonLink::open_context(int hand_off, const Ticket& ticket, client::Context& opened) {
   const client::Link::Target by_door{dialled_path_, {}, door_};
   return lock_.without([&] {
     if (hand_off >= 0) return client::open_for(hand_off, ticket, {}, opened);
@@ -35,7 +35,7 @@ int Daemon::open_context(int hand_off, const Ticket& ticket, client::Context& op
   });
 }
 
-int Daemon::link(int hand_off, const Ticket& ticket) {
+int DaemonLink::link(int hand_off, const Ticket& ticket) {
   client::Context opened;
   if (const int error = socket_ ? 0 : open_context(hand_off, ticket, opened)) return error;
   if (!socket_) {
@@ -56,7 +56,7 @@ int Daemon::link(int hand_off, const Ticket& ticket) {
 }
 
 // Numbers go on from the last link's, so that a call that still waits is not taken for a new one.
-void Daemon::unlink() {
+void DaemonLink::unlink() {
   socket_.reset();
   unsent_.clear();
   unsent_from_ = 0;
@@ -64,7 +64,7 @@ void Daemon::unlink() {
   is_urgent_ = is_away_ = false;
 }
 
-int Daemon::post_create(Create create, madmux_id& id) {
+int DaemonLink::post_create(Create create, madmux_id& id) {
   if (const int error = wait_until(Wait::ForResult, [this] { return ids_.next() != 0; })) return error;
   id = create.id = ids_.next();
   ids_.use_next();
@@ -74,7 +74,7 @@ int Daemon::post_create(Create create, madmux_id& id) {
 }
 
 // False if the socket is full. After any other failure, reading finds the hang-up.
-bool Daemon::send_some() {
+bool DaemonLink::send_some() {
   datagram_.clear();
   append_bytes(datagram_, Header{.sequence = last_sent_ + 1});
   ByteView rest = ByteView(unsent_).subspan(unsent_from_);
@@ -99,7 +99,7 @@ bool Daemon::send_some() {
 }
 
 // False if nothing waits.
-bool Daemon::receive() {
+bool DaemonLink::receive() {
   last_read_at_ = last_sent_;
   const ssize_t size = ::recv(socket_.get(), incoming_.data(), incoming_.size(), MSG_DONTWAIT);
   if (size < 0 && errno != EBADF) return errno == ECONNRESET;
@@ -127,7 +127,7 @@ bool Daemon::receive() {
 }
 
 template <typename IsDone>
-int Daemon::wait_until(Wait wait, IsDone is_done) {
+int DaemonLink::wait_until(Wait wait, IsDone is_done) {
   const uint64_t linked = epoch();
   const client::Deadline start = Clock::now();
   for (bool has_looked_for_daemon = false; linked != 0 && epoch() == linked;) {
@@ -151,7 +151,7 @@ int Daemon::wait_until(Wait wait, IsDone is_done) {
   return MADMUX_E_LOST;
 }
 
-int Daemon::flush() {
+int DaemonLink::flush() {
   if (!is_urgent_) return 0;
   const int error =
       wait_until(is_away_ ? Wait::ToEnd : Wait::ForResult, [this] { return last_sent_ == last_; });
@@ -163,7 +163,7 @@ int Daemon::flush() {
   return error;
 }
 
-int Daemon::await(uint64_t call, Answer& answer, Wait wait) {
+int DaemonLink::await(uint64_t call, Answer& answer, Wait wait) {
   const auto slot = awaited_.emplace(call, std::nullopt).first;
   const int error = wait_until(wait, [&] { return slot->second.has_value(); });
   answer = slot->second.value_or(Answer{error});
@@ -174,7 +174,7 @@ int Daemon::await(uint64_t call, Answer& answer, Wait wait) {
 }
 
 // The child must find the Takes of all that this process has read, and may need a door.
-void Daemon::before_fork() {
+void DaemonLink::before_fork() {
   ++forks_;
   if (!socket_) return;
   client::PrivateFd far_end;
@@ -193,7 +193,7 @@ void Daemon::before_fork() {
 }
 
 // The socket is closed already, and the parent's other threads, which may have been waiting, do not exist.
-void Daemon::after_fork_in_child() {
+void DaemonLink::after_fork_in_child() {
   unlink();
   door_is_own_ = false;
   awaited_.clear();

@@ -12,7 +12,7 @@ namespace madmux::preload {
 //
 // The daemon answers in microseconds, and a wait keeps the lock for that long. One that takes longer lets go
 // of it, so that other threads and signal handlers can run.
-class Daemon {
+class DaemonLink {
  public:
   struct Answer {
     int error = 0;
@@ -26,7 +26,7 @@ class Daemon {
     ToEnd,  // something: not for a daemon that is away, which finds the call when it is back
   };
 
-  explicit Daemon(DeviceLock& lock) : lock_(lock) {}
+  explicit DaemonLink(DeviceLock& lock) : lock_(lock) {}
 
   // With a hand-off, to the daemon that it came from. It lets go of the lock.
   int link(int hand_off = -1, const library::Ticket& ticket = {});

@@ -16,9 +16,9 @@ constexpr size_t kOldestEventSize = offsetof(rdma_ucm_event_resp, reserved);
 }  // namespace
 
 // As an open file does in Linux, a channel lasts while a call uses it.
-class Device::Call {
+class ServedDevice::Call {
  public:
-  Call(Device& device, EventChannel& channel) : device_(device), channel_(channel) { ++channel.calls; }
+  Call(ServedDevice& device, ServedChannel& channel) : device_(device), channel_(channel) { ++channel.calls; }
   Call(const Call&) = delete;
   ~Call() {
     if (--channel_.calls > 0 || !channel_.may_be_closed) return;
@@ -29,35 +29,35 @@ class Device::Call {
   }
 
  private:
-  Device& device_;
-  EventChannel& channel_;
+  ServedDevice& device_;
+  ServedChannel& channel_;
 };
 
 // One command at a time changes a channel's IDs. Another finds it under way only while the daemon is slow.
-class Device::Turn {
+class ServedDevice::CommandLock {
  public:
-  Turn(DeviceLock& lock, EventChannel& one, EventChannel* other = nullptr)
+  CommandLock(DeviceLock& lock, ServedChannel& one, ServedChannel* other = nullptr)
       : channels_{&one, other ? other : &one} {
-    const auto is_mine = [](EventChannel* channel) { return channel->commander == pthread_self(); };
+    const auto is_mine = [](ServedChannel* channel) { return channel->commander == pthread_self(); };
     while (channels_[0]->commander || channels_[1]->commander) {
       if (std::ranges::any_of(channels_, is_mine)) return;  // a signal handler, which cannot wait for it
       lock.without([] { poll(nullptr, 0, 1); });
     }
-    for (EventChannel* channel : channels_) channel->commander = pthread_self();
+    for (ServedChannel* channel : channels_) channel->commander = pthread_self();
     is_held_ = true;
   }
-  Turn(const Turn&) = delete;
-  ~Turn() {
+  CommandLock(const CommandLock&) = delete;
+  ~CommandLock() {
     if (is_held_) channels_[0]->commander = channels_[1]->commander = std::nullopt;
   }
   explicit operator bool() const { return is_held_; }
 
  private:
-  std::array<EventChannel*, 2> channels_;
+  std::array<ServedChannel*, 2> channels_;
   bool is_held_ = false;
 };
 
-struct Device::Reading {
+struct ServedDevice::Reading {
   Events::Buffer buffer;
   ssize_t size = -1;  // 0 after a hang-up
   int error = EAGAIN;
@@ -69,19 +69,19 @@ struct Device::Reading {
   }
 };
 
-EventChannel* Device::find(uint32_t serial) {
+ServedChannel* ServedDevice::find(uint32_t serial) {
   const auto found = channels_.find(serial);
   return found == channels_.end() ? nullptr : &found->second;
 }
 
 // A worker may be unable to reach the daemon, by its rights or during a restart, and still import an ID. Any
 // other use fails when an ID first needs the daemon.
-int Device::open_channel(int flags) {
+int ServedDevice::open_channel(int flags) {
   client::PrivateFd::keep_out_of_the_way();
   UniqueFd fd;  // closing it takes the lock
   const std::lock_guard held(lock_);
   for (size_t count = std::min<size_t>(lingering_.size(), 2); count > 0 && !lingering_.empty(); --count) {
-    EventChannel* lingering = find(lingering_.front());
+    ServedChannel* lingering = find(lingering_.front());
     lingering_.pop_front();
     if (!lingering) continue;
     lingering->is_lingering = false;
@@ -91,8 +91,8 @@ int Device::open_channel(int flags) {
   if (result != 0 && result != MADMUX_E_DENIED &&
       (result != MADMUX_E_NO_DAEMON || !client::daemon_has_left_socket()))
     return -to_errno(result);
-  std::map<uint32_t, EventChannel> fresh;
-  EventChannel& channel = fresh[0];
+  std::map<uint32_t, ServedChannel> fresh;
+  ServedChannel& channel = fresh[0];
   fd.reset(channel.open(flags, [this](uint32_t serial) { return channels_.contains(serial); }));
   if (!fd) return -errno;
   if (const int error = result == 0 ? channel.attach(daemon_) : 0) return -to_errno(error);
@@ -102,7 +102,7 @@ int Device::open_channel(int flags) {
   return fd.release();
 }
 
-void Device::review(EventChannel& channel) {
+void ServedDevice::review(ServedChannel& channel) {
   channel.may_be_closed = true;
   if (channel.calls > 0) return;
   bool has_ended = false;
@@ -116,22 +116,22 @@ void Device::review(EventChannel& channel) {
   }
 }
 
-void Device::closed(uint32_t serial) {
+void ServedDevice::closed(uint32_t serial) {
   const std::lock_guard held(lock_);
   std::vector<uint32_t> closed{serial};
   for (auto next = channels_.begin(); serial == 0 && next != channels_.end(); ++next) {
     if (!next->second.is_at(next->second.last_fd)) closed.push_back(next->first);
   }
   for (const uint32_t one : closed) {
-    if (EventChannel* channel = find(one)) review(*channel);
+    if (ServedChannel* channel = find(one)) review(*channel);
   }
 }
 
-int Device::write(int fd, uint32_t serial, const void* data, size_t size) {
+int ServedDevice::write(int fd, uint32_t serial, const void* data, size_t size) {
   const std::lock_guard held(lock_);
-  EventChannel* channel = find(serial);
+  ServedChannel* channel = find(serial);
   // Linux, too, refuses commands on a descriptor that another process has opened.
-  if (!channel || channel->is_inherited) return EventChannel::serial_at(fd) == serial ? -EACCES : -EBADF;
+  if (!channel || channel->is_inherited) return ServedChannel::serial_at(fd) == serial ? -EACCES : -EBADF;
   rdma_ucm_cmd_hdr header{};
   if (size < sizeof header) return -EINVAL;
   if (!data) return -EFAULT;
@@ -145,17 +145,21 @@ int Device::write(int fd, uint32_t serial, const void* data, size_t size) {
   return guarded([&] { return -execute(*channel, command); }) == 0 ? 0 : -errno;
 }
 
-int Device::execute(EventChannel& channel, const Command& command) {
+int ServedDevice::execute(ServedChannel& channel, const Command& command) {
   const uint64_t before = daemon_.last_call();
   int error = EDEADLK;
-  if (command.code == RDMA_USER_CM_CMD_DISCONNECT) {  // which changes nothing here, and so needs no turn
+  if (command.code ==
+      RDMA_USER_CM_CMD_DISCONNECT) {  // which changes nothing here, and so needs no command_lock
     error = commands_.dispatch(channel, command);
   } else if (command.code == RDMA_USER_CM_CMD_MIGRATE_ID) {
-    EventChannel* old = find(EventChannel::serial_at(static_cast<int>(command.as<rdma_ucm_migrate_id>().fd)));
+    ServedChannel* old =
+        find(ServedChannel::serial_at(static_cast<int>(command.as<rdma_ucm_migrate_id>().fd)));
     const Call call(*this, old ? *old : channel);
-    if (const Turn turn(lock_, channel, old); turn) error = commands_.migrate_id(channel, command, old);
+    if (const CommandLock command_lock(lock_, channel, old); command_lock)
+      error = commands_.migrate_id(channel, command, old);
   } else {
-    if (const Turn turn(lock_, channel); turn) error = commands_.dispatch(channel, command);
+    if (const CommandLock command_lock(lock_, channel); command_lock)
+      error = commands_.dispatch(channel, command);
   }
   if (daemon_.last_call() != before) daemon_.hurry();
   const bool has_left = daemon_.flush() == 0 || daemon_.last_call() == before;
@@ -165,10 +169,10 @@ int Device::execute(EventChannel& channel, const Command& command) {
 }
 
 // The command's result, or nothing if there is no event yet.
-std::optional<int> Device::deliver(EventChannel& channel, const Command& command, Reading& reading) {
+std::optional<int> ServedDevice::deliver(ServedChannel& channel, const Command& command, Reading& reading) {
   if (channel.commander && reading.size < 0) return std::nullopt;
-  const Turn turn(lock_, channel);
-  if (!turn) return EDEADLK;
+  const CommandLock command_lock(lock_, channel);
+  if (!command_lock) return EDEADLK;
   std::optional<rdma_ucm_event_resp> event;
   if (reading.size < 0) reading.receive(command.fd, MSG_DONTWAIT);
   while (reading.size > 0 && !(event = events_.take(channel, ByteView(reading.buffer).first(reading.size)))) {
@@ -185,7 +189,7 @@ std::optional<int> Device::deliver(EventChannel& channel, const Command& command
 
 // The wait is a recv() on the program's own descriptor. So O_NONBLOCK, signals and cancellation act as they
 // do on Linux's, and the channel lasts until it ends.
-int Device::get_event(EventChannel& channel, const Command& command) {
+int ServedDevice::get_event(ServedChannel& channel, const Command& command) {
   if (const int error = command.check_room(command.as<rdma_ucm_get_event>().response, kOldestEventSize))
     return error;
   for (Reading reading;;) {
@@ -203,12 +207,12 @@ int Device::get_event(EventChannel& channel, const Command& command) {
   }
 }
 
-int Device::vacate(int fd) {
+int ServedDevice::vacate(int fd) {
   const std::lock_guard held(lock_);
   return client::PrivateFd::vacate(fd) ? 0 : errno;
 }
 
-void Device::before_fork() {
+void ServedDevice::before_fork() {
   lock_.lock();
   guarded([&] {
     daemon_.before_fork();
@@ -217,7 +221,7 @@ void Device::before_fork() {
 }
 
 // The parent's other threads do not exist here, and will never end their calls.
-void Device::after_fork_in_child() {
+void ServedDevice::after_fork_in_child() {
   process_ = getpid();
   daemon_.after_fork_in_child();
   for (auto& [serial, channel] : channels_) {

@@ -10,7 +10,7 @@ namespace madmux::preload {
 
 // One process's /dev/infiniband/rdma_cm. All its channels share one socket for calls, so the process counts
 // as one client. This class has the lock under which its parts are used, and starts no thread.
-class Device {
+class ServedDevice {
  public:
   pid_t process() const { return process_; }
 
@@ -29,22 +29,22 @@ class Device {
 
  private:
   class Call;
-  class Turn;
+  class CommandLock;
   struct Reading;
 
-  EventChannel* find(uint32_t serial);
-  int execute(EventChannel& channel, const Command& command);
-  int get_event(EventChannel& channel, const Command& command);
-  std::optional<int> deliver(EventChannel& channel, const Command& command, Reading& reading);
-  void review(EventChannel& channel);
+  ServedChannel* find(uint32_t serial);
+  int execute(ServedChannel& channel, const Command& command);
+  int get_event(ServedChannel& channel, const Command& command);
+  std::optional<int> deliver(ServedChannel& channel, const Command& command, Reading& reading);
+  void review(ServedChannel& channel);
 
   std::atomic<pid_t> process_ = getpid();
   DeviceLock lock_;
-  Daemon daemon_{lock_};
+  DaemonLink daemon_{lock_};
   IdTable ids_{daemon_};
   Events events_{daemon_, ids_};
-  Commands commands_{daemon_, ids_, events_};
-  std::map<uint32_t, EventChannel> channels_;  // by serial
+  CommandHandler commands_{daemon_, ids_, events_};
+  std::map<uint32_t, ServedChannel> channels_;  // by serial
   // Closed at least once, but not for the last time when that was checked. Oldest check first.
   std::deque<uint32_t> lingering_;
 };

@@ -12,19 +12,19 @@ namespace madmux::preload {
 namespace {
 
 // Never freed: the program's threads may use it while the process exits.
-std::atomic<Device*> the_device;
-thread_local Device* forking = nullptr;
+std::atomic<ServedDevice*> the_device;
+thread_local ServedDevice* forking = nullptr;
 
-// The child of a vfork() or a bare clone() sees its parent's Device, and must leave it alone.
-Device* own_device() {
-  Device* device = the_device;
+// The child of a vfork() or a bare clone() sees its parent's ServedDevice, and must leave it alone.
+ServedDevice* own_device() {
+  ServedDevice* device = the_device;
   return device && device->process() == getpid() ? device : nullptr;
 }
 
-Device& own_or_new_device() {
-  for (Device* seen = the_device;;) {
+ServedDevice& own_or_new_device() {
+  for (ServedDevice* seen = the_device;;) {
     if (seen && seen->process() == getpid()) return *seen;
-    auto fresh = std::make_unique<Device>();
+    auto fresh = std::make_unique<ServedDevice>();
     if (the_device.compare_exchange_strong(seen, fresh.get())) return *fresh.release();
   }
 }
@@ -45,7 +45,7 @@ Device& own_or_new_device() {
 
 }  // namespace
 
-uint32_t channel_at(int fd) { return EventChannel::serial_at(fd); }
+uint32_t channel_at(int fd) { return ServedChannel::serial_at(fd); }
 
 int open_device(int flags) {
   return guarded([&] { return own_or_new_device().open_channel(flags); });
@@ -53,7 +53,7 @@ int open_device(int flags) {
 
 ssize_t write_device(int fd, uint32_t serial, const void* data, size_t size) {
   pthread_testcancel();
-  Device* device = own_device();
+  ServedDevice* device = own_device();
   const int cause = errno;
   const int result = device ? device->write(fd, serial, data, size) : -EACCES;
   errno = result < 0 ? -result : cause;
@@ -63,7 +63,7 @@ ssize_t write_device(int fd, uint32_t serial, const void* data, size_t size) {
 uint32_t before_closing(int fd) { return the_device ? channel_at(fd) : 0; }
 
 void after_closing(uint32_t channel) {
-  if (Device* device = channel != 0 ? own_device() : nullptr) {
+  if (ServedDevice* device = channel != 0 ? own_device() : nullptr) {
     guarded([&] {
       device->closed(channel);
       return 0;
@@ -79,7 +79,7 @@ bool vacate(int fd) {
 
 int close_around_hidden(unsigned first, unsigned last, int flags,
                         int (*close_range)(unsigned, unsigned, int)) {
-  Device* device = own_device();
+  ServedDevice* device = own_device();
   if (!device || first > last) return close_range(first, last, flags);
   return guarded([&] {
     {

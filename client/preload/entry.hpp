@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
-// The way from libc's functions into the process's one Device. Results and errno are those of the system
-// calls. What does not concern a channel or a descriptor of ours takes no lock, so a signal handler may call
-// it.
+// The way from libc's functions into the process's one ServedDevice. Results and errno are those of the
+// system calls. What does not concern a channel or a descriptor of ours takes no lock, so a signal handler
+// may call it.
 namespace madmux::preload {
 
 // The channel's serial number, or 0 if `fd` is none.

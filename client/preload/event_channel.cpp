@@ -14,7 +14,7 @@ namespace madmux::preload {
 namespace {
 
 // In SO_RCVLOWAT, which this type of socket does not heed, and which nobody sets that high.
-constexpr uint32_t kMark = 0x6d * EventChannel::kSerials;
+constexpr uint32_t kMark = 0x6d * ServedChannel::kSerials;
 
 // The real device never polls as writable. Nor does a socket whose small send buffer is in use.
 void make_unwritable(int fd) {
@@ -27,7 +27,7 @@ void make_unwritable(int fd) {
 
 }  // namespace
 
-uint32_t EventChannel::serial_at(int fd) {
+uint32_t ServedChannel::serial_at(int fd) {
   const int cause = errno;
   uint32_t value = 0;
   socklen_t size = sizeof value;
@@ -36,7 +36,7 @@ uint32_t EventChannel::serial_at(int fd) {
   return value - kMark < kSerials ? value - kMark : 0;
 }
 
-bool EventChannel::is_open_here() {
+bool ServedChannel::is_open_here() {
   if (is_at(last_fd)) return true;
   for (int fd = 0; fd < FD_SETSIZE; ++fd) {
     if (!is_at(fd)) continue;
@@ -46,7 +46,7 @@ bool EventChannel::is_open_here() {
   return false;
 }
 
-int EventChannel::open(int flags, const std::function<bool(uint32_t)>& is_taken) {
+int ServedChannel::open(int flags, const std::function<bool(uint32_t)>& is_taken) {
   int ends[2];
   const int type = SOCK_SEQPACKET | SOCK_CLOEXEC | (flags & O_NONBLOCK ? SOCK_NONBLOCK : 0);
   if (!far_end_.open([&] { return socketpair(AF_UNIX, type, 0, ends) == 0 ? ends[1] : -1; })) return -1;
@@ -61,14 +61,14 @@ int EventChannel::open(int flags, const std::function<bool(uint32_t)>& is_taken)
   return last_fd = programs.release();
 }
 
-int EventChannel::attach(Daemon& daemon) {
+int ServedChannel::attach(DaemonLink& daemon) {
   if (number_ != 0) return is_lost(daemon) ? MADMUX_E_LOST : 0;
-  Daemon::Answer answer{MADMUX_E_LOST};
+  DaemonLink::Answer answer{MADMUX_E_LOST};
   // Only a call shows that the daemon has forgotten the process, which then links anew.
   for (int tries = 0; tries < 2 && answer.error == MADMUX_E_LOST; ++tries) {
     if (const int error = daemon.link()) return error;
     epoch_ = daemon.epoch();
-    daemon.ask(library::OpenEventChannel{cookie_}, answer, Daemon::Wait::ForResult, far_end_.get());
+    daemon.ask(library::OpenEventChannel{cookie_}, answer, DaemonLink::Wait::ForResult, far_end_.get());
   }
   has_hung_up = answer.error == MADMUX_E_NO_DAEMON;  // it may yet get its end, under a number that we lack
   if (answer.error == 0 || has_hung_up) far_end_.reset();
@@ -77,10 +77,10 @@ int EventChannel::attach(Daemon& daemon) {
 }
 
 // Once this has said so, the channel's ports are free.
-bool EventChannel::has_ended(Daemon& daemon) {
+bool ServedChannel::has_ended(DaemonLink& daemon) {
   if (is_inherited || is_lost(daemon)) return !is_open_here();
   if (pollfd own{far_end_.get(), 0, 0}; far_end_) return poll(&own, 1, 0) > 0;
-  return daemon.ask(library::CheckEventChannel{number_}, Daemon::Wait::ToEnd) == MADMUX_E_UNKNOWN_ID;
+  return daemon.ask(library::CheckEventChannel{number_}, DaemonLink::Wait::ToEnd) == MADMUX_E_UNKNOWN_ID;
 }
 
 }  // namespace madmux::preload

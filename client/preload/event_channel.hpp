@@ -16,7 +16,7 @@ using Handle = uint32_t;  // of an ID, as librdmacm knows it
 // So the kernel provides poll, dup, fork and the last close, at which the daemon ends the channel's IDs. Each
 // event is one datagram in it. The socket carries its channel's serial number, and refuses writes, which is
 // how commands are noticed.
-class EventChannel {
+class ServedChannel {
  public:
   static constexpr uint32_t kSerials = 1 << 24;
   // 0 unless `fd` is a channel, perhaps another process's. It takes no lock, and keeps errno.
@@ -25,12 +25,12 @@ class EventChannel {
   // Takes open()'s flags, and gives the program's descriptor, or -1 with errno.
   int open(int flags, const std::function<bool(uint32_t serial)>& is_taken);
   // Gives the daemon its end, unless it has that. 0 or an enum madmux_error.
-  int attach(Daemon& daemon);
+  int attach(DaemonLink& daemon);
   // Whether the daemon has forgotten it, or is not this process's daemon any more.
-  bool is_lost(const Daemon& daemon) const {
+  bool is_lost(const DaemonLink& daemon) const {
     return has_hung_up || (number_ != 0 && epoch_ != daemon.epoch());
   }
-  bool has_ended(Daemon& daemon);  // whether every copy that counts is closed
+  bool has_ended(DaemonLink& daemon);  // whether every copy that counts is closed
 
   uint32_t serial() const { return serial_; }
   uint64_t number() const { return number_; }  // the daemon's; 0 until it is attached

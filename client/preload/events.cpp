@@ -11,7 +11,7 @@ struct Events::Arrival {
 };
 
 // Nothing for a repeat, or if its ID is not on this channel. The daemon sends that to where it is.
-std::optional<Events::Arrival> Events::read(EventChannel& channel, ByteView datagram) {
+std::optional<Events::Arrival> Events::read(ServedChannel& channel, ByteView datagram) {
   auto reader = Reader::of(datagram);
   const auto first = reader ? reader->next() : std::nullopt;
   if (!first || !first->is<EventRecord>()) return std::nullopt;
@@ -29,7 +29,7 @@ std::optional<Events::Arrival> Events::read(EventChannel& channel, ByteView data
 
 // Until the daemon knows of it, a request counts against the backlog, and the other events against a window.
 // False if a child has migrated the ID, which only the daemon knows: the event is then the child's.
-bool Events::confirm(EventChannel& channel, const Arrival& arrival, bool must_ask) {
+bool Events::confirm(ServedChannel& channel, const Arrival& arrival, bool must_ask) {
   constexpr size_t kRepeatsMax = kEventWindow + kRequestWindow;
   if (channel.is_lost(daemon_)) return true;
   const uint64_t call = daemon_.post(Take{arrival.record.number}, must_ask ? 0 : RecordHeader::kQuiet);
@@ -37,11 +37,11 @@ bool Events::confirm(EventChannel& channel, const Arrival& arrival, bool must_as
   channel.taken.emplace_back(arrival.record.number, call);
   if (arrival.record.event.type == MADMUX_EVENT_REQUEST || call % (kEventWindow / 4) == 0 || must_ask)
     daemon_.hurry();
-  Daemon::Answer answer;
-  return !must_ask || daemon_.await(call, answer, Daemon::Wait::ToEnd) != MADMUX_E_UNKNOWN_ID;
+  DaemonLink::Answer answer;
+  return !must_ask || daemon_.await(call, answer, DaemonLink::Wait::ToEnd) != MADMUX_E_UNKNOWN_ID;
 }
 
-std::optional<rdma_ucm_event_resp> Events::take(EventChannel& channel, ByteView datagram) {
+std::optional<rdma_ucm_event_resp> Events::take(ServedChannel& channel, ByteView datagram) {
   const auto arrival = read(channel, datagram);
   if (!arrival || !confirm(channel, *arrival, ids_.at(arrival->handle).may_be_in_a_child()))
     return std::nullopt;
@@ -69,7 +69,7 @@ std::optional<rdma_ucm_event_resp> Events::take(EventChannel& channel, ByteView 
   return told;
 }
 
-void Events::drop_stale(EventChannel& channel, int fd) {
+void Events::drop_stale(ServedChannel& channel, int fd) {
   // A thread that waits in the socket could take the datagram that was looked at. It drops stale ones itself.
   for (Buffer buffer; channel.readers == 0 && !channel.is_inherited; ::recv(fd, nullptr, 0, MSG_DONTWAIT)) {
     const ssize_t size = ::recv(fd, buffer.data(), buffer.size(), MSG_PEEK | MSG_DONTWAIT);
@@ -82,7 +82,7 @@ void Events::drop_stale(EventChannel& channel, int fd) {
   daemon_.hurry();  // or a restart would send the taken ones again, and make the channel readable for nothing
 }
 
-std::optional<rdma_ucm_event_resp> Events::next_removal(EventChannel& channel) {
+std::optional<rdma_ucm_event_resp> Events::next_removal(ServedChannel& channel) {
   for (auto next = channel.ids.lower_bound(channel.next_to_remove); next != channel.ids.end(); ++next) {
     channel.next_to_remove = *next + 1;
     Id& id = ids_.at(*next);

@@ -4,8 +4,8 @@
 
 namespace madmux::preload {
 
-// Turns the datagrams in an event channel's socket into librdmacm's events. It is used with the Device's
-// lock.
+// Turns the datagrams in an event channel's socket into librdmacm's events. It is used with the
+// ServedDevice's lock.
 //
 // A datagram cannot be taken back. So one whose ID has been destroyed or moved stays in the socket until it
 // is the first, and is then dropped: the channel is readable only while an event waits.
@@ -14,20 +14,20 @@ class Events {
   using Buffer = std::array<uint8_t, sizeof(library::Header) + 2 * sizeof(library::RecordHeader) +
                                          sizeof(library::EventRecord) + sizeof(library::Details)>;
 
-  Events(Daemon& daemon, IdTable& ids) : daemon_(daemon), ids_(ids) {}
+  Events(DaemonLink& daemon, IdTable& ids) : daemon_(daemon), ids_(ids) {}
 
   // Nothing if the program is not to hear of it.
-  std::optional<rdma_ucm_event_resp> take(EventChannel& channel, ByteView datagram);
-  void drop_stale(EventChannel& channel, int fd);
+  std::optional<rdma_ucm_event_resp> take(ServedChannel& channel, ByteView datagram);
+  void drop_stale(ServedChannel& channel, int fd);
   // To the program, a daemon that has forgotten the channel is a device that was removed under each ID.
-  std::optional<rdma_ucm_event_resp> next_removal(EventChannel& channel);
+  std::optional<rdma_ucm_event_resp> next_removal(ServedChannel& channel);
 
  private:
   struct Arrival;
-  std::optional<Arrival> read(EventChannel& channel, ByteView datagram);
-  bool confirm(EventChannel& channel, const Arrival& arrival, bool must_ask = false);
+  std::optional<Arrival> read(ServedChannel& channel, ByteView datagram);
+  bool confirm(ServedChannel& channel, const Arrival& arrival, bool must_ask = false);
 
-  Daemon& daemon_;
+  DaemonLink& daemon_;
   IdTable& ids_;
 };
 

@@ -50,7 +50,7 @@ void Id::forget_in_daemon() {
 void Id::destroy() {
   if (daemon_id_ && !channel_->is_lost(daemon_)) {
     const library::Destroy call{daemon_id_};
-    has_ended_ && !has_bound_ ? void(daemon_.post(call)) : void(daemon_.ask(call, Daemon::Wait::ToEnd));
+    has_ended_ && !has_bound_ ? void(daemon_.post(call)) : void(daemon_.ask(call, DaemonLink::Wait::ToEnd));
   }
   disown();
 }
@@ -68,7 +68,7 @@ void Id::learn(const library::Details& details) {
   learned_at_ = client::Clock::now();
 }
 
-void Id::become_importer(const Daemon::Answer& import) {
+void Id::become_importer(const DaemonLink::Answer& import) {
   adopt(import.new_id);
   arrived_at_ = import.call;
   options_.clear();
@@ -102,7 +102,7 @@ void Id::become_request(Id& listener, madmux_id request, const library::Details&
   has_port_ = awaits_answer_ = true;
 }
 
-void Id::move_to(EventChannel& channel, uint64_t import) {
+void Id::move_to(ServedChannel& channel, uint64_t import) {
   channel.ids.insert(channel_->ids.extract(handle_));
   if (daemon_id_) channel.by_number.insert(channel_->by_number.extract(daemon_id_));
   channel_ = &channel;

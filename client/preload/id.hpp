@@ -14,7 +14,8 @@ namespace madmux::preload {
 // waits for an answer. Commands return 0 or the errno that Linux has.
 class Id {
  public:
-  Id(Daemon& daemon, Handle handle, EventChannel& channel, madmux_port_space space, madmux_qp_type qp_type)
+  Id(DaemonLink& daemon, Handle handle, ServedChannel& channel, madmux_port_space space,
+     madmux_qp_type qp_type)
       : daemon_(daemon),
         handle_(handle),
         channel_(&channel),
@@ -23,7 +24,7 @@ class Id {
         forks_(daemon.forks()) {}
   Id(const Id&) = delete;
 
-  EventChannel& channel() const { return *channel_; }
+  ServedChannel& channel() const { return *channel_; }
   void destroy();  // in the daemon
   void disown();   // it is no longer this process's to destroy
   bool is_removed() const { return is_removed_; }
@@ -37,9 +38,9 @@ class Id {
   }
   bool may_be_in_a_child() const { return forks_ != daemon_.forks(); }
   // For a request, it only stands in for the listener, and gets that one event.
-  void become_importer(const Daemon::Answer& import);
+  void become_importer(const DaemonLink::Answer& import);
   void become_request(Id& listener, madmux_id request, const library::Details& details);
-  void move_to(EventChannel& channel, uint64_t import);  // once that call has moved it in the daemon
+  void move_to(ServedChannel& channel, uint64_t import);  // once that call has moved it in the daemon
 
   int set_option(uint32_t name, const uint8_t* value, size_t size);
   int bind(const Address& address);
@@ -99,7 +100,7 @@ class Id {
   void forget_in_daemon();
   void learn(const library::Details& details);
   int ask_for_details(const auto& call) {
-    Daemon::Answer answer;
+    DaemonLink::Answer answer;
     if (daemon_.ask(call, answer) == 0) learn(answer.details);
     return answer.error;
   }
@@ -114,9 +115,9 @@ class Id {
   void post_note(const rdma_ucm_event_resp& event);
   std::optional<rdma_ucm_event_resp> translate_note(const madmux_event& event);
 
-  Daemon& daemon_;
+  DaemonLink& daemon_;
   const Handle handle_;
-  EventChannel* channel_;
+  ServedChannel* channel_;
   madmux_port_space space_;
   madmux_qp_type qp_type_;
   uint64_t forks_;                          // the process's, when the ID came to its channel

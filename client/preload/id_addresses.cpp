@@ -168,7 +168,7 @@ int Id::resolve_in_daemon(uint32_t token, bool& is_known) {
   if (const int error = look_up_route(resolve.wish)) return error;
   const uint64_t call = daemon_.post(resolve, 0);
   if (token != 0) daemon_.post(library::Note{daemon_id_, token});
-  Daemon::Answer answer;
+  DaemonLink::Answer answer;
   if (daemon_.await(call, answer) == 0) learn(answer.details);
   if (answer.error == 0) local_ = info().local;
   is_known = answer.found_its_id;
@@ -195,7 +195,7 @@ int Id::resolve_route(uint32_t timeout_ms) {
   // In one datagram, so that the answer cannot come between the two.
   const uint64_t call = daemon_.post(resolve, 0);
   daemon_.post(library::Note{daemon_id_, ++last_token_, timeout_ms, gid_of(remote_), library::Note::kPath});
-  Daemon::Answer answer;
+  DaemonLink::Answer answer;
   if (daemon_.await(call, answer) == 0) learn(answer.details);
   answer.error == MADMUX_E_AGAIN ? void(waiting_token_ = last_token_)
                                  : post_note(end_routing(to_errno(answer.error)));

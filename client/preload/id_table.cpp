@@ -2,7 +2,7 @@
 
 namespace madmux::preload {
 
-Handle IdTable::create(madmux_port_space space, madmux_qp_type qp_type, EventChannel& channel) {
+Handle IdTable::create(madmux_port_space space, madmux_qp_type qp_type, ServedChannel& channel) {
   const auto handle = static_cast<Handle>(free_handles_.empty() ? ids_.size() : *free_handles_.begin());
   ids_.try_emplace(handle, daemon_, handle, channel, space, qp_type);
   free_handles_.erase(handle);
@@ -10,7 +10,7 @@ Handle IdTable::create(madmux_port_space space, madmux_qp_type qp_type, EventCha
   return handle;
 }
 
-int IdTable::look_up(const EventChannel& channel, Handle handle, Id*& id) {
+int IdTable::look_up(const ServedChannel& channel, Handle handle, Id*& id) {
   const auto found = ids_.find(handle);
   if (found == ids_.end()) return ENOENT;
   id = &found->second;
@@ -43,7 +43,7 @@ int IdTable::add_group(Handle owner, uint64_t uid, std::unique_ptr<client::Membe
   return 0;
 }
 
-int IdTable::leave_group(const EventChannel& channel, Handle group, uint32_t& events_reported) {
+int IdTable::leave_group(const ServedChannel& channel, Handle group, uint32_t& events_reported) {
   const auto found = groups_.find(group);
   if (found == groups_.end()) return ENOENT;
   Id* owner = nullptr;

@@ -5,7 +5,7 @@
 namespace madmux {
 
 ControlServer::ControlServer(EventLoop& loop, Mailbox& mailbox, Mailbox& worker, WorkerTables tables,
-                             SettingsDesk& settings, const std::string& daemon)
+                             SettingsSource& settings, const std::string& daemon)
     : loop_(loop),
       mailbox_(mailbox),
       worker_(worker),

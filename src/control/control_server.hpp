@@ -4,7 +4,7 @@
 
 #include "src/base/acceptor.hpp"
 #include "src/control/control_session.hpp"
-#include "src/control/settings_desk.hpp"
+#include "src/control/settings_source.hpp"
 #include "src/server/worker.hpp"
 
 namespace madmux {
@@ -16,7 +16,7 @@ class ControlServer {
   static constexpr size_t kSessionsMax = 64, kTapsMax = 4;
 
   ControlServer(EventLoop& loop, Mailbox& mailbox, Mailbox& worker, WorkerTables tables,
-                SettingsDesk& settings, const std::string& daemon);
+                SettingsSource& settings, const std::string& daemon);
 
   void listen(UniqueFd listener);  // in place of the last one
 
@@ -27,7 +27,7 @@ class ControlServer {
   void close(ControlSession& session) { sessions_.erase(&session); }
   EventLoop& loop() { return loop_; }
   Mailbox& mailbox() { return mailbox_; }
-  SettingsDesk& settings() { return settings_; }
+  SettingsSource& settings() { return settings_; }
   const Renderer& renderer() const { return renderer_; }
 
  private:
@@ -38,7 +38,7 @@ class ControlServer {
   Mailbox& mailbox_;
   Mailbox& worker_;
   WorkerTables tables_;
-  SettingsDesk& settings_;
+  SettingsSource& settings_;
   Renderer renderer_;
   std::vector<std::shared_ptr<Tap>> taps_;
   std::map<ControlSession*, std::shared_ptr<ControlSession>> sessions_;

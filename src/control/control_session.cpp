@@ -100,8 +100,8 @@ void ControlSession::fetch_page() {
   const bool of_settings =
       request_.command == ControlCommand::Config || request_.command == ControlCommand::Reload;
   if (of_settings) {
-    SettingsDesk& desk = server_.settings();
-    const auto row = request_.command == ControlCommand::Reload ? desk.reload() : desk.review();
+    SettingsSource& source = server_.settings();
+    const auto row = request_.command == ControlCommand::Reload ? source.reload() : source.review();
     *page = row ? Page{*row} : Page{.error = row.error().message};
   }
   server_.on_worker(

@@ -10,7 +10,7 @@
 #include "src/core/router/outputs.hpp"
 #include "src/server/kernel_trace.hpp"
 #include "src/server/recent_refusals.hpp"
-#include "src/state/state_keeper.hpp"
+#include "src/state/state_saver.hpp"
 
 namespace madmux {
 

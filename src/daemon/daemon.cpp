@@ -122,7 +122,7 @@ Result<> Daemon::listen_in_runtime_dir() {
   if (auto announced = announce_held_devices(settings_); !announced) return announced;
   if (is_first) {
     control_ = std::make_unique<ControlServer>(loop_, mailbox_, worker_->mailbox(), worker_->tables(),
-                                               static_cast<SettingsDesk&>(*this), settings_.instance);
+                                               static_cast<SettingsSource&>(*this), settings_.instance);
   }
   if (is_first || SocketFiles::is_missing(programs)) {
     auto listener = sockets_.listen(programs, SOCK_SEQPACKET, settings_.program_socket);
@@ -149,7 +149,7 @@ Result<> Daemon::mend_runtime_dir() {
     keep_as_last_good(settings_);
     worker_->mailbox().post([this, directory] { worker_->save_in(std::move(*directory)); });
   }
-  if (address_keeper_) address_keeper_->save_ledger();
+  if (address_manager_) address_manager_->save_ledger();
   return listen_in_runtime_dir();
 }
 
@@ -158,7 +158,7 @@ Result<> Daemon::follow_addresses() {
   auto opened = HostAddresses::open();
   if (!opened) return tl::unexpected(opened.error());
   host_addresses_ = std::make_unique<HostAddresses>(std::move(*opened));
-  address_keeper_ = std::make_unique<AddressKeeper>(settings_, *host_addresses_);
+  address_manager_ = std::make_unique<AddressManager>(settings_, *host_addresses_);
   address_changes_ = std::make_unique<FdWatch>(loop_, host_addresses_->changes_fd(), [this](int events) {
     const bool changed = host_addresses_->drain_changes();
     if (events & FdWatch::kBroken) {  // an overrun, which has stopped the watch
@@ -174,7 +174,7 @@ Result<> Daemon::follow_addresses() {
   note_gid_changes(worker_->take_gid_changes());
   reconcile_addresses();
   // The worker has not started, and might read an inherited socket before its mailbox.
-  worker_->set_host_addresses(address_keeper_->host_owned(), address_keeper_->host_sources());
+  worker_->set_host_addresses(address_manager_->host_owned(), address_manager_->host_sources());
   return {};
 }
 
@@ -205,7 +205,7 @@ void Daemon::feed_watchdog() {
 }
 
 void Daemon::settle_soon() {
-  if (address_keeper_ && !settler_.is_running()) settler_.start(kSettleTime);
+  if (address_manager_ && !settler_.is_running()) settler_.start(kSettleTime);
 }
 
 void Daemon::settle() {
@@ -230,14 +230,14 @@ void Daemon::note_gid_changes(const GuestGidChanges& changes) {
 }
 
 void Daemon::reconcile_addresses() {
-  AddressKeeper::GuestGids gids;
+  AddressManager::GuestGids gids;
   for (const auto& [id, gid] : guest_gids_) {
     ClientId& holder = gids[gid.port][gid.lease.gid];
     if (gid.lease.registered || holder == kNoClient) holder = gid.lease.client;
   }
-  addresses_unsettled_ = address_keeper_->reconcile(gids, ports_->roce_ports(), monotonic_now());
+  addresses_unsettled_ = address_manager_->reconcile(gids, ports_->roce_ports(), monotonic_now());
   worker_->mailbox().post(
-      [this, owned = address_keeper_->host_owned(), sources = address_keeper_->host_sources()] {
+      [this, owned = address_manager_->host_owned(), sources = address_manager_->host_sources()] {
         worker_->set_host_addresses(owned, sources);
       });
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "src/control/control_server.hpp"
-#include "src/daemon/address_keeper.hpp"
+#include "src/daemon/address_manager.hpp"
 #include "src/daemon/kernel_cm.hpp"
 #include "src/daemon/port_manager.hpp"
 #include "src/daemon/qp_watch.hpp"
@@ -10,7 +10,7 @@
 namespace madmux {
 
 // The main thread: start and stop, signals, configuration, systemd, and whatever is too slow for the worker.
-class Daemon : private WorkerEvents, private SettingsDesk {
+class Daemon : private WorkerEvents, private SettingsSource {
  public:
   Daemon(Settings settings, std::function<Result<Settings>()> load);
   ~Daemon() override;
@@ -54,7 +54,7 @@ class Daemon : private WorkerEvents, private SettingsDesk {
   std::unique_ptr<ControlServer> control_;
 
   std::unique_ptr<HostAddresses> host_addresses_;
-  std::unique_ptr<AddressKeeper> address_keeper_;
+  std::unique_ptr<AddressManager> address_manager_;
   std::unique_ptr<FdWatch> address_changes_;
   std::map<uint32_t, GuestGid> guest_gids_;  // by lease
   bool guest_gids_stale_ = false;

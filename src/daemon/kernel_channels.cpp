@@ -5,7 +5,7 @@
 namespace madmux {
 
 // Only runs that were killed before they had adopted all IDs leave more than one channel.
-Result<kernel::Remains> KernelChannels::take_over() {
+Result<kernel::PreviousRun> KernelChannels::take_over() {
   const std::string receipts_name(kReceiptsFdName);
   UniqueFd stored = fd_store_.inherited(receipts_name);
   const std::vector<std::string> names = fd_store_.inherited_names(kKernelCmFdPrefix);
@@ -19,7 +19,8 @@ Result<kernel::Remains> KernelChannels::take_over() {
   std::vector<UniqueFd> earlier;
   for (const std::string& name : earlier_names_ = names)
     fd_store_.hold(name, earlier.emplace_back(fd_store_.inherited(name)).get());
-  kernel::Remains remains{!earlier.empty(), files_.receipts->done(), {}, files_.receipts->omits_destroys()};
+  kernel::PreviousRun remains{
+      !earlier.empty(), files_.receipts->done(), {}, files_.receipts->omits_destroys()};
   if (const auto* slot = files_.receipts->last_event()) remains.event = kernel::event_of(*slot);
   if (!earlier.empty()) files_.earlier = std::make_shared<const std::vector<UniqueFd>>(std::move(earlier));
   return remains;

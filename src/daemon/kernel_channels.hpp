@@ -11,7 +11,7 @@ class KernelChannels {
  public:
   explicit KernelChannels(FdStore& fd_store) : fd_store_(fd_store) {}
 
-  Result<kernel::Remains> take_over();
+  Result<kernel::PreviousRun> take_over();
   void forget_remains();  // once the core has saved what they told
   Result<KernelFiles> open();
   bool is_open() const { return files_.channel != nullptr; }

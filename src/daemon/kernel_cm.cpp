@@ -18,7 +18,7 @@ Result<> KernelCm::start() {
     return fail("--kernel-cm needs Linux 5.14 or later, to tell a program's network namespace");
   const auto remains = channels_.take_over();
   if (!remains && settings_.kernel_cm) return tl::unexpected(remains.error());
-  worker_.resume_kernel(settings_.kernel_cm ? *remains : kernel::Remains{});
+  worker_.resume_kernel(settings_.kernel_cm ? *remains : kernel::PreviousRun{});
   channels_.forget_remains();
   if (!settings_.kernel_cm) channels_.let_go();
   Result<> checked = settings_.kernel_cm ? check(true) : Result<>{};

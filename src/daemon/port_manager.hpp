@@ -1,7 +1,7 @@
 #pragma once
 
 #include "src/config/port_choice.hpp"
-#include "src/daemon/address_keeper.hpp"
+#include "src/daemon/address_manager.hpp"
 #include "src/daemon/port_survey.hpp"
 #include "src/daemon/socket_files.hpp"
 #include "src/server/port_set.hpp"

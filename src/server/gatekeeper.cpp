@@ -16,21 +16,21 @@ bool is_ordinary(uid_t user) { return user != 0 && user != ::geteuid(); }
 
 }  // namespace
 
-Gatekeeper::Ticket::Ticket(Gatekeeper& keeper, const Credentials& credentials, bool dependent)
-    : keeper_(&keeper), user_(credentials.uid), is_dependent_(dependent) {
-  User& user = keeper.users_[user_];
+Gatekeeper::Seat::Seat(Gatekeeper& gate, const Credentials& credentials, bool dependent)
+    : gate_(&gate), user_(credentials.uid), is_dependent_(dependent) {
+  User& user = gate.users_[user_];
   ++(dependent ? user.dependents : user.clients);
-  ++(dependent ? keeper.dependents_ : keeper.clients_);
+  ++(dependent ? gate.dependents_ : gate.clients_);
   user.latest = credentials;
-  keeper.apply_quota(credentials);
+  gate.apply_quota(credentials);
 }
 
-Gatekeeper::Ticket::~Ticket() {
-  if (!keeper_) return;
-  User& user = keeper_->users_[user_];
+Gatekeeper::Seat::~Seat() {
+  if (!gate_) return;
+  User& user = gate_->users_[user_];
   --(is_dependent_ ? user.dependents : user.clients);
-  --(is_dependent_ ? keeper_->dependents_ : keeper_->clients_);
-  if (user.clients + user.dependents == 0) keeper_->users_.erase(user_);
+  --(is_dependent_ ? gate_->dependents_ : gate_->clients_);
+  if (user.clients + user.dependents == 0) gate_->users_.erase(user_);
 }
 
 Gatekeeper::Gatekeeper(const Settings& settings, Router& router, RefusalLog& log)
@@ -82,19 +82,19 @@ std::vector<LimitReached> Gatekeeper::limits_reached() const {
   return reached;
 }
 
-tl::expected<Gatekeeper::Ticket, Reason> Gatekeeper::admit(const Credentials& credentials) {
+tl::expected<Gatekeeper::Seat, Reason> Gatekeeper::admit(const Credentials& credentials) {
   const PolicyRule* rule = rule_for(credentials);
   const size_t of_user = value_in(users_, credentials.uid).clients;
   if (rule && of_user < rule->max_clients && has_room(credentials.uid, false))
-    return Ticket(*this, credentials);
+    return Seat(*this, credentials);
   return refuse(credentials, !rule              ? Reason::UserForbidden
                              : short_of_memory_ ? Reason::OutOfMemory
                                                 : Reason::ClientLimit);
 }
 
-tl::expected<Gatekeeper::Ticket, Reason> Gatekeeper::admit_dependent(const Credentials& credentials,
-                                                                     bool client_has_room) {
-  if (client_has_room && has_room(credentials.uid, true)) return Ticket(*this, credentials, true);
+tl::expected<Gatekeeper::Seat, Reason> Gatekeeper::admit_dependent(const Credentials& credentials,
+                                                                   bool client_has_room) {
+  if (client_has_room && has_room(credentials.uid, true)) return Seat(*this, credentials, true);
   return refuse(credentials, short_of_memory_ ? Reason::OutOfMemory : Reason::ClientLimit);
 }
 

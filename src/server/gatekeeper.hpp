@@ -15,27 +15,27 @@ namespace madmux {
 class Gatekeeper {
  public:
   // A client's place under the limits, given back on destruction.
-  class Ticket {
+  class Seat {
    public:
     // A program's event channel or door is `dependent`, and does not count as a client.
-    Ticket(Gatekeeper& keeper, const Credentials& credentials, bool dependent = false);
-    Ticket(Ticket&& other) noexcept
-        : keeper_(std::exchange(other.keeper_, nullptr)),
+    Seat(Gatekeeper& gate, const Credentials& credentials, bool dependent = false);
+    Seat(Seat&& other) noexcept
+        : gate_(std::exchange(other.gate_, nullptr)),
           user_(other.user_),
           is_dependent_(other.is_dependent_) {}
-    ~Ticket();
+    ~Seat();
 
    private:
-    Gatekeeper* keeper_;
+    Gatekeeper* gate_;
     uid_t user_;
     bool is_dependent_;
   };
 
   Gatekeeper(const Settings& settings, Router& router, RefusalLog& log);
 
-  // For a new socket. A client that was admitted before a restart gets its Ticket by construction.
-  tl::expected<Ticket, Reason> admit(const Credentials& credentials);
-  tl::expected<Ticket, Reason> admit_dependent(const Credentials& credentials, bool client_has_room);
+  // For a new socket. A client that was admitted before a restart gets its Seat by construction.
+  tl::expected<Seat, Reason> admit(const Credentials& credentials);
+  tl::expected<Seat, Reason> admit_dependent(const Credentials& credentials, bool client_has_room);
   void refuse_for_lack_of_descriptors();
   Refusal register_gid(ClientId client, PortId port, const Credentials& credentials, const Gid& gid);
 

@@ -46,8 +46,8 @@ std::string Guests::describe(ClientId client) const {
                : fmt::format("client {}", client);
 }
 
-Guest& Guests::add(ClientId client, Gatekeeper::Ticket ticket) {
-  Guest& guest = guests_.try_emplace(client, core_.guests().at(client), std::move(ticket)).first->second;
+Guest& Guests::add(ClientId client, Gatekeeper::Seat seat) {
+  Guest& guest = guests_.try_emplace(client, core_.guests().at(client), std::move(seat)).first->second;
   by_id_[client] = &guest;
   return guest;
 }
@@ -60,9 +60,9 @@ void Guests::accept(PortId port, UniqueFd socket) {
   const auto away = away_.lower_bound({credentials->process, port, kNoClient});
   if (away != away_.end() && std::get<0>(*away) == credentials->process && std::get<1>(*away) == port) {
     client = std::get<2>(*away);
-  } else if (auto ticket = gatekeeper_.admit(*credentials)) {
+  } else if (auto seat = gatekeeper_.admit(*credentials)) {
     client = core_.add_guest(port, *credentials, monotonic_now());
-    add(client, std::move(*ticket));
+    add(client, std::move(*seat));
   } else {
     return;
   }
@@ -101,7 +101,7 @@ bool Guests::remove(ClientId client) {
   return true;
 }
 
-GuestLink::Options Guests::link_options() const {
+GuestSocket::Options Guests::link_options() const {
   return {core_.router().limits().queued_mads, fd_store_.has_systemd()};
 }
 
@@ -123,7 +123,7 @@ void Guests::serve(ClientId client, int events) {
 }
 
 void Guests::answer() {
-  const GuestLink::Options options = link_options();
+  const GuestSocket::Options options = link_options();
   for (const ClientId client : served_) {
     Guest* guest = lookup(client);
     if (!guest || !guest->link) continue;
@@ -135,7 +135,7 @@ void Guests::answer() {
 
 void Guests::brake_if_bulk(ClientId client, Guest& guest, size_t frames) {
   const Instant now = monotonic_now();
-  const Instant next_read = brake_.note_read(guest.bulk, frames == GuestLink::kFramesPerTurn, now);
+  const Instant next_read = brake_.note_read(guest.bulk, frames == GuestSocket::kFramesPerTurn, now);
   if (next_read == now) return;
   guest.link->pause_reading(true);
   braked_.emplace(next_read, client);
@@ -222,9 +222,9 @@ void Guests::write_next(ClientId client, Guest& guest, Instant now) {
       const Kind kind = known_kind(envelope.mad);
       wake = turn < 2 ? guest.pacer.earliest(kind) : now;
       if (wake > now || turn >= 2) break;
-      const GuestLink::Write outcome = guest.link->write_mad(envelope);
-      wake = outcome == GuestLink::Write::Unwatched ? now + 10ms : Instant::max();
-      if (outcome != GuestLink::Write::Done) break;
+      const GuestSocket::Write outcome = guest.link->write_mad(envelope);
+      wake = outcome == GuestSocket::Write::Unwatched ? now + 10ms : Instant::max();
+      if (outcome != GuestSocket::Write::Done) break;
       guest.pacer.spend(kind, now);
       ++guest.mads_received;
     }

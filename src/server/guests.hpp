@@ -7,19 +7,18 @@
 #include "src/server/bulk_brake.hpp"
 #include "src/server/fd_store.hpp"
 #include "src/server/gatekeeper.hpp"
-#include "src/server/guest_link.hpp"
+#include "src/server/guest_socket.hpp"
 #include "src/server/inbox.hpp"
 #include "src/server/pacer.hpp"
 
 namespace madmux {
 
 struct Guest {
-  Guest(const GuestRecord& saved, Gatekeeper::Ticket its_ticket)
-      : record(saved), ticket(std::move(its_ticket)) {}
+  Guest(const GuestRecord& saved, Gatekeeper::Seat its_seat) : record(saved), seat(std::move(its_seat)) {}
 
   const GuestRecord& record;
-  Gatekeeper::Ticket ticket;
-  std::optional<GuestLink> link{};  // none while it is away, after a restart
+  Gatekeeper::Seat seat;
+  std::optional<GuestSocket> link{};  // none while it is away, after a restart
   Inbox inbox{};
   Pacer pacer{};
   BulkBrake::Client bulk{};
@@ -55,9 +54,9 @@ class Guests {
 
  private:
   Guest* lookup(ClientId client) { return value_in(by_id_, client); }
-  Guest& add(ClientId client, Gatekeeper::Ticket ticket);
+  Guest& add(ClientId client, Gatekeeper::Seat seat);
   void attach(ClientId client, Guest& guest, UniqueFd socket);
-  GuestLink::Options link_options() const;
+  GuestSocket::Options link_options() const;
   void serve(ClientId client, int events);
   FrameError handle(ClientId client, Guest& guest, const QemuFrame& frame);
   Refusal refuse_frame(ClientId client, const Guest& guest, Reason reason, const Gid& source);

@@ -69,13 +69,13 @@ void ProgramSockets::greet(std::unique_ptr<ProgramSocket> socket, ByteView messa
   if (!holds_device(core_.router().ports(), library::device_name(hello->device)))
     return refuse(MADMUX_E_NO_DEVICE);
   who->is_invited = is_invited;
-  who->is_elsewhere =
+  who->in_other_netns =
       settings_.kernel_cm && (!own_namespace_ || namespace_of_socket(socket->fd()) != own_namespace_);
   who->low_ports = low_ports_for(*who, settings_.kernel_cm);
-  auto ticket = gatekeeper_.admit(*who);
-  if (!ticket) return refuse(status_of_refusal(ticket.error()));
+  auto seat = gatekeeper_.admit(*who);
+  if (!seat) return refuse(status_of_refusal(seat.error()));
   const ClientId program = core_.open_context(*std::move(who), monotonic_now());
-  links_.emplace(program, Link{std::move(*ticket)});
+  links_.emplace(program, Link{std::move(*seat)});
   attach(contexts().at(program), std::move(socket));
   core_.welcome(program, {.socket_path = path_}, monotonic_now());
   have_kept(program, program, [=, this] { send_due(program); });
@@ -110,10 +110,10 @@ cm::Status ProgramSockets::adopt(const cm::Context& context, PassedFd& passed) {
   if (!socket) return MADMUX_E_INVALID;
   if (!links_.contains(context.id)) {
     const bool has_room = contexts().dependents_of(context.opener).size() < kDependentsPerProgramMax;
-    auto ticket = context.is_dependent() ? gatekeeper_.admit_dependent(context.credentials, has_room)
-                                         : gatekeeper_.admit(context.credentials);
-    if (!ticket) return status_of_refusal(ticket.error());
-    links_.emplace(context.id, Link{std::move(*ticket)});
+    auto seat = context.is_dependent() ? gatekeeper_.admit_dependent(context.credentials, has_room)
+                                       : gatekeeper_.admit(context.credentials);
+    if (!seat) return status_of_refusal(seat.error());
+    links_.emplace(context.id, Link{std::move(*seat)});
   }
   auto adopted = std::make_unique<ProgramSocket>(loop_, std::move(socket), nullptr);
   if (context.role == Role::HandOff) adopted->send(library::datagram_of(library::Ticket{context.id, path_}));

@@ -36,7 +36,7 @@ class ProgramSockets {
  private:
   using Action = std::function<void()>;
   struct Link {
-    Gatekeeper::Ticket ticket;
+    Gatekeeper::Seat seat;
     std::unique_ptr<ProgramSocket> socket{};
     bool is_muted = false;   // nothing is sent yet
     bool is_behind = false;  // something was due while the socket was full

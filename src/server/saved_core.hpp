@@ -1,12 +1,12 @@
 #pragma once
 
 #include "src/core/core.hpp"
-#include "src/state/state_keeper.hpp"
+#include "src/state/state_saver.hpp"
 
 namespace madmux {
 
 // Joins a core to its state file: restores it, and walks through it for a rewrite.
-class SavedCore : public StateKeeper::Owner {
+class SavedCore : public StateSaver::Owner {
  public:
   // `journal` is where the core saves.
   SavedCore(Core& core, Journal& journal) : core_(core), journal_(journal) {}

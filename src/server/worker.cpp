@@ -81,7 +81,7 @@ void Worker::stop() {
   state_.stop();
 }
 
-void Worker::resume_kernel(const kernel::Remains& remains) {
+void Worker::resume_kernel(const kernel::PreviousRun& remains) {
   core_.in_kernel(monotonic_now(), [&](kernel::BackEnd& kernel) { kernel.resume(remains); });
 }
 

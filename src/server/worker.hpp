@@ -41,7 +41,7 @@ struct WorkerTables {
   ProgramSockets& programs;
   const PortSet& ports;
   const Gatekeeper& gatekeeper;
-  const StateKeeper& state;
+  const StateSaver& state;
   const Settings& settings;
   const RecentRefusals& refusals;
   const std::string& kernel_problem;  // why the kernel's CM is not in full use
@@ -64,7 +64,7 @@ class Worker : private CoreOutputs {
   void start();
   void stop();  // ends no connection
 
-  void resume_kernel(const kernel::Remains& remains);
+  void resume_kernel(const kernel::PreviousRun& remains);
   void use_kernel(const KernelFiles& files, std::function<void()> on_adopted);
   void set_kernel_problem(std::string problem) { kernel_problem_ = std::move(problem); }
   void apply(Settings settings);
@@ -127,7 +127,7 @@ class Worker : private CoreOutputs {
   RecentRefusals recent_refusals_;
   Gatekeeper gatekeeper_;
   SavedCore saved_core_;
-  StateKeeper state_;
+  StateSaver state_;
   PortSet ports_;
   Guests guests_;
   ProgramSockets programs_;

@@ -9,7 +9,7 @@ constexpr JournalSizes kSmallFiles{.growth = 1024, .smallest_rewrite = 4096};
 using StorageOp = test::MemoryStorage::Op;
 
 Disk::Run::Run(Storage& storage, Core& core)
-    : journal(storage, kFileName, kSmallFiles), saved(core, journal), keeper(journal, *this) {}
+    : journal(storage, kFileName, kSmallFiles), saved(core, journal), saver(journal, *this) {}
 
 bool Disk::Run::save_some(bool from_start) {
   restating = true;
@@ -54,7 +54,7 @@ void Disk::changed(Table table, uint64_t key, const std::optional<std::vector<ui
 }
 
 void Disk::begin_serving() {
-  run_->keeper.start(world_.now());
+  run_->saver.start(world_.now());
   changed_while_serving_ = false;
 }
 

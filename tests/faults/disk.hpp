@@ -7,7 +7,7 @@
 
 namespace madmux::faults {
 
-// One daemon's real journal and keeper, on storage that fails and that others tamper with. It checks
+// One daemon's real journal and saver, on storage that fails and that others tamper with. It checks
 //   restart   a start finds every change, or, if the daemon had said that it was not saving, nothing
 class Disk {
  public:
@@ -16,7 +16,7 @@ class Disk {
   // After a kill. `truth` has every change until then. False if the state is lost, and the core is untouched.
   bool restore(Core& core, const test::MemoryRecords& truth);
   void begin_serving();
-  void advance() { run_->keeper.advance(world_.now()); }
+  void advance() { run_->saver.advance(world_.now()); }
 
   Journal& journal() { return run_->journal; }
   // While this is true, what the core puts is no change, and goes to restated().
@@ -28,14 +28,14 @@ class Disk {
   void inject_fault();
 
  private:
-  struct Run : StateKeeper::Owner {
+  struct Run : StateSaver::Owner {
     Run(Storage& storage, Core& core);
     bool save_some(bool from_start) override;
     void report(LogLevel /*level*/, const std::string& /*text*/) override {}
 
     Journal journal;
     SavedCore saved;
-    StateKeeper keeper;
+    StateSaver saver;
     bool restating = false;
   };
   int fail(test::MemoryStorage::Op op);

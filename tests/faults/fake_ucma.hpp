@@ -80,7 +80,7 @@ class FakeUcma : public kernel::Device {
   kernel::Schedule schedule_{kThreads};
   std::map<uint64_t, Job> running_;
   std::vector<kernel::Answer> answers_;
-  kernel::Remains remains_;
+  kernel::PreviousRun remains_;
   std::set<uint64_t> ever_done_;
   std::set<kernel::Key> ever_used_;
 };

@@ -3,7 +3,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include "src/server/guest_link.hpp"
+#include "src/server/guest_socket.hpp"
 #include "tests/fuzz/host.hpp"
 
 namespace madmux::fuzz {
@@ -41,7 +41,7 @@ void play(Input input) {
   const UniqueFd guest(ends[0]);
   EventLoop loop;
   DrainWatch drains(loop, [](ClientId) {});
-  GuestLink link(loop, drains, Host::kGuest, UniqueFd(ends[1]), [](int) {});
+  GuestSocket link(loop, drains, Host::kGuest, UniqueFd(ends[1]), [](int) {});
 
   size_t served = 0, replied = 0;
   const auto on_frame = [&](const QemuFrame& frame) {
@@ -49,7 +49,7 @@ void play(Input input) {
     require(frame.encode() == QemuFrame::decode(written).encode(), "frames come whole and in order");
     return route(host, frame);
   };
-  const GuestLink::Options options{4096, input.below(2) == 1};
+  const GuestSocket::Options options{4096, input.below(2) == 1};
   for (size_t sent = 0; sent < stream.size();) {
     const size_t piece = input.has_more() ? 1 + 9 * input.byte() : kQemuFrameSize;
     sent += ::send(guest.get(), &stream[sent], std::min(piece, stream.size() - sent), 0);

@@ -104,7 +104,7 @@ void start_on(std::vector<uint8_t> file) {
   outputs.core = std::make_unique<Core>(outputs, journal, 1, "boot");
   SilentSavedCore saved(*outputs.core, journal);
   if (!saved.restore(std::move(*state), kNow)) return;
-  StateKeeper(journal, saved).start(kNow);
+  StateSaver(journal, saved).start(kNow);
   require(!journal.is_saving() || has_no_flaw(storage, kNow),
           "what a start has discarded is gone from the file");
   wind_down(*outputs.core, kNow);

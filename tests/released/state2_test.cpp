@@ -215,7 +215,7 @@ TEST_P(ReleasedState2, TheGuestReturnsToItsConnection) {
   expect_from_daemon(peer, Kind::Drep);
 }
 
-kernel::Remains released_remains() {
+kernel::PreviousRun released_remains() {
   const std::string bytes = run({"gzip", "-dc", "state-2/receipts.gz"}).out;
   UniqueFd file(::memfd_create("receipts", MFD_CLOEXEC));
   EXPECT_EQ(::write(file.get(), bytes.data(), bytes.size()), std::ssize(bytes));
@@ -236,7 +236,7 @@ struct RestoredCore : QuietOutputs {
     });
     if (!restored) throw std::runtime_error(restored.error().message);
     if (!core->discarded().empty()) throw std::runtime_error(core->discarded().front().to_string());
-    StateKeeper(journal, saved).start(monotonic_now());
+    StateSaver(journal, saved).start(monotonic_now());
   }
   ~RestoredCore() override { core.reset(); }
 

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "src/base/unix_socket.hpp"
-#include "src/server/guest_link.hpp"
+#include "src/server/guest_socket.hpp"
 #include "src/server/inbox.hpp"
 #include "src/server/pacer.hpp"
 #include "tests/support/test_daemon.hpp"
@@ -16,7 +16,7 @@ namespace {
 thread_local std::function<void()> after_ioctl;
 }
 
-// The linker sends GuestLink's ioctl calls here, so that QEMU can act between its checks and its write.
+// The linker sends GuestSocket's ioctl calls here, so that QEMU can act between its checks and its write.
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" int __real_ioctl(int fd, unsigned long request, ...);
 extern "C" int __wrap_ioctl(int fd, unsigned long request, ...) {
@@ -129,7 +129,7 @@ std::vector<uint32_t> one_to(uint32_t last) {
   return numbers;
 }
 
-// A GuestLink and a QemuReader on one socket, taking turns as a seed decides.
+// A GuestSocket and a QemuReader on one socket, taking turns as a seed decides.
 class Interleaving {
  public:
   static constexpr uint32_t kMads = 8, kRequests = 8;
@@ -138,7 +138,7 @@ class Interleaving {
       : random_(seed), options_{.replies_max = 16, .kept_across_restarts = seed % 2 == 0} {
     int ends[2];
     if (::socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0) throw std::runtime_error("no socket pair");
-    link_ = std::make_unique<GuestLink>(loop, drains, kFirstClientId, UniqueFd(ends[0]), [](int) {});
+    link_ = std::make_unique<GuestSocket>(loop, drains, kFirstClientId, UniqueFd(ends[0]), [](int) {});
     qemu_ = std::make_unique<QemuReader>(UniqueFd(ends[1]));
     after_ioctl = [this] { run_qemu(); };
   }
@@ -151,7 +151,7 @@ class Interleaving {
       run_qemu();
       if (random_() % 2 == 0) {
         serve();
-      } else if (written_ < kMads && link_->write_mad(addressed(written_ + 1)) == GuestLink::Write::Done) {
+      } else if (written_ < kMads && link_->write_mad(addressed(written_ + 1)) == GuestSocket::Write::Done) {
         ++written_;
       }
     }
@@ -194,8 +194,8 @@ class Interleaving {
   }
 
   std::mt19937 random_;
-  GuestLink::Options options_;
-  std::unique_ptr<GuestLink> link_;
+  GuestSocket::Options options_;
+  std::unique_ptr<GuestSocket> link_;
   std::unique_ptr<QemuReader> qemu_;
   uint32_t written_ = 0, requested_ = 0, answered_ = 0;
 };

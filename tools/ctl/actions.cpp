@@ -35,7 +35,8 @@ tl::unexpected<Error> wrong_kind(const Id& id, const Options& options) {
               kicks && id.daemon.empty() ? ". For a VM of that name, give --name" : "");
 }
 
-Result<> with_daemon_of(const Id& id, Options options, const std::function<Result<>(const Daemon&)>& step) {
+Result<> with_daemon_of(const Id& id, Options options,
+                        const std::function<Result<>(const RunningDaemon&)>& step) {
   if (id.form == IdForm::Kernel)
     return fail("{} is in the kernel's CM, where only its owner can end it; see OWNERS in its row", id.whole);
   if (!id.daemon.empty()) options.daemon = id.daemon;
@@ -56,7 +57,7 @@ Record request_to_end(std::string_view command, std::string_view id) {
 Result<> end_connection(const std::string& operand, const Options& options) {
   const auto id = Id::parse(operand);
   if (!id) return misuse("'{}' is not an ID; copy one from the ID column of madmuxctl connections", operand);
-  return with_daemon_of(*id, options, [&](const Daemon& daemon) -> Result<> {
+  return with_daemon_of(*id, options, [&](const RunningDaemon& daemon) -> Result<> {
     if (id->form != IdForm::Connection) return wrong_kind(*id, options);
     Owners finder;
     return daemon.each_row(request_to_end("disconnect", id->rest), [&](Record& row) {
@@ -68,7 +69,7 @@ Result<> end_connection(const std::string& operand, const Options& options) {
   });
 }
 
-Result<> kick_client(const Daemon& daemon, const Record& client) {
+Result<> kick_client(const RunningDaemon& daemon, const Record& client) {
   const std::string id = client.text("id").substr(daemon.name.size() + 1);
   return daemon.each_row(request_to_end("kick", id), [](const Record&) {}).map([&] {
     const std::string addresses = addresses_of_client(client);
@@ -80,7 +81,7 @@ Result<> kick_client(const Daemon& daemon, const Record& client) {
 }
 
 Result<> kick_by_id(const Id& id, const Options& options) {
-  return with_daemon_of(id, options, [&](const Daemon& daemon) -> Result<> {
+  return with_daemon_of(id, options, [&](const RunningDaemon& daemon) -> Result<> {
     if (id.form != IdForm::Client) return wrong_kind(id, options);
     Owners finder;
     const auto clients = find_clients(daemon, {}, finder);
@@ -107,10 +108,10 @@ Result<> kick_by_id(const Id& id, const Options& options) {
 // A VM has a client for each of its devices, and they go together. Those of different processes never do.
 Result<> kick_chosen(const Options& options) {
   const Daemons daemons = Daemons::find(options);
-  std::vector<std::pair<const Daemon*, Record>> chosen;
+  std::vector<std::pair<const RunningDaemon*, Record>> chosen;
   Owners finder;
   auto done = daemons.check_port(options).and_then([&] {
-    return daemons.for_each(options, [&](const Daemon& daemon) {
+    return daemons.for_each(options, [&](const RunningDaemon& daemon) {
       return find_clients(daemon, options, finder).map([&](const std::vector<Record>& clients) {
         for (const Record& client : clients) chosen.emplace_back(&daemon, client);
       });

@@ -58,7 +58,8 @@ std::string describe_client(const Record& row) {
                      row.text("client"), details.empty() ? "" : " (" + details + ")");
 }
 
-Result<std::vector<Record>> find_clients(const Daemon& daemon, const Options& options, Owners& finder) {
+Result<std::vector<Record>> find_clients(const RunningDaemon& daemon, const Options& options,
+                                         Owners& finder) {
   std::vector<Record> clients;
   const auto listed = daemon.each_row(make_filtered_request("clients", options), [&](Record& row) {
     if (finder.annotate(daemon, row, options.pid) && is_named(row, options.name)) clients.push_back(row);
@@ -82,7 +83,7 @@ bool has_holders(std::string_view command) {
   return command == "clients" || command == "connections" || command == "listeners" || command == "sessions";
 }
 
-Result<std::vector<Record>> requests_for(std::string_view command, const Daemon& daemon,
+Result<std::vector<Record>> requests_for(std::string_view command, const RunningDaemon& daemon,
                                          const Options& options, Owners& finder) {
   Record request = make_filtered_request(command, options);
   if (command == "connections" && daemon.status.text("version") == MADMUX_VERSION)

@@ -17,7 +17,7 @@ std::string describe_client(const Record& row);  // as "guest sim0-1/2 (web, pid
 pid_t process_of_client(const Record& row);      // 0 if none is known to run
 
 // Those that --port, --gid, --state, --pid and --name leave, annotated.
-Result<std::vector<Record>> find_clients(const Daemon& daemon, const Options& options, Owners& finder);
+Result<std::vector<Record>> find_clients(const RunningDaemon& daemon, const Options& options, Owners& finder);
 std::string nobody_fits(const Options& options);  // --name or --pid
 // Whether a row of `refusals` is of one of `clients`, or fits --pid and --name by itself: its process may
 // have ended.
@@ -27,7 +27,7 @@ bool refusal_fits(const Record& row, const Options& options, const std::set<std:
 bool has_holders(std::string_view command);
 // One request with the filters of `options`. With --name, or a --pid that the rows cannot show, as many as it
 // takes to list those clients' IDs.
-Result<std::vector<Record>> requests_for(std::string_view command, const Daemon& daemon,
+Result<std::vector<Record>> requests_for(std::string_view command, const RunningDaemon& daemon,
                                          const Options& options, Owners& finder);
 
 }  // namespace madmux::ctl

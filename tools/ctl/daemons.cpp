@@ -80,7 +80,7 @@ Result<> Answer::read_some(const OnRow& on_row) {
 
 void Answer::ask_to_end() const { ::shutdown(socket_.get(), SHUT_WR); }
 
-Result<> Daemon::each_row(const Record& request, const OnRow& on_row) const {
+Result<> RunningDaemon::each_row(const Record& request, const OnRow& on_row) const {
   auto answer = Answer::ask(socket_path, request, timeout);
   if (!answer) return tl::unexpected(answer.error());
   while (!answer->ended()) {
@@ -105,7 +105,7 @@ Daemons Daemons::find(const Options& options) {
                                          options.runtime_dir, error.message())}});
   }
   for (const auto& path : paths) {
-    Daemon daemon{printable(path.stem().string()), path, options.timeout};
+    RunningDaemon daemon{printable(path.stem().string()), path, options.timeout};
     if (!options.daemon.empty() && printable(options.daemon) != daemon.name) continue;
     const auto asked =
         daemon.each_row(make_request("status"), [&](const Record& row) { daemon.status = row; });
@@ -118,7 +118,8 @@ Daemons Daemons::find(const Options& options) {
   return found;
 }
 
-Result<> Daemons::for_each(const Options& options, const std::function<Result<>(const Daemon&)>& step) const {
+Result<> Daemons::for_each(const Options& options,
+                           const std::function<Result<>(const RunningDaemon&)>& step) const {
   if (answering.empty() && silent.empty()) {
     return tl::unexpected(Error{
         fmt::format(
@@ -132,7 +133,7 @@ Result<> Daemons::for_each(const Options& options, const std::function<Result<>(
     result = tl::unexpected(Error{});
   };
   for (const Silent& daemon : silent) report(daemon.error);
-  for (const Daemon& daemon : answering) {
+  for (const RunningDaemon& daemon : answering) {
     if (const auto done = step(daemon); !done) report(done.error());
   }
   return result;
@@ -142,7 +143,7 @@ Result<> Daemons::check_port(const Options& options) const {
   if (options.port.empty() || answering.empty() || !silent.empty()) return {};
   std::string names;
   bool found = false;
-  for (const Daemon& daemon : answering) {
+  for (const RunningDaemon& daemon : answering) {
     const auto listed = daemon.each_row(make_request("ports"), [&](const Record& port) {
       found = found || options.port == port.text("port") || options.port == port.text("device");
       names.append(names.empty() ? "" : ", ").append(port.text("port"));

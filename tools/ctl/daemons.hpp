@@ -35,7 +35,7 @@ class Answer {
   bool ended_ = false;
 };
 
-struct Daemon {
+struct RunningDaemon {
   std::string name;  // printable
   std::string socket_path;
   std::chrono::seconds timeout;
@@ -45,7 +45,7 @@ struct Daemon {
 };
 
 struct Daemons {
-  std::vector<Daemon> answering;
+  std::vector<RunningDaemon> answering;
   struct Silent {
     std::string socket_path;
     Error error;
@@ -55,7 +55,7 @@ struct Daemons {
 
   static Daemons find(const Options& options);
   // Runs `step` for each. One daemon's failure is reported, and does not keep the others from their turn.
-  Result<> for_each(const Options& options, const std::function<Result<>(const Daemon&)>& step) const;
+  Result<> for_each(const Options& options, const std::function<Result<>(const RunningDaemon&)>& step) const;
   // A mistyped --port must not look like a quiet one.
   Result<> check_port(const Options& options) const;
 };

@@ -32,7 +32,7 @@ class Examination {
   explicit Examination(const Options& options) : options_(options), daemons_(Daemons::find(options)) {}
 
   Findings run() {
-    for (const Daemon& daemon : daemons_.answering) {
+    for (const RunningDaemon& daemon : daemons_.answering) {
       if (const auto done = examine_daemon(daemon); !done)
         findings_.push_back({Level::Problem, "daemon", done.error().message, kShowLog});
     }
@@ -65,7 +65,7 @@ class Examination {
   bool names_a_client() const { return options_.pid || !options_.name.empty(); }
   bool is_narrowed() const { return options_.gid || names_a_client(); }
 
-  Result<> examine_daemon(const Daemon& daemon) {
+  Result<> examine_daemon(const RunningDaemon& daemon) {
     const bool simulated = daemon.status.flag("simulated");
     plan_.has_daemon = plan_.has_daemon || !simulated;
     findings_.push_back({Level::Ok, "daemon",

@@ -55,7 +55,7 @@ struct Survey {
 };
 
 // A daemon's status, and the rows of its other answers.
-void examine_status(const Daemon& daemon, const Options& options, Findings& findings);
+void examine_status(const RunningDaemon& daemon, const Options& options, Findings& findings);
 void examine_settings(const Record& row, const Options& options, Findings& findings);
 void examine_port(const Record& port, Findings& findings);
 void examine_client(const Record& client, const Options& options, Findings& findings);
@@ -90,7 +90,7 @@ std::string when_of(const Record& refusal);
 Finding failure_finding(const Record& row, const Options& options);
 // For when no address is given. False if there is no failure to tell of.
 bool examine_failures(const Options& options, const Survey& survey, Findings& findings);
-Result<> examine_silent_peers(const Daemon& daemon, const Options& options, Findings& findings);
+Result<> examine_silent_peers(const RunningDaemon& daemon, const Options& options, Findings& findings);
 void examine_cm_counters(const PortInfo& port, Findings& findings);
 void examine_added_addresses(const Options& options, const Survey& survey, Findings& findings);
 

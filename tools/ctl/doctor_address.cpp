@@ -63,7 +63,7 @@ std::vector<Record> find_listeners(const Daemons& daemons, const std::string& se
   filter.service = service;
   Owners finder;
   std::vector<Record> listeners;
-  for (const Daemon& daemon : daemons.answering) {
+  for (const RunningDaemon& daemon : daemons.answering) {
     (void)daemon.each_row(make_filtered_request("listeners", filter), [&](Record& row) {
       finder.annotate(daemon, row, std::nullopt);
       listeners.push_back(row);
@@ -135,7 +135,7 @@ class AddressExam {
     Options filter;
     filter.gid = GidPrefix{gid_};
     const auto count = [&](const Record& row) { ++(row.text("local_gid") == key_ ? of_it_ : to_it_); };
-    for (const Daemon& daemon : daemons_.answering)
+    for (const RunningDaemon& daemon : daemons_.answering)
       (void)daemon.each_row(make_filtered_request("connections", filter), count);  // see find_listeners()
     if (shows_kernel_ids(options_, daemons_)) (void)each_kernel_id("connections", filter, daemons_, count);
   }

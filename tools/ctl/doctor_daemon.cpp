@@ -13,7 +13,7 @@
 namespace madmux::ctl {
 namespace {
 
-void examine_control_socket(const Daemon& daemon, Findings& findings) {
+void examine_control_socket(const RunningDaemon& daemon, Findings& findings) {
   struct stat status {};
   if (::stat(daemon.socket_path.c_str(), &status) != 0 || !(status.st_mode & S_IWOTH)) return;
   findings.push_back({Level::Warning, "control_socket",
@@ -21,7 +21,7 @@ void examine_control_socket(const Daemon& daemon, Findings& findings) {
                       "chmod o= " + shell_word(daemon.socket_path)});
 }
 
-void examine_resources(const Daemon& daemon, Findings& findings) {
+void examine_resources(const RunningDaemon& daemon, Findings& findings) {
   const Record& status = daemon.status;
   if (status.has("state_problem")) {
     const bool saved = status.flag("state_saved");
@@ -42,7 +42,7 @@ void examine_resources(const Daemon& daemon, Findings& findings) {
   }
 }
 
-void examine_kernel_cm(const Daemon& daemon, Findings& findings) {
+void examine_kernel_cm(const RunningDaemon& daemon, Findings& findings) {
   const std::string problem = daemon.status.text("kernel_cm_problem");
   if (problem.empty()) return;
   const bool lacks_module = ::access("/sys/class/misc/rdma_cm", F_OK) != 0;
@@ -91,7 +91,7 @@ void examine_guest_socket(const Record& port, Findings& findings) {
   }
 }
 
-void examine_limits(const Daemon& daemon, const Options& options, Findings& findings) {
+void examine_limits(const RunningDaemon& daemon, const Options& options, Findings& findings) {
   for (const std::string what : {"clients", "connections"}) {
     const uint64_t limit = daemon.status.number(what + "_limit");
     if (daemon.status.number(what) < limit) continue;
@@ -119,7 +119,7 @@ void examine_limits(const Daemon& daemon, const Options& options, Findings& find
 
 }  // namespace
 
-void examine_status(const Daemon& daemon, const Options& options, Findings& findings) {
+void examine_status(const RunningDaemon& daemon, const Options& options, Findings& findings) {
   examine_control_socket(daemon, findings);
   examine_resources(daemon, findings);
   examine_kernel_cm(daemon, findings);

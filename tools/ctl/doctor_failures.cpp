@@ -74,7 +74,7 @@ bool examine_failures(const Options& options, const Survey& survey, Findings& fi
   return found > 0;
 }
 
-Result<> examine_silent_peers(const Daemon& daemon, const Options& options, Findings& findings) {
+Result<> examine_silent_peers(const RunningDaemon& daemon, const Options& options, Findings& findings) {
   struct Silence {
     size_t connections = 0;
     double seconds = 0;

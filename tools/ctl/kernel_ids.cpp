@@ -37,7 +37,7 @@ Result<std::vector<DeviceResources>> read_devices(bool with_qps) {
 class DaemonsIds {
  public:
   DaemonsIds(std::string_view command, const Daemons& daemons) : command_(command), daemons_(daemons) {
-    for (const Daemon& daemon : daemons.answering) {
+    for (const RunningDaemon& daemon : daemons.answering) {
       if (daemon.status.number("pid_namespace") == namespace_of("self", "pid"))
         pids_.insert(static_cast<pid_t>(daemon.status.number("pid")));
     }
@@ -77,7 +77,7 @@ class DaemonsIds {
       if (command_ == "listeners") return keys_->insert({service, service + " " + local});
       keys_->insert(connection_key(local, row.text("remote_gid"), service, row.number("local_qpn")));
     };
-    for (const Daemon& daemon : daemons_.answering) {
+    for (const RunningDaemon& daemon : daemons_.answering) {
       // A failure is reported where the daemon is asked for its own rows.
       if (daemon.status.flag("kernel_cm")) (void)daemon.each_row(make_request(command_), add);
     }
@@ -161,7 +161,7 @@ bool passes(const KernelRow& row, const Filter& filter) {
 }  // namespace
 
 bool shows_kernel_ids(const Options& options, const Daemons& daemons) {
-  const auto simulates = [](const Daemon& daemon) { return daemon.status.flag("simulated"); };
+  const auto simulates = [](const RunningDaemon& daemon) { return daemon.status.flag("simulated"); };
   if (!options.daemon.empty() ||
       (!daemons.answering.empty() && std::ranges::all_of(daemons.answering, simulates)))
     return false;

@@ -45,8 +45,8 @@ Table counters_table(const std::vector<std::string_view>& names, bool has_one_da
 }
 
 // Sets `is_known` if --pid and --name fit a client, though it may have no row.
-Result<> each_refusal(const Daemon& daemon, const Options& options, Owners& finder, const OnRow& on_row,
-                      bool& is_known) {
+Result<> each_refusal(const RunningDaemon& daemon, const Options& options, Owners& finder,
+                      const OnRow& on_row, bool& is_known) {
   Options choice;
   choice.pid = options.pid;
   choice.name = options.name;
@@ -90,7 +90,7 @@ Result<> list(const Options& options) {
     printer->add(row);
     if (!options.json && row.has("owners_note")) notes.insert(row.text("owners_note"));
   };
-  auto done = daemons.for_each(options, [&](const Daemon& daemon) -> Result<> {
+  auto done = daemons.for_each(options, [&](const RunningDaemon& daemon) -> Result<> {
     const auto on_row = [&](Record& row) {
       if (!has_owners || finder.annotate(daemon, row, options.pid)) add(row);
     };
@@ -127,7 +127,7 @@ Result<> stats(const Options& options) {
   Table reasons = counters_table({"REASON", "DROPPED", "REFUSED", "MEANING"}, has_one);
   Table failures = counters_table({"FAILURE", "CONNECTIONS", "MEANING"}, has_one);
   JsonArray array;
-  auto done = daemons.for_each(options, [&](const Daemon& daemon) {
+  auto done = daemons.for_each(options, [&](const RunningDaemon& daemon) {
     return daemon.each_row(make_request("stats"), [&](const Record& row) {
       options.json ? array.add(row.dump()) : add_counters(row, kinds, reasons, failures);
     });

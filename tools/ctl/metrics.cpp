@@ -108,7 +108,7 @@ void add_port(Exposition& out, const std::string& daemon_labels, const Record& p
 
 Result<> metrics(const Options& options) {
   Exposition out;
-  auto done = Daemons::find(options).for_each(options, [&](const Daemon& daemon) {
+  auto done = Daemons::find(options).for_each(options, [&](const RunningDaemon& daemon) {
     const std::string labels = label("daemon", daemon.name);
     out.add({"build_info", "", "Always 1; the label is the daemon's version."}, "gauge",
             labels + "," + label("version", daemon.status.text("version")), "1");

@@ -17,7 +17,7 @@ ProcessId creator_of(const Record& row) {
 
 }  // namespace
 
-bool Owners::annotate(const Daemon& daemon, Record& row, std::optional<pid_t> pid) {
+bool Owners::annotate(const RunningDaemon& daemon, Record& row, std::optional<pid_t> pid) {
   const ProcessId creator = creator_of(row);
   const std::pair key{row.number("socket_inode"), creator};
   auto found = known_.find(key);
@@ -31,7 +31,7 @@ bool Owners::annotate(const Daemon& daemon, Record& row, std::optional<pid_t> pi
          std::binary_search(facts.owners.begin(), facts.owners.end(), *pid);
 }
 
-Owners::Facts Owners::find_facts(const Daemon& daemon, const Record& row) {
+Owners::Facts Owners::find_facts(const RunningDaemon& daemon, const Record& row) {
   const ino_t daemons_end = row.number("socket_inode");
   Facts facts{find_owners(daemons_end)};
 

@@ -15,7 +15,7 @@ class Owners {
  public:
   // Adds creator_running, owner_pids, owners_note, command and name to a row that has a client. False if
   // `pid` is given and is neither an owner nor the creator.
-  bool annotate(const Daemon& daemon, Record& row, std::optional<pid_t> pid);
+  bool annotate(const RunningDaemon& daemon, Record& row, std::optional<pid_t> pid);
 
  private:
   struct Facts {
@@ -24,7 +24,7 @@ class Owners {
     std::shared_ptr<const Record::Shared> keys{};  // to add to a row
   };
 
-  Facts find_facts(const Daemon& daemon, const Record& row);
+  Facts find_facts(const RunningDaemon& daemon, const Record& row);
   std::vector<pid_t> find_owners(ino_t daemons_end);
   std::string_view why_there_may_be_others(ino_t daemons_end) const;
   std::vector<pid_t> holders_of_peer(ino_t daemons_end) const;

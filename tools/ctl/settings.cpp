@@ -9,7 +9,7 @@ namespace {
 Result<> ask_each(const Options& options, void (*show)(const Record&)) {
   JsonArray array;
   const Daemons daemons = Daemons::find(options);
-  auto done = daemons.for_each(options, [&](const Daemon& daemon) {
+  auto done = daemons.for_each(options, [&](const RunningDaemon& daemon) {
     return daemon.each_row(make_request(options.command),
                            [&](const Record& row) { options.json ? array.add(row.dump(true)) : show(row); });
   });

@@ -88,7 +88,7 @@ uint64_t sum_of(const Record& counts) {
   return sum;
 }
 
-void add_daemon(const Daemon& daemon, const Record& counters, Rates& rates, Table& table) {
+void add_daemon(const RunningDaemon& daemon, const Record& counters, Rates& rates, Table& table) {
   const auto add_rate = [&](const char* name, uint64_t count) {
     table.add(std::to_string(rates.of(daemon.name + name, count, daemon.status.real("uptime_seconds"))));
   };
@@ -132,7 +132,7 @@ Result<std::string> make_frame(const Options& options, const Daemons& daemons, R
   rates.begin_frame();
   if (daemons.answering.empty()) sink("no daemon answers\n");
   for (const Daemons::Silent& silent : daemons.silent) sink(printable(silent.error.message) + '\n');
-  for (const Daemon& daemon : daemons.answering) {
+  for (const RunningDaemon& daemon : daemons.answering) {
     const auto on_counters = [&](const Record& counters) { add_daemon(daemon, counters, rates, totals); };
     auto clients = daemon.each_row(make_request("stats"), on_counters).and_then([&] {
       return find_clients(daemon, options, finder);

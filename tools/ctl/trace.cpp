@@ -40,7 +40,7 @@ class Follower {
     const Daemons daemons = Daemons::find(options_);
     Owners finder;
     result_ = daemons.check_port(options_).and_then([&] {
-      return daemons.for_each(options_, [&](const Daemon& daemon) { return follow(daemon, finder); });
+      return daemons.for_each(options_, [&](const RunningDaemon& daemon) { return follow(daemon, finder); });
     });
     if (result_ && answers_.empty()) result_ = fail("{}", nobody_fits(options_));
     unconfirmed_ = answers_.size();
@@ -67,7 +67,7 @@ class Follower {
   uint64_t missed() const { return missed_; }
 
  private:
-  Result<> follow(const Daemon& daemon, Owners& finder) {
+  Result<> follow(const RunningDaemon& daemon, Owners& finder) {
     const auto requests = requests_for("trace", daemon, options_, finder);
     if (!requests) return tl::unexpected(requests.error());
     if (requests->empty()) return {};
@@ -160,7 +160,7 @@ Result<> check_for_mads(const Options& options) {
     may_see_mads = may_see_mads || port.has("socket");
     if (port.has("netdev")) netdev = shell_word(port.text("netdev"));
   };
-  for (const Daemon& daemon : daemons.answering) {
+  for (const RunningDaemon& daemon : daemons.answering) {
     if (!daemon.each_row(make_filtered_request("ports", by_port), on_port)) return {};
   }
   if (may_see_mads) return {};

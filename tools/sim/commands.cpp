@@ -16,7 +16,7 @@ double milliseconds(Wait wait) { return 1000 * seconds_in(wait); }
 
 }  // namespace
 
-Commands::Action Commands::prepare(Statement statement, Variables& variables) {
+ActionMaker::Action ActionMaker::prepare(Statement statement, Variables& variables) {
   statement.expect_words(1, SIZE_MAX, "a statement; see madmux-sim(1)");
   const std::string verb = statement.words[0].text;
   if (verb == "say")
@@ -42,22 +42,23 @@ Commands::Action Commands::prepare(Statement statement, Variables& variables) {
 }
 
 // Puts what `action` returns in the variable, if one is named.
-Commands::Action Commands::keep(Variables& variables, const std::optional<Word>& name,
-                                std::optional<Kind> kind, const std::function<TimedMessage()>& action) const {
+ActionMaker::Action ActionMaker::keep(Variables& variables, const std::optional<Word>& name,
+                                      std::optional<Kind> kind,
+                                      const std::function<TimedMessage()>& action) const {
   if (!name) return action;
   Variables::check_name(*name);
   if (!stage_) variables.set(name->text, {{}, true, kind, TimedMessage{}});
   return [&variables, key = name->text, kind, action] { variables.set(key, {{}, false, kind, action()}); };
 }
 
-void Commands::declare(const Word& name, Member member) {
+void ActionMaker::declare(const Word& name, Member member) {
   if (cast_.size() == kActorsMax)
     throw Mistake(name.place, fmt::format("a script may have {} actors at most", kActorsMax));
   if (!cast_.emplace(name.text, member).second)
     throw Mistake(name.place, fmt::format("there is a '{}' already; choose another name", name.text));
 }
 
-Commands::Action Commands::add_actor(const Statement& statement) {
+ActionMaker::Action ActionMaker::add_actor(const Statement& statement) {
   const std::vector<Word>& words = statement.words;
   const bool is_guest = words[0].text == "guest";
   statement.expect_no_options();
@@ -81,7 +82,7 @@ Commands::Action Commands::add_actor(const Statement& statement) {
   };
 }
 
-Commands::Action Commands::add_app(const Statement& statement) {
+ActionMaker::Action ActionMaker::add_app(const Statement& statement) {
   statement.expect_no_options();
   statement.expect_words(4, 4, "app NAME ADDRESS PORT");
   const Gid address = parse_gid(statement.words[2]);
@@ -92,7 +93,7 @@ Commands::Action Commands::add_app(const Statement& statement) {
   };
 }
 
-Commands::Action Commands::await_file(Statement& statement) {
+ActionMaker::Action ActionMaker::await_file(Statement& statement) {
   statement.expect_words(2, 2, "await FILE [within=SECONDS]");
   const auto within = statement.take("within", parse_seconds);
   statement.expect_no_options();
@@ -105,7 +106,7 @@ Commands::Action Commands::await_file(Statement& statement) {
   };
 }
 
-Commands::Action Commands::report_latency(Statement& statement) {
+ActionMaker::Action ActionMaker::report_latency(Statement& statement) {
   statement.expect_words(1, 1, "latency [max=SECONDS]");
   const auto most = statement.take("max", parse_seconds);
   statement.expect_no_options();
@@ -122,13 +123,13 @@ Commands::Action Commands::report_latency(Statement& statement) {
   };
 }
 
-Commands::Action Commands::prepare_replay(const Statement& statement) {
+ActionMaker::Action ActionMaker::prepare_replay(const Statement& statement) {
   ReplayPlan plan = ReplayPlan::parse(statement, recordings_, settings_.address_map);
   plan.check_ends([this](const Gid& gid) { return played_.contains(gid); });
   return [this, plan = std::move(plan)] { replay(*stage_, plan); };
 }
 
-Commands::Action Commands::for_actor(Statement& statement, Variables& variables) {
+ActionMaker::Action ActionMaker::for_actor(Statement& statement, Variables& variables) {
   const Word& label = statement.words[0];
   const std::string name = label.text.substr(0, label.text.find('.'));
   const auto member = cast_.find(name);
@@ -159,16 +160,16 @@ Commands::Action Commands::for_actor(Statement& statement, Variables& variables)
   return for_guest(name, statement);
 }
 
-Group& Commands::group(const std::string& name, const std::string& label) {
+Group& ActionMaker::group(const std::string& name, const std::string& label) {
   return groups_.try_emplace(label, *stage_, stage_->named(name)).first->second;
 }
 
-void Commands::need_connection(const std::string& label, std::string_view message) const {
+void ActionMaker::need_connection(const std::string& label, std::string_view message) const {
   if (!stage_ && !in_any_order && !labels_.contains(label)) throw std::invalid_argument(std::string(message));
 }
 
-SendPlan Commands::plan_send(const std::string& name, const std::string& label, Kind kind,
-                             const Statement& statement) {
+SendPlan ActionMaker::plan_send(const std::string& name, const std::string& label, Kind kind,
+                                const Statement& statement) {
   SendPlan plan = SendPlan::parse(kind, statement, recordings_);
   if (!plan.from && !cast_.at(name).has_gid && !in_any_order &&
       (is_request(kind) || !labels_.contains(label)))
@@ -177,8 +178,8 @@ SendPlan Commands::plan_send(const std::string& name, const std::string& label, 
   return plan;
 }
 
-Commands::Action Commands::for_connections(const std::string& name, Statement& statement,
-                                           Variables& variables) {
+ActionMaker::Action ActionMaker::for_connections(const std::string& name, Statement& statement,
+                                                 Variables& variables) {
   const std::vector<Word>& words = statement.words;
   const std::string &label = words[0].text, &verb = words[1].text;
   if (verb == "expect" && words.size() == 3 && words[2].text == "nothing") {
@@ -210,8 +211,8 @@ Commands::Action Commands::for_connections(const std::string& name, Statement& s
   return keep(variables, as, plan.kind, [=, this] { return group(name, label).expect(plan); });
 }
 
-Commands::Action Commands::for_handshake(const std::string& name, Statement& statement,
-                                         const Variables& variables) {
+ActionMaker::Action ActionMaker::for_handshake(const std::string& name, Statement& statement,
+                                               const Variables& variables) {
   const std::string &label = statement.words[0].text, &verb = statement.words[1].text;
   statement.expect_words(2, 2, fmt::format("NAME {} [OPTION=VALUE...]", verb));
   if (verb == "accept") {
@@ -229,7 +230,7 @@ Commands::Action Commands::for_handshake(const std::string& name, Statement& sta
   return [=, this] { group(name, label).connect(request, within); };
 }
 
-Commands::Action Commands::for_guest(const std::string& name, Statement& statement) {
+ActionMaker::Action ActionMaker::for_guest(const std::string& name, Statement& statement) {
   const std::vector<Word>& words = statement.words;
   const std::string& verb = words[1].text;
   const bool leaves = verb == "quit" || verb == "reconnect";
@@ -265,8 +266,8 @@ Commands::Action Commands::for_guest(const std::string& name, Statement& stateme
   return [=, this] { stage_->register_gid(stage_->named(name), gid, reply); };
 }
 
-Commands::Action Commands::for_app(const std::string& name, Statement& statement,
-                                   const Variables& variables) {
+ActionMaker::Action ActionMaker::for_app(const std::string& name, Statement& statement,
+                                         const Variables& variables) {
   constexpr std::string_view kNoId = "it has no ID yet; listen, connect or expect a CONNECT_REQUEST";
   const std::string& label = statement.words[0].text;
   const auto app = [this, name]() -> AppLink& {

@@ -8,12 +8,12 @@
 
 namespace madmux::sim {
 
-class Commands {
+class ActionMaker {
  public:
   using Action = std::function<void()>;
 
   // `stage` is null while the script is checked.
-  Commands(const Settings& settings, Recordings& recordings, Stage* stage)
+  ActionMaker(const Settings& settings, Recordings& recordings, Stage* stage)
       : settings_(settings), recordings_(recordings), stage_(stage) {}
 
   Action prepare(Statement statement, Variables& variables);

@@ -62,13 +62,13 @@ void Player::Loop::set(Variables& variables, uint64_t round) const {
 
 void Player::check(const std::vector<Node>& nodes, Variables variables, const Settings& settings,
                    Recordings& recordings) {
-  Player(Commands(settings, recordings, nullptr), nullptr).play(nodes, variables);
+  Player(ActionMaker(settings, recordings, nullptr), nullptr).play(nodes, variables);
   recordings.may_appear = false;
 }
 
 void Player::run(const std::vector<Node>& nodes, Variables variables, Harness& harness, Stage& stage,
                  Recordings& recordings) {
-  Player player(Commands(harness.settings, recordings, &stage), &harness.scheduler);
+  Player player(ActionMaker(harness.settings, recordings, &stage), &harness.scheduler);
   player.play(nodes, variables);
   try {
     stage.finish();

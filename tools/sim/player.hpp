@@ -36,7 +36,8 @@ class Player {
     void set(Variables& variables, uint64_t round) const;
   };
 
-  Player(Commands commands, Scheduler* scheduler) : commands_(std::move(commands)), scheduler_(scheduler) {}
+  Player(ActionMaker commands, Scheduler* scheduler)
+      : commands_(std::move(commands)), scheduler_(scheduler) {}
 
   bool checks() const { return scheduler_ == nullptr; }
   void play(const std::vector<Node>& nodes, Variables& variables);
@@ -45,7 +46,7 @@ class Player {
   void play_loop(const Node& node, const Loop& loop, Variables& variables);
   void play_together(const Node& node, const Statement& statement, Variables& variables);
 
-  Commands commands_;
+  ActionMaker commands_;
   Scheduler* scheduler_;
   size_t statements_ = 0, branches_ = 0;
 };

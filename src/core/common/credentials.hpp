@@ -31,8 +31,9 @@ struct Credentials {
   std::vector<gid_t> groups{};  // the primary one first
   // The rest is for programs only.
   LowPorts low_ports{};
-  bool is_invited = false;    // only a hand-off has let it in, so it may create no ID
-  bool is_elsewhere = false;  // in another network namespace than the daemon; known only with the kernel's CM
+  bool is_invited = false;  // only a hand-off has let it in, so it may create no ID
+  bool in_other_netns =
+      false;  // in another network namespace than the daemon; known only with the kernel's CM
 };
 
 // The groups as a saved record has them, whose size is limited.

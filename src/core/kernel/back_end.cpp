@@ -45,13 +45,13 @@ void BackEnd::link() {
   handshake_.link();
 }
 
-void BackEnd::resume(const Remains& remains) {
+void BackEnd::resume(const PreviousRun& remains) {
   for (const uint64_t serial : remains.done) answered({serial});
   if (remains.event) receive(*remains.event);
   std::map<Key, Command> owned;
   for (const auto& [key, claim] : claims_.all()) owned[key] = Claims::command_for(Verb::Adopt, key, claim);
   for (const auto& [key, connection] : handshake_.all()) {
-    if (connection.number != kNoNumber) owned[key] = Handshake::command_for(Verb::Adopt, connection);
+    if (connection.number != kNoNumber) owned[key] = KernelHandshake::command_for(Verb::Adopt, connection);
   }
   if (remains.has_ids) return commands_.adopt(std::move(owned), remains.omits_destroys);
   for (const auto& [key, adoption] : owned) lose(key);
@@ -83,7 +83,7 @@ bool BackEnd::has_ids() const {
 
 bool BackEnd::covers(const cm::Endpoint& end, const cm::Reservation& wanted) const {
   return device_ && end.port_space != MADMUX_PS_SERVICE &&
-         !programs_.contexts.at(end.owner).credentials.is_elsewhere &&
+         !programs_.contexts.at(end.owner).credentials.in_other_netns &&
          (wanted.port == cm::kNoPort || wanted.local.is_loopback() || !ports_.at(wanted.port).open);
 }
 

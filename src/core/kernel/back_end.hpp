@@ -19,7 +19,7 @@ class BackEnd {
   // After a restart, and before start().
   void check(Flaws& flaws);
   void link();
-  void resume(const Remains& remains);
+  void resume(const PreviousRun& remains);
   void start(Device& device);
   void submit_ready();  // after each turn
 
@@ -33,8 +33,8 @@ class BackEnd {
   cm::Status check_room(const cm::Endpoint& end);
   PortId port_at(uint32_t device_index, uint8_t number) const;  // kNoPort if it is not known
 
-  Handshake& handshake() { return handshake_; }
-  const Handshake& handshake() const { return handshake_; }
+  KernelHandshake& handshake() { return handshake_; }
+  const KernelHandshake& handshake() const { return handshake_; }
   Paths& paths() { return paths_; }
   Claims& claims() { return claims_; }
   const Claims& claims() const { return claims_; }
@@ -65,7 +65,7 @@ class BackEnd {
   SavedMap<Progress> progress_;
   Commands commands_;
   Claims claims_;
-  Handshake handshake_;
+  KernelHandshake handshake_;
   Paths paths_{now_};
 };
 

@@ -101,7 +101,7 @@ struct CmEvent {
 };
 
 // What the last run has left.
-struct Remains {
+struct PreviousRun {
   bool has_ids = false;            // its event channels have been kept open
   std::vector<uint64_t> done{};    // commands that succeeded, whether or not that was saved
   std::optional<CmEvent> event{};  // the last that was read, likewise

@@ -26,17 +26,17 @@ Instant deadline_of(const Connection& connection) {
 
 }  // namespace
 
-bool Handshake::serves_librdmacm(const Endpoint& end) const {
+bool KernelHandshake::serves_librdmacm(const Endpoint& end) const {
   return contexts_.at(end.owner).role == cm::Role::EventChannel;
 }
 
 // libmadmux has the lengths of RoCE everywhere, and librdmacm those of the wire.
-madmux_conn_params Handshake::as_told(const Endpoint& end, const madmux_conn_params& peer,
-                                      uint8_t room) const {
+madmux_conn_params KernelHandshake::as_told(const Endpoint& end, const madmux_conn_params& peer,
+                                            uint8_t room) const {
   return serves_librdmacm(end) ? peer : padded(peer, room);
 }
 
-Command Handshake::command_for(Verb verb, const Connection& connection) {
+Command KernelHandshake::command_for(Verb verb, const Connection& connection) {
   const Endpoint& end = *connection.end;
   const uid_t user = verb == Verb::Adopt ? kNobody : end.charge.account().user;
   Command command{verb, end.id, connection.number, end.id, user, end.port_space, end.qp_type, connection.own};
@@ -44,12 +44,12 @@ Command Handshake::command_for(Verb verb, const Connection& connection) {
   return command;
 }
 
-QpNamer Handshake::namer_for(const Endpoint& end) const {
+QpNamer KernelHandshake::namer_for(const Endpoint& end) const {
   const Credentials& who = contexts_.at(end.owner).credentials;
   return end.is_sidr() ? QpNamer{} : QpNamer{who.uid, who.process.pid};
 }
 
-void Handshake::add_with_qp(Verb verb, const Connection& connection) {
+void KernelHandshake::add_with_qp(Verb verb, const Connection& connection) {
   Command command = command_for(verb, connection);
   const PortInfo& port = ports_.at(connection.end->port);
   command.device_index = port.device_index;
@@ -59,14 +59,14 @@ void Handshake::add_with_qp(Verb verb, const Connection& connection) {
   commands_.add(command);
 }
 
-cm::Traits Handshake::traits(const Endpoint& end) const {
+cm::Traits KernelHandshake::traits(const Endpoint& end) const {
   const Connection* connection = of(end);
   const bool is_iwarp = connection ? connection->is_iwarp : ports_.at(end.port).is_iwarp;
   return is_iwarp ? cm::iwarp_traits(end) : cm::ib_traits(end);
 }
 
 // Destroying the kernel's ID tells the peer whatever is still to be said.
-void Handshake::enter(const Connection& connection, State state) {
+void KernelHandshake::enter(const Connection& connection, State state) {
   Connection& changed = connections_.edit(connection.end->id);
   live_ += is_live(state) - is_live(changed.state);
   if (changed.state == State::Connecting) deadlines_.erase({deadline_of(changed), changed.end->id});
@@ -80,23 +80,23 @@ void Handshake::enter(const Connection& connection, State state) {
 }
 
 // The Disconnect answers the peer's DREQ, also one that has crossed ours.
-void Handshake::enter_timewait(const Connection& connection, bool wanted) {
+void KernelHandshake::enter_timewait(const Connection& connection, bool wanted) {
   enter(connection, wanted ? State::Timewait : State::Closed);
   if (wanted) commands_.add(command_for(Verb::Disconnect, connection));
 }
 
-void Handshake::end_with(const Connection& connection, const cm::Event& event) {
+void KernelHandshake::end_with(const Connection& connection, const cm::Event& event) {
   enter(connection, State::Closed);
   events_.report(*connection.end, event);
 }
 
-void Handshake::owner_changed(const Endpoint& end) {
+void KernelHandshake::owner_changed(const Endpoint& end) {
   if (!of(end)) return;
   Connection& connection = connections_.edit(end.id);
   connection.hold = is_live(connection.state) ? std::optional(end.charge.account().hold()) : std::nullopt;
 }
 
-Status Handshake::prepare(const Endpoint& end, const madmux_conn_params& params) {
+Status KernelHandshake::prepare(const Endpoint& end, const madmux_conn_params& params) {
   const Number number = device_->create(end.id, end.port_space, end.qp_type);
   if (number == kNoNumber) return MADMUX_E_LIMIT;
   connections_.put(end.id, {.end = &end,
@@ -108,7 +108,7 @@ Status Handshake::prepare(const Endpoint& end, const madmux_conn_params& params)
   return 0;
 }
 
-void Handshake::connect(const Endpoint& end) {
+void KernelHandshake::connect(const Endpoint& end) {
   Command command = command_for(Verb::ResolveAddress, *of(end));
   command.local = end.local;
   // Only on InfiniBand does the kernel take a loopback address. Elsewhere it stands for one of the port's.
@@ -128,7 +128,7 @@ void Handshake::connect(const Endpoint& end) {
   enter(*of(end), State::Connecting);
 }
 
-void Handshake::open_request(const Endpoint& end, const Command& inspection, const Facts& facts) {
+void KernelHandshake::open_request(const Endpoint& end, const Command& inspection, const Facts& facts) {
   const bool is_iwarp = ports_.at(end.port).is_iwarp;
   const Connection& connection =
       connections_.put(end.id, {.end = &end,
@@ -142,13 +142,13 @@ void Handshake::open_request(const Endpoint& end, const Command& inspection, con
 }
 
 // librdmacm hears of that from its calls, and libmadmux by the event that follows an accept.
-bool Handshake::is_withdrawn(const Connection& connection) const {
+bool KernelHandshake::is_withdrawn(const Connection& connection) const {
   const Endpoint& end = *connection.end;
   return connection.state == State::Requested && serves_librdmacm(end) && !end.is_sidr() &&
          !commands_.is_adopting() && device_ && device_->is_withdrawn(connection.number);
 }
 
-Status Handshake::accept(const Endpoint& end, const madmux_conn_params& params) {
+Status KernelHandshake::accept(const Endpoint& end, const madmux_conn_params& params) {
   // The kernel would answer with its own Q_Key, and the peer's datagrams would be dropped.
   if (end.is_sidr() && params.qkey != cm::qkey_of(end, ports_.at(end.port))) return MADMUX_E_INVALID;
   if (is_withdrawn(*of(end))) return MADMUX_E_STATE;
@@ -160,7 +160,7 @@ Status Handshake::accept(const Endpoint& end, const madmux_conn_params& params) 
   return 0;
 }
 
-Status Handshake::reject(const Endpoint& end, const madmux_reject_params& params) {
+Status KernelHandshake::reject(const Endpoint& end, const madmux_reject_params& params) {
   const Connection& connection = connections_.at(end.id);
   Command command = command_for(Verb::Reject, connection);
   fill_rejection(params, command);
@@ -170,7 +170,7 @@ Status Handshake::reject(const Endpoint& end, const madmux_reject_params& params
   return 0;
 }
 
-Status Handshake::establish(const Endpoint& end) {
+Status KernelHandshake::establish(const Endpoint& end) {
   const Connection& connection = connections_.at(end.id);
   if (!connection.is_iwarp)
     commands_.add(command_for(end.passive ? Verb::Notify : Verb::Confirm, connection));
@@ -178,7 +178,7 @@ Status Handshake::establish(const Endpoint& end) {
   return 0;
 }
 
-Status Handshake::disconnect(const Endpoint& end) {
+Status KernelHandshake::disconnect(const Endpoint& end) {
   const Connection& connection = connections_.at(end.id);
   if (connection.state == State::Accepted) establish(end);  // the kernel sends no DREQ before that
   if (connection.state == State::Established) {
@@ -190,17 +190,17 @@ Status Handshake::disconnect(const Endpoint& end) {
   return 0;
 }
 
-void Handshake::close(const Endpoint& end) {
+void KernelHandshake::close(const Endpoint& end) {
   if (of(end) && of(end)->state != State::Closed) enter(*of(end), State::Closed);
 }
 
-void Handshake::describe(const Endpoint& end, madmux_info& info) const {
+void KernelHandshake::describe(const Endpoint& end, madmux_info& info) const {
   if (!of(end)) return;
   info.peer = of(end)->peer;
   info.qp_num = of(end)->own.qp_num;
 }
 
-Status Handshake::qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const {
+Status KernelHandshake::qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const {
   const PortInfo& port = ports_.at(end.port);
   const Connection* connection = of(end);
   if (connection && is_withdrawn(*connection)) return MADMUX_E_STATE;
@@ -212,7 +212,7 @@ Status Handshake::qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr
   return status;
 }
 
-void Handshake::answered(const Command& command, const Answer& answer) {
+void KernelHandshake::answered(const Command& command, const Answer& answer) {
   const Connection* connection = connections_.find(command.key);
   if (!connection) return;
   const State state = connection->state;
@@ -233,7 +233,7 @@ void Handshake::answered(const Command& command, const Answer& answer) {
   }
 }
 
-void Handshake::receive(const CmEvent& event) {
+void KernelHandshake::receive(const CmEvent& event) {
   const Connection* connection = connections_.find(event.key);
   if (!connection || connection->state == State::Closed) return;
   const State state = connection->state;
@@ -262,7 +262,7 @@ void Handshake::receive(const CmEvent& event) {
                   cm::PeerMessage{connection->is_iwarp ? event.params : madmux_conn_params{}, {}, 0}});
 }
 
-void Handshake::receive_while_connecting(const Connection& connection, const CmEvent& event) {
+void KernelHandshake::receive_while_connecting(const Connection& connection, const CmEvent& event) {
   if (event.type == CmEventType::AddressResolved) {
     Command command = command_for(Verb::ResolveRoute, connection);
     const Endpoint& end = *connection.end;
@@ -286,7 +286,7 @@ void Handshake::receive_while_connecting(const Connection& connection, const CmE
   commands_.add(command_for(Verb::Describe, connection));
 }
 
-void Handshake::receive_response(const Connection& connection, Facts facts) {
+void KernelHandshake::receive_response(const Connection& connection, Facts facts) {
   const Endpoint& end = *connection.end;
   if (end.is_sidr()) facts.qp_attrs[1] = connection.qp_attrs[1];
   connections_.edit(end.id).qp_attrs = facts.qp_attrs;
@@ -300,7 +300,7 @@ void Handshake::receive_response(const Connection& connection, Facts facts) {
   if (connection.peer_has_left) receive_disconnect(connection, 0);
 }
 
-void Handshake::receive_disconnect(const Connection& connection, uint32_t status) {
+void KernelHandshake::receive_disconnect(const Connection& connection, uint32_t status) {
   const Endpoint& end = *connection.end;
   if (connection.state == State::Connecting && connection.has_response) {
     connections_.edit(end.id).peer_has_left = true;
@@ -314,19 +314,19 @@ void Handshake::receive_disconnect(const Connection& connection, uint32_t status
 }
 
 // The kernel reports the end of timewait only where it has reported a disconnect.
-void Handshake::fail_while_disconnecting(const Connection& connection, uint32_t status) {
+void KernelHandshake::fail_while_disconnecting(const Connection& connection, uint32_t status) {
   receive_disconnect(connection, status);
   leave_timewait(connection);
 }
 
-void Handshake::leave_timewait(const Connection& connection) {
+void KernelHandshake::leave_timewait(const Connection& connection) {
   if (connection.state != State::Timewait && connection.state != State::PeerClosed) return;
   enter(connection, State::Closed);
   events_.peer_stopped_waiting(*connection.end);
   events_.report(*connection.end, {MADMUX_EVENT_TIMEWAIT_EXIT});
 }
 
-void Handshake::lose(Key key) {
+void KernelHandshake::lose(Key key) {
   const Connection* connection = connections_.find(key);
   if (!connection || connection->state == State::Closed) return;
   connections_.edit(key).number = kNoNumber;
@@ -339,12 +339,12 @@ void Handshake::lose(Key key) {
   events_.report(end, {MADMUX_EVENT_TIMEWAIT_EXIT});
 }
 
-void Handshake::expire() {
+void KernelHandshake::expire() {
   for (size_t step = 0; step < kStepsPerTurn && next_deadline() <= now_; ++step)
     end_with(connections_.at(deadlines_.begin()->second), {MADMUX_EVENT_UNREACHABLE, ETIMEDOUT});
 }
 
-void Handshake::check(Flaws& flaws, const std::set<Key>& spoiled, const cm::Ids& ids) {
+void KernelHandshake::check(Flaws& flaws, const std::set<Key>& spoiled, const cm::Ids& ids) {
   connections_.check(flaws, [&](Key id, Connection& connection) -> BrokenRule {
     const Endpoint* end = connection.end = ids.find(id);
     const State state = connection.state;
@@ -362,7 +362,7 @@ void Handshake::check(Flaws& flaws, const std::set<Key>& spoiled, const cm::Ids&
   });
 }
 
-void Handshake::link() {
+void KernelHandshake::link() {
   connections_.link([this](Key key, Connection& connection) {
     if (connection.state == State::Connecting) deadlines_.emplace(deadline_of(connection), key);
     live_ += is_live(connection.state);

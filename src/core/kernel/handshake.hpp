@@ -27,10 +27,10 @@ struct Connection {
 
 // Makes connections through the kernel's CM. A call changes the state at once and leaves a command; what
 // becomes of that, like all that the peer does, is reported as an event.
-class Handshake : public cm::Handshake {
+class KernelHandshake : public cm::Handshake {
  public:
-  Handshake(SavedTables& tables, const PortTable& ports, const cm::Contexts& contexts, Commands& commands,
-            cm::HandshakeEvents& events, const Instant& now)
+  KernelHandshake(SavedTables& tables, const PortTable& ports, const cm::Contexts& contexts,
+                  Commands& commands, cm::HandshakeEvents& events, const Instant& now)
       : connections_(tables, Table::KernelConnection),
         ports_(ports),
         contexts_(contexts),

@@ -26,7 +26,7 @@ void Contexts::index(Context& context) {
 
 void Contexts::open(Context context) {
   const ClientId id = context.id;
-  if (context.credentials.is_elsewhere) elsewhere_.put(id, {});
+  if (context.credentials.in_other_netns) elsewhere_.put(id, {});
   index(contexts_.put(id, std::move(context)));
 }
 
@@ -88,7 +88,7 @@ void Contexts::check(Flaws& flaws, ClientId next_client) {
 
 void Contexts::link() {
   contexts_.link([this](ClientId id, Context& context) {
-    context.credentials.is_elsewhere = elsewhere_.find(id) != nullptr;
+    context.credentials.in_other_netns = elsewhere_.find(id) != nullptr;
     index(context);
   });
 }

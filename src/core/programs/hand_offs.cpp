@@ -38,7 +38,7 @@ Status HandOffs::take(ClientId caller, const library::Import& wanted, uint64_t s
 }
 
 Status HandOffs::receive(ClientId receiver, const Endpoint& end) {
-  if (contexts_.at(receiver).credentials.is_elsewhere && network_.is_in_kernel(end))
+  if (contexts_.at(receiver).credentials.in_other_netns && network_.is_in_kernel(end))
     return contexts_.refuse(receiver, Reason::ForeignAddress, MADMUX_E_NAMESPACE);
   const Binding* binding = bindings_.of(end);
   const uid_t user = contexts_.at(receiver).credentials.uid;

@@ -145,7 +145,7 @@ Status IdSetup::try_service(const Endpoint& end, const Resolution& way, bool is_
 // What the kernel's CM makes for the daemon is in the daemon's network namespace. Without a port, the ID is
 // refused only if no other kind of port could serve it.
 Status IdSetup::check_namespace(const Endpoint& end, PortId port) {
-  if (!contexts_.at(end.owner).credentials.is_elsewhere) return 0;
+  if (!contexts_.at(end.owner).credentials.in_other_netns) return 0;
   const auto any = [this](bool PortInfo::*trait) {
     return std::ranges::any_of(ports_, [&](const auto& entry) { return entry.second.*trait; });
   };

@@ -47,7 +47,7 @@ struct FakeKernel : kernel::Device {
   std::map<Verb, kernel::Command> last;
   std::string words;  // the commands so far, but for those that change nothing
   kernel::Facts facts;
-  kernel::Remains remains{.has_ids = true};  // for the next restart
+  kernel::PreviousRun remains{.has_ids = true};  // for the next restart
   bool is_stalled = false;
 };
 

@@ -29,7 +29,7 @@ SavedHost::SavedHost() : addresses_{kHost, kGuest, kOtherGuest, kRawAddress, kLe
   std::erase_if(peers, [this](const auto& peer) { return peer.second == program_; });
   claim_new_records(kNoClient);
 
-  open({.uid = kBob, .is_elsewhere = true});
+  open({.uid = kBob, .in_other_netns = true});
   establish();
   claim_new_records(program_);
   const ClientId hand_off = must(with_descriptor(Export{establish(), 2}));
@@ -154,7 +154,7 @@ SavedState::Loaded<> SavedHost::restart() {
   if (auto restored = saved.restore(SavedState::load(storage_, kStateFile).value(), now_); !restored)
     return restored;
   is_restoring_ = false;
-  StateKeeper(*journal_, saved).start(now_);
+  StateSaver(*journal_, saved).start(now_);
   set_ports();
   core->in_kernel(now_, [](auto& own) { own.resume({.has_ids = true}); });
   core->in_kernel(now_, [this](auto& own) { own.start(static_cast<kernel::Device&>(*this)); });

@@ -27,8 +27,8 @@ class Trial {
     }
     healed_ = true;
     table_->pass(10s);
-    EXPECT_TRUE(table_->keeper.status().saving);
-    EXPECT_EQ(table_->keeper.status().problem, "");
+    EXPECT_TRUE(table_->saver.status().saving);
+    EXPECT_EQ(table_->saver.status().problem, "");
     may_be_lost_ = false;
     change();
     kill();
@@ -86,7 +86,7 @@ class Trial {
       healed_ = healed_ || attempt > 0;
     }
     shown_ = table_->contents;
-    table_->keeper.start(table_->now);
+    table_->saver.start(table_->now);
   }
 
   // The caller hears of a change only after the journal has. Key 0 stays, so that a loss shows.
@@ -103,7 +103,7 @@ class Trial {
     shown_ = table_->contents;
     has_warned_ = has_warned_ || table_->journal.has_left_stale_file();
     kill();
-    table_->keeper.advance(table_->now += 300ms);
+    table_->saver.advance(table_->now += 300ms);
   }
 
   std::minstd_rand random_;

@@ -18,7 +18,7 @@ Contents contents_of(Bytes bytes) {
 
 class JournalTest : public testing::Test {
  protected:
-  JournalTest() { table_.keeper.start({}); }
+  JournalTest() { table_.saver.start({}); }
   void put(uint64_t key, uint64_t value) { table_.put(key, value); }
   // As a kill would leave it, without the reserved zeros.
   Bytes image() {
@@ -106,7 +106,7 @@ TEST_F(JournalTest, ACutAtAnyByteKeepsAllOfABatchOrNone) {
     storage.put(kName, {whole.data(), whole.data() + size});
     TableOnDisk next(storage);
     ASSERT_TRUE(next.restore());
-    next.keeper.start({});
+    next.saver.start({});
     next.put(4, 40);  // which must not complete the batch
     EXPECT_EQ(restored_from(storage), (Contents{{1, 10}, {4, 40}})) << size;
   }

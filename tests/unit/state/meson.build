@@ -1,4 +1,4 @@
-test('state', executable('state-tests', 'failure_test.cpp', 'format_test.cpp', 'keeper_test.cpp',
+test('state', executable('state-tests', 'failure_test.cpp', 'format_test.cpp', 'saver_test.cpp',
     override_options: one_unit,
     dependencies: [gtest_dep, state_dep]),
   protocol: 'gtest', timeout: 300)

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "src/core/common/codec.hpp"
-#include "src/state/state_keeper.hpp"
+#include "src/state/state_saver.hpp"
 #include "tests/support/memory_storage.hpp"
 
 namespace madmux::test {
@@ -36,10 +36,10 @@ inline SavedState::Loaded<Contents> parse_contents(Bytes bytes) {
 inline Contents restored_from(Storage& storage) { return load_contents(storage).value_or(Contents{}); }
 
 // A daemon in miniature: one table of numbers, saved as the real ones are. Destroying it is no clean stop.
-class TableOnDisk : private StateKeeper::Owner {
+class TableOnDisk : private StateSaver::Owner {
  public:
   explicit TableOnDisk(Storage& storage, JournalSizes sizes = {64, 256})
-      : storage_(storage), journal(storage, kName, sizes), keeper(journal, *this) {}
+      : storage_(storage), journal(storage, kName, sizes), saver(journal, *this) {}
 
   SavedState::Loaded<> restore(bool is_faithful = true) {
     return SavedState::load(storage_, kName).and_then([&](SavedState state) {
@@ -51,9 +51,9 @@ class TableOnDisk : private StateKeeper::Owner {
     contents.erase(key);
     journal.erase(Table::Route, key);
   }
-  // Runs the keeper whenever it asks to be run.
+  // Runs the saver whenever it asks to be run.
   void pass(Duration time) {
-    for (const Instant end = now + time; now <= end;) now = keeper.advance(now);
+    for (const Instant end = now + time; now <= end;) now = saver.advance(now);
   }
 
  private:
@@ -72,7 +72,7 @@ class TableOnDisk : private StateKeeper::Owner {
  public:
   Contents contents;
   Journal journal;
-  StateKeeper keeper;
+  StateSaver saver;
   Instant now = Instant{} + std::chrono::hours(1);
   std::string log;
 };

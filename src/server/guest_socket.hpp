@@ -9,7 +9,7 @@ namespace madmux {
 
 // One guest's socket: framing, replies, and the rule for writing MADs that QEMU cannot lose
 // (docs/guest-protocol.md).
-class GuestLink {
+class GuestSocket {
  public:
   static constexpr size_t kFramesPerTurn = 4;
   using OnFrame = std::function<FrameError(const QemuFrame&)>;
@@ -21,9 +21,9 @@ class GuestLink {
   enum class Write { Done, Later, Unwatched };
 
   // `on_ready` asks for serve() with the events that it is given.
-  GuestLink(EventLoop& loop, DrainWatch& drains, ClientId client, UniqueFd socket,
-            std::function<void(int)> on_ready);
-  ~GuestLink();
+  GuestSocket(EventLoop& loop, DrainWatch& drains, ClientId client, UniqueFd socket,
+              std::function<void(int)> on_ready);
+  ~GuestSocket();
 
   // Handles a bounded number of requests. False once the guest has gone; otherwise answer() must follow.
   bool serve(int events, const Options& options, const OnFrame& on_frame);

@@ -1,4 +1,4 @@
-#include "src/state/state_keeper.hpp"
+#include "src/state/state_saver.hpp"
 
 #include <algorithm>
 
@@ -13,7 +13,7 @@ constexpr Duration kShortestPause = 250ms, kLongestPause = 8s, kForgottenAfter =
 
 }  // namespace
 
-void StateKeeper::start(Instant now) {
+void StateSaver::start(Instant now) {
   journal_.write_held();
   if (!journal_.is_saving()) save_at_once();
   journal_.begin_serving();
@@ -21,18 +21,18 @@ void StateKeeper::start(Instant now) {
   report_health();
 }
 
-void StateKeeper::stop() {
+void StateSaver::stop() {
   journal_.verify();
   if (!journal_.is_saving()) save_at_once();
   report_health();
 }
 
-void StateKeeper::save_at_once() {
+void StateSaver::save_at_once() {
   if (!journal_.is_rewriting()) begin_rewrite();
   while (journal_.is_rewriting()) continue_rewrite();
 }
 
-Instant StateKeeper::advance(Instant now, bool room_is_short) {
+Instant StateSaver::advance(Instant now, bool room_is_short) {
   if (now >= next_look_) {
     next_look_ = now + kLookInterval;
     journal_.verify();
@@ -50,24 +50,24 @@ Instant StateKeeper::advance(Instant now, bool room_is_short) {
   return now;
 }
 
-void StateKeeper::begin_rewrite() {
+void StateSaver::begin_rewrite() {
   journal_.begin_rewrite();
   at_start_ = true;
 }
 
-void StateKeeper::continue_rewrite() {
+void StateSaver::continue_rewrite() {
   if (journal_.restate([this] { return owner_.save_some(std::exchange(at_start_, false)); })) return;
   if (auto old = journal_.finish_rewrite(); old && close_slowly_) close_slowly_(std::move(old));
 }
 
-void StateKeeper::note_failures(Instant now) {
+void StateSaver::note_failures(Instant now) {
   if (std::exchange(failures_seen_, journal_.failures()) == journal_.failures()) return;
   if (now - std::exchange(last_failure_, now) > kForgottenAfter) pause_ = {};
   next_attempt_ = now + pause_;
   pause_ = std::clamp(2 * pause_, kShortestPause, kLongestPause);
 }
 
-void StateKeeper::report_health() {
+void StateSaver::report_health() {
   Health health = journal_.problem().empty() ? Health::Saving : Health::NotCompacting;
   if (!journal_.is_saving())
     health = journal_.has_left_stale_file() ? Health::StaleFileLeft : Health::NotSaving;
@@ -92,7 +92,7 @@ void StateKeeper::report_health() {
   }
 }
 
-SavingStatus StateKeeper::status() const {
+SavingStatus StateSaver::status() const {
   return {journal_.is_saving(), journal_.problem(), journal_.failures(), journal_.size_bytes()};
 }
 

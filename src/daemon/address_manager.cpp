@@ -1,4 +1,4 @@
-#include "src/daemon/address_keeper.hpp"
+#include "src/daemon/address_manager.hpp"
 
 #include <unistd.h>
 
@@ -36,19 +36,19 @@ std::string explain_full_table(const PortInfo& port) {
 
 }  // namespace
 
-AddressKeeper::AddressKeeper(const Settings& settings, const HostAddresses& host)
+AddressManager::AddressManager(const Settings& settings, const HostAddresses& host)
     : settings_(settings), host_(host), boot_id_(boot_id()), saved_text_(format_ledger({}, boot_id_)) {
   load_ledger();
 }
 
-void AddressKeeper::note_trouble(const char* verb, const char* remedy) {
+void AddressManager::note_trouble(const char* verb, const char* remedy) {
   const std::string cause = errno_text();
   if (std::exchange(is_in_trouble_, true)) return;
   log_error("cannot {} {}: {}; {}. Until then guests get no addresses", verb,
             settings_.runtime_file("addresses"), cause, remedy);
 }
 
-void AddressKeeper::load_ledger() {
+void AddressManager::load_ledger() {
   const std::string path = settings_.runtime_file("addresses");
   std::ifstream file(path);
   is_loaded_ = file || errno == ENOENT;
@@ -68,7 +68,7 @@ void AddressKeeper::load_ledger() {
             aside ? "it is set aside as " + *aside : aside.error().message);
 }
 
-bool AddressKeeper::save_ledger() {
+bool AddressManager::save_ledger() {
   if (!is_loaded_) return false;
   std::vector<LedgerLine> lines;
   lines.reserve(ledger_.size());
@@ -88,7 +88,7 @@ bool AddressKeeper::save_ledger() {
 
 // An address stays the daemon's when its netdev is renamed.
 // Once it has vanished, whoever adds it next owns it.
-void AddressKeeper::match_ledger_to(const Netdevs& netdevs) {
+void AddressManager::match_ledger_to(const Netdevs& netdevs) {
   std::map<std::pair<Gid, unsigned>, Added> by_index;
   for (const auto& [address, added] : ledger_) by_index[{address.gid, added.netdev_index}] = added;
   ledger_.clear();
@@ -106,12 +106,12 @@ void AddressKeeper::match_ledger_to(const Netdevs& netdevs) {
   }
 }
 
-bool AddressKeeper::is_managed(const Gid& gid) const {
+bool AddressManager::is_managed(const Gid& gid) const {
   return any_contains(settings_.managed_prefixes, gid) && !host_owned_.contains(gid);
 }
 
-AddressKeeper::Plan AddressKeeper::make_plan(const GuestGids& gids, const RocePorts& ports,
-                                             const Netdevs& netdevs) {
+AddressManager::Plan AddressManager::make_plan(const GuestGids& gids, const RocePorts& ports,
+                                               const Netdevs& netdevs) {
   Plan plan;
   std::set<HostAddress> held;
   for (const auto& [address, added] : ledger_) held.insert(address);
@@ -144,7 +144,7 @@ AddressKeeper::Plan AddressKeeper::make_plan(const GuestGids& gids, const RocePo
   return plan;
 }
 
-bool AddressKeeper::reconcile(const GuestGids& gids, const RocePorts& ports, Instant now) {
+bool AddressManager::reconcile(const GuestGids& gids, const RocePorts& ports, Instant now) {
   if (!is_loaded_) load_ledger();
   if (!is_loaded_) return true;  // its addresses would be taken for the host's
   const auto netdevs = Netdevs::read();
@@ -175,7 +175,7 @@ bool AddressKeeper::reconcile(const GuestGids& gids, const RocePorts& ports, Ins
   return unsettled;
 }
 
-Result<> AddressKeeper::add(const HostAddress& address, const Need& need) {
+Result<> AddressManager::add(const HostAddress& address, const Need& need) {
   const ClientId client = need.client;
   // The kernel would take the address, give it no entry, and tell only its own log.
   if (need.port->gid_table_is_full())
@@ -201,7 +201,7 @@ Result<> AddressKeeper::add(const HostAddress& address, const Need& need) {
   return added;
 }
 
-bool AddressKeeper::provide(const HostAddress& address, const Need& need, Instant now) {
+bool AddressManager::provide(const HostAddress& address, const Need& need, Instant now) {
   const ClientId client = need.client;
   const bool managed = is_managed(address.gid);
   // Addresses outlast their GIDs, so a guest that keeps changing its own could fill the port's table.
@@ -234,8 +234,8 @@ bool AddressKeeper::provide(const HostAddress& address, const Need& need, Instan
 }
 
 // Also keeps the times in `added`.
-bool AddressKeeper::has_overstayed(const HostAddress& address, Added& added, const Plan& plan,
-                                   Instant now) const {
+bool AddressManager::has_overstayed(const HostAddress& address, Added& added, const Plan& plan,
+                                    Instant now) const {
   const auto lasted = [now](Instant& since, bool holds, Duration limit) {
     since = holds ? std::min(since, now) : Instant::max();
     return holds && now >= since + limit;
@@ -259,7 +259,7 @@ bool AddressKeeper::has_overstayed(const HostAddress& address, Added& added, con
                 kWaitForEntry);
 }
 
-bool AddressKeeper::remove_unneeded(const Plan& plan, Instant now) {
+bool AddressManager::remove_unneeded(const Plan& plan, Instant now) {
   bool unsettled = false;
   for (auto entry = ledger_.begin(); entry != ledger_.end();) {
     auto& [address, added] = *entry;

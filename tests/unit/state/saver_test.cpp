@@ -1,4 +1,4 @@
-// What the journal and its keeper do about a directory that is full, and about what others do to the file.
+// What the journal and its saver do about a directory that is full, and about what others do to the file.
 
 #include "src/state/directory_storage.hpp"
 #include "tests/unit/scratch_dir.hpp"
@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 namespace fs = std::filesystem;
 
 void start_with(TableOnDisk& table, uint64_t keys) {
-  table.keeper.start(table.now);
+  table.saver.start(table.now);
   for (uint64_t key = 0; key < keys; ++key) table.put(key, key);
   table.pass(0s);
 }
@@ -37,13 +37,13 @@ TEST_F(FullDirectory, AStartKeepsTheFileUntilItMissesAChange) {
     TableOnDisk table(storage_);
     ASSERT_TRUE(table.restore(is_faithful));
     table.put(5, 5);  // as a restore does
-    table.keeper.start(table.now);
+    table.saver.start(table.now);
     table.pass(1min);
     EXPECT_HAS(table.log, "No space left on device; make room there");
     EXPECT_EQ(restored_from(storage_), saved_);
   }
   ASSERT_TRUE(table_.restore());
-  table_.keeper.start(table_.now);
+  table_.saver.start(table_.now);
   table_.erase(5);
   const auto refused = load_contents(storage_);
   ASSERT_FALSE(refused);
@@ -53,7 +53,7 @@ TEST_F(FullDirectory, AStartKeepsTheFileUntilItMissesAChange) {
 TEST_F(FullDirectory, AStartNeedsNoRoomForASecondCopy) {
   storage_.set_capacity(storage_.used() + 100);
   ASSERT_TRUE(table_.restore());
-  table_.keeper.start(table_.now);
+  table_.saver.start(table_.now);
   table_.erase(5);
   table_.pass(1min);
   EXPECT_EQ(restored_from(storage_), table_.contents);
@@ -62,24 +62,24 @@ TEST_F(FullDirectory, AStartNeedsNoRoomForASecondCopy) {
 
 TEST_F(FullDirectory, AFailedCompactionKeepsTheJournalGoing) {
   ASSERT_TRUE(table_.restore());
-  table_.keeper.start(table_.now);
+  table_.saver.start(table_.now);
   while (!table_.journal.wants_rewrite()) table_.put(1, 1);
   storage_.set_capacity(storage_.used() + 1000);
   table_.pass(1min);
   table_.put(1, 2);
   EXPECT_EQ(restored_from(storage_), table_.contents);
-  EXPECT_TRUE(table_.keeper.status().saving);
-  EXPECT_HAS(table_.keeper.status().problem, "No space");
+  EXPECT_TRUE(table_.saver.status().saving);
+  EXPECT_HAS(table_.saver.status().problem, "No space");
   EXPECT_HAS(table_.log, "cannot compact");
   EXPECT_EQ(std::count(table_.log.begin(), table_.log.end(), '\n'), 1);
-  EXPECT_LT(table_.keeper.status().failures, 20U);
+  EXPECT_LT(table_.saver.status().failures, 20U);
 }
 
 TEST_F(FullDirectory, ARewriteGivesItsRoomBackToTheJournal) {
   ASSERT_TRUE(table_.restore());
-  table_.keeper.start(table_.now);
+  table_.saver.start(table_.now);
   while (!table_.journal.wants_rewrite()) table_.put(1, 1);
-  for (int step = 0; step < 20; ++step) table_.keeper.advance(table_.now);
+  for (int step = 0; step < 20; ++step) table_.saver.advance(table_.now);
   ASSERT_TRUE(table_.journal.is_rewriting());
   storage_.set_capacity(storage_.used());
   for (uint64_t value = 0; value < 10; ++value) table_.put(1, value);
@@ -89,7 +89,7 @@ TEST_F(FullDirectory, ARewriteGivesItsRoomBackToTheJournal) {
 TEST_F(FullDirectory, WithRoomForOneCopySavingResumesAtOnce) {
   storage_.set_capacity(storage_.used() + 200);
   ASSERT_TRUE(table_.restore());
-  table_.keeper.start(table_.now);
+  table_.saver.start(table_.now);
   for (uint64_t value = 0; table_.journal.is_saving(); ++value) table_.put(1, value);
   table_.pass(0s);
   EXPECT_EQ(restored_from(storage_), table_.contents);
@@ -99,11 +99,11 @@ TEST_F(FullDirectory, WithRoomForOneCopySavingResumesAtOnce) {
 TEST_F(FullDirectory, AStopTriesOnceMore) {
   storage_.set_capacity(0);
   ASSERT_TRUE(table_.restore());
-  table_.keeper.start(table_.now);
+  table_.saver.start(table_.now);
   table_.put(1, 2);
   table_.pass(1min);
   storage_.set_capacity(SIZE_MAX);
-  table_.keeper.stop();
+  table_.saver.stop();
   EXPECT_EQ(restored_from(storage_), table_.contents);
 }
 
@@ -189,7 +189,7 @@ TEST(StateFile, GrowsOnTmpfsOnlyWhileThereIsMemory) {
   start_with(table, 1);
   has_memory = false;
   for (uint64_t key = 0; key < 10; ++key) table.put(key, key);
-  EXPECT_HAS(table.keeper.status().problem, "MemoryMax=");
+  EXPECT_HAS(table.saver.status().problem, "MemoryMax=");
   fs::remove_all(path);
 }
 

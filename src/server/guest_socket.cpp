@@ -1,4 +1,4 @@
-#include "src/server/guest_link.hpp"
+#include "src/server/guest_socket.hpp"
 
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
@@ -10,7 +10,7 @@ namespace {
 // Adding to and removing from the drain watch costs more than a few needless reports.
 constexpr unsigned kIdleDrainsMax = 4;
 
-using Frames = std::array<uint8_t, GuestLink::kFramesPerTurn * kQemuFrameSize>;
+using Frames = std::array<uint8_t, GuestSocket::kFramesPerTurn * kQemuFrameSize>;
 
 int socket_bytes(int socket, unsigned long request) {
   int bytes = 0;
@@ -20,18 +20,18 @@ int socket_bytes(int socket, unsigned long request) {
 
 }  // namespace
 
-GuestLink::GuestLink(EventLoop& loop, DrainWatch& drains, ClientId client, UniqueFd socket,
-                     std::function<void(int)> on_ready)
+GuestSocket::GuestSocket(EventLoop& loop, DrainWatch& drains, ClientId client, UniqueFd socket,
+                         std::function<void(int)> on_ready)
     : drains_(drains),
       client_(client),
       socket_(std::move(socket)),
       watch_(loop, socket_.get(), std::move(on_ready)) {}
 
-GuestLink::~GuestLink() {
+GuestSocket::~GuestSocket() {
   if (watching_drain_) drains_.remove(socket_.get());
 }
 
-bool GuestLink::serve(int events, const Options& options, const OnFrame& on_frame) {
+bool GuestSocket::serve(int events, const Options& options, const OnFrame& on_frame) {
   if (events & FdWatch::kBroken) {
     // What it wrote before it died still counts, and the socket's buffer bounds how much that is.
     while (read_requests(options, on_frame) == Read::Some) {
@@ -42,23 +42,23 @@ bool GuestLink::serve(int events, const Options& options, const OnFrame& on_fram
   return !may_read || read_requests(options, on_frame) != Read::Ended;
 }
 
-void GuestLink::answer(const Options& options) {
+void GuestSocket::answer(const Options& options) {
   flush();
   has_room_for_replies_ = replies_.size() < options.replies_max;
   update_watch();
 }
 
-void GuestLink::update_watch() {
+void GuestSocket::update_watch() {
   watch_.watch((has_room_for_replies_ && !paused_ ? FdWatch::kReadable : 0) |
                (has_output() ? FdWatch::kWritable : 0));
 }
 
-void GuestLink::pause_reading(bool paused) {
+void GuestSocket::pause_reading(bool paused) {
   paused_ = paused;
   update_watch();
 }
 
-GuestLink::Read GuestLink::read_requests(const Options& options, const OnFrame& on_frame) {
+GuestSocket::Read GuestSocket::read_requests(const Options& options, const OnFrame& on_frame) {
   flush();  // libuv polls again in the same turn if very many descriptors were ready
   Frames buffer;
   uint8_t* fresh = std::copy_n(partial_.data(), partial_size_, buffer.data());
@@ -77,20 +77,20 @@ GuestLink::Read GuestLink::read_requests(const Options& options, const OnFrame& 
   return Read::Some;
 }
 
-size_t GuestLink::write_some(std::span<const uint8_t> bytes) {
+size_t GuestSocket::write_some(std::span<const uint8_t> bytes) {
   const ssize_t count = write_failed_ ? 0 : ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
   if (count < 0 && errno != EAGAIN && errno != EINTR) write_failed_ = true;
   return std::max<ssize_t>(count, 0);
 }
 
 // Requests leave the socket only after their replies, so that the next daemon finds any that has none.
-void GuestLink::flush() {
+void GuestSocket::flush() {
   if (has_output()) write_replies();
   Frames handled;
   if (peeked_ > 0) ::recv(socket_.get(), handled.data(), std::exchange(peeked_, 0), 0);
 }
 
-void GuestLink::write_replies() {
+void GuestSocket::write_replies() {
   if (!unfinished_.empty()) {
     unfinished_.erase(unfinished_.begin(),
                       unfinished_.begin() + static_cast<ptrdiff_t>(write_some(unfinished_)));
@@ -119,7 +119,7 @@ void GuestLink::write_replies() {
   unfinished_.clear();
 }
 
-GuestLink::Write GuestLink::write_mad(const Envelope& envelope) {
+GuestSocket::Write GuestSocket::write_mad(const Envelope& envelope) {
   idle_drains_ = 0;
   if (has_output() || has_partial_frame() || write_failed_) return Write::Later;
   // The kernel reports a read while it still counts one byte for it.
@@ -140,7 +140,7 @@ GuestLink::Write GuestLink::write_mad(const Envelope& envelope) {
   return Write::Done;
 }
 
-void GuestLink::nothing_to_write() {
+void GuestSocket::nothing_to_write() {
   if (!watching_drain_ || ++idle_drains_ < kIdleDrainsMax) return;
   drains_.remove(socket_.get());
   watching_drain_ = false;

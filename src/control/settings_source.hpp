@@ -5,9 +5,9 @@
 namespace madmux {
 
 // What the operator's socket needs of the main thread.
-class SettingsDesk {
+class SettingsSource {
  public:
-  virtual ~SettingsDesk() = default;
+  virtual ~SettingsSource() = default;
   virtual Result<SettingsRow> reload() = 0;
   virtual SettingsRow review() = 0;  // with what a reload would do
 };

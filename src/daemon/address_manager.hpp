@@ -22,11 +22,11 @@ using RocePorts = std::map<PortName, RocePort>;
 // otherwise it tells the operator what is missing.
 //
 // An address is written to a ledger file before it is added, and only those in the ledger are ever removed.
-class AddressKeeper {
+class AddressManager {
  public:
   using GuestGids = std::map<PortName, std::map<Gid, ClientId>>;
 
-  AddressKeeper(const Settings& settings, const HostAddresses& host);
+  AddressManager(const Settings& settings, const HostAddresses& host);
 
   // Returns whether to call again soon, even if nothing changes.
   bool reconcile(const GuestGids& gids, const RocePorts& ports, Instant now);

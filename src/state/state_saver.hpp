@@ -14,7 +14,7 @@ struct SavingStatus {
 };
 
 // Keeps the journal complete and small: it decides when to look at the file, to rewrite it and to try again.
-class StateKeeper {
+class StateSaver {
  public:
   class Owner {
    public:
@@ -25,7 +25,7 @@ class StateKeeper {
   };
 
   // `close_slowly` gets a file that may take long to close.
-  StateKeeper(Journal& journal, Owner& owner, std::function<void(std::shared_ptr<void>)> close_slowly = {})
+  StateSaver(Journal& journal, Owner& owner, std::function<void(std::shared_ptr<void>)> close_slowly = {})
       : journal_(journal), owner_(owner), close_slowly_(std::move(close_slowly)) {}
 
   // Before anyone is served, and after the last one. If the state is not saved, each tries to save it.
