@@ -348,8 +348,9 @@ peer has chosen. A channel inherits its session's. Their names are MADMUX_OPT\_ 
 *ACK_TIMEOUT* (0 to 31)
 	The QP's timeout, 4.096 us x 2^value. The default comes from the path.
 
-*CM_TIMEOUT* (8 to 24, before connect; default 20)
-	The wait for each CM reply, likewise.
+*CM_TIMEOUT* (8 to 24, before connect)
+	A fixed wait for each CM reply, likewise. By default the first repeats
+	follow the peer's round trip, and all waits add up to what 20 gives.
 
 *CM_RETRIES* (0 to 15, before connect; default 15)
 	How often an unanswered message is repeated.

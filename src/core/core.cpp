@@ -173,6 +173,14 @@ Refusal Core::transmit(PortId port, const Envelope& envelope, ClientId sender) {
   return outputs_.transmit(port, envelope, sender);
 }
 
+// A program's MADs are the daemon's own work, and are not dropped. Those that the pacer does not hold back
+// end a connection, or follow one that does, so there is room for two from each.
+size_t Core::send_queue_limit(ClientId sender) const {
+  const Limits& limits = router_.limits();
+  const bool is_program = sender != kNoClient && !guests_.find(sender) && !raw_.by_client().contains(sender);
+  return limits.queued_mads + (is_program && !limits.short_of_memory ? 2 * limits.connections_per_client : 0);
+}
+
 Admission Core::admit(PortId port, const Envelope& request) {
   return handshake_.receiver().admit(port, request);
 }

@@ -69,6 +69,8 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   const RawEndpoints& raw_endpoints() const { return raw_; }
   const cm::Endpoint* endpoint_on(const Route& route) const { return handshake_.endpoint_on(route); }
 
+  size_t send_queue_limit(ClientId sender) const;  // how many of its MADs may wait for a port
+
   // The kernel's CM, in one turn: see kernel::BackEnd.
   void in_kernel(Instant now, const std::function<void(kernel::BackEnd&)>& work);
   size_t connections() const { return router_.routes().size() + kernel_.handshake().live(); }

@@ -21,7 +21,7 @@ core_dep = declare_dependency(
     'programs/hand_offs.cpp', 'programs/id_setup.cpp', 'programs/ids.cpp', 'programs/listeners.cpp',
     'programs/notes.cpp', 'programs/programs.cpp', 'programs/rules.cpp', 'programs/sessions.cpp', 'programs/views.cpp',
     'handshake/addressing.cpp', 'handshake/connection.cpp', 'handshake/mad_handshake.cpp', 'handshake/messages.cpp',
-    'handshake/qp_attr.cpp', 'handshake/receiver.cpp', 'handshake/request_window.cpp', 'handshake/sender.cpp',
+    'handshake/qp_attr.cpp', 'handshake/receiver.cpp', 'handshake/pacer.cpp', 'handshake/sender.cpp',
     'kernel/back_end.cpp', 'kernel/claims.cpp', 'kernel/commands.cpp', 'kernel/handshake.cpp', 'kernel/parameters.cpp',
     'kernel/paths.cpp', 'kernel/schedule.cpp',
     'library/conversations.cpp', 'library/operations.cpp',

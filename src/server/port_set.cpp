@@ -114,7 +114,7 @@ void PortSet::receive(PortId id, int events) {
 Refusal PortSet::transmit(PortId port, const Envelope& envelope, ClientId sender) {
   const auto slot = slots_.find(port);  // a restored port may not be served any more
   if (slot != slots_.end() && slot->second.open.senders) {
-    return slot->second.open.senders->submit({sender, envelope}, core_.router().limits().queued_mads,
+    return slot->second.open.senders->submit({sender, envelope}, core_.send_queue_limit(sender),
                                              monotonic_now());
   }
   if (core_.router().port(port).has_fabric) return Reason::PortDown;

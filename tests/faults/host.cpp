@@ -33,6 +33,7 @@ void Host::start() {
   world_.trace(name_, "starts", {});
   core = std::make_unique<Core>(*this, static_cast<RecordSink&>(*this), world_.random.next(), "boot");
   checker_.restarted();
+  send_watch_.restarted();
   up_ = true;
   records_left_ = 0;
   restart_due_ = false;
@@ -285,6 +286,7 @@ void Host::observe(const Observation& observation) {
     checker_.taken(false);
   }
   checker_.observed(observation);
+  send_watch_.observed(*core, observation, world_.now());
   if (observation.reason) ++world_.tally[name_of(*observation.reason)];
 }
 

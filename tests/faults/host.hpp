@@ -8,6 +8,7 @@
 #include "tests/faults/disk.hpp"
 #include "tests/faults/model_kernel.hpp"
 #include "tests/faults/program.hpp"
+#include "tests/faults/send_watch.hpp"
 #include "tests/support/core_in_memory.hpp"
 
 namespace madmux::faults {
@@ -105,6 +106,7 @@ class Host : public test::QuietOutputs, private test::MemoryRecords {
   PortInfo port_;
   Checker checker_;
   std::optional<ModelKernel> kernel_;
+  SendWatch send_watch_;
   std::optional<Disk> disk_;                             // for one host in three, as it takes time
   std::deque<std::pair<Letter, const Actor*>> backlog_;  // from a guest, or else the fabric
   std::optional<Intake> catching_up_;                    // from a stall until the backlog is read

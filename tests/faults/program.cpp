@@ -83,7 +83,7 @@ std::optional<madmux_id> Program::create(bool sidr, ClientId event_channel) {
   const auto set = [&](uint64_t option, uint64_t value) {
     batcher_->call_quietly(library::SetOption{id, option, value});
   };
-  set(MADMUX_OPT_CM_TIMEOUT, 16 + random_.below(5));
+  if (random_.percent(50)) set(MADMUX_OPT_CM_TIMEOUT, 16 + random_.below(5));
   if (random_.percent(50)) set(MADMUX_OPT_CM_RETRIES, 1 + random_.below(4));
   if (random_.percent(25)) set(MADMUX_OPT_TIMEWAIT_EVENT, 1);
   if (random_.percent(25)) set(MADMUX_OPT_MANUAL_DREP, 1);

@@ -60,7 +60,11 @@ void Simulation::add_node(uint8_t number, bool has_daemon, bool by_kernel) {
   }
   const size_t per_client = random_.percent(50) ? 4 + random_.below(8) : 64;
   const size_t in_all = per_client * 3 + random_.below(per_client);
-  const HostLimits limits{{.gids_per_client = 3, .connections_per_client = per_client, .connections = in_all},
+  const size_t in_flight = random_.percent(50) ? 1 + random_.below(2) : 256;
+  const HostLimits limits{{.gids_per_client = 3,
+                           .connections_per_client = per_client,
+                           .connections = in_all,
+                           .in_flight = in_flight},
                           per_client * 2};
   const std::vector own{Gid::parse(fmt::format("10.0.{}.100", number)).value(),
                         Gid::parse(fmt::format("2001:db8:100::{}", number)).value()};

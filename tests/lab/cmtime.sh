@@ -20,12 +20,6 @@ measure() {
   abort "cmtime completes in $1"
 }
 
-switch_to_kernel() {
-  must stop_daemon
-  must modprobe rdma_ucm
-  launcher=()
-}
-
 both_hosts() {
   local round
   setup_peer_host

@@ -2,6 +2,7 @@
 executable('lab-hold', 'hold.cpp', dependencies: rdmacm_dep)
 executable('lab-exchange', 'exchange.cpp', dependencies: [rdmacm_dep, verbs_dep])
 shared_module('lab-in-turn', 'in_turn.c', name_prefix: '', dependencies: rdmacm_dep)
+executable('lab-storm', 'storm.cpp', dependencies: rdmacm_dep)
 subdir('library')
 subdir('run-differential')
 subdir('networks')

@@ -76,9 +76,13 @@ inline madmux_reject_params refusal(uint16_t reason, const Bytes& info, const By
 }
 
 // Another host's end of a connection to kHost.
+// These tests expect each MAD once, so no repeat may come early: none of two is, nor any at a set timeout.
 inline End caller(uint32_t id, const char* from = kPeer, const char* to = kHost) {
-  return {
-      .gid = gid(from), .id = id, .peer_gid = gid(to), .service_id = ip_service_id(PortSpace::Tcp, kPort)};
+  return {.gid = gid(from),
+          .id = id,
+          .peer_gid = gid(to),
+          .service_id = ip_service_id(PortSpace::Tcp, kPort),
+          .cm_retries = 2};
 }
 inline End callee(uint32_t id, const char* at = kPeer) { return {.gid = gid(at), .id = id}; }
 
@@ -153,6 +157,7 @@ class Program {
 
   madmux_id resolve(const char* to, madmux_port_space space = MADMUX_PS_TCP, uint64_t service_id = 0) {
     const madmux_id id = create(space);
+    must(madmux_set_option(context_, id, MADMUX_OPT_CM_TIMEOUT, 20));
     const madmux_address here = address(kHost), there = address(to, kPort);
     madmux_resolve_params params{};
     params.source = &here.sa;

@@ -3,7 +3,7 @@
 namespace madmux::sim {
 namespace {
 
-constexpr unsigned kCmTimeout = 20, kMraTimeout = 24, kAckTimeout = 19, kCmRetries = 15, kQpRetries = 7;
+constexpr unsigned kCmTimeout = 20, kMraTimeout = 24, kAckTimeout = 19, kQpRetries = 7;
 constexpr unsigned kDefaultPkey = 0xffff, kPermissiveLid = 0xffff, kMtu1024 = 3, kHopLimit = 64;
 constexpr uint32_t kUdpQkey = 0x01234567;
 
@@ -19,7 +19,7 @@ void fill_req(Mad& mad, const End& end) {
   mad.set(req::rnr_retry_count, kQpRetries);
   mad.set(req::pkey, kDefaultPkey);
   mad.set(req::mtu, kMtu1024);
-  mad.set(req::max_cm_retries, kCmRetries);
+  mad.set(req::max_cm_retries, end.cm_retries);
   mad.set(req::local_lid, kPermissiveLid);
   mad.set(req::remote_lid, kPermissiveLid);
   mad.set(req::hop_limit, kHopLimit);

@@ -18,6 +18,7 @@ struct End {
   uint64_t dreq_tid = 0;                  // of the peer's DREQ
   uint32_t peer_id = 0;
   uint32_t peer_qpn = 0;
+  uint8_t cm_retries = 15;
   bool passive = false;
   bool has_peer_id = false;
 

@@ -130,7 +130,10 @@ void Group::adopt_requests(const ExpectPlan& plan, Clock::time_point deadline) {
       return entry.second->end.peer_gid == request.source &&
              is_repeat(entry.second->seen.front(), request.mad);
     });
-    if (same != last) continue;  // a repeat that came before its original was adopted
+    if (same != last) {  // a repeat that came before its original was adopted
+      same->second->inbox.push_back(message);
+      continue;
+    }
     Connection& connection = stage_.open(actor_, request.destination);
     connection.end.learn(request);
     connection.path = {.roce = request.path.roce, .netdev = request.path.netdev};
@@ -235,6 +238,9 @@ TimedMessage Group::expect(const ExpectPlan& plan) {
 
 void Group::expect_nothing(Wait wait, Kinds except) {
   stage_.pause(wait);
+  for (Connection* connection : connections_) {
+    if (connection->end.passive) claim_early_mail(*connection);
+  }
   const auto check_empty = [&](Inbox& inbox) {
     std::erase_if(inbox, [&](const TimedMessage& message) {
       const auto kind = kind_of(message.envelope.mad);

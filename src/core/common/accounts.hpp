@@ -20,6 +20,7 @@ struct Limits {
   size_t connections_per_client = 65'536;
   size_t connections = 1'048'576;
   size_t queued_mads = 16'384;   // for each client, in each direction
+  size_t in_flight = 256;        // no setting: programs' messages that one peer has yet to answer
   bool short_of_memory = false;  // no setting: while it is true, nothing new is begun
 };
 

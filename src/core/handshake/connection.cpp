@@ -15,22 +15,33 @@ QpName Connection::sender_of(const Mad& mad) const {
 
 const Connection& ConnectionTable::add(const Connection& connection) {
   const Connection& added = connections_.put(connection.end->id, connection);
-  index(added, true);
+  reindex(added, {});
   return added;
 }
 
-void ConnectionTable::index(const Connection& connection, bool present) {
-  const Endpoint& end = *connection.end;
-  const auto apply = [&](auto& index, const auto& key) {
-    if (present) index.emplace(key, end.id);
-    if (!present) index.erase({key, end.id});
+ConnectionTable::Keys ConnectionTable::keys_of(const Connection& connection) {
+  Keys keys;
+  if (connection.deadline != Instant::max()) keys.deadline = connection.deadline;
+  if (!is_live(connection.state)) return keys;
+  keys.comm_id = connection.comm_id;
+  if (connection.end->passive) keys.requester = {connection.end->is_sidr(), connection.peer_comm_id};
+  if (const QpName own = connection.own_qp(); own.ca_guid != 0) keys.own_qp = own;
+  if (const QpName peer = connection.peer_qp(); peer.ca_guid != 0) keys.peer_qp = peer;
+  return keys;
+}
+
+void ConnectionTable::reindex(const Connection& connection, const Keys& before) {
+  const Keys after = keys_of(connection);
+  const auto move = [&](auto& index, auto key) {
+    if (before.*key == after.*key) return;
+    if (const auto& old_key = before.*key) index.erase({*old_key, connection.end->id});
+    if (const auto& new_key = after.*key) index.emplace(*new_key, connection.end->id);
   };
-  if (connection.deadline != Instant::max()) apply(timers_, connection.deadline);
-  if (!is_live(connection.state)) return;
-  apply(by_comm_id_, connection.comm_id);
-  if (end.passive) apply(by_requester_, std::pair(end.is_sidr(), connection.peer_comm_id));
-  if (const QpName own = connection.own_qp(); own.ca_guid != 0) apply(by_own_qp_, own);
-  if (const QpName peer = connection.peer_qp(); peer.ca_guid != 0) apply(by_peer_qp_, peer);
+  move(timers_, &Keys::deadline);
+  move(by_comm_id_, &Keys::comm_id);
+  move(by_requester_, &Keys::requester);
+  move(by_own_qp_, &Keys::own_qp);
+  move(by_peer_qp_, &Keys::peer_qp);
 }
 
 void ConnectionTable::check(Flaws& flaws, const Ids& ids) {
@@ -48,12 +59,15 @@ void ConnectionTable::check(Flaws& flaws, const Ids& ids) {
     }
     if (connection.deadline < Instant{} || (state == State::Closed && connection.deadline != Instant::max()))
       return "its deadline is out of range";
+    constexpr Duration kMostSaved = 16 * (cm_timeout(31) + cm_timeout(31));
+    if (connection.saved_time < Duration{} || connection.saved_time > kMostSaved)
+      return "the time that its repeats have saved is out of range";
     return !is_live(state) || comm_ids.insert(connection.comm_id).second ? kSound : "its comm ID is taken";
   });
 }
 
 void ConnectionTable::link() {
-  for (const auto& [id, connection] : all()) index(connection, true);
+  for (const auto& [id, connection] : all()) reindex(connection, {});
 }
 
 }  // namespace madmux::cm

@@ -26,8 +26,12 @@ struct Connection {
   uint8_t sends = 0;        // of the message that is being retried
   uint8_t mra_timeout = 0;  // 0 until the peer asks for more time
   Instant deadline = Instant::max();
+  Duration saved_time{};  // by early repeats, against Linux's timer. The later repeats spend it.
 
   bool has_reply() const { return kind_of(reply).has_value(); }
+  bool awaits_answer() const {
+    return state == State::Connecting || state == State::Accepted || state == State::Disconnecting;
+  }
   QpName sender_of(const Mad& mad) const;
   QpName own_qp() const { return sender_of(end->passive ? reply : request); }
   QpName peer_qp() const { return sender_of(end->passive ? request : reply); }
@@ -35,6 +39,7 @@ struct Connection {
   static void members(auto& io, auto& self) {
     io(self.state, self.request, self.reply, self.comm_id, self.peer_comm_id);
     io(self.dreq_tid, self.sends, self.mra_timeout, self.deadline);
+    if (io.version() >= 4) io(self.saved_time);
   }
 };
 
@@ -46,9 +51,9 @@ class ConnectionTable {
   const Connection& add(const Connection& connection);
   template <typename Change>
   void update(const Connection& connection, Change change) {
-    index(connection, false);
+    const Keys before = keys_of(connection);
     change(connections_.edit(connection.end->id));
-    index(connection, true);
+    reindex(connection, before);
   }
   void erase(const Endpoint& end) { connections_.erase(end.id); }  // it must be closed
 
@@ -71,7 +76,15 @@ class ConnectionTable {
     const auto found = index.lower_bound({key, 0});
     return found != index.end() && found->first == key ? &connections_.at(found->second) : nullptr;
   }
-  void index(const Connection& connection, bool present);
+  // Under which a connection is in each index, if it is.
+  struct Keys {
+    std::optional<Instant> deadline;
+    std::optional<uint32_t> comm_id;
+    std::optional<std::pair<bool, uint32_t>> requester;
+    std::optional<QpName> own_qp, peer_qp;
+  };
+  static Keys keys_of(const Connection& connection);
+  void reindex(const Connection& connection, const Keys& before);
 
   SavedMap<Connection> connections_;
   Index<uint32_t> by_comm_id_;

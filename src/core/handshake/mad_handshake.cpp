@@ -13,7 +13,7 @@ void MadHandshake::begin_turn(Instant now) {
 // In the order in which they fell due, however late it is: a repeat keeps its route alive, and a request that
 // waits for an orphan's notice must follow it.
 void MadHandshake::run_timers(Instant until) {
-  sender_.hold_requests(false);
+  sender_.release();
   for (size_t step = 0;
        step < kStepsPerTurn && connections_.next_deadline() <= std::min(until, router_.next_deadline());
        ++step)
@@ -24,7 +24,7 @@ void MadHandshake::run_timers(Instant until) {
 // A MAD between two programs is acted on within the turn that sent it, so no restart falls between them.
 void MadHandshake::end_turn() {
   receiver_.drain();
-  for (size_t step = 0; step < kStepsPerTurn && sender_.send_next_request(); ++step) receiver_.drain();
+  for (size_t step = 0; step < kStepsPerTurn && sender_.send_next(); ++step) receiver_.drain();
 }
 
 Instant MadHandshake::next_deadline() const {
@@ -40,12 +40,7 @@ const Endpoint* MadHandshake::endpoint_on(const Route& route) const {
 void MadHandshake::catch_up(bool has_discarded_connections) {
   for (const auto& [id, connection] : connections_.all()) {
     if (!is_live(connection.state)) continue;
-    if (connection.state == State::Connecting && connection.sends == 0) {
-      // The notices that it may have been waiting for have new times.
-      if (connection.deadline != Instant::max()) sender_.enter(connection, State::Connecting);
-      sender_.queue_request(connection);
-      sender_.hold_requests(true);  // until timers run
-    }
+    sender_.resume(connection);
     sender_.claim_route(connection);
     receiver_.catch_up(connection);
   }
@@ -103,7 +98,7 @@ Status MadHandshake::accept(const Endpoint& end, const madmux_conn_params& param
     sender_.send(connection, reply);
     sender_.enter(connection, State::Closed);
   } else {
-    sender_.begin_retries(connection, State::Accepted);
+    sender_.begin(connection, State::Accepted);
   }
   return 0;
 }
@@ -121,16 +116,20 @@ void MadHandshake::delay(const Endpoint& end) {
 
 Status MadHandshake::establish(const Endpoint& end) {
   const Connection& connection = at(end);
-  if (end.passive) router_.confirm(sender_.route_of(connection), now_);
-  if (!end.passive) sender_.send(connection, make_rtu(connection));
-  sender_.enter(connection, State::Established);
+  if (end.passive) {
+    sender_.send_waiting_answer(connection);
+    router_.confirm(sender_.route_of(connection), now_);
+    sender_.enter(connection, State::Established);
+  } else {
+    sender_.begin(connection, State::Established);
+  }
   return 0;
 }
 
 Status MadHandshake::disconnect(const Endpoint& end) {
   const Connection& connection = at(end);
   if (connection.state < State::Disconnecting) {
-    sender_.begin_retries(connection, State::Disconnecting);
+    sender_.begin(connection, State::Disconnecting);
   } else if (connection.state == State::PeerClosed) {
     sender_.send(connection,
                  make_message(Kind::Drep, connection.dreq_tid, connection.comm_id, connection.peer_comm_id));

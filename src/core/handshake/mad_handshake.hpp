@@ -4,8 +4,8 @@
 
 namespace madmux::cm {
 
-// The CM's state machine, in MADs, as the router's host client. It follows Linux's in retries, MRAs, repeats
-// and stale connections. Call it only between begin_turn() and end_turn().
+// The CM's state machine, in MADs, as the router's host client. It follows Linux's in MRAs, stale connections
+// and how long it retries. Call it only between begin_turn() and end_turn().
 class MadHandshake : public Handshake {
  public:
   MadHandshake(SavedTables& tables, Router& router, HandshakeEvents& events, const Numbers& numbers)

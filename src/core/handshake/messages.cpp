@@ -47,8 +47,8 @@ void write_req(Mad& mad, const Endpoint& endpoint, const madmux_conn_params& par
   mad.set(req::ca_guid, stamp.ca_guid);
   mad.set(req::qpn, params.qp_num);
   mad.set(req::initiator_depth, params.initiator_depth);
-  mad.set(req::remote_cm_timeout, endpoint.options.cm_timeout);
-  mad.set(req::local_cm_timeout, endpoint.options.cm_timeout);
+  mad.set(req::remote_cm_timeout, peers_timeout(endpoint));
+  mad.set(req::local_cm_timeout, peers_timeout(endpoint));
   mad.set(req::max_cm_retries, endpoint.options.cm_retries);
   mad.set(req::transport, xrc ? req::kExtendedTransport : plain_transport);
   mad.set(req::extended_transport, xrc ? req::kXrcExtension : 0);

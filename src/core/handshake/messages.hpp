@@ -13,6 +13,15 @@ struct Stamp {
 };
 
 // A REQ or SIDR_REQ, and a REP or SIDR_REP. The private data must fit. A request gets its IDs later.
+inline bool has_fixed_timeout(const Endpoint& endpoint) {
+  return !endpoint.passive && endpoint.options.cm_timeout != Options::kAdaptive;
+}
+// The exponent of the time that a request grants the peer.
+inline uint8_t peers_timeout(const Endpoint& endpoint) {
+  constexpr uint8_t kLinuxTimeout = 20;
+  return has_fixed_timeout(endpoint) ? endpoint.options.cm_timeout : kLinuxTimeout;
+}
+
 Mad make_request(const Endpoint& endpoint, const madmux_conn_params& params, const Stamp& stamp);
 Mad make_reply(const Connection& connection, const madmux_conn_params& params, const Stamp& stamp);
 Mad make_rejection(const Connection& connection, const madmux_reject_params& params);

@@ -15,6 +15,13 @@ Event event_from(const Connection& connection, const Mad& mad, uint8_t type, uin
   return {type, status, read_peer_message(connection, mad)};
 }
 
+// An MRA is none: its sender still has the work to do.
+bool is_answer(Kind kind, State state) {
+  if (state == State::Connecting) return kind == Kind::Rep || kind == Kind::Rej || kind == Kind::SidrRep;
+  return (state == State::Accepted && kind == Kind::Rtu) ||
+         (state == State::Disconnecting && kind == Kind::Drep);
+}
+
 }  // namespace
 
 std::optional<Arrival> Receiver::read_arrival(PortId port, const Envelope& request) const {
@@ -109,9 +116,8 @@ void Receiver::time_out(const Connection& connection) {
   const State state = connection.state;
   if (state == State::Timewait) return close(connection, {MADMUX_EVENT_TIMEWAIT_EXIT});
   if (state == State::Connecting && connection.sends == 0) return sender_.queue_request(connection);
-  const bool repeats =
-      state == State::Connecting || state == State::Accepted || state == State::Disconnecting;
-  if (!repeats) return sender_.enter(connection, state);  // format 1 saved a timer for every wait
+  if (!connection.awaits_answer())
+    return sender_.enter(connection, state);  // format 1 saved a timer for every wait
   if (sender_.retry(connection)) return;
   sender_.tell_peer(connection);
   state == State::Disconnecting ? finish_disconnect(connection, ETIMEDOUT) : close(connection, kUnreachable);
@@ -140,7 +146,7 @@ void Receiver::receive(const Mail& mail) {
       own_id == 0 ? connections_.by_requester(false, sender_id) : connections_.by_comm_id(own_id);
   if (connection && connection->end->is_sidr() == (kind == Kind::SidrRep) && kind != Kind::Lap &&
       kind != Kind::Apr) {
-    sender_.answered(*connection);
+    if (is_answer(kind, connection->state)) sender_.answered(*connection);
     receive_on(*connection, kind, mad);
   } else if (kind == Kind::Dreq) {
     router_.send(kHostClient, mail.port, answer_to(envelope, make_drep_for(mad)), now_);
@@ -201,7 +207,8 @@ bool Receiver::receive_repeat(const Mail& mail, Kind kind) {
   }
   sender_.claim_route(*known);
   if (known->state == State::Requested && !end.is_sidr()) sender_.send(*known, make_mra(*known));
-  if (known->state == State::Accepted) sender_.send(*known, known->reply);
+  if (known->state == State::Accepted && !sender_.send_waiting_answer(*known))
+    sender_.send(*known, known->reply);
   return true;
 }
 
@@ -235,11 +242,12 @@ void Receiver::receive_request(const Mail& mail, Kind kind) {
 // A QP that is in a new handshake has left its old connection, as after a reboot.
 bool Receiver::end_stale_connection(const QpName& peer) {
   const Connection* stale = connections_.by_peer_qp(peer);
-  if (stale && stale->state == State::Established) sender_.begin_retries(*stale, State::Disconnecting);
+  if (stale && stale->state == State::Established) sender_.begin(*stale, State::Disconnecting);
   return stale != nullptr;
 }
 
 void Receiver::receive_rep(const Connection& connection, const Mad& mad) {
+  if (sender_.send_waiting_answer(connection)) return;
   if (connection.state == State::Responded) sender_.send(connection, make_mra(connection));
   if (connection.state == State::Established) sender_.send(connection, make_rtu(connection));
   if (connection.state != State::Connecting) return;

@@ -17,9 +17,11 @@ namespace {
 
 // Linux's timers are fixed, and only their sum can be shortened.
 Instant deadline_of(const Connection& connection) {
+  constexpr uint8_t kLinuxTimeout = 20;
   const cm::Options& chosen = connection.end->options;
   const auto total = [](const cm::Options& options) {
-    return (options.cm_retries + 1) * cm_timeout(options.cm_timeout);
+    const bool is_set = options.cm_timeout != cm::Options::kAdaptive;
+    return (options.cm_retries + 1) * cm_timeout(is_set ? options.cm_timeout : kLinuxTimeout);
   };
   return total(chosen) == total({}) ? Instant::max() : connection.state_since + total(chosen);
 }

@@ -72,9 +72,9 @@ struct Resolution {
 };
 
 struct Options {
-  static constexpr uint8_t kFromPath = UINT8_MAX;
+  static constexpr uint8_t kFromPath = UINT8_MAX, kAdaptive = 0;
   uint64_t user_data = 0;
-  uint8_t tos = 0, ack_timeout = kFromPath, cm_timeout = 20, cm_retries = 15;
+  uint8_t tos = 0, ack_timeout = kFromPath, cm_timeout = kAdaptive, cm_retries = 15;
   bool reuse_address = false, af_only = false, exclusive = false, timewait_event = false, manual_drep = false;
   bool keep_address = false;
   bool has_tos = false;  // or else the port's default counts

@@ -20,6 +20,12 @@ switch_to_daemon() {
   [[ $BACK_END != kernel ]] || launcher+=(--through-daemon)
 }
 
+switch_to_kernel() {
+  must stop_daemon
+  must modprobe rdma_ucm
+  launcher=()
+}
+
 kernel_cm_is_absent() { [[ ! -e /sys/module/ib_cm && ! -e /sys/module/rdma_ucm ]]; }
 
 # cm_listens PORT

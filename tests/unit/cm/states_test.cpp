@@ -248,19 +248,19 @@ TEST_P(States, AgainstTime) {
       {Stage::Listening, ""},
       {Stage::Resolved, ""},
       {Stage::Connecting, "6.4s REQ, 12.9s REQ, 19.3s unreachable:110! >closed"},
-      {Stage::Responded, "14.9s unreachable:110! >closed"},
+      {Stage::Responded, "8.4s unreachable:110! >closed"},
       {Stage::Requested, "21.3s unreachable:110! >closed"},
       {Stage::Accepted, "4.3s REP, 8.6s REP, 12.9s unreachable:110! >closed"},
       {Stage::Established, ""},
       {Stage::Served, ""},
       {Stage::Disconnecting, "6.4s DREQ, 12.9s DREQ, 19.3s disconnected:110! >closed"},
-      {Stage::PeerClosed, "14.9s >timewait, 17.0s timewait_exit! >closed"},
+      {Stage::PeerClosed, "8.4s >timewait, 10.6s timewait_exit! >closed"},
       {Stage::Timewait, "2.1s timewait_exit! >closed"},
       {Stage::Closed, ""},
       {Stage::SidrSent, "4.3s SIDR_REQ, 8.6s SIDR_REQ, 12.9s unreachable:110! >closed"},
       {Stage::SidrRequested, "70.7s unreachable:110! >closed"},
       {Stage::SessionHalfAnswered,
-       "6.4s REQ, 12.9s REQ, 14.9s session_failed(c0.unreachable):110! c0.closed! c1.closed! >closed"},
+       "6.4s REQ, 8.4s session_failed(c0.unreachable):110! c0.closed! c1.closed! >closed"},
       {Stage::SessionUp, ""}};
   for (const auto& [stage, expected] : rows) EXPECT_EQ(Scene(GetParam(), stage).timeline(), expected);
 }

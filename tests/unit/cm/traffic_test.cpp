@@ -203,24 +203,6 @@ TEST_P(Traffic, BetweenAProgramAndAGuest) {
   }
 }
 
-TEST(Window, LetsOut256RequestsToAPeerThenOneForEachAnswerThenTheRest) {
-  Scene s(false);
-  const auto connect = [&](const Gid& to, uint32_t qpn) {
-    const madmux_id id = s.create();
-    s.must(resolve_to(id, to));
-    s.must(with_qp(Connect{id}, qpn));
-  };
-  for (uint32_t qpn = 1; qpn <= 300; ++qpn) connect(kPeer, qpn);
-  const std::vector<Output> first = s.take_mads();
-  ASSERT_EQ(first.size(), 256U);
-  connect(ipv4(3), 301);
-  EXPECT_EQ(s.news(), "REQ");
-  s.peer.learn(first[0].envelope.mad);
-  EXPECT_EQ(s.after(s.peer, Kind::Rep), "REQ response");
-  s.pass(100ms);
-  EXPECT_EQ(s.take_mads().size(), 43U);
-}
-
 TEST(Restart, GoesOnTellingThePeerOfADestroyedConnection) {
   Scene s(false, Stage::Established);
   EXPECT_EQ(s.after(Destroy{s.id}), "DREQ >gone");
