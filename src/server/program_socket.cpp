@@ -3,9 +3,38 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 
+#include "proto/library.hpp"
 #include "src/base/datagrams.hpp"
 
 namespace madmux {
+namespace {
+
+// A program that does not wait for answers sends a datagram for each call. Read together, they share one
+// turn of the core, one answer and all system calls.
+constexpr size_t kJoinedMax = 32, kFollowerBytesMax = 1024;
+
+// Appends the calls of the datagrams that go on from the `size` bytes in `buffer`, and says of how many.
+// One that has a descriptor shows as truncated, since it was given no room for that.
+unsigned join(std::span<uint8_t> buffer, size_t& size, std::span<const mmsghdr> followers) {
+  using namespace library;
+  const auto first = Reader::of(buffer.first(size));
+  unsigned joined = 0;
+  for (size_t calls = first ? first->count : 0; calls > 0 && joined < followers.size(); ++joined) {
+    const msghdr& message = followers[joined].msg_hdr;
+    const ByteView bytes(static_cast<const uint8_t*>(message.msg_iov->iov_base), followers[joined].msg_len);
+    const auto next = message.msg_flags & (MSG_TRUNC | MSG_CTRUNC) ? std::nullopt : Reader::of(bytes);
+    if (!next || next->count == 0 || next->header.sequence != first->header.sequence + calls ||
+        calls + next->count > kCallsPerDatagramMax || size + bytes.size() > kDatagramBytesMax ||
+        first_record<CheckEventChannel>(bytes))
+      break;
+    std::ranges::copy(bytes.subspan(sizeof(Header)), &buffer[size]);
+    size += bytes.size() - sizeof(Header);
+    calls += next->count;
+  }
+  return joined;
+}
+
+}  // namespace
 
 ProgramSocket::ProgramSocket(EventLoop& loop, UniqueFd fd, std::function<void()> on_ready)
     : fd_(std::move(fd)),
@@ -50,26 +79,60 @@ bool ProgramSocket::has_hung_up() const {
   return ::poll(&watched, 1, 0) > 0;
 }
 
-std::optional<ProgramSocket::Datagram> ProgramSocket::receive(std::span<uint8_t> buffer, int flags) {
+// The first of `messages` is for `buffer`. The others that get nothing keep their length of zero.
+std::optional<ProgramSocket::Datagram> ProgramSocket::read(std::span<uint8_t> buffer,
+                                                           std::span<mmsghdr> messages, int flags) {
   iovec piece{buffer.data(), buffer.size()};
   alignas(cmsghdr) char control[CMSG_SPACE(sizeof(ucred)) + CMSG_LEN(sizeof(int))];
-  msghdr message{nullptr, 0, &piece, 1, control, PassedFd::may_take_more() ? sizeof control : 0, 0};
-  const ssize_t size = ::recvmsg(fd(), &message, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-  if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET)) return std::nullopt;
-  if (size < 0) return Datagram{};
-  Datagram datagram{buffer.first(size)};
+  msghdr& message = messages.front().msg_hdr;
+  message = {nullptr, 0, &piece, 1, control, PassedFd::may_take_more() ? sizeof control : 0, 0};
+  const int count =
+      ::recvmmsg(fd(), messages.data(), messages.size(), flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC, nullptr);
+  if (count < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET)) return std::nullopt;
+  if (count < 0) return Datagram{};
+  Datagram datagram{buffer.first(messages.front().msg_len)};
   for_each_descriptor(message, [&](int passed) { datagram.descriptor = PassedFd(passed); });
   if (const cmsghdr* first = CMSG_FIRSTHDR(&message); first && first->cmsg_type == SCM_CREDENTIALS)
     datagram.sender = value_of<ucred>({CMSG_DATA(first), first->cmsg_len - CMSG_LEN(0)});
   return datagram;
 }
 
+std::optional<ProgramSocket::Datagram> ProgramSocket::receive(std::span<uint8_t> buffer) {
+  mmsghdr message{};
+  return read(buffer, {&message, 1}, 0);
+}
+
+std::optional<ProgramSocket::Datagram> ProgramSocket::peek(std::span<uint8_t> buffer) {
+  std::array<std::array<uint8_t, kFollowerBytesMax>, kJoinedMax> bodies;
+  std::array<iovec, kJoinedMax> pieces;
+  std::array<mmsghdr, kJoinedMax> messages{};
+  for (size_t i = 1; i < kJoinedMax; ++i) {
+    pieces[i] = {bodies[i].data(), kFollowerBytesMax};
+    messages[i].msg_hdr.msg_iov = &pieces[i];
+    messages[i].msg_hdr.msg_iovlen = 1;
+  }
+  const int start = 0;
+  if (std::exchange(must_rewind_, false)) ::setsockopt(fd(), SOL_SOCKET, SO_PEEK_OFF, &start, sizeof start);
+  auto datagram = read(buffer, messages, MSG_PEEK);
+  if (!datagram) return datagram;
+  size_t size = datagram->bytes.size();
+  peeked_ = 1 + join(buffer, size, std::span(messages).subspan(1));
+  datagram->bytes = buffer.first(size);
+  must_rewind_ = true;
+  has_peeked_further_ = peeked_ < kJoinedMax && messages[peeked_].msg_len > 0;
+  return datagram;
+}
+
 void ProgramSocket::consume() {
   must_consume_ = is_full();
   if (must_consume_) return;
-  ssize_t size = 0;
-  while ((size = ::recv(fd(), nullptr, 0, MSG_DONTWAIT | MSG_TRUNC)) < 0 && errno == ECONNRESET) continue;
-  consumed_ += std::max<ssize_t>(size, 0);
+  std::array<mmsghdr, kJoinedMax> messages{};
+  while (peeked_ > 0) {
+    const int count = ::recvmmsg(fd(), messages.data(), peeked_, MSG_DONTWAIT | MSG_TRUNC, nullptr);
+    if (count <= 0 && errno != ECONNRESET) break;
+    for (int i = 0; i < count; ++i, --peeked_) consumed_ += messages[i].msg_len;
+  }
+  must_rewind_ = has_peeked_further_;  // or else consuming has moved it back
 }
 
 uint64_t ProgramSocket::bytes_arrived() const {

@@ -34,10 +34,10 @@ class ProgramSocket {
   bool has_hung_up() const;
 
   // Nothing if none waits.
-  std::optional<Datagram> receive(std::span<uint8_t> buffer, int flags = 0);
-  // The datagram stays in the socket, and so outlives a kill, until it is consumed and all that was sent
-  // before that has left.
-  std::optional<Datagram> peek(std::span<uint8_t> buffer) { return receive(buffer, MSG_PEEK); }
+  std::optional<Datagram> receive(std::span<uint8_t> buffer);
+  // The same, joined with the datagrams that wait behind it as far as one could hold their calls. They stay
+  // in the socket, and so outlive a kill, until they are consumed and all that was sent before that has left.
+  std::optional<Datagram> peek(std::span<uint8_t> buffer);
   void consume();
   uint64_t bytes_consumed() const { return consumed_; }
   uint64_t bytes_arrived() const;
@@ -47,6 +47,7 @@ class ProgramSocket {
   bool is_full() const { return !waiting_.empty(); }
 
  private:
+  std::optional<Datagram> read(std::span<uint8_t> buffer, std::span<mmsghdr> messages, int flags);
   void on_events(int events);
   void watch();
   bool try_to_send(ByteView datagram);
@@ -55,6 +56,9 @@ class ProgramSocket {
   std::function<void()> on_ready_;
   int interest_ = FdWatch::kReadable;
   bool paused_ = false, must_consume_ = false, awaits_room_ = false;
+  unsigned peeked_ = 0;      // how many datagrams consume() takes
+  bool must_rewind_ = true;  // SO_PEEK_OFF may be past the first datagram, also from the last run
+  bool has_peeked_further_ = false;
   uint64_t consumed_ = 0;
   FdWatch watch_;
   std::list<std::vector<uint8_t>> waiting_;

@@ -4,7 +4,7 @@
 
 namespace madmux {
 
-// One datagram for each turn of the loop, so that no program can hold it.
+// One datagram's worth of calls for each turn of the loop, so that no program can hold it.
 void ProgramSockets::serve(ClientId program) {
   note_progress(links_.at(program));
   if (links_.at(program).is_behind) send_due(program);

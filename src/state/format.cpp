@@ -1,6 +1,7 @@
 #include "src/state/format.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 namespace madmux {
 namespace {
@@ -19,7 +20,26 @@ constexpr auto kCrcTables = [] {
   return tables;
 }();
 
+#ifdef __x86_64__
+// SSE 4.2 has an instruction for this polynomial.
+[[gnu::target("sse4.2")]] uint32_t extend_crc_by_words(uint32_t crc, const uint8_t* bytes, size_t words) {
+  for (uint64_t word = 0; words > 0; bytes += sizeof word, --words) {
+    std::memcpy(&word, bytes, sizeof word);
+    crc = static_cast<uint32_t>(__builtin_ia32_crc32di(crc, word));
+  }
+  return crc;
+}
+#endif
+
 uint32_t extend_crc(uint32_t crc, const uint8_t* bytes, size_t size) {
+#ifdef __x86_64__
+  // The tables still do the short pieces, so the tests hold them against the instruction.
+  if (const size_t words = size / 8; words > 1 && __builtin_cpu_supports("sse4.2")) {
+    crc = extend_crc_by_words(crc, bytes, words);
+    bytes += 8 * words;
+    size -= 8 * words;
+  }
+#endif
   for (; size >= 8; bytes += 8, size -= 8) {
     crc = kCrcTables[7][(crc ^ bytes[0]) & 0xff] ^ kCrcTables[6][(crc >> 8 ^ bytes[1]) & 0xff] ^
           kCrcTables[5][(crc >> 16 ^ bytes[2]) & 0xff] ^ kCrcTables[4][crc >> 24 ^ bytes[3]] ^

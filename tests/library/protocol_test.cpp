@@ -192,6 +192,25 @@ TEST_F(Protocol, ADoorAdmitsOnlyASocketThatItsSenderHasMade) {
   EXPECT_EQ(daemon.figure("stats", "bad_frame"), 1U);
 }
 
+TEST_F(Protocol, DatagramsThatHavePiledUpAreEachCarriedOutOnce) {
+  const madmux_id first = speaker.ranges.at(0).first;
+  Pair door;
+  uint64_t sequence = 0;
+  daemon.stop(SIGKILL);
+  for (madmux_id id = first; id < first + 100; ++id) {
+    Bytes datagram = datagram_of(create(id), ++sequence);
+    for (int more = 0; id % 25 == 0 && more < 100; ++more, ++sequence) append_record(datagram, Query{id});
+    ASSERT_TRUE(send_datagram(speaker.fd(), datagram));
+    if (id != first + 40) continue;
+    ASSERT_TRUE(send_datagram(speaker.fd(), datagram_of(OpenDoor{}, ++sequence), door.far.get()));
+  }
+  daemon.start();
+  for (madmux_id id = first; id < first + 100; ++id)
+    EXPECT_EQ(speaker.call(++sequence, Destroy{id}).error, 0);
+  ASSERT_EQ(speaker.results.size(), sequence);
+  for (const auto& [call, result] : speaker.results) EXPECT_EQ(result.error, 0) << call;
+}
+
 TEST_F(Protocol, AnIdMustBeTheNextOfItsOwnRange) {
   const Speaker other(daemon);
   const madmux_id own = speaker.ranges.at(0).first;
