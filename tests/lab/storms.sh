@@ -5,13 +5,21 @@ LAB_IN_CI=no LAB_LIMIT=3000 LAB_TIMEOUT=600 LAB_MEMORY=1536
 
 ROUNDS=3 PORT=7471
 CASES=(clean loss storm)
-# Ten times what a connection's two steps cost the client in a storm, on this lab's emulated processor.
+# For each connect and each disconnect, so the peer serves at most 100 connections a second.
 SLOW_PEER_US=5000
 
 # run NAME PAUSE-US MODE COUNT AT-ONCE: the client runs on host_a, and the server on host_b's kernel CM.
 run() {
   pair "$1" host_b host_a "endless lab-storm serve $B_IP $PORT $2" "lab-storm $3 $B_IP $PORT $4 $5" cm_listens $PORT ||
     abort "lab-storm completes in $1"
+}
+
+# For longer than a CM waits between two repeats.
+is_quiet() {
+  local before
+  before=$(</sys/class/net/eth0/statistics/tx_packets)
+  sleep 8
+  (($(</sys/class/net/eth0/statistics/tx_packets) < before + 10))
 }
 
 # measure CM ROUND
@@ -22,6 +30,8 @@ measure() {
   run "loss.$1.$2" 0 connect 400 16
   must tc qdisc del dev eth0 root
   run "storm.$1.$2" 0 connect 4000 4000
+  must wait_until is_quiet # A storm that has failed leaves the peer repeating for minutes.
+  barrier "quiet.$1.$2"
 }
 
 # figures NAME COLUMN: of every round, in order of size.

@@ -38,7 +38,7 @@ class Listeners : public Crowd {
     return id;
   }
 
-  Context context_;
+  OwnedContext context_;
 };
 
 class Gids : public Crowd {

@@ -33,7 +33,7 @@ class Connector {
       pollfd watched[] = {{subject_.wire(), POLLIN, 0}, {madmux_fd(context_.get()), POLLIN, 0}};
       if (::poll(watched, std::size(watched), kLongestWaitMs) <= 0)
         throw std::runtime_error("a connection got stuck");
-      if (watched[0].revents) play_peer();
+      if (watched[0].revents) play_listener(subject_);
       if (watched[1].revents) ended += read_events();
     }
     rates.push_back(count * 1e6 / microseconds(Clock::now() - start));
@@ -54,14 +54,6 @@ class Connector {
     check_call(madmux_create(context_.get(), MADMUX_PS_TCP, MADMUX_QP_RC, 0, &id));
     check_call(madmux_resolve(context_.get(), id, &where));
     check_call(madmux_connect(context_.get(), id, &params));
-  }
-
-  void play_peer() {
-    while (const auto heard = try_read_wire(subject_)) {
-      if (kind_of(heard->mad) == Kind::Req)
-        answer_on_wire(subject_, *heard, make_rep_for(heard->mad, ++replies_, 1));
-      if (kind_of(heard->mad) == Kind::Dreq) answer_on_wire(subject_, *heard, make_drep_for(heard->mad));
-    }
   }
 
   // Gives the number of connections that have ended.
@@ -90,8 +82,8 @@ class Connector {
 
   Subject subject_;
   const unsigned at_once_;
-  Context context_;
-  uint32_t connections_ = 0, replies_ = 0;
+  OwnedContext context_;
+  uint32_t connections_ = 0;
 };
 
 }  // namespace

@@ -22,7 +22,8 @@ int run(int argc, char** argv) {
   const std::vector<std::pair<std::string, void (*)(const Plan&)>> measures{
       {"ping-pong", measure_ping_pong},   {"crowds", measure_crowds}, {"neighbours", measure_bad_neighbours},
       {"throughput", measure_throughput}, {"burst", measure_burst},   {"restart", measure_restart},
-      {"growth", measure_growth},         {"peak", measure_peak},     {"library", measure_library}};
+      {"growth", measure_growth},         {"peak", measure_peak},     {"library", measure_library},
+      {"features", measure_features}};
   Plan plan{{find_companion("../../src/daemon/madmuxd", "madmuxd"), "",
              find_companion("umad-stand-in.so", MODULE_DIR "/umad-stand-in.so"),
              find_companion("quiet-syslog.so", MODULE_DIR "/quiet-syslog.so")}};

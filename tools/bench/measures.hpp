@@ -22,6 +22,7 @@ void measure_restart(const Plan& plan);
 void measure_growth(const Plan& plan);
 void measure_peak(const Plan& plan);
 void measure_library(const Plan& plan);
+void measure_features(const Plan& plan);
 
 template <typename T>
 T quantile(std::vector<T> values, double fraction) {

@@ -11,11 +11,16 @@ endforeach
 # A test uses these too.
 bench_subject_sources = files('relay.cpp', 'subject.cpp')
 
+# Apart from the rest, since <madmux/madmux.hpp> and src/base each have a madmux::Error.
+bench_deps = [base_dep, proto_dep, cli11_dep, madmux_dep]
+bench_features = static_library('bench-features', 'features.cpp', dependencies: bench_deps)
+
 madmux_bench_exe = executable('madmux-bench',
   'growth.cpp', 'latency.cpp', 'library.cpp', 'load.cpp', 'main.cpp', 'memory.cpp', 'players.cpp',
   bench_subject_sources,
   cpp_args: '-DMODULE_DIR="@0@"'.format(get_option('prefix') / stand_in_dir),
-  dependencies: [base_dep, proto_dep, cli11_dep, madmux_dep],
+  link_with: bench_features,
+  dependencies: bench_deps,
   install: true)
 
 # It judges no speed, but fails if a MAD is lost, doubled or wrong.

@@ -104,7 +104,7 @@ std::vector<Guest> add_guests(const Subject& subject, unsigned first, unsigned c
   return guests;
 }
 
-Context open_context(const Subject& subject, uint32_t flags) {
+OwnedContext open_context(const Subject& subject, uint32_t flags) {
   const Guest served(subject, 0);  // so the daemon is ready
   madmux_options options{};
   options.runtime_dir = subject.runtime_dir().c_str();
@@ -136,6 +136,15 @@ std::optional<Envelope> try_read_wire(const Subject& subject) {
 
 void answer_on_wire(const Subject& subject, const Envelope& asked, const Mad& answer) {
   write_all(subject.wire(), encode_wire(answer_to(asked, answer)));
+}
+
+// It takes the requester's QPN for its own ID, so a repeated REQ gets the same answer.
+void play_listener(const Subject& subject) {
+  while (const auto heard = try_read_wire(subject)) {
+    if (kind_of(heard->mad) == Kind::Req)
+      answer_on_wire(subject, *heard, make_rep_for(heard->mad, heard->mad.get32(req::qpn), 1));
+    if (kind_of(heard->mad) == Kind::Dreq) answer_on_wire(subject, *heard, make_drep_for(heard->mad));
+  }
 }
 
 Mad make_rep_for(const Mad& req, uint32_t id, uint64_t guid) {

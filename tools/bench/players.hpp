@@ -42,14 +42,15 @@ class Guest {
 
 std::vector<Guest> add_guests(const Subject& subject, unsigned first, unsigned count);
 
-using Context = std::unique_ptr<madmux_context, void (*)(madmux_context*)>;
-Context open_context(const Subject& subject, uint32_t flags);
+using OwnedContext = std::unique_ptr<madmux_context, void (*)(madmux_context*)>;
+OwnedContext open_context(const Subject& subject, uint32_t flags);
 void check_call(int result);                // of libmadmux
 madmux_address service_at(const Gid& gid);  // with the port that every request names
 
 Envelope read_wire(const Subject& subject);
 std::optional<Envelope> try_read_wire(const Subject& subject);
 void answer_on_wire(const Subject& subject, const Envelope& asked, const Mad& answer);
+void play_listener(const Subject& subject);  // answers the REQs and DREQs that wait on the wire
 Mad make_rep_for(const Mad& req, uint32_t id, uint64_t guid);
 Mad make_rtu_for(const Mad& rep);
 
