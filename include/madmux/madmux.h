@@ -177,7 +177,7 @@ enum madmux_option {
   MADMUX_OPT_EXCLUSIVE,      /* 0 or 1, before bind: as in Linux, a wildcard and a narrower bind conflict */
   MADMUX_OPT_TOS,            /* 0 to 255: the traffic class, which gives the SL. Default: the port's */
   MADMUX_OPT_ACK_TIMEOUT,    /* 0 to 31: the QP's timeout, 4.096 us x 2^value. Default: from the path */
-  MADMUX_OPT_CM_TIMEOUT,     /* 8 to 24, before connect: the wait for each CM reply, likewise. Default 20 */
+  MADMUX_OPT_CM_TIMEOUT,     /* 8 to 24, before connect: a fixed wait for each CM reply. Default: adaptive */
   MADMUX_OPT_CM_RETRIES,     /* 0 to 15, before connect. Default 15 */
   MADMUX_OPT_TIMEWAIT_EVENT, /* 0 or 1: report MADMUX_EVENT_TIMEWAIT_EXIT */
   MADMUX_OPT_MANUAL_DREP, /* 0 or 1: as in Linux, a peer's DREQ is answered only by disconnect or destroy */

@@ -63,7 +63,7 @@ struct Resolution {
   PortId port = kNoPort;
   madmux_path path{};
   RoceVersion roce = RoceVersion::Any;
-  uint32_t netdev = 0;  // of the source's GID table entry; 0 for any
+  uint32_t netdev = 0;          // of the source's GID table entry; 0 for any
   bool has_given_path = false;  // on a RoCE port of the kernel's CM, which is then to use it
 
   const GidEntry* entry_on(const PortInfo& info) const { return info.entry_for(source_gid(), roce, netdev); }
