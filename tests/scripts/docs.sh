@@ -1,6 +1,6 @@
 #!/bin/bash
 # Runs the madmuxctl commands of the operators' pages against a simulated daemon with two guests, and has madmuxd
-# check its command lines and the config files there.
+# check its command lines and the config files there. Runs the opening examples that need no device.
 #   docs.sh MADMUXD MADMUXCTL MADMUX-SIM
 set -uo pipefail
 top=$(dirname "$(readlink -f "$0")")/../..
@@ -67,6 +67,11 @@ cp "$top/contrib/madmuxd.json" example-installed.json
 for file in example*.json; do
   sed -i 's/madmux-clients/0/' "$file"
   try 0 "madmuxd -d rxe0 --check-config $file"
+done
+
+for page in reliability guest-protocol madmux-sim; do
+  example=$(awk '/^```/ { if (inside++) exit; next } inside' "$top/docs/$page.md")
+  try 0 "trap 'jobs -p | xargs -r kill || true' EXIT; ${example//\/tmp\//$scratch/$page-}"
 done
 
 echo "$ran commands, $failed failed"
