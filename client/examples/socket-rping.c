@@ -5,6 +5,7 @@
  *
  * In a ping the client names a buffer for the server to READ, and then one to WRITE the same bytes to. The
  * server answers each with a message. */
+#define _DEFAULT_SOURCE
 #include <endian.h>
 #include <errno.h>
 #include <madmux/socket.h>

@@ -7,7 +7,7 @@ host_a() {
   setup_daemon_host
   start_daemon --socket-mode 666
   copy_for_all
-  start_rping_server "$A_IP"
+  start_rping_server 0.0.0.0
   check "each ping of Debian's rping is served by a new process" pings "$A_IP"
   outlives_the_daemon
   # The preload is for the cases' peers, which use librdmacm.

@@ -11,7 +11,7 @@ host_a() {
   must at_peer switch_to_iwarp
   must tc qdisc add dev lo root netem delay 20ms # as load_soft_iwarp explains
   copy_for_all
-  start_rping_server "$A_IP"
+  start_rping_server 0.0.0.0
   check "each ping of Debian's rping is served by a new process" pings "$A_IP"
   run_tests 'Sockets.*:IwarpSockets.*'
   dismiss_peer

@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include <atomic>
+
 #include "proto/proxy.hpp"
 #include "tests/lab/sockets/fixture.hpp"
 
@@ -95,7 +97,7 @@ TEST_F(Sockets, AnEarlierOwnerSeesNothingMore) {
   EXPECT_EQ(text_of({earlier.data(), earlier.size()}), std::string(4096, '\0'));
 }
 
-TEST_F(Sockets, StallsAndFloodsHoldUpNoOther) {
+TEST_F(Sockets, StalledOwnersAndPeersHoldUpNoOther) {
   const Link bystander = connect(), deaf_peer = connect();
   listen({2048, 200, 0, 0, {}});
   const Link deaf_owner = connect();
@@ -106,6 +108,44 @@ TEST_F(Sockets, StallsAndFloodsHoldUpNoOther) {
   while (::send(deaf_peer.socket.get(), message.data(), message.size(), MSG_DONTWAIT | MSG_NOSIGNAL) > 0)
     ASSERT_LT(++sent, 2000);
   for (int i = 0; i < 10; ++i) ASSERT_TRUE(bystander.echoes());
+}
+
+TEST_F(Sockets, FloodsHoldUpNoOther) {
+  const Link bystander = connect(), noisy_owner = connect(), noisy_peer = connect();
+  const Region region(noisy_owner.socket.get(), 4096);
+  std::atomic<bool> goes_on = true;
+  auto commands = std::async(std::launch::async, [&] {
+    for (madmux_completion completion; goes_on;) {
+      noisy_owner.socket.withdraw(region, 0);
+      while (madmux_region_wait(region.get(), &completion, MSG_DONTWAIT) == 0) continue;
+    }
+  });
+  auto messages = std::async(std::launch::async, [&] {
+    while (goes_on && noisy_peer.peer->settle(Plain::kDepth) == IBV_WC_SUCCESS)
+      noisy_peer.peer->send(std::string(2000, 'x'));
+  });
+  EXPECT_TRUE(becomes_readable(noisy_peer.socket.get()));
+  for (int i = 0; i < 10; ++i) EXPECT_TRUE(bystander.echoes());
+  goes_on = false;
+  ::rdma_disconnect(noisy_peer.peer->id());  // ends its wait for room
+  commands.get();
+}
+
+TEST_F(Sockets, AProxyThatIsShortOfDescriptorsKeepsItsConnections) {
+  use_own_proxy();
+  const Link link = connect();
+  const rlimit few{48, 48};
+  ASSERT_EQ(::prlimit(link.socket.query().proxy_pid, RLIMIT_NOFILE, &few, nullptr), 0);
+  std::vector<Region> regions;
+  const auto fill_up = [&] {
+    while (regions.size() < few.rlim_cur) regions.emplace_back(link.socket.get(), 1);
+  };
+  ASSERT_EQ(failure_of(fill_up), EMFILE);
+  connect([] { return Socket(); }, {}, false);
+  link.socket.offer(regions.front(), 0, 1, MADMUX_PEER_READS);
+  EXPECT_EQ(regions.front().wait().offer.length, 1U);
+  regions.clear();
+  EXPECT_TRUE(link.echoes());
 }
 
 TEST_F(Sockets, RegionsAndCompletionsAreBounded) {
