@@ -103,7 +103,7 @@ struct Endpoint : Resolution {
   ProcessId creator{};
   ProcessId qp_process{};  // the first that handed it off after it had named a QP
   IdKind kind = IdKind::Connection;
-  State state = State::Idle;  // Resolved while the handshake has it, and knows better
+  State state = State::Idle;  // stale once the handshake has begun; ask Handshake::state()
   uint16_t port_space = 0;
   uint8_t qp_type = 0;
   Options options{};

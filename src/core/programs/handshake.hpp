@@ -69,7 +69,7 @@ class Handshake {
   virtual void delay(const Endpoint& end) = 0;  // asks a waiting peer for more time
   virtual Status establish(const Endpoint& end) = 0;
   virtual Status disconnect(const Endpoint& end) = 0;  // also answers the peer's
-  virtual void close(const Endpoint& end) = 0;         // in any state; the peer is told
+  virtual void close(const Endpoint& end) = 0;         // in any state; the peer gets a REJ or DREQ
   virtual void forget(const Endpoint& end) = 0;        // once it is closed
   virtual void owner_changed(const Endpoint& end) = 0;
 

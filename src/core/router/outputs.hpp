@@ -38,7 +38,7 @@ class RouterOutputs {
   virtual void observe(const Observation& /*observation*/) {}
   // The route is its client's no longer, for whatever reason. A MAD that is the reason follows.
   virtual void route_ended(const Route& /*route*/, const Lease& /*lease*/) {}
-  // Not for the host client, whose handshake knows better.
+  // Not for the host client: the handshake reports the failures of programs itself.
   virtual void route_failed(const Route& /*route*/, const Lease& /*lease*/, const Failure& /*failure*/) {}
 
   // For saving state. Each comes before the MAD that it explains leaves.
