@@ -15,7 +15,7 @@ host_a() {
   start relay lab-socket-bench relay "$A_IP" 7001
   start alone lab-socket-bench socket "$A_IP" 7002
   start crowded lab-socket-bench socket "$A_IP" 7003
-  for port in {7000..7003}; do must wait_until listening $port; done
+  for port in {7000..7003}; do must wait_until listening "$port"; done
   # Looking for the peer's answer would take this host's one processor from the servers.
   POLL_SECONDS=10 at_peer lab-socket-bench client "$A_IP" 7000 $ROUNDS | tee "$LAB_OUT/figures"
   check "a round trip takes at most 1.25 times as long" ratio_is round-trip '<=' 1.25
