@@ -1,36 +1,43 @@
 # shellcheck shell=bash disable=SC2034
-# madmux-sim, with no daemon, runs the conformance suite against Linux's CM, madmux's and its mutants, and replays a capture.
+# madmux-sim, with no daemon, runs the conformance suite against Linux's CM, madmux's two back ends and mutants, and replays a capture.
 
 # CI runs it from .ci/steps/conformance, which builds the mutants first.
 LAB_LIMIT=1200 LAB_TIMEOUT=600 LAB_IN_CI=no
 # shellcheck source=tests/lab/conformance/mutants.sh
 source "$LAB_HERE/mutants.sh"
 
-PORT=7000 MUTANT_IP=203.0.113.1
+PORT=7000 MUTANT_IP=203.0.113.1 KERNEL_CM_IP=172.20.0.1
+KERNEL_CM_PORT=8000 # It shares the kernel's ports with Linux's application.
 # docs/conformance.md gives the reasons. Each must still fail, so that this list cannot go stale.
 DIFFERENCES=(active-rep-rcvd-dreq)
 # These fail when madmux repeats early, as it does unless the lab is so busy that a round trip takes seconds.
 EARLY_REPEATS='passive-rep-sent-interval|slow-active-req-interval'
+KERNEL_CM_DIFFERENCES=()
 
 # Most of the time goes into waiting for the subjects' timers, so all are tested at once, each on a device of its own:
-# madmux on rxe0, Linux on rxe1, and the mutants on rxe2, whose cable is a tunnel.
+# madmux on rxe0, Linux on rxe1, the mutants on rxe2, and the kernel back end on rxe3. The last two cables are tunnels.
 set_up() {
   local own
   own=$(host_number)
   setup_daemon_host
   add_second_device
   must modprobe vxlan
-  must ip link add tunnel type vxlan id 1 dstport 4789 remote "198.51.100.$((3 - own))"
-  must ip link set tunnel up
-  add_address "203.0.113.$own" tunnel
-  add_device rxe2 tunnel
+  add_tunnel 2 "203.0.113.$own"
+  add_tunnel 3 "172.20.0.$own"
+}
+
+# add_tunnel NUMBER ADDRESS
+add_tunnel() {
+  must ip link add "tunnel$1" up type vxlan id "$1" dstport 4789 remote "198.51.100.$((3 - $(host_number)))"
+  add_address "$2" "tunnel$1"
+  add_device "rxe$1" "tunnel$1"
 }
 
 has_mutants() { [[ -x $LAB_OUT/bin/lab-mutant-madmuxd ]]; }
 
 # start_app NAME ADDRESS LAUNCHER...
 start_app() {
-  "${@:3}" madmux-sim-app "$2" $PORT >"$LAB_OUT/$1.app" 2>&1 &
+  "${@:3}" madmux-sim-app "$2" "$PORT" >"$LAB_OUT/$1.app" 2>&1 &
   app=$!
   must wait_until file_has "$LAB_OUT/$1.app" listening
 }
@@ -60,10 +67,15 @@ host_a() {
   must modprobe rdma_ucm # It gets the device that the daemons have left.
   start_app madmux "$A_IP" madmux-run
   start_app linux "$A_SECOND_IP"
+  madmuxd --kernel-cm --runtime-dir /run/kernel-cm >"$LAB_OUT/kernel-cm.log" 2>&1 &
+  local kernel_cm_daemon=$!
+  must wait_until file_has "$LAB_OUT/kernel-cm.log" ' ready'
+  PORT=$KERNEL_CM_PORT start_app kernel-cm $KERNEL_CM_IP madmux-run --through-daemon --runtime-dir /run/kernel-cm
   announce listening
   if has_mutants; then serve_mutants; fi
   await tested
   check "the daemon has come through" daemon_runs
+  check "and so has the one with --kernel-cm" not exited $kernel_cm_daemon
 }
 
 # suite DEVICE ADDRESS OPTION...
@@ -116,15 +128,18 @@ replay_to_linux() {
 }
 
 host_b() {
-  local madmux linux
+  local madmux linux kernel_cm
   set_up
   await listening
   whole_suite madmux rxe0 "$A_IP" &
   madmux=$!
   whole_suite linux rxe1 "$A_SECOND_IP" &
   linux=$!
+  PORT=$KERNEL_CM_PORT whole_suite kernel-cm rxe3 $KERNEL_CM_IP &
+  kernel_cm=$!
   wait_until only_slow_ones_left madmux $madmux
   wait_until only_slow_ones_left linux $linux
+  wait_until only_slow_ones_left kernel-cm $kernel_cm
   if has_mutants; then catch_mutants; else skip "the suite catches mutants" ".ci/steps/conformance builds them"; fi
 
   wait $linux
@@ -135,5 +150,7 @@ host_b() {
   check "the suite ends with status 1 where a script fails" equal $? 1
   mapfile -t -O ${#DIFFERENCES[@]} DIFFERENCES < <(sed -En "s/^not ok [0-9]+ - ($EARLY_REPEATS)$/\1/p" "$LAB_OUT/madmux.tap" | sort)
   check "madmux's CM passes every script but those where it is known to differ" all_pass_but madmux "${DIFFERENCES[@]}"
+  wait $kernel_cm
+  check "and so does the kernel back end" all_pass_but kernel-cm "${KERNEL_CM_DIFFERENCES[@]}"
   announce tested
 }

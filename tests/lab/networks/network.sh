@@ -89,15 +89,17 @@ handshakes() {
   [[ $LAB_ROLE != host_a ]] || { mads_on_cable | tail -n +$((before + 1)) | sort -u && echo "done"; } >"$LAB_OUT/$1.wire"
 }
 
+SUBJECT=madmux # or kernel-cm: the daemon's back end
+
 # same SUFFIX: the transcript under madmux-run is the kernel's, which is complete.
-same() { file_has "$LAB_OUT/kernel$1" $'\ndone$' && diff -U 6 "$LAB_OUT/kernel$1" "$LAB_OUT/madmux$1" >&2; }
+same() { file_has "$LAB_OUT/kernel$1" $'\ndone$' && diff -U 6 "$LAB_OUT/kernel$1" "$LAB_OUT/$SUBJECT$1" >&2; }
 
 compare_handshakes() {
-  check "a server gets the kernel's paths, QP attributes and events" same -serves.server
-  check "and its client sees no difference" same -serves.client
-  check "a client gets the kernel's" same -calls.client
-  check "and its server sees no difference" same -calls.server
-  check "the kernel gives TOS 104 on the VLAN the SL of its egress map" file_has "$LAB_OUT/kernel-calls.client" 'class 104 sl 3'
-  check "MADs have the kernel's VLAN, class and hop limit on the wire" same .wire
-  check "which for that TOS is 0x68" file_has "$LAB_OUT/madmux.wire" $'vlan 100[^\n]*tos 0x68, ttl 33'
+  check "$SUBJECT: a server gets the kernel's paths, QP attributes and events" same -serves.server
+  check "$SUBJECT: and its client sees no difference" same -serves.client
+  check "$SUBJECT: a client gets the kernel's" same -calls.client
+  check "$SUBJECT: and its server sees no difference" same -calls.server
+  check "$SUBJECT: the kernel gives TOS 104 on the VLAN the SL of its egress map" file_has "$LAB_OUT/kernel-calls.client" 'class 104 sl 3'
+  check "$SUBJECT: MADs have the kernel's VLAN, class and hop limit on the wire" same .wire
+  check "$SUBJECT: which for that TOS is 0x68" file_has "$LAB_OUT/$SUBJECT.wire" $'vlan 100[^\n]*tos 0x68, ttl 33'
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154
-# On a VLAN over a bond, a bridge and routing rules, madmux-run gives the kernel's paths, events and classes.
+# On a VLAN over a bond, a bridge and routing rules, madmux-run gives the kernel's paths, events and classes on either back end.
 
 LAB_LIMIT=1800 LAB_TIMEOUT=300
 # shellcheck source=tests/lab/networks/network.sh
@@ -129,6 +129,28 @@ on_the_daemon() {
   full_table
 }
 
+through_the_kernel() {
+  local SUBJECT=kernel-cm BACK_END=kernel launcher=()
+  switch_to_daemon
+  barrier kernel-cm
+  handshakes kernel-cm
+  compare_handshakes
+  run_part ports kernel-cm
+  check "kernel-cm: unbound IDs get source ports of their own" same .ports
+  with_traffic_classes kernel-cm
+  check "kernel-cm: a netdev's traffic classes give the SL" same -classes.paths
+  set_default_tos 104
+  daemon_sees '"default_tos":104'
+  run_part paths kernel-cm-default
+  check "kernel-cm: the host's default TOS counts" same -default.paths
+  set_default_tos 0
+  daemon_sees '"port":"rxe0-1"[^[]*"default_tos":0'
+  rmdir $CONFIGFS
+  outlast_host_a kernel-cm
+  check "kernel-cm: listeners and connections outlast an address's absence and a failover" same .outlast
+  must stop_daemon
+}
+
 host_a() {
   prepare_host
   build_network
@@ -138,6 +160,9 @@ host_a() {
   set_default_tos 0
   rmdir $CONFIGFS
   outlast_host_a kernel
+  remove_network
+  build_network
+  through_the_kernel
   remove_network
   build_network
   write_config 0
@@ -153,7 +178,7 @@ host_b() {
   prepare_host
   build_network
   must modprobe rdma_ucm
-  for name in kernel madmux; do
+  for name in kernel kernel-cm madmux; do
     barrier $name
     must ip neighbour flush all
     handshakes $name
