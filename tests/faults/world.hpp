@@ -73,7 +73,7 @@ struct Letter {
 struct Faults {
   unsigned loss_percent = 0, copy_percent = 0, late_percent = 0;
   unsigned send_failure_percent = 0;
-  unsigned rtu_loss_percent = 0;  // on top of the loss of any MAD
+  unsigned rtu_loss_percent = 0;                                     // on top of the loss of any MAD
   unsigned slow_command_percent = 0, command_failure_per_mille = 0;  // in the kernel's CM
 };
 
