@@ -37,7 +37,8 @@ class Acceptor {
   }
   test::Reply call(const test::Call& call) {
     speaker_.replies.clear();
-    require(core_.call(Host::kProgram, speaker_.say({call})), "a call is well formed");
+    require(core_.call(Host::kProgram, speaker_.say({call})) != library::Verdict::Malformed,
+            "a call is well formed");
     listen();
     require(speaker_.replies.contains(speaker_.sequence), "a call gets its own reply");
     return speaker_.replies.at(speaker_.sequence);
