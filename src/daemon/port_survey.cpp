@@ -38,7 +38,7 @@ Result<PortInfo> PortSurvey::describe_kernels(const PortName& name) {
 // followed.
 Result<> PortSurvey::add_partitions(const PortName& name, PortInfo& info) {
   if (monotonic_now() > netdevs_read_at_ + std::chrono::seconds(10)) netdevs_changed();
-  if (const auto added = add_netdevs(name, info); !added) return added;
+  if (auto added = add_netdevs(name, info); !added) return added;
   auto pkeys = read_pkeys(info.device, info.number);
   if (!pkeys) return tl::unexpected(pkeys.error());
   info.pkeys = std::move(*pkeys);

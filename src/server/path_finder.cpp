@@ -16,7 +16,8 @@ void PathFinder::start(const kernel::PathQuery& query) {
   if (!channel_) {
     auto opened = kernel::EventChannel::open();
     if (!opened) return core_.path_found(query, {}, monotonic_now());
-    watch_.emplace(loop_, channel_.emplace(std::move(*opened)).fd(), [this](int) { read_events(); });
+    watch_ = std::make_unique<FdWatch>(loop_, channel_.emplace(std::move(*opened)).fd(),
+                                       [this](int) { read_events(); });
   }
   const kernel::Key key = ++last_key_;
   const kernel::Number number = channel_->create(key, query.port_space, MADMUX_QP_RC);

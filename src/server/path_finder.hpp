@@ -27,7 +27,7 @@ class PathFinder {
   EventLoop& loop_;
   Core& core_;
   std::optional<kernel::EventChannel> channel_;
-  std::optional<FdWatch> watch_;
+  std::unique_ptr<FdWatch> watch_;
   std::map<kernel::Key, Lookup> lookups_;
   kernel::Key last_key_ = 0;
 };

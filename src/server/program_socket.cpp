@@ -83,7 +83,7 @@ bool ProgramSocket::has_hung_up() const {
 std::optional<ProgramSocket::Datagram> ProgramSocket::read(std::span<uint8_t> buffer,
                                                            std::span<mmsghdr> messages, int flags) {
   iovec piece{buffer.data(), buffer.size()};
-  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(ucred)) + CMSG_LEN(sizeof(int))];
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(ucred)) + CMSG_LEN(sizeof(int))]{};
   msghdr& message = messages.front().msg_hdr;
   message = {nullptr, 0, &piece, 1, control, PassedFd::may_take_more() ? sizeof control : 0, 0};
   const int count =

@@ -7,11 +7,8 @@ namespace madmux::faults {
 void SendWatch::observed(const Core& core, const Observation& observation, Instant now) {
   const Mad& mad = observation.envelope->mad;
   const Router& router = core.router();
-  if (kind_of(mad) == Kind::Mra && observation.receiver == kHostClient) {
-    const uint32_t id = mad.get32(header::remote_id);
-    for (auto next = series_.lower_bound({id, 0}); next != series_.end() && next->first.first == id; ++next)
-      next->second.has_mra = true;
-  }
+  if (kind_of(mad) == Kind::Mra && observation.receiver == kHostClient)
+    with_mra_.insert(mad.get32(header::remote_id));
   if (kind_of(mad) != Kind::Req || observation.sender != kHostClient || observation.fate != Fate::Transmitted)
     return;
   const uint32_t wire_id = mad.get32(header::local_id);
@@ -31,7 +28,7 @@ void SendWatch::check_repeat(Series& series, const Mad& request, Instant now) {
   const Duration interval =
       cm_timeout(request.get8(req::remote_cm_timeout)) + cm_timeout(request.get8(req::ack_timeout));
   require(gap >= std::chrono::milliseconds(20), "pacing: a REQ is repeated after {} ns", gap.count());
-  if (series.has_mra) return;
+  if (with_mra_.contains(request.get32(header::local_id))) return;
   require(repeats <= retries, "pacing: a REQ is repeated {} times, and says {}", repeats, retries);
   series.early += gap < interval;
   require(series.early == 0 || (!series.is_fixed && 2 * series.early < retries),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 
 #include "src/core/core.hpp"
 
@@ -14,14 +15,17 @@ namespace madmux::faults {
 // It starts afresh with each run of the daemon, since a kill may undo the count of a MAD that has left.
 class SendWatch {
  public:
-  void restarted() { *this = {}; }
+  void restarted() {
+    series_.clear();
+    recent_.clear();
+  }
   void observed(const Core& core, const Observation& observation, Instant now);
 
  private:
   struct Series {
     Instant first{}, last{};
     unsigned sends = 0, early = 0;
-    bool is_fixed = false, has_mra = false;
+    bool is_fixed = false;
   };
   struct NewRequest {
     Instant time;
@@ -35,6 +39,7 @@ class SendWatch {
 
   std::map<std::pair<uint32_t, uint64_t>, Series> series_;  // by comm ID and TID
   std::deque<NewRequest> recent_;
+  std::set<uint32_t> with_mra_;  // comm IDs; as the daemon does, it remembers them across a restart
 };
 
 }  // namespace madmux::faults
