@@ -14,12 +14,15 @@ void SendWatch::observed(const Core& core, const Observation& observation, Insta
   const uint32_t wire_id = mad.get32(header::local_id);
   Series& series = series_[{wire_id, mad.get(header::tid)}];
   if (series.sends > 0) return check_repeat(series, mad, now);
-  const cm::Endpoint* end = core.endpoint_on(router.routes()[router.routes().by_wire_id(0, false, wire_id)]);
+  const Route& route = router.routes()[router.routes().by_wire_id(0, false, wire_id)];
+  const cm::Endpoint* end = core.endpoint_on(route);
   series = {.first = now,
             .last = now,
             .sends = 1,
             .is_fixed = end && end->options.cm_timeout != cm::Options::kAdaptive};
-  check_window(router, {now, observation.payer, observation.envelope->destination, wire_id});
+  // After a restart, the first that is seen may be a repeat.
+  if (route.created == now)
+    check_window(router, {now, observation.payer, observation.envelope->destination, wire_id});
 }
 
 void SendWatch::check_repeat(Series& series, const Mad& request, Instant now) {

@@ -224,6 +224,12 @@ RouteId Sender::route_of(const Connection& connection) const {
 }
 
 void Sender::claim_route(const Connection& connection) {
+  // A request that still waits goes into its new owner's window.
+  if (connection.state == State::Connecting && connection.sends == 0 &&
+      pacer_.is_waiting(connection.end->id)) {
+    pacer_.remove(connection.end->id);
+    queue(connection, Pacer::kRequest, false);
+  }
   if (is_live(connection.state)) router_.assign(route_of(connection), connection.end->charge.account());
 }
 
