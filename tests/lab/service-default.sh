@@ -26,6 +26,7 @@ host_a() {
   check "a restart with a mistake in the file goes on with the last good settings" systemctl restart madmuxd
   check "the connection still moves data" at_peer echoes kept
   check "and the listener serves" at_peer round_trip linux-echo connect "$A_IP" 7000
+  must sed -i 's/"kernel_mc"/"kernel_cm"/' "$config"
   must systemctl stop madmuxd
   check "a stop leaves the connection moving data" at_peer echoes kept
   must systemctl start madmuxd
