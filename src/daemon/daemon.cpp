@@ -47,7 +47,11 @@ Daemon::Daemon(Settings settings, std::function<Result<Settings>()> load)
       settler_(loop_, [this] { settle(); }),
       watchdog_(loop_, [this] { feed_watchdog(); }),
       terminate_(loop_, SIGTERM, [this] { loop_.stop(); }),
-      interrupt_(loop_, SIGINT, [this] { loop_.stop(); }),
+      interrupt_(loop_, SIGINT,
+                 [this] {
+                   is_restarting_ = true;
+                   loop_.stop();
+                 }),
       hang_up_(loop_, SIGHUP, [this] { (void)reload(); }) {}
 
 Daemon::~Daemon() {
@@ -55,7 +59,7 @@ Daemon::~Daemon() {
   sd_notify(0, "STOPPING=1");
   worker_->stop();
   kernel_cm_->stop();
-  fd_store_.leave();
+  fd_store_.leave(is_restarting_);
   // They may hold ports, whose senders report to the worker.
   mailbox_.discard_pending();
   const bool saved = worker_->is_saving();

@@ -66,6 +66,7 @@ class Daemon : private WorkerEvents, private SettingsSource {
   bool watchdog_asked_ = false;
   Timer ticker_, settler_, watchdog_;
   SignalWatch terminate_, interrupt_, hang_up_;
+  bool is_restarting_ = false;  // SIGINT is the unit's RestartKillSignal
 };
 
 }  // namespace madmux

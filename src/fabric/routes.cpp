@@ -3,6 +3,8 @@
 #include <netlink/route/route.h>
 #include <netlink/route/rtnl.h>
 
+#include <algorithm>
+#include <array>
 #include <memory>
 
 namespace madmux {

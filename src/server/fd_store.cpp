@@ -206,10 +206,10 @@ void FdStore::release() {
   if (keeper_ && (has_systemd_ || held_.empty())) keeper_->dismiss();
 }
 
-// systemd empties its store when the unit stops, and does not say whether it will start it again.
-void FdStore::leave() {
+// systemd empties its store when the unit stops, and keeps it over a restart.
+void FdStore::leave(bool is_restarting) {
   release();
-  if (has_systemd_) fill_keeper();
+  if (has_systemd_ && !is_restarting) fill_keeper();
 }
 
 void FdStore::pass_on_changes() {

@@ -27,8 +27,8 @@ class FdStore {
   void hold(const std::string& name, int fd, std::function<void()> then = {});
   void forget(const std::string& name);
   void flush();
-  void mend();   // replaces a keeper that has gone
-  void leave();  // at the end of the run
+  void mend();                     // replaces a keeper that has gone
+  void leave(bool is_restarting);  // at the end of the run
 
   // Empty if there is none. Take clients' sockets only once their saved state has proved sound.
   UniqueFd inherited(const std::string& name);
