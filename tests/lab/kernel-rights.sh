@@ -27,10 +27,10 @@ host_a() {
 as_user() { LD_LIBRARY_PATH=/opt setpriv --reuid "$1" --regid "$1" --clear-groups "${@:2}"; }
 
 ports() {
-  check "a user is refused a low port" fails_with 'not allow|denied' as_user 1001 timeout "$LAB_TIMEOUT" /opt/echo-server 700
+  check "a user is refused a low port" fails_with 'the port is privileged' as_user 1001 timeout "$LAB_TIMEOUT" /opt/echo-server 700
   must sysctl -q net.ipv4.ip_unprivileged_port_start=0
   check "whatever the sysctl says, as on the kernel's CM" \
-    fails_with 'not allow|denied' as_user 1001 timeout "$LAB_TIMEOUT" /opt/echo-server 700
+    fails_with 'the port is privileged' as_user 1001 timeout "$LAB_TIMEOUT" /opt/echo-server 700
   check "which refuses it too" fails_with 'denied' as_user 1001 timeout "$LAB_TIMEOUT" rdma_server -p 700
   must sysctl -q net.ipv4.ip_unprivileged_port_start=1024
   start near as_user 1001 /opt/echo-server 7004 127.0.0.1
