@@ -130,7 +130,8 @@ restart* and across a crash, so neither QEMU nor a program connects again.
 wherever there is no descriptor store, a process named madmux-keeper keeps the
 programs' sockets and the connections that go through the kernel's CM, until
 those programs have ended. For that, a unit of your own needs
-KillMode=process.
+KillMode=process. Under systemd, SIGINT announces a restart and leaves no keeper,
+so give such a unit RestartKillSignal=SIGINT, and let SIGTERM stop it.
 
 A daemon that hangs is restarted after 30 seconds. If the
 config file has a mistake at such a restart, the daemon logs it and goes on
