@@ -1,7 +1,7 @@
 #pragma once
 
-// MADMUX_E_DENIED has several causes, and its value is promised. So the cause travels beside it, as errno
-// does for MADMUX_E_SYSTEM, and madmux_strerror() names that of the thread's last denial.
+// MADMUX_E_DENIED and MADMUX_E_NO_DAEMON have several causes, and their values are promised. So the cause
+// travels beside them, as errno does for MADMUX_E_SYSTEM, and madmux_strerror() names the thread's latest.
 
 #include "proto/library.hpp"
 
@@ -16,5 +16,9 @@ inline int note_denial(int error, library::Op op) {
       op == library::Op::Bind || op == library::Op::Listen || op == library::Op::Resolve;
   return note_denial(error, takes_a_port ? Denial::PrivilegedPort : Denial::Policy);
 }
+
+enum class Absence { NoSocket, NoAnswer };
+
+int note_absence(int error, Absence cause);  // likewise, for MADMUX_E_NO_DAEMON
 
 }  // namespace madmux::client

@@ -27,7 +27,8 @@ void IdRanges::use_next() {
 
 int Link::obstacle() const {
   if (failure_ == MADMUX_E_SYSTEM) errno = failure_errno_;
-  return has_failed() ? note_denial(failure_, denial_) : MADMUX_E_NO_DAEMON;
+  if (!has_failed()) return note_absence(MADMUX_E_NO_DAEMON, Absence::NoAnswer);
+  return note_absence(note_denial(failure_, denial_), Absence::NoSocket);
 }
 
 void Link::dial() {

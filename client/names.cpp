@@ -20,8 +20,8 @@ constexpr Meaning kMeanings[] = {
     {MADMUX_PENDING, EINPROGRESS, "the call is under way; its result comes as MADMUX_EVENT_RESULT"},
     {MADMUX_E_INVALID, EINVAL, "an argument is invalid; see libmadmux(3)"},
     {MADMUX_E_NO_DAEMON, ENODEV,
-     "madmuxd is not running, does not answer, or is out of this process's reach; start it, or check the "
-     "runtime directory"},
+     "no madmuxd is running in the runtime directory; start it, or set MADMUX_RUNTIME_DIR to its "
+     "directory"},
     {MADMUX_E_VERSION, EPROTONOSUPPORT,
      "madmuxd and libmadmux speak different versions; install both from one release, and restart programs "
      "that were running at the upgrade"},
@@ -78,6 +78,7 @@ const Meaning& meaning_of(int error) {
 }
 
 thread_local madmux::client::Denial last_denial{};
+thread_local madmux::client::Absence last_absence{};
 
 const char* explain_denial() {
   using enum madmux::client::Denial;
@@ -108,7 +109,14 @@ int madmux::client::note_denial(int error, Denial cause) {
   return error;
 }
 
+int madmux::client::note_absence(int error, Absence cause) {
+  if (error == MADMUX_E_NO_DAEMON) last_absence = cause;
+  return error;
+}
+
 const char* madmux_strerror(int error) {
+  if (error == MADMUX_E_NO_DAEMON && last_absence == madmux::client::Absence::NoAnswer)
+    return "madmuxd has not answered in time; madmuxctl doctor says whether it is stopped or has ended";
   return error == MADMUX_E_DENIED ? explain_denial() : meaning_of(error).text;
 }
 

@@ -1,5 +1,4 @@
 #include "client/open.hpp"
-#include "client/denial.hpp"
 
 #include <dirent.h>
 #include <glob.h>
@@ -10,6 +9,7 @@
 #include <string_view>
 
 #include "client/calls.hpp"
+#include "client/denial.hpp"
 #include "client/no_cancellation.hpp"
 #include "client/ticket.hpp"
 
@@ -38,9 +38,9 @@ const char* runtime_dir(const madmux_options& options) {
 int search(const madmux_options& options, const char* directory, Link::Target target, Context& context) {
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(directory), ::closedir);
   if (!listing && errno == EACCES) return note_denial(MADMUX_E_DENIED, Denial::Socket);
-  if (!listing) return errno == ENOENT || errno == ENOTDIR ? MADMUX_E_NO_DAEMON : MADMUX_E_SYSTEM;
-  int outcome = MADMUX_E_NO_DAEMON;
-  while (const dirent* entry = ::readdir(listing.get())) {
+  if (!listing && errno != ENOENT && errno != ENOTDIR) return MADMUX_E_SYSTEM;
+  int outcome = note_absence(MADMUX_E_NO_DAEMON, Absence::NoSocket);
+  while (const dirent* entry = listing ? ::readdir(listing.get()) : nullptr) {
     if (!std::string_view(entry->d_name).ends_with(kSuffix) ||
         !join(directory, entry->d_name, "", target.path))
       continue;

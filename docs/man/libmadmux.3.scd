@@ -373,7 +373,7 @@ MADMUX_E\_ followed by:
 [[ INVALID
 :< A bad argument
 |  NO_DAEMON
-:  No daemon is running, or it has not come back in time
+:  No daemon is running, or it has not answered in time. *madmux_strerror* says which.
 |  VERSION
 :  The daemon is of another release than the library; *madmux_version*() gives the library's release
 |  AMBIGUOUS

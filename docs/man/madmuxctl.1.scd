@@ -422,7 +422,7 @@ comes with the command that mends the fault or, where there is none, shows more.
 
 It checks the ports that the daemons serve or, while none runs, that the config
 file names. The others count as left to the kernel's CM. Without a daemon or a
-file, it checks every port.
+file, it checks every port that ib_cm does not hold, or else that of *--port*.
 
 With *--gid* it speaks of that address: who owns it, whether the host has it and
 on which netdev, what was last refused or dropped for it, and what listens on

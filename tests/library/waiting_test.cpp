@@ -1,5 +1,7 @@
 // What waits for the daemon and what does not. A stopped daemon shows the difference without a clock.
 
+#include <gmock/gmock.h>
+
 #include <future>
 #include <latch>
 
@@ -105,7 +107,12 @@ TEST_F(Waiting, CallsThatTimeOutDoNotCostTheContext) {
   {
     const Stall stall(daemon);
     for (int call = 0; call < 200; ++call) ASSERT_EQ(madmux_query(*hasty, id, &info), MADMUX_E_NO_DAEMON);
+    EXPECT_THAT(madmux_strerror(MADMUX_E_NO_DAEMON), testing::HasSubstr("has not answered"));
   }
+  madmux_options elsewhere{};
+  elsewhere.runtime_dir = "/nonexistent";
+  madmux_context* none = nullptr;
+  EXPECT_THAT(madmux_strerror(madmux_open(&elsewhere, &none)), testing::HasSubstr("no madmuxd is running"));
   EXPECT_TRUE(eventually([&] { return madmux_query(*hasty, id, &info) == 0; }));
 }
 

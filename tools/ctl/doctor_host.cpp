@@ -110,6 +110,13 @@ class PortExam {
     return exists(directory_ + "/cm_tx_msgs") || exists("/sys/class/infiniband_cm/" + info_.device);
   }
 
+  void in_use_by_kernel(const Options& options) {
+    add(Level::Note, "cm_class",
+        fmt::format("{} is the kernel CM's, which suits every program. Only guests need madmuxd to hold it",
+                    info_.name()),
+        ctl_command(options, "doctor --port " + shell_word(info_.name())));
+  }
+
   void kernel_users() {
     std::string loaded;
     for (const char* module : {"rpcrdma", "nvme_rdma", "nvmet_rdma", "ib_iser", "ib_isert", "ib_srp",
@@ -265,6 +272,8 @@ std::set<std::string> wanted_ports(const HostPlan& plan, const HostPorts& presen
 }  // namespace
 
 void examine_host(const Options& options, const HostPlan& plan, Findings& findings) {
+  // To unload ib_cm ends NFS and NVMe-oF, so that is advised only for a port that somebody has named.
+  const bool is_guessing = !plan.settings && !plan.has_daemon && options.port.empty();
   const bool holds_none =
       plan.settings ? plan.settings->kernel_cm && plan.settings->ports.empty() && !plan.settings->all_devices
                     : plan.served.empty() && !plan.by_kernel.empty();
@@ -303,6 +312,10 @@ void examine_host(const Options& options, const HostPlan& plan, Findings& findin
       continue;
     }
     exam.link(Level::Problem);
+    if (is_guessing && exam.is_held_by_ib_cm()) {
+      exam.in_use_by_kernel(options);
+      continue;
+    }
     exam.access();
     exam.cm_class(!plan.by_kernel.empty());
     exam.kernel_users();

@@ -77,9 +77,11 @@ fake_initramfs() {
 doctor_finds_the_initramfs() {
   must modprobe ib_umad
   fake_initramfs lib/modules/ib_cm.ko
-  check "doctor finds ib_cm in the initramfs" fails_with 'initrd.img.* has ib_cm.*initramfs-tools-hook' madmuxctl doctor
+  check "doctor has nothing to unload on a host where nobody has asked for a port" silent_on 'rmmod|initramfs'
+  require "and says how to ask" finds note cm_class 'Only guests need'
+  check "it then finds ib_cm in the initramfs" fails_with 'initrd.img.* has ib_cm.*initramfs-tools-hook' bash -c "$FIX"
   fake_initramfs etc/modprobe.d/madmux-no-ib-cm.conf
-  check "and names the other causes once it is kept off there" fails_with 'the device appeared later' madmuxctl doctor
+  check "and names the other causes once it is kept off there" fails_with 'the device appeared later' bash -c "$FIX"
 }
 
 on_the_kernel() {
