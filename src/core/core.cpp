@@ -27,18 +27,18 @@ Core::Core(CoreOutputs& outputs, RecordSink& records, uint64_t secret, std::stri
           [this] { return new_client_id(); }, std::bind_front(&CoreOutputs::register_gid, &outputs), now_),
       conversations_(programs_, {programs_, raw_, [this] { return new_client_id(); }, now_}, router_.ports(),
                      [this] {
-                       handshake_.end_turn();
-                       handshake_.begin_turn(now_);
+                       handshake_.end_transaction();
+                       handshake_.begin_transaction(now_);
                      }) {
   daemon_.put(0, {boot_});
 }
 
-void Core::turn(Instant now, const std::function<void()>& work) {
+void Core::transact(Instant now, const std::function<void()>& work) {
   now_ = now;
   records_.begin_batch();
-  handshake_.begin_turn(now);
+  handshake_.begin_transaction(now);
   work();
-  handshake_.end_turn();
+  handshake_.end_transaction();
   for (const auto& [name, table] : tables_) table->save_changes(records_, encoder_);
   records_.end_batch();
   kernel_.submit_ready();
@@ -50,7 +50,7 @@ void Core::turn(Instant now, const std::function<void()>& work) {
 
 void Core::advance(Instant now, Instant read_until) {
   if (next_deadline() > now) return;
-  turn(now, [&] {
+  transact(now, [&] {
     programs_.addresses.review(now_);
     programs_.notes.expire();
     programs_.work();
@@ -84,12 +84,12 @@ void Core::set_port(PortId port, PortInfo info) {
 ClientId Core::add_guest(PortId port, Credentials who, Instant now) {
   const ClientId client = new_client_id();
   router_.add_client(client, port, who.uid);
-  turn(now, [&] { guests_.put(client, {port, std::move(who), now}); });
+  transact(now, [&] { guests_.put(client, {port, std::move(who), now}); });
   return client;
 }
 
 void Core::remove_guest(ClientId guest, Instant now) {
-  turn(now, [&] {
+  transact(now, [&] {
     guests_.erase(guest);
     router_.remove_client(guest, now);
   });
@@ -97,41 +97,41 @@ void Core::remove_guest(ClientId guest, Instant now) {
 
 ClientId Core::open_context(Credentials who, Instant now) {
   const ClientId id = new_client_id();
-  turn(now, [&] { programs_.contexts.open({id, cm::Role::Program, std::move(who), now}); });
+  transact(now, [&] { programs_.contexts.open({id, cm::Role::Program, std::move(who), now}); });
   return id;
 }
 
 void Core::close_context(ClientId context, Instant now) {
   if (!programs_.contexts.find(context)) return;
-  turn(now, [&] {
+  transact(now, [&] {
     programs_.contexts.begin_closing(context);
     programs_.work();
   });
 }
 
 void Core::abandon_context(ClientId context, Instant now) {
-  turn(now, [&] { programs_.abandon(context); });
+  transact(now, [&] { programs_.abandon(context); });
 }
 
 void Core::welcome(ClientId program, const library::Welcome& welcome, Instant now) {
-  turn(now, [&] { conversations_.begin(program, welcome); });
+  transact(now, [&] { conversations_.begin(program, welcome); });
 }
 
 library::Verdict Core::call(ClientId program, std::span<const uint8_t> batch, const library::Passed& passed,
                             Instant now) {
   library::Verdict verdict{};
-  turn(now, [&] { verdict = conversations_.receive(program, batch, passed); });
+  transact(now, [&] { verdict = conversations_.receive(program, batch, passed); });
   return verdict;
 }
 
 void Core::neighbour_found(uint32_t netdev, const Gid& neighbour, Instant now) {
   if (programs_.notes.is_awaited(netdev, neighbour))
-    turn(now, [&] { programs_.notes.found(netdev, neighbour); });
+    transact(now, [&] { programs_.notes.found(netdev, neighbour); });
 }
 
 // On its own devices, the kernel's CM says so itself.
 void Core::neighbours_moved(const std::set<std::pair<uint32_t, Gid>>& neighbours, Instant now) {
-  turn(now, [&] {
+  transact(now, [&] {
     for (const auto& [id, end] : programs_.ids.all()) {
       if (neighbours.contains({end.netdev, end.destination_gid()}) && !kernel_.handshake().of(end))
         programs_.connections.peer_moved(end);
@@ -142,15 +142,15 @@ void Core::neighbours_moved(const std::set<std::pair<uint32_t, Gid>>& neighbours
 void Core::path_found(const kernel::PathQuery& query, const kernel::PathAnswer& answer, Instant now) {
   paths().answered(query, answer, now);
   const uint32_t status = answer.outcome == kernel::PathAnswer::Found ? 0 : ETIMEDOUT;
-  turn(now, [&] { programs_.notes.found(library::Note::kPath, query.remote.gid, status); });
+  transact(now, [&] { programs_.notes.found(library::Note::kPath, query.remote.gid, status); });
 }
 
 void Core::in_kernel(Instant now, const std::function<void(kernel::BackEnd&)>& work) {
-  turn(now, [&] { work(kernel_); });
+  transact(now, [&] { work(kernel_); });
 }
 
 void Core::end_connection(const cm::Endpoint& end, Instant now) {
-  turn(now, [&] {
+  transact(now, [&] {
     const bool is_up = programs_.state_of(end.id) >= cm::State::Accepted;
     is_up ? void(programs_.connections.disconnect(end))
           : programs_.connections.fail(end, {MADMUX_EVENT_UNREACHABLE, ECONNRESET});
@@ -228,7 +228,7 @@ void Core::lease_removed(uint32_t id, const Lease& lease) {
 
 void Core::route_changed(RouteId id, const Route& route) { save(Table::Route, id, route); }
 
-// These two may come outside a turn, so they save at once. No payer is ever saved without its route.
+// These two may come outside a transaction, so they save at once. No payer is ever saved without its route.
 void Core::route_charged(RouteId id, const Account& program) {
   if (program.client == kHostClient) return;
   payers_.put(id, {program.client, program.user});

@@ -71,7 +71,7 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
 
   size_t send_queue_limit(ClientId sender) const;  // how many of its MADs may wait for a port
 
-  // The kernel's CM, in one turn: see kernel::BackEnd.
+  // The kernel's CM, in one transaction: see kernel::BackEnd.
   void in_kernel(Instant now, const std::function<void(kernel::BackEnd&)>& work);
   size_t connections() const { return router_.routes().size() + kernel_.handshake().live(); }
   const kernel::BackEnd& kernel() const { return kernel_; }
@@ -133,8 +133,8 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   void id_closed(const cm::Endpoint& end) override;
   void id_erased(const cm::Endpoint& end) override;
 
-  // What one turn changes is saved as one batch, and a program hears of an event only after that.
-  void turn(Instant now, const std::function<void()>& work);
+  // What one transaction changes is saved as one batch, and a program hears of an event only after that.
+  void transact(Instant now, const std::function<void()>& work);
   ClientId new_client_id() { return daemon_.edit(0).next_client++; }
   template <typename Value>
   void save(Table table, uint32_t id, const Value& value);

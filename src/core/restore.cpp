@@ -137,11 +137,11 @@ void Core::link_payers() {
     router_.assign(id, router_.accounts().open(payer.context, payer.user).account());
 }
 
-// In one turn, so that no later start finds the flaws gone and their clients still there.
+// In one transaction, so that no later start finds the flaws gone and their clients still there.
 Restored Core::finish_restore(Instant now) {
   if (Restored linked = link_clients(now); !linked) return linked;
   link_payers();
-  turn(now, [&] {
+  transact(now, [&] {
     for (const Flaw& flaw : discarded_) {
       if (!tables_.contains(flaw.table)) records_.erase(flaw.table, flaw.key);
     }

@@ -160,7 +160,7 @@ FrameError Guests::handle(ClientId client, Guest& guest, const QemuFrame& frame)
         remove(owner);
       // A repeat is what a guest that has rebooted sends, and its buffers are gone as well.
       const bool repeat = owner == client;
-      if (repeat || !std::exchange(guest.has_registered, true)) guest.pacer.hold(now);
+      if (repeat || !std::exchange(guest.has_registered, true)) guest.credit.hold(now);
       return error_for(
           gatekeeper_.register_gid(client, guest.record.port, guest.credentials(), frame.guest_gid));
     }
@@ -177,7 +177,7 @@ FrameError Guests::handle(ClientId client, Guest& guest, const QemuFrame& frame)
     }
     case FrameOp::Mad:
       ++guest.mads_sent;
-      guest.pacer.guest_sent(kind_of(frame.mad), now);
+      guest.credit.guest_sent(kind_of(frame.mad), now);
       if (frame.mad_length != kMadSize)
         return error_for(refuse_frame(client, guest, Reason::BadLength, frame.guest_gid));
       return error_for(
@@ -220,12 +220,12 @@ void Guests::write_next(ClientId client, Guest& guest, Instant now) {
       core_.router().count_drop(guest.record.port, Origin::Daemon, client, Reason::ClientGone, envelope);
     } else {
       const Kind kind = known_kind(envelope.mad);
-      wake = turn < 2 ? guest.pacer.earliest(kind) : now;
+      wake = turn < 2 ? guest.credit.earliest(kind) : now;
       if (wake > now || turn >= 2) break;
       const GuestSocket::Write outcome = guest.link->write_mad(envelope);
       wake = outcome == GuestSocket::Write::Unwatched ? now + 10ms : Instant::max();
       if (outcome != GuestSocket::Write::Done) break;
-      guest.pacer.spend(kind, now);
+      guest.credit.spend(kind, now);
       ++guest.mads_received;
     }
     guest.inbox.pop();

@@ -7,9 +7,9 @@
 #include "src/server/bulk_brake.hpp"
 #include "src/server/fd_store.hpp"
 #include "src/server/gatekeeper.hpp"
+#include "src/server/guest_credit.hpp"
 #include "src/server/guest_socket.hpp"
 #include "src/server/inbox.hpp"
-#include "src/server/pacer.hpp"
 
 namespace madmux {
 
@@ -20,7 +20,7 @@ struct Guest {
   Gatekeeper::Seat seat;
   std::optional<GuestSocket> link{};  // none while it is away, after a restart
   Inbox inbox{};
-  Pacer pacer{};
+  GuestCredit credit{};
   BulkBrake::Client bulk{};
   uint64_t mads_sent = 0, mads_received = 0;
   Instant wake_at = Instant::max();

@@ -10,7 +10,7 @@ namespace madmux {
 namespace {
 
 // A program that does not wait for answers sends a datagram for each call. Read together, they share one
-// turn of the core, one answer and all system calls.
+// transaction, one answer and all system calls.
 constexpr size_t kJoinedMax = 32, kFollowerBytesMax = 1024;
 
 // Appends the calls of the datagrams that go on from the `size` bytes in `buffer`, and says of how many.

@@ -115,7 +115,7 @@ bool ProgramSockets::kick(ClientId context) {
   return true;
 }
 
-// Runs `action` between turns of the core, once what waits in that program's socket now has been carried out.
+// Runs `action` between transactions, once what waits in that program's socket now has been carried out.
 void ProgramSockets::after_calls_of(ClientId program, Action action) {
   const auto found = links_.find(program);
   if (found == links_.end() || !found->second.socket) return due_.push_back(std::move(action));

@@ -52,14 +52,14 @@ uint32_t extend_crc(uint32_t crc, const uint8_t* bytes, size_t size) {
 
 }  // namespace
 
-uint32_t record_checksum(const RecordHeader& header, std::span<const uint8_t> value) {
+uint32_t record_checksum(const SavedHeader& header, std::span<const uint8_t> value) {
   constexpr size_t kSkipped = sizeof header.checksum;
   const uint32_t crc =
       extend_crc(~0U, reinterpret_cast<const uint8_t*>(&header) + kSkipped, sizeof header - kSkipped);
   return ~extend_crc(crc, value.data(), value.size());
 }
 
-std::span<const uint8_t> seal_record(RecordHeader header, std::span<const uint8_t> value,
+std::span<const uint8_t> seal_record(SavedHeader header, std::span<const uint8_t> value,
                                      std::span<uint8_t> buffer) {
   header.value_size = static_cast<uint16_t>(value.size());
   header.checksum = record_checksum(header, value);

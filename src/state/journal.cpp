@@ -72,7 +72,7 @@ void Journal::end_batch() {
     append({.table = Table::Daemon, .flags = kErased, .key = kUnusedKey}, {});
 }
 
-void Journal::append(RecordHeader header, std::span<const uint8_t> value) {
+void Journal::append(SavedHeader header, std::span<const uint8_t> value) {
   if (batch_depth_ > 0) header.flags |= kInBatch;
   batch_is_written_ = batch_depth_ > 0;
   std::array<uint8_t, record_size(kValueBytesMax)> buffer;

@@ -64,7 +64,7 @@ class Journal : public RecordSink {
   size_t rewritten_bytes() const { return next_ ? next_->length() : 0; }
 
  private:
-  void append(RecordHeader header, std::span<const uint8_t> value);
+  void append(SavedHeader header, std::span<const uint8_t> value);
   void append_to_current(std::span<const uint8_t> record);
   int tampering_with(JournalFile& file, const std::string& name);
   void note_failure(int error);

@@ -30,17 +30,17 @@ tl::unexpected<LoadError> unreadable(int error) {
 }
 
 // Of the record at the start of `bytes`, if all of it is there.
-std::optional<RecordHeader> header_of(std::span<const uint8_t> bytes) {
-  if (bytes.size() < sizeof(RecordHeader)) return std::nullopt;
-  const auto header = value_of<RecordHeader>(bytes);
+std::optional<SavedHeader> header_of(std::span<const uint8_t> bytes) {
+  if (bytes.size() < sizeof(SavedHeader)) return std::nullopt;
+  const auto header = value_of<SavedHeader>(bytes);
   const bool fits = header.value_size <= std::min(bytes.size() - sizeof header, kValueBytesMax);
   return fits && header.table != Table{} ? std::optional(header) : std::nullopt;
 }
 
-std::optional<RecordHeader> valid_header_of(std::span<const uint8_t> bytes) {
+std::optional<SavedHeader> valid_header_of(std::span<const uint8_t> bytes) {
   const auto header = header_of(bytes);
   if (!header) return std::nullopt;
-  const auto value = bytes.subspan(sizeof(RecordHeader), header->value_size);
+  const auto value = bytes.subspan(sizeof(SavedHeader), header->value_size);
   return header->checksum == record_checksum(*header, value) ? header : std::nullopt;
 }
 
@@ -221,7 +221,7 @@ SavedState::Loaded<> SavedState::read_values(std::span<const RecordIndex::Entry>
       const auto record = std::span(run).subspan(offset - start);
       const auto header = header_of(record);
       if (!header || header->key != entries[entry].key) return unusable("it was changed while it was read");
-      const auto value = record.subspan(sizeof(RecordHeader), header->value_size);
+      const auto value = record.subspan(sizeof(SavedHeader), header->value_size);
       places[entry] = {values.size(), value.size()};
       values.insert(values.end(), value.begin(), value.end());
     }

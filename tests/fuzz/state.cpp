@@ -13,7 +13,7 @@ namespace {
 
 constexpr unsigned kTurnsMax = 100'000;
 
-void append(std::vector<uint8_t>& file, RecordHeader header, std::span<const uint8_t> value) {
+void append(std::vector<uint8_t>& file, SavedHeader header, std::span<const uint8_t> value) {
   std::array<uint8_t, record_size(UINT16_MAX)> buffer;
   const auto record = seal_record(header, value, buffer);
   file.insert(file.end(), record.begin(), record.end());
@@ -25,7 +25,7 @@ std::vector<uint8_t> mended(Input input) {
   std::vector<uint8_t> file(start.begin(), start.end());
   file.resize(offsetof(StateHeader, written_words));
   file.resize(sizeof(StateHeader));
-  RecordHeader header;
+  SavedHeader header;
   for (std::span<const uint8_t> bytes; (bytes = input.take(sizeof header)).size() == sizeof header;) {
     std::memcpy(static_cast<void*>(&header), bytes.data(), sizeof header);
     const auto padded = input.take(record_size(header.value_size) - sizeof header);

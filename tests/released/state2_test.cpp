@@ -46,7 +46,7 @@ Layout layout_of(int table, size_t size) {
 void edit_records(std::string& file, const std::function<void(int table, std::span<uint8_t>)>& change) {
   const std::span bytes(reinterpret_cast<uint8_t*>(file.data()), file.size());
   for (size_t at = sizeof(StateHeader); at < bytes.size();) {
-    auto header = value_of<RecordHeader>(bytes.subspan(at));
+    auto header = value_of<SavedHeader>(bytes.subspan(at));
     const auto value = bytes.subspan(at + sizeof header, header.value_size);
     ASSERT_EQ(record_checksum(header, value), header.checksum) << "at byte " << at;
     if (!value.empty()) change(static_cast<int>(header.table), value);

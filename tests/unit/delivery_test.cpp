@@ -5,9 +5,9 @@
 #include <random>
 
 #include "src/base/unix_socket.hpp"
+#include "src/server/guest_credit.hpp"
 #include "src/server/guest_socket.hpp"
 #include "src/server/inbox.hpp"
-#include "src/server/pacer.hpp"
 #include "tests/support/test_daemon.hpp"
 #include "tests/unit/qemu_reader.hpp"
 #include "tools/sim/end.hpp"
@@ -64,56 +64,56 @@ TEST(Inbox, AFloodLeavesRoomAndAPlaceAheadForOthers) {
   EXPECT_TRUE(std::is_sorted(order.begin(), order.end()));
 }
 
-size_t burst(Pacer& pacer, Kind kind, Instant now) {
+size_t burst(GuestCredit& credit, Kind kind, Instant now) {
   size_t count = 0;
-  for (; pacer.earliest(kind) <= now; ++count) pacer.spend(kind, now);
+  for (; credit.earliest(kind) <= now; ++count) credit.spend(kind, now);
   return count;
 }
 
-TEST(Pacer, HoldsForASecondOrUntilTheGuestSends) {
-  Pacer pacer;
-  pacer.hold(kStart);
-  EXPECT_EQ(pacer.earliest(Kind::Req), kStart + 1s);
-  pacer.guest_sent(Kind::Req, kStart);
-  EXPECT_LE(pacer.earliest(Kind::Req), kStart);
+TEST(GuestCredit, HoldsForASecondOrUntilTheGuestSends) {
+  GuestCredit credit;
+  credit.hold(kStart);
+  EXPECT_EQ(credit.earliest(Kind::Req), kStart + 1s);
+  credit.guest_sent(Kind::Req, kStart);
+  EXPECT_LE(credit.earliest(Kind::Req), kStart);
 }
 
-TEST(Pacer, NoBurstOutrunsTheGuestsBuffers) {
-  Pacer pacer;
-  for (int i = 0; i < 5000; ++i) pacer.guest_sent(Kind::Req, kStart);
-  EXPECT_EQ(burst(pacer, Kind::Rep, kStart), 256U);
-  EXPECT_LT(256 + burst(pacer, Kind::Rej, kStart), kGuestBuffers);
-  EXPECT_EQ(burst(pacer, Kind::Req, kStart + 1s), 200U);
+TEST(GuestCredit, NoBurstOutrunsTheGuestsBuffers) {
+  GuestCredit credit;
+  for (int i = 0; i < 5000; ++i) credit.guest_sent(Kind::Req, kStart);
+  EXPECT_EQ(burst(credit, Kind::Rep, kStart), 256U);
+  EXPECT_LT(256 + burst(credit, Kind::Rej, kStart), kGuestBuffers);
+  EXPECT_EQ(burst(credit, Kind::Req, kStart + 1s), 200U);
 }
 
-TEST(Pacer, AGuestThatAnswersIsNotSlowed) {
-  Pacer pacer;
+TEST(GuestCredit, AGuestThatAnswersIsNotSlowed) {
+  GuestCredit credit;
   Instant now = kStart;
   for (int connection = 0; connection < 100'000; ++connection, now += 5us) {
-    ASSERT_LE(pacer.earliest(Kind::Req), now);
-    pacer.spend(Kind::Req, now);
-    pacer.guest_sent(Kind::Rep, now);
+    ASSERT_LE(credit.earliest(Kind::Req), now);
+    credit.spend(Kind::Req, now);
+    credit.guest_sent(Kind::Rep, now);
     now += 20us;
-    ASSERT_LE(pacer.earliest(Kind::Rtu), now);
-    pacer.spend(Kind::Rtu, now);
+    ASSERT_LE(credit.earliest(Kind::Rtu), now);
+    credit.spend(Kind::Rtu, now);
   }
 }
 
-TEST(Pacer, AwaitedLastWordsGoOnWhicheverBucketHasAToken) {
-  Pacer pacer;
-  for (int i = 0; i < 5000; ++i) pacer.guest_sent(Kind::Dreq, kStart);
-  EXPECT_EQ(burst(pacer, Kind::Drep, kStart), 128U + 256U);
-  EXPECT_GT(pacer.earliest(Kind::Req), kStart) << "they have spent the credit too";
-  EXPECT_EQ(pacer.earliest(Kind::Drep), kStart + 20us);
-  pacer.guest_sent(Kind::Rtu, kStart);
-  EXPECT_EQ(burst(pacer, Kind::Drep, kStart), 1U);
+TEST(GuestCredit, AwaitedLastWordsGoOnWhicheverBucketHasAToken) {
+  GuestCredit credit;
+  for (int i = 0; i < 5000; ++i) credit.guest_sent(Kind::Dreq, kStart);
+  EXPECT_EQ(burst(credit, Kind::Drep, kStart), 128U + 256U);
+  EXPECT_GT(credit.earliest(Kind::Req), kStart) << "they have spent the credit too";
+  EXPECT_EQ(credit.earliest(Kind::Drep), kStart + 20us);
+  credit.guest_sent(Kind::Rtu, kStart);
+  EXPECT_EQ(burst(credit, Kind::Drep, kStart), 1U);
 }
 
-TEST(Pacer, LastWordsThatNobodyAwaitsCostCredit) {
-  Pacer pacer;
-  for (int i = 0; i < 10; ++i) pacer.guest_sent(Kind::Req, kStart);
-  EXPECT_EQ(burst(pacer, Kind::Rej, kStart), 10U + 256U);
-  EXPECT_EQ(pacer.earliest(Kind::Rej), kStart + 5ms);
+TEST(GuestCredit, LastWordsThatNobodyAwaitsCostCredit) {
+  GuestCredit credit;
+  for (int i = 0; i < 10; ++i) credit.guest_sent(Kind::Req, kStart);
+  EXPECT_EQ(burst(credit, Kind::Rej, kStart), 10U + 256U);
+  EXPECT_EQ(credit.earliest(Kind::Rej), kStart + 5ms);
 }
 
 std::vector<uint32_t> numbers_of(const std::vector<QemuFrame>& frames) {

@@ -29,8 +29,8 @@ class SavedTable {
 };
 using SavedTables = std::map<Table, SavedTable*>;
 
-// A map that survives a restart. Whatever may change a value marks it to be saved at the end of the turn.
-// Values list their members as codec.hpp says; one whose is_transient() is true is left out.
+// A map that survives a restart. Whatever may change a value marks it to be saved at the end of the
+// transaction. Values list their members as codec.hpp says; one whose is_transient() is true is left out.
 template <typename Value>
 class SavedMap : private SavedTable {
  public:

@@ -5,7 +5,7 @@
 
 namespace madmux::cm {
 
-void MadHandshake::begin_turn(Instant now) {
+void MadHandshake::begin_transaction(Instant now) {
   now_ = now;
   receiver_.drain();
 }
@@ -21,8 +21,9 @@ void MadHandshake::run_timers(Instant until) {
   router_.advance(now_, std::min(until, connections_.next_deadline()));
 }
 
-// A MAD between two programs is acted on within the turn that sent it, so no restart falls between them.
-void MadHandshake::end_turn() {
+// A MAD between two programs is acted on within the transaction that sent it, so no restart falls between
+// them.
+void MadHandshake::end_transaction() {
   receiver_.drain();
   for (size_t step = 0; step < kStepsPerTurn && sender_.send_next(); ++step) receiver_.drain();
 }

@@ -5,7 +5,7 @@
 namespace madmux::cm {
 
 // The CM's state machine, in MADs, as the router's host client. It follows Linux's in MRAs, stale connections
-// and how long it retries. Call it only between begin_turn() and end_turn().
+// and how long it retries. Call it only between begin_transaction() and end_transaction().
 class MadHandshake : public Handshake {
  public:
   MadHandshake(SavedTables& tables, Router& router, HandshakeEvents& events, const Numbers& numbers)
@@ -19,12 +19,12 @@ class MadHandshake : public Handshake {
   bool has(const Endpoint& end) const { return connections_.of(end) != nullptr; }
   const Endpoint* endpoint_on(const Route& route) const;  // null if it is nobody's
 
-  void begin_turn(Instant now);
+  void begin_transaction(Instant now);
   void run_timers(Instant until);  // a bounded number of its own and the router's
-  void end_turn();
+  void end_transaction();
   Instant next_deadline() const;
 
-  // After a restart. The last comes in a turn, once the router has its routes.
+  // After a restart. The last comes in a transaction, once the router has its routes.
   void check(Flaws& flaws, const Ids& ids) { connections_.check(flaws, ids); }
   void link() { connections_.link(); }
   void catch_up(bool has_discarded_connections);

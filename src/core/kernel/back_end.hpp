@@ -8,7 +8,7 @@
 namespace madmux::kernel {
 
 // All that programs have in the kernel's CM. It takes the kernel's events and answers to where they belong,
-// and lends no program the daemon's rights. Whatever changes something comes within a turn of the core.
+// and lends no program the daemon's rights. Whatever changes something comes within a transaction.
 class BackEnd {
  public:
   using CountRefusal = std::function<void(Reason)>;
@@ -21,7 +21,7 @@ class BackEnd {
   void link();
   void resume(const PreviousRun& remains);
   void start(Device& device);
-  void submit_ready();  // after each turn
+  void submit_ready();  // after each transaction
 
   void answered(const Answer& answer);
   void receive(const CmEvent& event);

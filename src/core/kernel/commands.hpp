@@ -21,7 +21,7 @@ class Commands {
   const Command* find(uint64_t serial) const { return pending_.find(serial); }
   std::optional<Command> finish(uint64_t serial);
   void cancel(Key key, uint64_t lane);  // none of them may have left
-  void submit_ready(Device& device);    // once the turn is saved
+  void submit_ready(Device& device);    // once the transaction is saved
 
   bool empty() const { return lanes_.empty(); }
   // Destroying can take long, and nothing else counts an ID meanwhile.

@@ -6,7 +6,7 @@
 namespace madmux::cm {
 
 // An ID goes from its giver to a context that only holds it, and from there to the receiver. Each step is one
-// change of owner in one turn, so there is no instant with two owners or none.
+// change of owner in one transaction, so there is no instant with two owners or none.
 class HandOffs {
  public:
   HandOffs(Contexts& contexts, Ids& ids, const Bindings& bindings, Sessions& sessions, const Network& network,

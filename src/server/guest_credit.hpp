@@ -7,7 +7,7 @@ namespace madmux {
 
 // QEMU sleeps for 5,000 s when a MAD finds the guest without a receive buffer, and a guest has 512.
 // So MADs cost credit, which time earns slowly and each MAD from the guest earns at once.
-class Pacer {
+class GuestCredit {
  public:
   // The guest's driver registers GIDs before it posts buffers.
   void hold(Instant now) { held_until_ = now + std::chrono::seconds(1); }
