@@ -74,8 +74,9 @@ struct Header {
 };
 
 struct RecordHeader {
-  static constexpr uint8_t kQuiet = 1;        // a call that needs a Result only if it fails
-  static constexpr uint8_t kNoteFailure = 2;  // its failure is a note for its ID, and not a Result
+  static constexpr uint8_t kQuiet = 1;  // a call that needs a Result only if it fails
+  // Its failure is a note for its ID, and so is a Resolve's success. Only a Create gets a Result as well.
+  static constexpr uint8_t kNoted = 2;
   uint8_t type = 0;
   uint8_t flags = 0;
   uint16_t size = 0;

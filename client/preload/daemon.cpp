@@ -61,15 +61,17 @@ void DaemonLink::unlink() {
   unsent_.clear();
   unsent_from_ = 0;
   last_sent_ = last_;
+  sure_creates_ = 0;
   is_urgent_ = is_away_ = false;
 }
 
-int DaemonLink::post_create(Create create, madmux_id& id) {
+int DaemonLink::post_create(Create create, uint8_t flags, madmux_id& id) {
   if (const int error = wait_until(Wait::ForResult, [this] { return ids_.next() != 0; })) return error;
   id = create.id = ids_.next();
   ids_.use_next();
-  last_create_ = post(create);
+  last_create_ = post(create, flags);
   last_create_error_ = 0;
+  sure_creates_ -= sure_creates_ > 0;
   return 0;
 }
 
@@ -109,6 +111,8 @@ bool DaemonLink::receive() {
     return false;
   }
   is_away_ = false;
+  if (reader->header.sequence >= last_create_ || reader->header.sure_creates == 0)
+    sure_creates_ = reader->header.sure_creates;
   std::optional<Record> details;
   while (const auto record = reader->next()) {
     if (record->is<Range>()) ids_.add(record->as<Range>());
@@ -119,7 +123,7 @@ bool DaemonLink::receive() {
     if (const auto found = awaited_.find(result.sequence); found != awaited_.end()) {
       const bool was_not_created = result.error == MADMUX_E_UNKNOWN_ID && last_create_error_ != 0;
       found->second = {was_not_created ? std::exchange(last_create_error_, 0) : result.error, result.new_id,
-                       details ? details->as<Details>() : Details{}, result.error != MADMUX_E_UNKNOWN_ID};
+                       details ? details->as<Details>() : Details{}};
     }
     details.reset();
   }

@@ -18,7 +18,6 @@ class DaemonLink {
     int error = 0;
     madmux_id new_id = 0;
     library::Details details{};
-    bool found_its_id = false;  // or else the daemon did not answer, or has no such ID
     uint64_t call = 0;
   };
   enum class Wait {
@@ -40,8 +39,10 @@ class DaemonLink {
     is_urgent_ = is_urgent_ || Body::kType != library::Op::Take;
     return ++last_;
   }
-  int post_create(library::Create create, madmux_id& id);  // a failure shows in the ID's next answer
-  void hurry() { is_urgent_ = true; }                      // or Takes wait for another call
+  // A failure shows in the ID's next answer.
+  int post_create(library::Create create, uint8_t flags, madmux_id& id);
+  bool is_sure_to_create() const { return sure_creates_ > 0; }  // as the daemon said last
+  void hurry() { is_urgent_ = true; }                           // or Takes wait for another call
   // Once this has succeeded, what is urgent is in the socket, and so outlives the process.
   int flush();
 
@@ -91,6 +92,7 @@ class DaemonLink {
   std::map<uint64_t, std::optional<Answer>> awaited_;
   uint64_t last_create_ = 0;
   int last_create_error_ = 0;
+  uint32_t sure_creates_ = 0;
 };
 
 }  // namespace madmux::preload

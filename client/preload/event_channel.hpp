@@ -40,6 +40,8 @@ class ServedChannel {
   std::unordered_map<madmux_id, Handle> by_number;  // those of them that the daemon knows
   // Events whose Take the daemon may not have seen, with that call's number. A restart sends them again.
   std::deque<std::pair<uint64_t, uint64_t>> taken;
+  // A Destroy that was not waited for, and before which the daemon may have sent an event for its ID.
+  uint64_t unsettled = 0;
   Handle next_to_remove = 0;           // once it has hung up
   int last_fd = -1;                    // by which the program has used it
   unsigned calls = 0, readers = 0;     // under way; the second are those that wait in the socket

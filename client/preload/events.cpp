@@ -1,5 +1,7 @@
 #include "client/preload/events.hpp"
 
+#include <utility>
+
 namespace madmux::preload {
 
 using namespace library;
@@ -16,6 +18,7 @@ std::optional<Events::Arrival> Events::read(ServedChannel& channel, ByteView dat
   const auto first = reader ? reader->next() : std::nullopt;
   if (!first || !first->is<EventRecord>()) return std::nullopt;
   const uint64_t as_of = reader->header.sequence;
+  if (as_of >= channel.unsettled) channel.unsettled = 0;
   while (!channel.taken.empty() && channel.taken.front().second <= as_of) channel.taken.pop_front();
   const auto record = first->as<EventRecord>();
   const madmux_event& event = record.event;
@@ -31,7 +34,7 @@ std::optional<Events::Arrival> Events::read(ServedChannel& channel, ByteView dat
 // False if a child has migrated the ID, which only the daemon knows: the event is then the child's.
 bool Events::confirm(ServedChannel& channel, const Arrival& arrival, bool must_ask) {
   constexpr size_t kRepeatsMax = kEventWindow + kRequestWindow;
-  if (channel.is_lost(daemon_)) return true;
+  if (channel.is_lost(daemon_) || arrival.record.number == 0) return true;
   const uint64_t call = daemon_.post(Take{arrival.record.number}, must_ask ? 0 : RecordHeader::kQuiet);
   if (channel.taken.size() == kRepeatsMax) channel.taken.pop_front();
   channel.taken.emplace_back(arrival.record.number, call);
@@ -71,13 +74,19 @@ std::optional<rdma_ucm_event_resp> Events::take(ServedChannel& channel, ByteView
 
 void Events::drop_stale(ServedChannel& channel, int fd) {
   // A thread that waits in the socket could take the datagram that was looked at. It drops stale ones itself.
-  for (Buffer buffer; channel.readers == 0 && !channel.is_inherited; ::recv(fd, nullptr, 0, MSG_DONTWAIT)) {
+  for (Buffer buffer; channel.readers == 0 && !channel.is_inherited;) {
     const ssize_t size = ::recv(fd, buffer.data(), buffer.size(), MSG_PEEK | MSG_DONTWAIT);
+    // While a good event waits, a stale one behind it does no harm. So one wait serves many Destroys.
+    if (size < 0 && std::exchange(channel.unsettled, 0) != 0 && !channel.is_lost(daemon_)) {
+      daemon_.ask(Skip{}, DaemonLink::Wait::ToEnd);
+      continue;
+    }
     if (size <= 0) break;
     const auto arrival = read(channel, ByteView(buffer).first(size));
     if (arrival && !ids_.at(arrival->handle).is_withdrawn(arrival->record.event)) return;
     if (!channel.is_at(fd)) break;  // another thread has closed it
     if (arrival) confirm(channel, *arrival);
+    ::recv(fd, nullptr, 0, MSG_DONTWAIT);
   }
   daemon_.hurry();  // or a restart would send the taken ones again, and make the channel readable for nothing
 }

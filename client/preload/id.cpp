@@ -20,7 +20,7 @@ rdma_ucm_event_resp event_with(CmEventType type, const madmux_conn_params& param
 
 }  // namespace
 
-int Id::create_in_daemon() {
+int Id::create_in_daemon(uint8_t flags) {
   if (daemon_id_) return 0;
   if (const int result = channel_->attach(daemon_)) return result;
   library::Create create{.port_space = static_cast<uint16_t>(space_),
@@ -29,7 +29,7 @@ int Id::create_in_daemon() {
                          .event_channel = channel_->number()};
   for (const madmux_option option : kAsInLinux) create.switches |= 1 << option;
   madmux_id id = 0;
-  if (const int result = daemon_.post_create(create, id)) return result;
+  if (const int result = daemon_.post_create(create, flags, id)) return result;
   adopt(id);
   for (const auto& [option, value] : options_) daemon_.post(library::SetOption{id, option, value});
   return 0;
@@ -45,12 +45,16 @@ void Id::forget_in_daemon() {
   daemon_.post(library::Destroy{std::exchange(daemon_id_, 0)});
 }
 
-// Once the call returns, another process may take its port, and no event of its can make the channel
-// readable.
+// Once the call returns, another process may take its port. Events::drop_stale() sees to it that no event of
+// its can make the channel readable.
 void Id::destroy() {
   if (daemon_id_ && !channel_->is_lost(daemon_)) {
     const library::Destroy call{daemon_id_};
-    has_ended_ && !has_bound_ ? void(daemon_.post(call)) : void(daemon_.ask(call, DaemonLink::Wait::ToEnd));
+    if (has_bound_ || (!has_ended_ && state_ != MADMUX_STATE_TIMEWAIT)) {
+      daemon_.ask(call, DaemonLink::Wait::ToEnd);
+    } else if (const uint64_t posted = daemon_.post(call); !has_ended_) {
+      channel_->unsettled = posted;
+    }
   }
   disown();
 }
@@ -116,11 +120,13 @@ void Id::post_note(const rdma_ucm_event_resp& event) {
 }
 
 int Id::report(const rdma_ucm_event_resp& event, uint32_t& token) {
+  const bool is_new = !daemon_id_;
   if (const int result = create_in_daemon()) return to_errno(result);
   token = ++last_token_;
   notes_[token] = event;  // first, since another thread may read the note before the answer has come
   const int result = daemon_.ask(library::Note{daemon_id_, token});
   if (result != 0) withdraw(token);
+  if (result != 0 && is_new) forget_in_daemon();  // which may not have had room for it
   return to_errno(result);
 }
 
@@ -130,13 +136,17 @@ bool Id::is_withdrawn(const madmux_event& event) const {
          !notes_.contains(token);
 }
 
-std::optional<rdma_ucm_event_resp> Id::translate_note(const madmux_event& event) {
+std::optional<rdma_ucm_event_resp> Id::translate_note(const madmux_event& event,
+                                                      const library::Details* details) {
   const uint32_t token = event.channel_index;
-  if (token == 0) {  // a posted call has failed
-    const bool connects = event.cause == static_cast<uint8_t>(library::Op::Connect);
-    return connects ? std::optional(
-                          event_of(CmEventType::ConnectError, -to_errno(-static_cast<int>(event.status))))
-                    : std::nullopt;
+  if (token == 0) {  // the outcome of a posted call
+    const int error = to_errno(-static_cast<int>(event.status));
+    switch (static_cast<library::Op>(event.cause)) {
+      case library::Op::Connect: return event_of(CmEventType::ConnectError, -error);
+      case library::Op::Create: channel_->by_number.erase(std::exchange(daemon_id_, 0)); [[fallthrough]];
+      case library::Op::Resolve: return translate_resolution(error, details);
+      default: return std::nullopt;
+    }
   }
   if (token != waiting_token_) return notes_.extract(token).mapped();
   waiting_token_ = 0;
@@ -144,12 +154,11 @@ std::optional<rdma_ucm_event_resp> Id::translate_note(const madmux_event& event)
     return end_routing(event.status != 0 ? static_cast<int>(event.status) : resolve_again({daemon_id_}));
   // The daemon sees no neighbour of another network namespace.
   const int error = event.status == 0 ? 0 : check_next_hop(local_, remote_);
-  bool is_known = false;
-  return end_resolving(error == ENODATA ? ETIMEDOUT : error != 0 ? error : resolve_in_daemon(0, is_known));
+  return end_resolving(error == ENODATA ? ETIMEDOUT : error != 0 ? error : resolve_now());
 }
 
 std::optional<rdma_ucm_event_resp> Id::translate(const madmux_event& event, const library::Details* details) {
-  if (event.type == MADMUX_EVENT_RESULT) return translate_note(event);
+  if (event.type == MADMUX_EVENT_RESULT) return translate_note(event, details);
   if (event.type == MADMUX_EVENT_REQUEST) return event_with(CmEventType::Request, event.conn, is_datagram());
   if (details) learn(*details);
   awaits_answer_ = details != nullptr;

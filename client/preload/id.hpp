@@ -80,6 +80,8 @@ class Id {
  private:
   // librdmacm resolves in steps, and the daemon in one.
   enum class Resolved { kNothing, kAddress, kRoute };
+  // For a call that is not waited for, and whose outcome is an event.
+  static constexpr uint8_t kWithNote = library::RecordHeader::kQuiet | library::RecordHeader::kNoted;
 
   bool takes(library::Op call) const { return library::is_legal(call, state_); }
   // An ID that the daemon does not know is idle, or bound to nothing.
@@ -95,7 +97,7 @@ class Id {
   bool has_connection() const { return state_ > MADMUX_STATE_RESOLVED; }
   madmux_gid peer_gid() const;
   uint64_t service_id(const Address& address) const;
-  int create_in_daemon();
+  int create_in_daemon(uint8_t flags = library::RecordHeader::kQuiet);
   void adopt(madmux_id id);
   void forget_in_daemon();
   void learn(const library::Details& details);
@@ -108,12 +110,16 @@ class Id {
   int take_port();
   int look_up_route(library::ResolveBody& wish) const;
   int wait_for_next_hop(uint32_t timeout_ms);
-  int resolve_in_daemon(uint32_t token, bool& is_known);
+  int begin_resolving();
+  int resolve_now();
+  rdma_ucm_event_resp translate_resolution(int error, const library::Details* details);
   rdma_ucm_event_resp end_resolving(int error);
   int resolve_again(library::Resolve resolve);
+  int ask_to_resolve(library::Resolve resolve);
   rdma_ucm_event_resp end_routing(int error);
   void post_note(const rdma_ucm_event_resp& event);
-  std::optional<rdma_ucm_event_resp> translate_note(const madmux_event& event);
+  std::optional<rdma_ucm_event_resp> translate_note(const madmux_event& event,
+                                                    const library::Details* details);
 
   DaemonLink& daemon_;
   const Handle handle_;
@@ -123,8 +129,8 @@ class Id {
   uint64_t forks_;                          // the process's, when the ID came to its channel
   madmux_state state_ = MADMUX_STATE_IDLE;  // as far as the program's calls and events have shown it
   Resolved resolved_ = Resolved::kNothing;
-  madmux_id daemon_id_ = 0;  // 0 while the daemon does not know it
-  uint64_t arrived_at_ = 0;
+  madmux_id daemon_id_ = 0;                       // 0 while the daemon does not know it
+  uint64_t arrived_at_ = 0, last_option_at_ = 0;  // numbers of calls
   std::map<madmux_option, uint64_t> options_;
   Address local_ = wildcard(AF_UNSPEC), remote_ = wildcard(AF_UNSPEC);
   bool has_port_ = false, has_bound_ = false, is_removed_ = false;

@@ -39,6 +39,7 @@ int Id::set(madmux_option option, uint64_t value) {
           daemon_id_ ? daemon_.ask(library::SetOption{daemon_id_, option, value, has_route()}) : 0)
     return to_errno(result);
   options_[option] = value;
+  last_option_at_ = daemon_.last_call();
   awaits_answer_ = false;
   return awaits_route() ? to_errno(ask_for_details(library::Query{daemon_id_})) : 0;
 }
@@ -124,16 +125,16 @@ int Id::resolve(const Address& source, const Address& destination, uint32_t time
   if (local_.sa.sa_family != family) return EINVAL;
   int error = is_any(destination) ? 0 : check_next_hop(local_, destination);
   if (error != 0 && error != ENODATA) return error;
+  // Where the daemon may not have the ID, as near a quota, this waits, so that the error comes from the call.
   const bool is_new = !daemon_id_;
-  if (const int result = create_in_daemon()) return to_errno(result);
+  const bool goes_ahead = error == 0 && (is_new ? daemon_.is_sure_to_create() : !may_be_in_a_child());
+  if (const int result = create_in_daemon(goes_ahead ? kWithNote : library::RecordHeader::kQuiet))
+    return to_errno(result);
   if (error == ENODATA) error = wait_for_next_hop(timeout_ms);
-  if (error == 0 && state_ != MADMUX_STATE_RESOLVED) {
-    const uint32_t token = ++last_token_;
-    bool is_known = false;
-    error = resolve_in_daemon(token, is_known);
-    if (is_known) notes_[token] = end_resolving(std::exchange(error, 0));
-  }
+  if (error == 0 && state_ != MADMUX_STATE_RESOLVED) error = begin_resolving();
+  if (error == 0 && !goes_ahead && waiting_token_ == 0) error = to_errno(ask(library::Query{daemon_id_}));
   if (error != 0 && is_new) forget_in_daemon();  // which may not have had room for it
+  state_ = error == 0 ? MADMUX_STATE_RESOLVED : MADMUX_STATE_BOUND;
   return error;
 }
 
@@ -161,18 +162,30 @@ int Id::look_up_route(library::ResolveBody& wish) const {
   return to_errno(client::look_up_route(wish));
 }
 
-// The note for `token`, unless that is 0, leaves in the same datagram. It comes if the daemon knows the ID.
-int Id::resolve_in_daemon(uint32_t token, bool& is_known) {
+int Id::begin_resolving() {
   library::Resolve resolve{daemon_id_};
   resolve.wish.address_only = 1;
-  if (const int error = look_up_route(resolve.wish)) return error;
-  const uint64_t call = daemon_.post(resolve, 0);
-  if (token != 0) daemon_.post(library::Note{daemon_id_, token});
-  DaemonLink::Answer answer;
-  if (daemon_.await(call, answer) == 0) learn(answer.details);
-  if (answer.error == 0) local_ = info().local;
-  is_known = answer.found_its_id;
-  return to_errno(answer.error);
+  const int error = look_up_route(resolve.wish);
+  if (error == 0) daemon_.post(resolve, kWithNote);
+  return error;
+}
+
+int Id::resolve_now() {
+  library::Resolve resolve{daemon_id_};
+  resolve.wish.address_only = 1;
+  return ask_to_resolve(resolve);
+}
+
+rdma_ucm_event_resp Id::translate_resolution(int error, const library::Details* details) {
+  if (error != 0) return end_resolving(error);
+  // An option that was set meanwhile may have changed the path.
+  if (details && details->as_of >= last_option_at_) {
+    learn(*details);
+  } else if (const int result = ask_for_details(library::Query{daemon_id_})) {
+    return end_resolving(to_errno(result));
+  }
+  local_ = info().local;
+  return end_resolving(0);
 }
 
 rdma_ucm_event_resp Id::end_resolving(int error) {
@@ -214,6 +227,10 @@ int Id::set_path(const madmux_path& path) {
 
 int Id::resolve_again(library::Resolve resolve) {
   resolve.wish.again = library::ResolveBody::kAndWait;
+  return ask_to_resolve(resolve);
+}
+
+int Id::ask_to_resolve(library::Resolve resolve) {
   if (const int error = look_up_route(resolve.wish)) return error;
   const int result = ask_for_details(resolve);
   if (result == 0) local_ = info().local;

@@ -11,7 +11,6 @@
 namespace madmux::preload {
 
 using library::Op;
-using library::RecordHeader;
 
 // What only the daemon can refuse comes as RDMA_CM_EVENT_CONNECT_ERROR.
 int Id::connect(const rdma_ucm_connect& command) {
@@ -19,7 +18,7 @@ int Id::connect(const rdma_ucm_connect& command) {
   if (!command.conn_param.valid || !params || params->private_data_len > details_.private_data_room ||
       !takes(Op::Connect) || !has_route())
     return EINVAL;
-  daemon_.post(library::Connect{daemon_id_, *params}, RecordHeader::kQuiet | RecordHeader::kNoteFailure);
+  daemon_.post(library::Connect{daemon_id_, *params}, kWithNote);
   state_ = MADMUX_STATE_CONNECTING;
   return 0;
 }

@@ -22,8 +22,8 @@ namespace madmux::test {
 
 constexpr char kDevice[] = "/dev/infiniband/rdma_cm";
 // enum rdma_cm_event_type
-constexpr uint32_t kAddrResolved = 0, kRouteResolved = 2, kRequest = 4, kResponse = 5, kRejected = 8,
-                   kEstablished = 9, kDisconnected = 10, kDeviceRemoval = 11;
+constexpr uint32_t kAddrResolved = 0, kAddrError = 1, kRouteResolved = 2, kRequest = 4, kResponse = 5,
+                   kRejected = 8, kEstablished = 9, kDisconnected = 10, kDeviceRemoval = 11;
 
 inline uint64_t at(void* response) { return reinterpret_cast<uintptr_t>(response); }
 
@@ -58,10 +58,15 @@ class EventChannel {
     require(attempt(code, body, room) == 0, ("command " + std::to_string(code)).c_str());
   }
 
-  uint32_t expect(uint32_t type) {
+  rdma_ucm_event_resp next_event() {
     require(is_readable(), "waiting for an event");
     rdma_ucm_event_resp event{};
     command(RDMA_USER_CM_CMD_GET_EVENT, rdma_ucm_get_event{at(&event)}, sizeof event);
+    return event;
+  }
+
+  uint32_t expect(uint32_t type) {
+    const rdma_ucm_event_resp event = next_event();
     require(event.event == type, ("unexpected event " + std::to_string(event.event)).c_str());
     return event.id;
   }
@@ -84,9 +89,13 @@ class EventChannel {
     return id;
   }
 
-  uint32_t connect(uint16_t port, uint32_t qp_num) {
+  uint32_t connect(uint16_t port, uint32_t qp_num, uint8_t ack_timeout = 0) {
     rdma_ucm_connect connect{};
     connect.id = create();
+    if (ack_timeout != 0) {
+      command(RDMA_USER_CM_CMD_SET_OPTION, rdma_ucm_set_option{at(&ack_timeout), connect.id, RDMA_OPTION_ID,
+                                                               RDMA_OPTION_ID_ACK_TIMEOUT, 1});
+    }
     command(RDMA_USER_CM_CMD_RESOLVE_IP, rdma_ucm_resolve_ip{{}, this_host(port), connect.id, 1000});
     expect(kAddrResolved);
     command(RDMA_USER_CM_CMD_RESOLVE_ROUTE, rdma_ucm_resolve_route{connect.id, 1000});

@@ -93,6 +93,69 @@ TEST_F(Preload, NoEventOfADestroyedIdComesLateAfterRestarts) {
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 
+TEST_F(Preload, ResolvingDoesNotWaitForTheDaemon) {
+  Child child = program([this] {
+    EventChannel channel;
+    pause();
+    const std::vector<uint32_t> ids = resolve_many(channel, 20);
+    fputs("went on\n", stderr);
+    for (const uint32_t id : ids) require(channel.expect(kAddrResolved) == id, "order");
+  });
+  child.await_output("paused");
+  daemon_.stop(SIGKILL);
+  resume();
+  child.await_output("went on");
+  daemon_.start();
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+TEST_F(Preload, AResolveThatANewQuotaOvertakesFailsByItsEvent) {
+  Child child = program([this] {
+    EventChannel channel;
+    const uint32_t listener = channel.listen(7000);
+    pause();
+    const uint32_t id = resolve_many(channel, 1).front();
+    const rdma_ucm_event_resp event = channel.next_event();
+    require(event.id == id && event.event == kAddrError && static_cast<int>(event.status) == -ENOBUFS,
+            "the event");
+    const rdma_ucm_resolve_ip again{{}, this_host(7000), id, 1000};
+    require(!channel.can_bind(7001), "the quota");
+    require(channel.attempt(RDMA_USER_CM_CMD_RESOLVE_IP, again) == ENOBUFS, "now the call fails");
+    require(!channel.is_readable(0), "and has no event");
+    channel.destroy(listener);
+    channel.command(RDMA_USER_CM_CMD_RESOLVE_IP, again);
+    require(channel.expect(kAddrResolved) == id, "once there is room");
+  });
+  child.await_output("paused");
+  daemon_.options().config = R"({"limits": {"connections_per_client": 1}})";
+  daemon_.dir().write("madmux.json", daemon_.options().config);
+  daemon_.restart(SIGKILL);
+  resume();
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+// With time-waits of up to a millisecond, many end while their ID is being destroyed.
+TEST_F(Preload, ADestroyThatDidNotWaitLeavesNoEventBehind) {
+  Child child = program([] {
+    EventChannel server, client, barrier;
+    server.listen(7000);
+    for (uint32_t round = 0; round < 1000; ++round) {
+      const uint32_t active = client.connect(7000, 1, 4 + round % 5), passive = server.expect(kRequest);
+      server.accept(passive, 2);
+      client.accept(client.expect(kResponse));
+      server.expect(kEstablished);
+      client.disconnect(active);
+      server.disconnect(server.expect(kDisconnected));
+      server.destroy(passive);
+      client.expect(kDisconnected);
+      client.destroy(active);
+      barrier.destroy(barrier.listen(7001));
+      require(!client.is_readable(0) && !server.is_readable(0), "an event of a destroyed ID");
+    }
+  });
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
 TEST_F(Preload, CallsThatFailUnheardDoNotHoldUpALaterOne) {
   Child child = program([] {
     Connection connection(7000);

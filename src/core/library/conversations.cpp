@@ -18,6 +18,7 @@ void Conversations::begin(ClientId program, const Welcome& welcome) {
 
 void Conversations::end(ClientId context) {
   conversations_.erase(context);
+  refusals_.erase(context);
   programs_.events.forget_withdrawn(context);
 }
 
@@ -58,13 +59,15 @@ bool Conversations::answer(ClientId context, Conversation& conversation, const R
     answer_reader(context, conversation, call, {sequence, user_data_before.value_or(0)});
     return true;
   }
+  const bool has_note = call.header.flags & RecordHeader::kNoted;
   if (sequence > programs_.calls.of(context).last_sequence) {
     outcome.status = operations_.carry_out(context, call, passed, outcome.made);
     if (outcome.status == cm::kLater) return false;
-    if (outcome.status != 0 && call.header.flags & RecordHeader::kNoteFailure) {
+    if (has_note && op != Op::Create) {
       // A call that does not fit the state has crossed an event, which says all that there is to say.
+      const bool is_news = op == Op::Resolve || (outcome.status != 0 && outcome.status != MADMUX_E_STATE);
       const cm::Endpoint* end = programs_.find(context, subject_of(call));
-      if (end && outcome.status != MADMUX_E_STATE) programs_.notes.add_failure(*end, op, outcome.status);
+      if (end && is_news) programs_.notes.add_outcome(*end, op, outcome.status);
       outcome.status = 0;
     }
     programs_.calls.record(context, outcome);
@@ -78,6 +81,8 @@ bool Conversations::answer(ClientId context, Conversation& conversation, const R
     if (opened && opened->opener == context) passed.adopt(*opened);
   }
   if (outcome.status == 0 && call.header.flags & RecordHeader::kQuiet) return true;
+  if (has_note && op == Op::Create && outcome.status != 0)
+    note_refusal(context, call.as<Create>(), outcome.status);
 
   Result result{sequence, user_data().value_or(user_data_before.value_or(0)), outcome.status};
   std::optional<Details> details;
@@ -89,6 +94,20 @@ bool Conversations::answer(ClientId context, Conversation& conversation, const R
   }
   conversation.out.add(details ? &*details : nullptr, &result);
   return true;
+}
+
+// With no ID there is nothing to save a note with. A next run finds the failure in the calls' log.
+void Conversations::note_refusal(ClientId caller, const Create& create, cm::Status status) {
+  const cm::Context* channel = programs_.contexts.find_own(caller, create.event_channel);
+  if (!channel || channel->role != cm::Role::EventChannel) return;
+  std::deque<EventRecord>& notes = refusals_[channel->id];
+  if (notes.size() == kSureCreates) return;  // The preload has no more under way.
+  madmux_event& note = notes.emplace_back().event;
+  note.type = MADMUX_EVENT_RESULT;
+  note.id = create.id;
+  note.status = static_cast<uint32_t>(-status);
+  note.cause = static_cast<uint8_t>(Op::Create);
+  programs_.events.wake(channel->id);
 }
 
 // These change nothing, so a repeat is simply answered afresh.
@@ -146,7 +165,9 @@ void Conversations::send_events(ClientId context, uint64_t as_of, size_t most, A
       EventRecord event{number, end.is_channel() ? end.parent : 0, programs_.view(waiting)};
       if (requests) event.event.listener = end.parent;
       std::optional<Details> details;
-      if (requests || waiting.type == MADMUX_EVENT_RESPONSE) details = details_of(end, as_of);
+      const bool resolves =
+          waiting.type == MADMUX_EVENT_RESULT && waiting.cause == static_cast<uint8_t>(Op::Resolve);
+      if (requests || resolves || waiting.type == MADMUX_EVENT_RESPONSE) details = details_of(end, as_of);
       add(details ? &*details : nullptr, event);
     }
   }
@@ -158,6 +179,10 @@ std::vector<Bytes> Conversations::collect_for_event_channel(const cm::Context& c
   programs_.events.forget_withdrawn(channel.id);
   const uint64_t as_of = programs_.calls.of(channel.opener).last_sequence;
   std::vector<Bytes> datagrams;
+  for (auto* notes = find_in(refusals_, channel.id); notes && !notes->empty() && events > 0; --events) {
+    datagrams.push_back(datagram_of(notes->front(), as_of));
+    notes->pop_front();
+  }
   send_events(channel.id, as_of, events, [&](const Details* details, const EventRecord& event) {
     datagrams.push_back(datagram_of(event, as_of));
     if (details) append_record(datagrams.back(), *details);

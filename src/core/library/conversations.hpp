@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <unordered_map>
 
 #include "src/core/library/batch_writer.hpp"
@@ -22,8 +23,8 @@ class Conversations {
   void begin(ClientId program, const Welcome& welcome);  // once in each run of the daemon
   void end(ClientId context);
   Verdict receive(ClientId program, std::span<const uint8_t> datagram, const Passed& passed);
-  // What is due to a program or an event channel. Only between turns, so that nothing is told before it is
-  // saved.
+  // What is due to a program or an event channel. Only between transactions, so that nothing is told before
+  // it is saved.
   std::vector<Bytes> collect(ClientId context, size_t events);  // with so many events at most
 
  private:
@@ -37,6 +38,7 @@ class Conversations {
   // False if the call has to wait.
   bool answer(ClientId context, Conversation& conversation, const Record& call, const Passed& passed);
   void answer_reader(ClientId context, Conversation& conversation, const Record& call, Result result);
+  void note_refusal(ClientId caller, const Create& create, cm::Status status);
   Details details_of(const cm::Endpoint& end, uint64_t as_of) const;
   template <typename Add>
   void send_events(ClientId context, uint64_t as_of, size_t most, Add add);
@@ -47,6 +49,7 @@ class Conversations {
   const PortTable& ports_;
   std::function<void()> settle_;
   std::unordered_map<ClientId, Conversation> conversations_;
+  std::map<ClientId, std::deque<EventRecord>> refusals_;  // by event channel
 };
 
 }  // namespace madmux::library

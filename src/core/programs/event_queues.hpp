@@ -16,6 +16,7 @@ class EventQueues {
   void close(const Endpoint& end, Event event);   // posts it as the final one, and closes the ID
   void move(const Endpoint& end, ClientId from);  // its events, to its new owner
   void forget(const Endpoint& end);
+  void wake(ClientId context) { outputs_.events_waiting(context); }  // for an event that waits elsewhere
 
   // Also after a final event. Fails if the ID has several events already, and its owner `limit` in all.
   Status post_note(const Endpoint& end, Event note, size_t limit);

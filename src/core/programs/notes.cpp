@@ -31,7 +31,7 @@ Status Notes::add(const Endpoint& end, const library::Note& wanted) {
   return 0;
 }
 
-Status Notes::add_failure(const Endpoint& end, library::Op call, Status status) {
+Status Notes::add_outcome(const Endpoint& end, library::Op call, Status status) {
   return events_.post_note(end,
                            {.status = static_cast<uint32_t>(-status), .cause = static_cast<uint8_t>(call)},
                            limits_.queued_mads);

@@ -20,7 +20,7 @@ class Notes {
         now_(now) {}
 
   Status add(const Endpoint& end, const library::Note& wanted);
-  Status add_failure(const Endpoint& end, library::Op call, Status status);
+  Status add_outcome(const Endpoint& end, library::Op call, Status status);
   void cancel(Id id);  // its wait for a neighbour
 
   bool awaits_neighbours() const { return !waits_.all().empty(); }

@@ -66,12 +66,12 @@ TEST_P(Notes, BeyondEightForAnIdNeedRoomInItsOwnersQueue) {
 
 TEST_P(Notes, TellOfAFailureThatNobodyWaitsFor) {
   NoteScene s(GetParam(), Stage::Resolved);
-  EXPECT_EQ(s.after({Accept{s.id}, RecordHeader::kNoteFailure}), "") << "a call that has crossed an event";
-  s.must({with_qp(Connect{s.id}, 0x1000000), RecordHeader::kNoteFailure});
+  EXPECT_EQ(s.after({Accept{s.id}, RecordHeader::kNoted}), "") << "a call that has crossed an event";
+  s.must({with_qp(Connect{s.id}, 0x1000000), RecordHeader::kNoted});
   const madmux_event note = s.take_event();
   EXPECT_EQ(std::tuple(+note.type, note.id, +note.cause, static_cast<int>(note.status)),
             std::tuple(+MADMUX_EVENT_RESULT, s.id, +MADMUX_CALL_CONNECT, -MADMUX_E_INVALID));
-  EXPECT_EQ(s.after({with_qp(Connect{s.id}), RecordHeader::kNoteFailure}), "REQ >connecting");
+  EXPECT_EQ(s.after({with_qp(Connect{s.id}), RecordHeader::kNoted}), "REQ >connecting");
 }
 
 TEST_P(Notes, WaitForTheirNeighbourOnTheirNetdev) {
