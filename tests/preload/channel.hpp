@@ -89,13 +89,9 @@ class EventChannel {
     return id;
   }
 
-  uint32_t connect(uint16_t port, uint32_t qp_num, uint8_t ack_timeout = 0) {
+  uint32_t connect(uint16_t port, uint32_t qp_num) {
     rdma_ucm_connect connect{};
     connect.id = create();
-    if (ack_timeout != 0) {
-      command(RDMA_USER_CM_CMD_SET_OPTION, rdma_ucm_set_option{at(&ack_timeout), connect.id, RDMA_OPTION_ID,
-                                                               RDMA_OPTION_ID_ACK_TIMEOUT, 1});
-    }
     command(RDMA_USER_CM_CMD_RESOLVE_IP, rdma_ucm_resolve_ip{{}, this_host(port), connect.id, 1000});
     expect(kAddrResolved);
     command(RDMA_USER_CM_CMD_RESOLVE_ROUTE, rdma_ucm_resolve_route{connect.id, 1000});

@@ -134,25 +134,30 @@ TEST_F(Preload, AResolveThatANewQuotaOvertakesFailsByItsEvent) {
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 
-// With time-waits of up to a millisecond, many end while their ID is being destroyed.
-TEST_F(Preload, ADestroyThatDidNotWaitLeavesNoEventBehind) {
-  Child child = program([] {
-    EventChannel server, client, barrier;
-    server.listen(7000);
-    for (uint32_t round = 0; round < 1000; ++round) {
-      const uint32_t active = client.connect(7000, 1, 4 + round % 5), passive = server.expect(kRequest);
-      server.accept(passive, 2);
-      client.accept(client.expect(kResponse));
-      server.expect(kEstablished);
-      client.disconnect(active);
-      server.disconnect(server.expect(kDisconnected));
-      server.destroy(passive);
-      client.expect(kDisconnected);
-      client.destroy(active);
-      barrier.destroy(barrier.listen(7001));
-      require(!client.is_readable(0) && !server.is_readable(0), "an event of a destroyed ID");
-    }
+// Until the daemon has seen the Destroy, it could send the end of that ID's time-wait.
+TEST_F(Preload, ADestroyIsWaitedForOnlyOnceNoGoodEventIsLeft) {
+  const std::string goes_on = daemon_.dir().path() + "/goes-on";
+  Child child = program([&] {
+    Connection connection(7000);
+    EventChannel& client = connection.client;
+    connection.close();
+    const uint32_t other = resolve_many(client, 1).front();
+    require(client.can_bind(7001), "a later call, by which the event has been sent");
+    pause();
+    client.destroy(connection.active);
+    fputs("destroyed\n", stderr);
+    require(client.expect(kAddrResolved) == other, "the good event");
+    require(std::filesystem::exists(goes_on) && !client.is_readable(0), "it has waited for the daemon");
   });
+  child.await_output("paused");
+  daemon_.process().signal(SIGSTOP);
+  waitpid(daemon_.process().pid(), nullptr, WUNTRACED);
+  resume();
+  child.await_output("destroyed");
+  const std::string status = "/proc/" + std::to_string(child.pid()) + "/stat";
+  EXPECT_TRUE(eventually([&] { return read_file(status).find(") R ") == std::string::npos; }));
+  std::filesystem::create_directory(goes_on);
+  daemon_.process().signal(SIGCONT);
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 
