@@ -81,7 +81,8 @@ void measure(size_t connections, const Gid& own, const Gid& peer) {
   for (size_t round = 0; round < kRounds; ++round) {
     const auto until = sim::Clock::now() + std::chrono::seconds(3);
     load.report_while("no listing", [&] { return sim::Clock::now() < until; });
-    for (const char* command : {"connections --json", "connections"}) {
+    for (const char* command : {"connections --json", "connections", "connections --gid 198.51.100.1",
+                                "connections --state req_sent", "connections --service 1"}) {
       Child lister({"sh", "-c", fmt::format("\"$0\" --runtime-dir \"$1\" {} | wc -l", command),
                     MADMUXCTL_PATH, daemon.runtime_dir()});
       load.report_while(command, [&] { return lister.is_running(); });
