@@ -298,7 +298,7 @@ with *rdma_migrate_id*(3).
 |  listening, bound
 :  In *listeners*. The kernel does not list an ID that is bound to a wildcard until it listens.
 |  resolving
-:  The address or route is being resolved, or has been.
+:  The address or route is being resolved, or has been. A request that *madmux-run*(1) is handing off has a spare ID in this state too, which sends nothing.
 |  connecting
 :  There is no QP yet, or it is not in RTS.
 |  established

@@ -98,6 +98,10 @@ void Regions::withdraw(uint64_t cookie, const Command& command) {
   complete(cookie, {command.tag, was_offered ? 0 : ENOKEY, 0, {}});
 }
 
+bool Regions::has_room_for(const Command& command) const {
+  return fits(command.offset % page_bytes(), command.length, allowance_bytes_);
+}
+
 void Regions::complete(uint64_t cookie, const madmux_completion& completion) {
   const auto found = entries_.find(cookie);
   if (found == entries_.end()) return;

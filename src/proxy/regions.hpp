@@ -43,6 +43,7 @@ class Regions {
   void add(const Command& command, UniqueFd socket);
   void offer(uint64_t cookie, const Command& command);
   void withdraw(uint64_t cookie, const Command& command);
+  bool has_room_for(const Command& command) const;
   std::shared_ptr<const RegionMemory> memory(uint64_t cookie) { return find(cookie).memory; }
 
   void complete(uint64_t cookie, const madmux_completion& completion);

@@ -61,6 +61,7 @@ void Relay::turn(int socket) {
 
   const uint64_t completed = sender_.completed();
   sender_.collect();
+  sender_.take_held();
   if (linger_until_ && sender_.completed() != completed) linger_until_ = Clock::now() + kLinger;
   // An owner on the same processor has often answered by now, and that need not wait for another poll().
   if (sender_.can_read() && (is_readable_ || has_delivered)) sender_.read(socket, is_readable_ ? kBatch : 1);
@@ -124,6 +125,7 @@ int Relay::stop() {
     sender_.collect();
   });
   receiver_.stop();
+  sender_.stop();
   qp_.destroy();
   if (sender_.input_error() != 0) return sender_.input_error();
   if (error_ != 0 && error_ != ECANCELED) return error_;

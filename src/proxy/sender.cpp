@@ -40,7 +40,7 @@ Sender::Sender(ibv_qp& qp, const madmux_socket_info& info, Regions& regions)
 }
 
 bool Sender::can_read() const {
-  return !input_ended_ && error_ == 0 && !free_buffers_.empty() && queue_.size() < kQueuedWorkMax;
+  return !input_ended_ && error_ == 0 && held_.empty() && !free_buffers_.empty() && queue_.size() < kQueuedWorkMax;
 }
 
 bool Sender::awaits_completion() const {
@@ -64,17 +64,32 @@ void Sender::read(int socket, size_t most) {
 
   for (int i = 0; i < count; ++i) {
     msghdr& header = headers[i].msg_hdr;
-    UniqueFd descriptor = first_descriptor(header);
+    held_.push_back({slots[i].buffer, headers[i].msg_len, header.msg_flags, header.msg_namelen == 0,
+                     first_descriptor(header)});
+  }
+  take_held();
+}
+
+void Sender::take_held() {
+  for (; !held_.empty() && !must_wait(held_.front()); held_.pop_front()) {
+    Datagram& next = held_.front();
     // Linux looks at the queue and then for a shutdown, so a last message can follow the first end of file.
-    if (header.msg_namelen == 0 && std::exchange(has_seen_end_, true)) input_ended_ = true;
-    if (header.msg_namelen == 0 || input_ended_) continue;
+    if (next.is_end && std::exchange(has_seen_end_, true)) input_ended_ = true;
+    if (next.is_end || input_ended_) continue;
     input_error_ = error_of([&] {
-      if (header.msg_flags & MSG_CTRUNC) raise_error(descriptor ? EPROTO : EMFILE);
-      if (header.msg_flags & MSG_TRUNC) raise_error(EMSGSIZE);
-      take(slots[i].buffer, buffers_[slots[i].buffer].first(headers[i].msg_len), std::move(descriptor));
+      if (next.flags & MSG_CTRUNC) raise_error(next.descriptor ? EPROTO : EMFILE);
+      if (next.flags & MSG_TRUNC) raise_error(EMSGSIZE);
+      take(next.buffer, buffers_[next.buffer].first(next.length), std::move(next.descriptor));
     });
     input_ended_ = input_error_ != 0;
   }
+}
+
+// Transfers keep their memory pinned after its owner has gone, and that must not refuse a successor's.
+bool Sender::must_wait(const Datagram& datagram) {
+  if (transfers_ == 0 || !datagram.descriptor || datagram.length < sizeof(Command)) return false;
+  const auto command = value_of<Command>(buffers_[datagram.buffer].first(sizeof(Command)));
+  return (command.op == Op::Register || command.op == Op::Offer) && !regions_.has_room_for(command);
 }
 
 void Sender::take(size_t buffer, ByteView datagram, UniqueFd descriptor) {

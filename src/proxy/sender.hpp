@@ -15,8 +15,11 @@ class Sender {
   Sender(ibv_qp& qp, const madmux_socket_info& info, Regions& regions);
 
   void read(int socket, size_t most);
+  // Goes on with what read() had to leave until transfers were done.
+  void take_held();
   void post();
   void collect();
+  void stop() { held_.clear(); }
 
   bool can_read() const;
   // Whether anything depends on the next completion. If not, it can wait until the thread wakes anyway.
@@ -41,6 +44,14 @@ class Sender {
     bool ends_transfer = false, is_done = false;
   };
 
+  struct Datagram {
+    size_t buffer, length;
+    int flags;
+    bool is_end;
+    UniqueFd descriptor;
+  };
+
+  bool must_wait(const Datagram& datagram);
   void take(size_t buffer, ByteView datagram, UniqueFd descriptor);
   void add_send(size_t buffer, ByteView message, const Command& command);
   void add_transfer(uint64_t cookie, const Command& command, ByteView body);
@@ -52,6 +63,7 @@ class Sender {
   Regions& regions_;
   Buffers buffers_;
   std::vector<size_t> free_buffers_;
+  std::deque<Datagram> held_;  // Their buffers count as free, so nothing is read while any is here.
   std::deque<Work> queue_;  // the first `posted_` are in the send queue
   size_t posted_ = 0, posted_reads_ = 0, transfers_ = 0;
   uint64_t first_id_ = 0;

@@ -37,7 +37,8 @@ class OverSocket {
   }
   ByteView receive() {
     const ssize_t length = ::recv(socket_.get(), buffer_.data(), buffer_.size(), 0);
-    require(length > 0, "recv");
+    require(length >= 0, "recv");
+    if (length == 0) ::_exit(0);  // The client has finished.
     return ByteView(buffer_).first(length);
   }
   void transfer(ibv_wr_opcode opcode, size_t offset, madmux_buffer remote) {

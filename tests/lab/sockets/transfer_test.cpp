@@ -63,6 +63,33 @@ TEST_F(Sockets, ManyTransfersAreUnderWayInAnEventLoop) {
   madmux_region_free(&region);
 }
 
+TEST_F(Sockets, ASuccessorGetsTheMemoryThatADeadOwnersTransfersStillPin) {
+  constexpr size_t kLimit = 1 << 20;
+  listen({0, 0, 1, 0, {}});
+  const Link link = connect();
+  const madmux_buffer sink = link.peer->offer(0, kMemoryBytes);
+  ASSERT_EQ(status_of(in_child([&] {
+              const Region region(link.socket.get(), kLimit);
+              for (int i = 0; i < 32; ++i) link.socket.write(region, transfer_of({&sink, 1}));
+            })),
+            0);
+
+  // What follows the registration without waiting for it must keep its place.
+  madmux_region region{};
+  ASSERT_EQ(madmux_socket_register(link.socket.get(), kLimit, &region, MSG_DONTWAIT), 0);
+  std::memset(region.data, 'x', kMemoryBytes);
+  const madmux_transfer transfer = transfer_of({&sink, 1}, 0, 1);
+  EXPECT_EQ(madmux_socket_write(link.socket.get(), &region, &transfer, 0), 0);
+  for (uint64_t tag = 0; tag < 2; ++tag) {
+    madmux_completion completion{};
+    EXPECT_EQ(madmux_region_wait(&region, &completion, 0), 0);
+    EXPECT_EQ(std::pair(completion.tag, completion.error), std::pair(tag, 0));
+  }
+  madmux_region_free(&region);
+  ASSERT_TRUE(link.echoes());
+  EXPECT_EQ(text_of(link.peer->memory().first(kMemoryBytes)), std::string(kMemoryBytes, 'x'));
+}
+
 TEST_F(Sockets, AnOwnersWritesOutliveIt) {
   const Link link = connect();
   const madmux_buffer sink = link.peer->offer(0, kMemoryBytes);
