@@ -74,7 +74,9 @@ int CommandHandler::on_id(const ServedChannel& channel, const Command& command, 
   if (command.body.size() < offsetof(Body, id) + sizeof body.id) return EINVAL;
   Id* id = nullptr;
   if (const int error = ids_.look_up(channel, body.id, id)) return error;
-  return id->is_removed() || channel.is_lost(daemon_) ? ENXIO : action(*id, body);
+  if (id->is_removed() || channel.is_lost(daemon_)) return ENXIO;
+  id->catch_up();
+  return action(*id, body);
 }
 
 int CommandHandler::dispatch(ServedChannel& channel, const Command& command) {

@@ -71,6 +71,7 @@ int DaemonLink::post_create(Create create, uint8_t flags, madmux_id& id) {
   ids_.use_next();
   last_create_ = post(create, flags);
   last_create_error_ = 0;
+  is_create_noted_ = flags & RecordHeader::kNoted;
   sure_creates_ -= sure_creates_ > 0;
   return 0;
 }
@@ -119,7 +120,7 @@ bool DaemonLink::receive() {
     if (record->is<Details>()) details = record;
     if (!record->is<Result>()) continue;
     const auto result = record->as<Result>();
-    if (result.sequence == last_create_) last_create_error_ = result.error;
+    if (result.sequence == last_create_ && !is_create_noted_) last_create_error_ = result.error;
     if (const auto found = awaited_.find(result.sequence); found != awaited_.end()) {
       const bool was_not_created = result.error == MADMUX_E_UNKNOWN_ID && last_create_error_ != 0;
       found->second = {was_not_created ? std::exchange(last_create_error_, 0) : result.error, result.new_id,

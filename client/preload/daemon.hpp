@@ -92,6 +92,7 @@ class DaemonLink {
   std::map<uint64_t, std::optional<Answer>> awaited_;
   uint64_t last_create_ = 0;
   int last_create_error_ = 0;
+  bool is_create_noted_ = false;  // Its failure is then an event, and not the next call's.
   uint32_t sure_creates_ = 0;
 };
 

@@ -45,8 +45,8 @@ void Id::forget_in_daemon() {
   daemon_.post(library::Destroy{std::exchange(daemon_id_, 0)});
 }
 
-// Once the call returns, another process may take its port. Events::drop_stale() sees to it that no event of
-// its can make the channel readable.
+// Once the call returns, another process may take the port that it was bound to. Events::drop_stale() sees to
+// it that no event of its can make the channel readable.
 void Id::destroy() {
   if (daemon_id_ && !channel_->is_lost(daemon_)) {
     const library::Destroy call{daemon_id_};

@@ -42,6 +42,8 @@ class Id {
   void become_request(Id& listener, madmux_id request, const library::Details& details);
   void move_to(ServedChannel& channel, uint64_t import);  // once that call has moved it in the daemon
 
+  // Before each command: in Linux an ID is resolved once its event waits, whether or not that has been read.
+  void catch_up();
   int set_option(uint32_t name, const uint8_t* value, size_t size);
   int bind(const Address& address);
   int bind_to_nothing();
@@ -92,6 +94,7 @@ class Id {
   bool has_path() const {
     return has_route() && !(is_datagram() && info().passive);
   }  // A SIDR_REQ brings none.
+  bool is_resolving() const { return state_ == MADMUX_STATE_RESOLVED && resolved_ == Resolved::kNothing; }
   bool awaits_route() const { return resolved_ == Resolved::kAddress; }
   bool is_roce() const { return info().port.link_layer == MADMUX_LINK_ETHERNET; }
   bool has_connection() const { return state_ > MADMUX_STATE_RESOLVED; }
@@ -130,7 +133,7 @@ class Id {
   madmux_state state_ = MADMUX_STATE_IDLE;  // as far as the program's calls and events have shown it
   Resolved resolved_ = Resolved::kNothing;
   madmux_id daemon_id_ = 0;                       // 0 while the daemon does not know it
-  uint64_t arrived_at_ = 0, last_option_at_ = 0;  // numbers of calls
+  uint64_t arrived_at_ = 0;  // the number of a call
   std::map<madmux_option, uint64_t> options_;
   Address local_ = wildcard(AF_UNSPEC), remote_ = wildcard(AF_UNSPEC);
   bool has_port_ = false, has_bound_ = false, is_removed_ = false;

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <tuple>
 #include <utility>
 
 #include "client/preload/device_index.hpp"
@@ -39,7 +40,6 @@ int Id::set(madmux_option option, uint64_t value) {
           daemon_id_ ? daemon_.ask(library::SetOption{daemon_id_, option, value, has_route()}) : 0)
     return to_errno(result);
   options_[option] = value;
-  last_option_at_ = daemon_.last_call();
   awaits_answer_ = false;
   return awaits_route() ? to_errno(ask_for_details(library::Query{daemon_id_})) : 0;
 }
@@ -176,22 +176,29 @@ int Id::resolve_now() {
   return ask_to_resolve(resolve);
 }
 
-rdma_ucm_event_resp Id::translate_resolution(int error, const library::Details* details) {
-  if (error != 0) return end_resolving(error);
-  // An option that was set meanwhile may have changed the path.
-  if (details && details->as_of >= last_option_at_) {
-    learn(*details);
-  } else if (const int result = ask_for_details(library::Query{daemon_id_})) {
-    return end_resolving(to_errno(result));
+void Id::catch_up() {
+  if (!is_resolving()) return;
+  if (waiting_token_ == 0) {
+    // Another thread may read the event during the wait.
+    if (ask_for_details(library::Query{daemon_id_}) == 0 && info().state == state_ && is_resolving())
+      end_resolving(0);
+  } else if (check_next_hop(local_, remote_) == 0) {
+    const uint32_t token = std::exchange(waiting_token_, 0);
+    notes_[token] = end_resolving(resolve_now());
+    daemon_.ask(library::Note{daemon_id_, token});  // If the wait's own note has come, this one is dropped.
   }
-  local_ = info().local;
-  return end_resolving(0);
+}
+
+rdma_ucm_event_resp Id::translate_resolution(int error, const library::Details* details) {
+  if (resolved_ != Resolved::kNothing) return event_of(CmEventType::AddressResolved);  // after catch_up()
+  if (error == 0 && details) learn(*details);
+  return end_resolving(error);
 }
 
 rdma_ucm_event_resp Id::end_resolving(int error) {
   has_port_ = has_port_ || !error;
   state_ = error ? MADMUX_STATE_BOUND : MADMUX_STATE_RESOLVED;
-  if (!error) resolved_ = Resolved::kAddress;
+  if (!error) std::tie(resolved_, local_) = std::pair(Resolved::kAddress, info().local);
   return event_of(error ? CmEventType::AddressError : CmEventType::AddressResolved, -error);
 }
 

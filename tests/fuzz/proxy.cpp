@@ -173,6 +173,7 @@ void run_connection(Input& input) {
         receiver.collect();
         receiver.deliver(owner.fd());
         sender.collect();
+        sender.take_held();
         if (sender.can_read()) sender.read(owner.fd(), kBatch);
         sender.post();
       }

@@ -109,6 +109,42 @@ TEST_F(Preload, ResolvingDoesNotWaitForTheDaemon) {
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 
+TEST_F(Preload, AnIdIsResolvedBeforeItsEventIsRead) {
+  Child child = program([] {
+    EventChannel server, client;
+    server.listen(7000);
+    rdma_ucm_connect connect{};
+    connect.id = resolve_many(client, 1).front();
+    connect.conn_param.qp_num = connect.conn_param.valid = 1;
+    require(client.is_readable(), "the event");
+    client.command(RDMA_USER_CM_CMD_RESOLVE_ROUTE, rdma_ucm_resolve_route{connect.id, 1000});
+    client.expect(kAddrResolved);
+    client.command(RDMA_USER_CM_CMD_CONNECT, connect);  // The late event has not undone the route.
+    client.expect(kRouteResolved);
+    server.expect(kRequest);
+  });
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
+TEST_F(Preload, RefusedResolvesThatAreDestroyedUnreadLeaveNoEvent) {
+  Child child = program([this] {
+    EventChannel channel;
+    const uint32_t listener = channel.listen(7000);
+    const std::vector<uint32_t> filling = resolve_many(channel, 400);  // the channel's socket
+    channel.destroy(listener);
+    pause();
+    for (const uint32_t id : resolve_many(channel, 100)) channel.destroy(id);
+    for (const uint32_t id : filling) require(channel.expect(kAddrResolved) == id, "order");
+    require(!channel.can_bind(7001) && !channel.is_readable(0), "an event of a destroyed ID");
+  });
+  child.await_output("paused");
+  daemon_.options().config = R"({"limits": {"connections_per_client": 1}})";
+  daemon_.dir().write("madmux.json", daemon_.options().config);
+  daemon_.restart(SIGKILL);
+  resume();
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
 TEST_F(Preload, AResolveThatANewQuotaOvertakesFailsByItsEvent) {
   Child child = program([this] {
     EventChannel channel;

@@ -18,7 +18,6 @@ void Conversations::begin(ClientId program, const Welcome& welcome) {
 
 void Conversations::end(ClientId context) {
   conversations_.erase(context);
-  refusals_.erase(context);
   programs_.events.forget_withdrawn(context);
 }
 
@@ -82,7 +81,9 @@ bool Conversations::answer(ClientId context, Conversation& conversation, const R
   }
   if (outcome.status == 0 && call.header.flags & RecordHeader::kQuiet) return true;
   if (has_note && op == Op::Create && outcome.status != 0)
-    note_refusal(context, call.as<Create>(), outcome.status);
+    note_refusal(context, conversation, call.as<Create>(), outcome.status);
+  if (op == Op::Destroy)
+    std::erase_if(conversation.refused, [&](const RefusedCreate& one) { return one.id == subject_of(call); });
 
   Result result{sequence, user_data().value_or(user_data_before.value_or(0)), outcome.status};
   std::optional<Details> details;
@@ -96,17 +97,13 @@ bool Conversations::answer(ClientId context, Conversation& conversation, const R
   return true;
 }
 
-// With no ID there is nothing to save a note with. A next run finds the failure in the calls' log.
-void Conversations::note_refusal(ClientId caller, const Create& create, cm::Status status) {
+// With no ID there is nothing to save a note with. A next run that reads the call again finds it in the log.
+void Conversations::note_refusal(ClientId caller, Conversation& conversation, const Create& create,
+                                 cm::Status status) {
   const cm::Context* channel = programs_.contexts.find_own(caller, create.event_channel);
   if (!channel || channel->role != cm::Role::EventChannel) return;
-  std::deque<EventRecord>& notes = refusals_[channel->id];
-  if (notes.size() == kSureCreates) return;  // The preload has no more under way.
-  madmux_event& note = notes.emplace_back().event;
-  note.type = MADMUX_EVENT_RESULT;
-  note.id = create.id;
-  note.status = static_cast<uint32_t>(-status);
-  note.cause = static_cast<uint8_t>(Op::Create);
+  if (conversation.refused.size() == kSureCreates) return;  // The preload has no more under way.
+  conversation.refused.push_back({channel->id, create.id, status});
   programs_.events.wake(channel->id);
 }
 
@@ -179,11 +176,19 @@ std::vector<Bytes> Conversations::collect_for_event_channel(const cm::Context& c
   programs_.events.forget_withdrawn(channel.id);
   const uint64_t as_of = programs_.calls.of(channel.opener).last_sequence;
   std::vector<Bytes> datagrams;
-  for (auto* notes = find_in(refusals_, channel.id); notes && !notes->empty() && events > 0; --events) {
-    datagrams.push_back(datagram_of(notes->front(), as_of));
-    notes->pop_front();
+  if (Conversation* opener = find_in(conversations_, channel.opener)) {
+    std::erase_if(opener->refused, [&](const RefusedCreate& one) {
+      if (one.event_channel != channel.id || datagrams.size() == events) return false;
+      EventRecord note{};
+      note.event.type = MADMUX_EVENT_RESULT;
+      note.event.id = one.id;
+      note.event.status = static_cast<uint32_t>(-one.status);
+      note.event.cause = static_cast<uint8_t>(Op::Create);
+      datagrams.push_back(datagram_of(note, as_of));
+      return true;
+    });
   }
-  send_events(channel.id, as_of, events, [&](const Details* details, const EventRecord& event) {
+  send_events(channel.id, as_of, events - datagrams.size(), [&](const Details* details, const EventRecord& event) {
     datagrams.push_back(datagram_of(event, as_of));
     if (details) append_record(datagrams.back(), *details);
   });
@@ -208,7 +213,9 @@ std::vector<Bytes> Conversations::collect(ClientId context, size_t events) {
   send_events(
       context, conversation.last_received, events,
       [&](const Details* details, const EventRecord& event) { conversation.out.add(details, &event); });
-  const bool is_sure = programs_.ids.has_room(context, kRoomForSureCreates) &&
+  std::erase_if(conversation.refused,
+                [this](const RefusedCreate& one) { return !programs_.contexts.find(one.event_channel); });
+  const bool is_sure = conversation.refused.empty() && programs_.ids.has_room(context, kRoomForSureCreates) &&
                        !programs_.contexts.at(context).credentials.is_invited;
   return conversation.out.finish(is_sure ? kSureCreates : 0);
 }

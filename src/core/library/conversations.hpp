@@ -1,7 +1,7 @@
 #pragma once
 
-#include <deque>
 #include <unordered_map>
+#include <vector>
 
 #include "src/core/library/batch_writer.hpp"
 #include "src/core/library/operations.hpp"
@@ -28,17 +28,24 @@ class Conversations {
   std::vector<Bytes> collect(ClientId context, size_t events);  // with so many events at most
 
  private:
+  // Of a Create whose caller did not wait. Its note has not been sent yet.
+  struct RefusedCreate {
+    ClientId event_channel;
+    cm::Id id;
+    cm::Status status;
+  };
   struct Conversation {
     BatchWriter out{};
     uint64_t last_received = 0;
     bool is_waiting = false;
     cm::Id ids_told = 0;  // the end of the last range
+    std::vector<RefusedCreate> refused{};
   };
 
   // False if the call has to wait.
   bool answer(ClientId context, Conversation& conversation, const Record& call, const Passed& passed);
   void answer_reader(ClientId context, Conversation& conversation, const Record& call, Result result);
-  void note_refusal(ClientId caller, const Create& create, cm::Status status);
+  void note_refusal(ClientId caller, Conversation& conversation, const Create& create, cm::Status status);
   Details details_of(const cm::Endpoint& end, uint64_t as_of) const;
   template <typename Add>
   void send_events(ClientId context, uint64_t as_of, size_t most, Add add);
@@ -49,7 +56,6 @@ class Conversations {
   const PortTable& ports_;
   std::function<void()> settle_;
   std::unordered_map<ClientId, Conversation> conversations_;
-  std::map<ClientId, std::deque<EventRecord>> refusals_;  // by event channel
 };
 
 }  // namespace madmux::library

@@ -43,7 +43,7 @@ Charge Ids::charge_for(const Endpoint& end) const {
 }
 
 bool Ids::has_room(ClientId owner, size_t count) const {
-  return !contexts_.at(owner).account().check_room(limits_, count) &&
+  return !limits_.short_of_memory && !contexts_.at(owner).account().check_room(limits_, count) &&
          all().size() + count <= limits_.connections;
 }
 

@@ -32,6 +32,7 @@ Status Notes::add(const Endpoint& end, const library::Note& wanted) {
 }
 
 Status Notes::add_outcome(const Endpoint& end, library::Op call, Status status) {
+  cancel(end.id);
   return events_.post_note(end,
                            {.status = static_cast<uint32_t>(-status), .cause = static_cast<uint8_t>(call)},
                            limits_.queued_mads);

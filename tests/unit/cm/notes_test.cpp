@@ -97,6 +97,14 @@ TEST_P(Notes, StopWaitingAtTheNextNoteOrTheEndOfTheirId) {
   EXPECT_EQ(s.timeline(), "");
 }
 
+TEST_P(Notes, StopWaitingAtTheOutcomeOfACall) {
+  NoteScene s(GetParam(), Stage::Resolved);
+  s.must(awaiting(s.id, 1));
+  s.must({with_qp(Connect{s.id}, 0x1000000), RecordHeader::kNoted});
+  EXPECT_EQ(+s.take_event().cause, +MADMUX_CALL_CONNECT);
+  EXPECT_EQ(s.timeline(), "");
+}
+
 TEST_P(Notes, KeepTheirDeadlineOverARestartAndFollowTheirId) {
   NoteScene s(GetParam());
   s.must(awaiting(s.id, 1));
