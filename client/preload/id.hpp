@@ -132,7 +132,7 @@ class Id {
   uint64_t forks_;                          // the process's, when the ID came to its channel
   madmux_state state_ = MADMUX_STATE_IDLE;  // as far as the program's calls and events have shown it
   Resolved resolved_ = Resolved::kNothing;
-  madmux_id daemon_id_ = 0;                       // 0 while the daemon does not know it
+  madmux_id daemon_id_ = 0;  // 0 while the daemon does not know it
   uint64_t arrived_at_ = 0;  // the number of a call
   std::map<madmux_option, uint64_t> options_;
   Address local_ = wildcard(AF_UNSPEC), remote_ = wildcard(AF_UNSPEC);

@@ -364,7 +364,7 @@ Rows of the kernel's other users
 
 *refusals*
 	port, age_seconds, count, fate, kind, source_gid, destination_gid, service,
-	service_id, client, backend, reason (null if nobody listens), why. A failure
+	service_id, client, backend, reason (null where the table has *nobody_listens*), why. A failure
 	has the fate *failed*, and role, status, pid and command. A refused GID has
 	was_on_port: whether the port had it at the first refusal.
 
@@ -427,8 +427,9 @@ file, it checks every port that ib_cm does not hold, or else that of *--port*.
 With *--gid* it speaks of that address: who owns it, whether the host has it and
 on which netdev, what was last refused or dropped for it, and what listens on
 it. Other clients' faults are left out. *--name* and *--pid* do so for each
-address that a VM has or was refused. *--service*, or with an address *--port*
-_number_, asks whether anything listens there; of a guest, only the guest knows.
+address that a VM has or was refused. *--service* asks whether anything listens on
+that IP port. With an address, *--port* _number_ does the same. *doctor* cannot
+see the listeners inside a guest.
 
 [[ *Check*
 :< *Finds*

@@ -96,7 +96,8 @@ An option overrides the same setting in the config file.
 
 *--simulate*
 	Make up the named ports. Clients reach each other, and nothing needs
-	hardware or root.
+	hardware or root. A request for an address that no client has gets REJ 8;
+	for a peer that stays silent, use *--wire*.
 
 *--wire* _prefix_
 	Simulate, and connect each port to the socket _prefix_-_device_-_port_,

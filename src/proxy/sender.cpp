@@ -40,7 +40,8 @@ Sender::Sender(ibv_qp& qp, const madmux_socket_info& info, Regions& regions)
 }
 
 bool Sender::can_read() const {
-  return !input_ended_ && error_ == 0 && held_.empty() && !free_buffers_.empty() && queue_.size() < kQueuedWorkMax;
+  return !input_ended_ && error_ == 0 && held_.empty() && !free_buffers_.empty() &&
+         queue_.size() < kQueuedWorkMax;
 }
 
 bool Sender::awaits_completion() const {

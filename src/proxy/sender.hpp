@@ -64,7 +64,7 @@ class Sender {
   Buffers buffers_;
   std::vector<size_t> free_buffers_;
   std::deque<Datagram> held_;  // Their buffers count as free, so nothing is read while any is here.
-  std::deque<Work> queue_;  // the first `posted_` are in the send queue
+  std::deque<Work> queue_;     // the first `posted_` are in the send queue
   size_t posted_ = 0, posted_reads_ = 0, transfers_ = 0;
   uint64_t first_id_ = 0;
   bool has_seen_end_ = false, input_ended_ = false;

@@ -48,6 +48,8 @@ TEST_F(Failures, ARejectedConnectOutlivesItsProcessInEveryView) {
     EXPECT_TRUE(holds(doctor_on("failures", question), "warning a connection of control-test (pid " + pid +
                                                            ") to 192.0.2.2 for tcp:7000 failed"));
   EXPECT_EQ(doctor_on("client", {"--pid", pid}), "");
+  EXPECT_EQ(doctor_on("failures", {"--gid", kPeer, "--service", "7001"}), "");
+  EXPECT_TRUE(holds(doctor_on("listener", {"--gid", kPeer, "--service", "7000"}), "go to another host"));
   EXPECT_TRUE(holds(text({"stats"}), "nothing listens on that port at the peer"));
   const std::string metrics = text({"metrics"});
   EXPECT_TRUE(
@@ -115,7 +117,7 @@ TEST_F(Failures, DoctorNamesAPeerThatStaysSilent) {
   Program program(daemon);
   program.connect_to(kPeer);
   EXPECT_TRUE(
-      eventually([&] { return doctor_on("peer_silent").starts_with("warning 192.0.2.2 has not finished"); }));
+      eventually([&] { return doctor_on("peer_silent").starts_with("warning 192.0.2.2 has left a REQ"); }));
   EXPECT_EQ(doctor_on("peer_silent", {"--gid", "192.0.2.3"}), "");
 }
 

@@ -44,6 +44,7 @@ class OnTerminal {
     EXPECT_TRUE(::write(far_.get(), "\a", 1) == 1 && await("\a"));
     return shown_.substr(0, shown_.find('\a'));
   }
+  std::string errors() { return process_->err(); }
   void type(char key) const { EXPECT_EQ(::write(near_.get(), &key, 1), 1); }
   bool echoes() const {
     termios modes{};
@@ -98,6 +99,9 @@ TEST_F(Operator, ANarrowTerminalKeepsTheOwnerAndTellsRowsApart) {
   GuestLink late = daemon.guest();
   for (const char* taken : {"6666", "8888"})
     EXPECT_NE(late.register_gid(gid(prefix + taken)), FrameError::Ok);
+  OnTerminal narrow(command({"refusals"}), 80);
+  EXPECT_FALSE(holds(narrow.all(), "MEANING"));
+  EXPECT_TRUE(holds(narrow.errors(), "-o +meaning"));
   std::string shown = OnTerminal(command({"refusals", "-o", "+meaning"}), 60).all();
   for (const std::string& line : lines_of(shown)) EXPECT_LE(line.size(), 60U) << shown;
   EXPECT_TRUE(holds(shown, "SOURCE"));

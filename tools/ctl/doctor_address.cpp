@@ -189,9 +189,11 @@ class AddressExam {
   }
 
   bool refusals() {
+    const auto service = ServiceChoice::parse(options_.service);
     size_t shown = 0;
     for (const Record& refusal : survey_.refusals) {
       if (refusal.text("source_gid") != key_ && refusal.text("destination_gid") != key_) continue;
+      if (service && refusal.has("service_id") && !is_for(refusal, *service)) continue;
       const bool is_open = is_open_refusal(refusal, survey_);
       if (++shown > kRefusalsShown && !is_open) continue;
       const Level past = refusal.real("age_seconds") < kRecentSeconds ? Level::Warning : Level::Note;
@@ -200,13 +202,30 @@ class AddressExam {
     if (shown == 0 && !daemons_.answering.empty())
       findings_.push_back(
           {Level::Ok, "refusals",
-           "nothing was lately refused or dropped for " + text_ + ", and no connection has failed"});
+           fmt::format("nothing was lately refused or dropped for {}, and no connection{} has failed", text_,
+                       service ? " for " + options_.service : "")});
     return shown > 0;
+  }
+
+  // A simulated host may have any address, so only its traffic shows that one is a peer's.
+  bool has_been_only_a_peer() const {
+    bool as_peer = false;
+    for (const Record& row : survey_.refusals) {
+      const bool is_outgoing = row.text("role") == "active";
+      if (is_failure(row) && row.text(is_outgoing ? "destination_gid" : "source_gid") == key_) {
+        as_peer = true;
+      } else if ((is_failure(row) || !row.has("reason")) &&
+                 row.text(is_outgoing ? "source_gid" : "destination_gid") == key_) {
+        return false;
+      }
+    }
+    return as_peer;
   }
 
   void listeners() {
     const std::string& service = options_.service;
-    const bool is_here = !netdevs_.empty() || of_it_ > 0 || (is_simulated_ && to_it_ == 0);
+    const bool is_here =
+        !netdevs_.empty() || of_it_ > 0 || (is_simulated_ && to_it_ == 0 && !has_been_only_a_peer());
     if (is_owned_ || !is_here) {
       if (service.empty()) return;
       return findings_.push_back(

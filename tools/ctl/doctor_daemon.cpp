@@ -84,9 +84,9 @@ void examine_guest_socket(const Record& port, Findings& findings) {
                      status.st_mode & S_IWOTH ? "every user" : fmt::format("group {}", status.st_gid))});
   } else {
     findings.push_back({Level::Note, "guest_socket",
-                        fmt::format("{} admits only uid {} and root; for a QEMU that runs in group kvm, use "
+                        fmt::format("{} admits only uid {}{}; for a QEMU that runs in group kvm, use "
                                     "--socket-group kvm, or until the next start:",
-                                    path, status.st_uid),
+                                    path, status.st_uid, status.st_uid == 0 ? "" : " and root"),
                         fmt::format("chgrp kvm {0} && chmod g+rw {0}", shell_word(path))});
   }
 }

@@ -68,7 +68,7 @@ bool examine_failures(const Options& options, const Survey& survey, Findings& fi
     if (++found <= kShownMax) findings.push_back(failure_finding(row, options));
   }
   if (found > kShownMax) {
-    findings.push_back({Level::Note, "failures", fmt::format("and {} more", found - kShownMax),
+    findings.push_back({Level::Note, "failures", fmt::format("and {} more failures", found - kShownMax),
                         ctl_command(options, "refusals")});
   }
   return found > 0;
@@ -102,9 +102,9 @@ Result<> examine_silent_peers(const RunningDaemon& daemon, const Options& option
   for (const auto& [peer, silence] : longest) {
     findings.push_back(
         {Level::Warning, "peer_silent",
-         fmt::format("{} has not finished connecting or disconnecting for {}, on {}; it may be down, or its "
-                     "program stopped",
-                     peer, duration_text(silence.seconds), counted(silence.connections, "connection")),
+         fmt::format(
+             "{} has left a REQ, REP or DREQ waiting for {}, on {}; it may be down, or its program stopped",
+             peer, duration_text(silence.seconds), counted(silence.connections, "connection")),
          ping(peer)});
   }
   return {};

@@ -85,8 +85,10 @@ Result<> list(const Options& options) {
   Owners finder;
   std::set<std::string> notes;
   bool asked = false;
+  bool has_meanings = false;
   const auto add = [&](const Record& row) {
     asked = true;
+    has_meanings = row.has("why");
     printer->add(row);
     if (!options.json && row.has("owners_note")) notes.insert(row.text("owners_note"));
   };
@@ -114,6 +116,8 @@ Result<> list(const Options& options) {
   }
   printer->finish();
   if (done && !asked) warn(nobody_fits(options));
+  if (has_meanings && options.columns.empty() && printer->shows("REASON") && !printer->shows("MEANING"))
+    warn("for each row's cause and remedy, add -o +meaning");
   if (!printer->shows("OWNERS")) return done;
   for (const std::string& note : notes) warn("? " + note);
   return done;

@@ -188,10 +188,11 @@ std::vector<Bytes> Conversations::collect_for_event_channel(const cm::Context& c
       return true;
     });
   }
-  send_events(channel.id, as_of, events - datagrams.size(), [&](const Details* details, const EventRecord& event) {
-    datagrams.push_back(datagram_of(event, as_of));
-    if (details) append_record(datagrams.back(), *details);
-  });
+  send_events(channel.id, as_of, events - datagrams.size(),
+              [&](const Details* details, const EventRecord& event) {
+                datagrams.push_back(datagram_of(event, as_of));
+                if (details) append_record(datagrams.back(), *details);
+              });
   return datagrams;
 }
 
