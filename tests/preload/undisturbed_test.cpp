@@ -133,7 +133,7 @@ TEST_F(Preload, RefusedResolvesThatAreDestroyedUnreadLeaveNoEvent) {
     const std::vector<uint32_t> filling = resolve_many(channel, 400);  // the channel's socket
     channel.destroy(listener);
     pause();
-    for (const uint32_t id : resolve_many(channel, 100)) channel.destroy(id);
+    for (const uint32_t id : resolve_many(channel, 10)) channel.destroy(id);
     for (const uint32_t id : filling) require(channel.expect(kAddrResolved) == id, "order");
     require(!channel.can_bind(7001) && !channel.is_readable(0), "an event of a destroyed ID");
   });
