@@ -64,26 +64,29 @@ TEST_F(Sockets, ManyTransfersAreUnderWayInAnEventLoop) {
 }
 
 TEST_F(Sockets, ASuccessorGetsTheMemoryThatADeadOwnersTransfersStillPin) {
-  constexpr size_t kLimit = 1 << 20;
+  use_own_proxy();
   listen({0, 0, 1, 0, {}});
   const Link link = connect();
   const madmux_buffer sink = link.peer->offer(0, kMemoryBytes);
-  ASSERT_EQ(status_of(in_child([&] {
-              const Region region(link.socket.get(), kLimit);
-              for (int i = 0; i < 32; ++i) link.socket.write(region, transfer_of({&sink, 1}));
-            })),
-            0);
-
-  // What follows the registration without waiting for it must keep its place.
-  madmux_region region{};
-  ASSERT_EQ(madmux_socket_register(link.socket.get(), kLimit, &region, MSG_DONTWAIT), 0);
-  std::memset(region.data, 'x', kMemoryBytes);
   const madmux_transfer transfer = transfer_of({&sink, 1}, 0, 1);
-  EXPECT_EQ(madmux_socket_write(link.socket.get(), &region, &transfer, 0), 0);
+  const auto write_from_all_memory = [&](char byte) {
+    madmux_region region{};
+    require(madmux_socket_register(link.socket.get(), 1 << 20, &region, MSG_DONTWAIT) == 0, "register");
+    std::memset(region.data, byte, kMemoryBytes);
+    require(madmux_socket_write(link.socket.get(), &region, &transfer, 0) == 0, "write");
+    return region;
+  };
+  // So the proxy finds both owners' commands at once.
+  const pid_t proxy_pid = link.socket.query().proxy_pid;
+  ASSERT_EQ(::kill(proxy_pid, SIGSTOP), 0);
+  EXPECT_EQ(status_of(in_child([&] { write_from_all_memory('a'); })), 0);
+  madmux_region region = write_from_all_memory('x');
+  ASSERT_EQ(::kill(proxy_pid, SIGCONT), 0);
+
   for (uint64_t tag = 0; tag < 2; ++tag) {
     madmux_completion completion{};
     EXPECT_EQ(madmux_region_wait(&region, &completion, 0), 0);
-    EXPECT_EQ(std::pair(completion.tag, completion.error), std::pair(tag, 0));
+    ASSERT_EQ(std::pair(completion.tag, completion.error), std::pair(tag, 0));
   }
   madmux_region_free(&region);
   ASSERT_TRUE(link.echoes());
