@@ -64,7 +64,7 @@ each_failure() {
   start "$1-absent" "${as_user[@]}" rping -c -a $ABSENT -p 7003 -C 1
   check "$1: a host that does not answer ARP" failed "$1-absent" no_path active $ABSENT tcp:7003 rping
   start "$1-silent" "${echo[@]}" connect $SILENT 7004
-  check "$1: doctor names a peer that answers no REQ" wait_until finds warning peer_silent "^$SILENT has not"
+  check "$1: doctor names a peer that answers no REQ" wait_until finds warning peer_silent "^$SILENT has left a REQ"
 }
 
 # The scenario adds the address, as libvirt does on QEMU's event.

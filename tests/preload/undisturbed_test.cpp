@@ -126,6 +126,12 @@ TEST_F(Preload, AnIdIsResolvedBeforeItsEventIsRead) {
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
 
+void restart_with_room_for_one(auto& daemon) {
+  daemon.options().config = R"({"limits": {"connections_per_client": 1}})";
+  daemon.dir().write("madmux.json", daemon.options().config);
+  daemon.restart(SIGKILL);
+}
+
 TEST_F(Preload, RefusedResolvesThatAreDestroyedUnreadLeaveNoEvent) {
   Child child = program([this] {
     EventChannel channel;
@@ -138,9 +144,7 @@ TEST_F(Preload, RefusedResolvesThatAreDestroyedUnreadLeaveNoEvent) {
     require(!channel.can_bind(7001) && !channel.is_readable(0), "an event of a destroyed ID");
   });
   child.await_output("paused");
-  daemon_.options().config = R"({"limits": {"connections_per_client": 1}})";
-  daemon_.dir().write("madmux.json", daemon_.options().config);
-  daemon_.restart(SIGKILL);
+  restart_with_room_for_one(daemon_);
   resume();
   EXPECT_EQ(child.wait(), 0) << child.err();
 }
@@ -163,9 +167,7 @@ TEST_F(Preload, AResolveThatANewQuotaOvertakesFailsByItsEvent) {
     require(channel.expect(kAddrResolved) == id, "once there is room");
   });
   child.await_output("paused");
-  daemon_.options().config = R"({"limits": {"connections_per_client": 1}})";
-  daemon_.dir().write("madmux.json", daemon_.options().config);
-  daemon_.restart(SIGKILL);
+  restart_with_room_for_one(daemon_);
   resume();
   EXPECT_EQ(child.wait(), 0) << child.err();
 }

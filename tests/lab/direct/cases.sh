@@ -5,7 +5,7 @@
 COMMON_CASES=(request_keeps_its_data closing_rejects number_is_used_again listener_keeps_its_backlog
   listener_is_passed_on listener_ends_with_its_backlog listeners_of_twins forked_worker)
 ROCE_CASES=("${COMMON_CASES[@]}" datagram_request withdrawn_request listener_under_load)
-DIRECT_CASES=(out_of_descriptors confined_worker real_device disconnect_in_handler)
+DIRECT_CASES=(altered_hand_off out_of_descriptors confined_worker real_device disconnect_in_handler)
 case_port=8000
 
 # What a program is started with to be in the place under test, such as a container.

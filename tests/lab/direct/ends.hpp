@@ -46,6 +46,7 @@ void datagram_request();
 void closing_rejects();
 void withdrawn_request();
 void number_is_used_again();
+void altered_hand_off();
 void out_of_descriptors();
 void listener_keeps_its_backlog();
 void listener_is_passed_on();

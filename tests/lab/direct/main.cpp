@@ -43,6 +43,7 @@ int main(int argc, char** argv) {
                                                 CASE(closing_rejects),
                                                 CASE(withdrawn_request),
                                                 CASE(number_is_used_again),
+                                                CASE(altered_hand_off),
                                                 CASE(out_of_descriptors),
                                                 CASE(listener_keeps_its_backlog),
                                                 CASE(listener_is_passed_on),
