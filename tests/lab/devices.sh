@@ -11,7 +11,7 @@ SECOND_SOCKET=/var/run/rdmacm-mux-rxe1-1
 probe() { echo "g.probe send REQ to=$1 every=1; g.probe expect REJ reason=8"; }
 reaches_peer_on_rxe1() { play second "guest g $SECOND_GUEST_IP; $(probe "$B_SECOND_IP")" --socket "$SECOND_SOCKET"; }
 log_lines() { grep -c -- "$1" "$DAEMON_LOG"; }
-descriptors_of_removed_devices() { find "/proc/$DAEMON_PID/fd" -lname '*umad*(deleted)' | grep -q .; }
+descriptors_of_removed_devices() { [[ $(find "/proc/$DAEMON_PID/fd" -lname '*umad*(deleted)') ]]; }
 
 port_that_is_missing_at_first() {
   start_daemon -d rxe1 --instance "$INSTANCE" --manage-addresses "$MANAGED"

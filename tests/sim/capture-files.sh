@@ -44,7 +44,7 @@ erf() { printf '0000000000000000%s%04x0000%04x%s' "$1" $((16 + ${#2} / 2)) $((${
 carries() {
   pcap "$scratch/made.pcap" "${@:2}"
   [[ $(contents "$scratch/made.pcap") == "$1 $req" ]] &&
-    tshark -n -r "$scratch/made.pcap" 2>/dev/null | grep -q 'CM: ConnectRequest'
+    [[ $(tshark -n -r "$scratch/made.pcap" 2>/dev/null) == *'CM: ConnectRequest'* ]]
 }
 v4='192.0.2.1 192.0.2.2' v6='2001:db8::1 2001:db8::2'
 check Links.RoceV1 carries "$v6" 1 "${macs}8915$grh"

@@ -146,7 +146,7 @@ check Mistakes.NoSuchDevice ends_alone 1 'no such device: none0' -d none0 -e 'sa
 large() {
   cat >"$scratch/large.sim"
   (
-    ldd "$sim" | grep -q 'lib[at]san' || ulimit -v $((1 << 20))
+    [[ $(ldd "$sim") == *lib[at]san* ]] || ulimit -v $((1 << 20))
     ends_alone "$1" "$2" --check "$scratch/large.sim"
   )
 }

@@ -6,22 +6,14 @@
 
 #include <array>
 
-#include "client/preload/direct/parcel.hpp"
 #include "ends.hpp"
-#include "src/base/received_datagram.hpp"
+#include "forgery.hpp"
 
 namespace hand_off {
 namespace {
 
 rdma_cm_id* next_request(rdma_cm_id* listener) {
   return expect(listener->channel, RDMA_CM_EVENT_CONNECT_REQUEST).id;
-}
-
-using madmux::preload::direct::Label;
-
-// Gives the carrier that came with it.
-madmux::UniqueFd peek(int fd, Label& label) {
-  return madmux::receive_datagram(fd, &label, sizeof label, MSG_PEEK).descriptor;
 }
 
 }  // namespace
@@ -100,32 +92,19 @@ void number_is_used_again() {
 
 // A giver may be another user, who must not get at the IDs that the importer has.
 void altered_hand_off() {
-  const int given_listener = give_away(listen_at());
-  Label own;
-  peek(given_listener, own);
-  rdma_cm_id* listener = take(open_channel(), given_listener);
-
-  const auto import_altered = [&](const auto& alter) {
+  const int given = give_away(listen_at());
+  const uint32_t own = listener_in(given);
+  rdma_cm_id* listener = take(open_channel(), given);
+  for (const Lie lie : {Lie::EventType, Lie::Bell, Lie::Request, Lie::Listener, Lie::Seal}) {
     rdma_cm_id *client = ask("hello"), *stand_in = nullptr;
-    madmux::UniqueFd honest(give_away(next_request(listener)));
-    Label label;
-    madmux::UniqueFd carrier = peek(honest.get(), label);
-    alter(label);
-    std::array<int, 2> ends{};
-    MUST(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) == 0);
-    MUST(madmux::send_datagram(ends[0], madmux::bytes_of(label), carrier.get()));
-    const int error = madmux_rdma_import(listener->channel, ends[1], &stand_in, nullptr) == 0 ? 0 : errno;
-    for (const int fd : {ends[0], ends[1], honest.release(), carrier.release()}) close(fd);
+    const int honest = give_away(next_request(listener)), forged = forge(honest, lie, own);
+    MUST(forged >= 0 && madmux_rdma_import(listener->channel, forged, &stand_in, nullptr) == -1);
+    MUST(errno == (lie == Lie::Seal ? ESTALE : EINVAL));
+    close(honest);
+    close(forged);
     expect(client->channel, RDMA_CM_EVENT_REJECTED);
     MUST(!has_event(listener->channel, 0));
-    return error;
-  };
-  MUST(import_altered([](Label& label) { label.request.event.event = RDMA_CM_EVENT_DISCONNECTED; }) ==
-       EINVAL);
-  MUST(import_altered([&](Label& label) { label.request.bell = own.listener; }) == EINVAL);
-  MUST(import_altered([&](Label& label) { label.request.event.id = own.listener; }) == EINVAL);
-  MUST(import_altered([&](Label& label) { label.listener = own.listener; }) == EINVAL);
-  MUST(import_altered([&](Label& label) { label.seal = own.listener; }) == ESTALE);
+  }
   rdma_cm_id* client = ask("honest");
   accept_and_establish(next_request(listener), client);
 }
