@@ -140,6 +140,13 @@ ibv_wc_status Plain::settle(size_t under_way) {
   return status_;
 }
 
+bool Plain::can_send() {
+  for (ibv_wc got{}; ::ibv_poll_cq(id_->send_cq, 1, &got) == 1; ++completed_) {
+    if (status_ == IBV_WC_SUCCESS) status_ = got.status;
+  }
+  return status_ == IBV_WC_SUCCESS && posted_ - completed_ < kDepth;
+}
+
 madmux_buffer Plain::offer(size_t offset, uint32_t length) {
   return {reinterpret_cast<uintptr_t>(&memory()[offset]), mr_->rkey, length};
 }

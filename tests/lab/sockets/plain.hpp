@@ -39,6 +39,7 @@ class Plain {
   void transfer(ibv_wr_opcode opcode, size_t offset, madmux_buffer remote, uint32_t immediate = 0);
   // Waits until at most that many work requests are under way, and gives the first failure so far.
   ibv_wc_status settle(size_t under_way = 0);
+  bool can_send();  // without waiting
 
   std::span<uint8_t> memory() { return std::span(bytes_).subspan(2 * kDepth * kMessageBytes); }
   madmux_buffer offer(size_t offset, uint32_t length);

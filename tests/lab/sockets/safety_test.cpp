@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <atomic>
+#include <thread>
 
 #include "proto/proxy.hpp"
 #include "tests/lab/sockets/fixture.hpp"
@@ -121,13 +122,13 @@ TEST_F(Sockets, FloodsHoldUpNoOther) {
     }
   });
   auto messages = std::async(std::launch::async, [&] {
-    while (goes_on && noisy_peer.peer->settle(Plain::kDepth) == IBV_WC_SUCCESS)
-      noisy_peer.peer->send(std::string(2000, 'x'));
+    // It must not wait: Soft-iWARP may never complete a send that was posted as its connection broke.
+    while (goes_on)
+      noisy_peer.peer->can_send() ? noisy_peer.peer->send(std::string(2000, 'x')) : std::this_thread::yield();
   });
   EXPECT_TRUE(becomes_readable(noisy_peer.socket.get()));
   for (int i = 0; i < 10; ++i) EXPECT_TRUE(bystander.echoes());
   goes_on = false;
-  ::rdma_disconnect(noisy_peer.peer->id());  // ends its wait for room
   commands.get();
 }
 
