@@ -4,6 +4,7 @@
 source "$LAB_HERE/library/helpers.sh"
 
 ABSENT=192.0.2.77 SILENT=192.0.2.78 GUEST=192.0.2.10
+SENT_PACKETS=/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts
 
 host_a() {
   setup_daemon_host
@@ -28,6 +29,7 @@ host_a() {
   check "trace shows the kernel back end's calls" says trace "$B_IP from kernel-cm/[0-9]+: connect id=[0-9]+ service=tcp:7000 qpn"
   check "and its events" says trace 'from kernel: REJECTED id=[0-9]+ service=tcp:7000 status=8 .invalid service ID. => reported to'
   check "capture says at once what to use" fails_with 'nothing to capture.*tcpdump -i eth0' madmuxctl capture /run/cm.pcap
+  must wait_until has_sent_more_than "$(<$SENT_PACKETS)" # the REQ's repeat; doctor may speak before the first
   signal kernel-silent KILL # the kernel counts a message's retries when it stops sending it
   check "doctor reads the kernel's retries" wait_until finds note cm_counters 'made retries .*[0-9] REQ'
   madmuxctl refusals >"$LAB_OUT/refusals.txt"
@@ -36,6 +38,8 @@ host_a() {
 }
 
 as_user=(setpriv --reuid 1001 --regid 1001 --clear-groups /opt/madmux/tools/run/madmux-run --through-daemon)
+
+has_sent_more_than() { (($(<$SENT_PACKETS) > $1)); }
 
 # failed NAME REASON ROLE PEER SERVICE COMMAND: refusals has that for the program that was started as NAME.
 failed() {
