@@ -25,11 +25,13 @@ Core::Core(CoreOutputs& outputs, RecordSink& records, uint64_t secret, std::stri
       raw_(
           tables_, router_, programs_.contexts, programs_.ids, programs_.events,
           [this] { return new_client_id(); }, std::bind_front(&CoreOutputs::register_gid, &outputs), now_),
-      conversations_(programs_, {programs_, raw_, [this] { return new_client_id(); }, now_}, router_.ports(),
-                     [this] {
-                       handshake_.end_transaction();
-                       handshake_.begin_transaction(now_);
-                     }) {
+      conversations_(
+          programs_, {programs_, raw_, [this] { return new_client_id(); }, now_}, router_.ports(),
+          [this] {
+            handshake_.end_transaction();
+            handshake_.begin_transaction(now_);
+          },
+          [this](ClientId program) { return kernel_.claims().is_releasing(program); }) {
   daemon_.put(0, {boot_});
 }
 

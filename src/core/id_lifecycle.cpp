@@ -14,7 +14,7 @@ void Core::id_moved(const cm::Endpoint& end, ClientId from) {
 
 // A closed ID holds no port and no connection. Its owner can still query it, and take its events.
 void Core::id_closed(const cm::Endpoint& end) {
-  kernel_.claims().release(end.id);
+  kernel_.claims().release(end.id, programs_.contexts.at(end.owner).client());
   back_ends_.close(end);         // the peer gets a DREQ or a REJ
   programs_.sessions.lose(end);  // which may close the session in turn
   programs_.listeners.stop(end);

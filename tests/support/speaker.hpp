@@ -25,6 +25,7 @@ struct Call {
 struct Reply : library::Details {
   int error = 0;
   madmux_id id = 0;  // or the number of a new context
+  uint64_t user_data = 0;
 };
 
 struct HeardEvent : library::EventRecord {
@@ -51,7 +52,8 @@ class Speaker {
         details = record->as<library::Details>();
       } else if (record->is<library::Result>()) {
         const auto result = record->as<library::Result>();
-        replies[result.sequence] = {details.value_or(library::Details{}), result.error, result.new_id};
+        replies[result.sequence] = {details.value_or(library::Details{}), result.error, result.new_id,
+                                    result.user_data};
         details.reset();
       } else if (record->is<library::EventRecord>()) {
         events.push_back({record->as<library::EventRecord>(), details});

@@ -66,10 +66,22 @@ void Claims::withdraw(cm::Id id) {
 
 void Claims::keep(const cm::Endpoint& end, const cm::Reservation& held) { set(end.id, user_for(end, held)); }
 
-void Claims::release(cm::Id id) {
+void Claims::release(cm::Id id, ClientId program) {
   verdicts_.erase(id);
   waiting_.erase(id);
+  std::vector<Key> held;
+  for (const Place& place : value_in(users_, id).places) {
+    if (const Key* key = find_in(keys_, cover_of(place))) held.push_back(*key);
+  }
   set(id, std::nullopt);
+  for (const Key key : held) {
+    if (!find(key) && released_by_.emplace(key, program).second) add_count(releases_of_, program, 1);
+  }
+}
+
+void Claims::end_release(Key key) {
+  const auto release = released_by_.extract(key);
+  if (release && add_count(releases_of_, release.mapped(), -1) == 0) has_verdicts_ = true;
 }
 
 void Claims::set(cm::Id id, const std::optional<User>& user) {
@@ -183,6 +195,7 @@ void Claims::fail(const Place& place, cm::Status status) {
 }
 
 void Claims::answered(const Command& command, int error) {
+  if (command.verb == Verb::Destroy) return end_release(command.key);
   if (!find(command.key) || (command.verb != Verb::Bind && command.verb != Verb::Listen)) return;
   Claim& claim = claims_.edit(command.key);
   const Place place = claim.place;
@@ -197,6 +210,7 @@ void Claims::answered(const Command& command, int error) {
 }
 
 void Claims::lose(Key key, bool must_destroy) {
+  if (!must_destroy) end_release(key);
   if (!find(key)) return;
   const Place place = find(key)->place;
   drop(place, kNobody, must_destroy);

@@ -45,7 +45,9 @@ class Claims {
   void withdraw(cm::Id id);  // what it is waiting for
   // For a binding that exists already, and goes on trying if the kernel refuses it.
   void keep(const cm::Endpoint& end, const cm::Reservation& held);
-  void release(cm::Id id);
+  void release(cm::Id id, ClientId program);
+  // Whether the kernel still holds a port that this program has given up.
+  bool is_releasing(ClientId program) const { return releases_of_.contains(program); }
   bool serves(cm::Id id) const { return users_.contains(id); }
 
   const Claim* find(Key key) const { return claims_.find(key); }
@@ -90,6 +92,7 @@ class Claims {
   void settle(const Place& place);
   void drop(const Place& place, uid_t user, bool must_destroy = true);
   void fail(const Place& place, cm::Status status);
+  void end_release(Key key);
 
   SavedMap<Claim> claims_;
   Commands& commands_;
@@ -101,6 +104,8 @@ class Claims {
   std::map<Place, Need> needs_, needs_of_family_;
   std::map<cm::Id, std::optional<User>> waiting_;  // with what each had before
   std::map<cm::Id, std::pair<User, cm::Status>> verdicts_;
+  std::map<Key, ClientId> released_by_;  // claims whose Destroy has no answer yet
+  std::map<ClientId, size_t> releases_of_;
   std::set<Place> refused_;
   Instant retry_at_{};
   bool has_verdicts_ = false;

@@ -53,7 +53,10 @@ bool Conversations::answer(ClientId context, Conversation& conversation, const R
     const cm::Endpoint* end = programs_.find(context, subject_of(call));
     return end ? std::optional(end->options.user_data) : std::nullopt;
   };
-  const auto user_data_before = user_data();
+  auto user_data_before = std::exchange(conversation.destroyed_user_data, {});
+  if (!user_data_before) user_data_before = user_data();
+  // As in Linux, anybody may bind a port once its ID's destroy or its channel's close has returned.
+  if (op == Op::CheckEventChannel && is_releasing_(context)) return false;
   if (only_reads(op)) {
     answer_reader(context, conversation, call, {sequence, user_data_before.value_or(0)});
     return true;
@@ -78,6 +81,10 @@ bool Conversations::answer(ClientId context, Conversation& conversation, const R
     const bool opens = op == Op::Export || op == Op::OpenEventChannel || op == Op::OpenDoor;
     const cm::Context* opened = opens && passed.adopt ? programs_.contexts.find(outcome.made) : nullptr;
     if (opened && opened->opener == context) passed.adopt(*opened);
+  }
+  if (op == Op::Destroy && is_releasing_(context)) {
+    conversation.destroyed_user_data = user_data_before;
+    return false;
   }
   if (outcome.status == 0 && call.header.flags & RecordHeader::kQuiet) return true;
   if (has_note && op == Op::Create && outcome.status != 0)

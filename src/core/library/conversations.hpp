@@ -15,10 +15,15 @@ enum class Verdict { GoOn, Malformed, Waiting };
 // once, and gathers their results and the contexts' events into datagrams to send.
 class Conversations {
  public:
-  // `settle` lets the handshake act on what a call has caused, before the next.
+  // `settle` lets the handshake act on what a call has caused, before the next. `is_releasing` says that the
+  // kernel's CM still holds a port that a program has given up.
   Conversations(cm::Programs& programs, Operations operations, const PortTable& ports,
-                std::function<void()> settle)
-      : programs_(programs), operations_(std::move(operations)), ports_(ports), settle_(std::move(settle)) {}
+                std::function<void()> settle, std::function<bool(ClientId)> is_releasing)
+      : programs_(programs),
+        operations_(std::move(operations)),
+        ports_(ports),
+        settle_(std::move(settle)),
+        is_releasing_(std::move(is_releasing)) {}
 
   void begin(ClientId program, const Welcome& welcome);  // once in each run of the daemon
   void end(ClientId context);
@@ -38,7 +43,8 @@ class Conversations {
     BatchWriter out{};
     uint64_t last_received = 0;
     bool is_waiting = false;
-    cm::Id ids_told = 0;  // the end of the last range
+    std::optional<uint64_t> destroyed_user_data{};  // for the Result of a Destroy that waits
+    cm::Id ids_told = 0;                            // the end of the last range
     std::vector<RefusedCreate> refused{};
   };
 
@@ -55,6 +61,7 @@ class Conversations {
   Operations operations_;
   const PortTable& ports_;
   std::function<void()> settle_;
+  std::function<bool(ClientId)> is_releasing_;
   std::unordered_map<ClientId, Conversation> conversations_;
 };
 

@@ -82,6 +82,7 @@ struct Host::Parts : test::QuietOutputs {
       due.insert(context);
       settle();
     } while (verdict == library::Verdict::Waiting && core->take_verdicts());
+    if (verdict == library::Verdict::Waiting && kernel && kernel->is_stalled) return {{}, kWaitsForKernel};
     require(verdict != library::Verdict::Waiting, "a call waits for nothing");
     if (verdict == library::Verdict::Malformed) return {{}, MADMUX_E_PROTOCOL};
     return socket.replies.at(socket.sequence);

@@ -21,7 +21,8 @@ using test::Reply;
 using Time = std::chrono::nanoseconds;
 
 constexpr uint64_t kHostGuid = 0x4057;
-constexpr uint64_t kFabric = 0;  // in place of a guest
+constexpr uint64_t kFabric = 0;     // in place of a guest
+constexpr int kWaitsForKernel = 1;  // in place of a call's error, while the kernel is stalled
 
 struct HostLimits {
   size_t ids_per_context = 1000, ids = 10'000, queued_mads = 100;

@@ -260,6 +260,36 @@ TEST_P(Kernel, ARequestWaitsBehindAFullBacklog) {
   EXPECT_EQ(s.news(), "bind listen request");
 }
 
+TEST(KernelThatStalls, AListenersDestroyReturnsOnceTheKernelHasFreedItsPort) {
+  KernelScene s(false);
+  const madmux_id listener = s.listen();
+  s.must(SetOption{listener, MADMUX_OPT_USER_DATA, 77});
+  s.news();
+  s.kernel.is_stalled = true;
+  EXPECT_EQ(s.call(Destroy{listener}).error, kWaitsForKernel);
+
+  const Program& other = s.open();
+  EXPECT_EQ(s.call(other, Destroy{listener}).error, MADMUX_E_UNKNOWN_ID) << "nobody else waits";
+
+  s.kernel.is_stalled = false;
+  const Reply reply = s.host.repeat(s.program->context);
+  EXPECT_EQ(reply.error, 0);
+  EXPECT_EQ(reply.user_data, 77U);
+  EXPECT_EQ(s.news(), "destroy");
+}
+
+TEST(KernelThatStalls, AnEventChannelsCloseReturnsOnceTheKernelHasFreedItsPorts) {
+  KernelScene s(false);
+  s.event_channel = s.open_event_channel();
+  s.listen();
+  const uint64_t channel = std::exchange(s.event_channel, {}).context;
+  s.kernel.is_stalled = true;
+  s.host.close_context(channel);
+  EXPECT_EQ(s.call(CheckEventChannel{channel}).error, kWaitsForKernel);
+  s.kernel.is_stalled = false;
+  EXPECT_EQ(s.host.repeat(s.program->context).error, MADMUX_E_UNKNOWN_ID);
+}
+
 TEST(KernelThatStalls, RefusesRequestsForAUserWhoseIdsWaitToBeDestroyed) {
   KernelScene s(false, false, {.ids_per_context = 3});
   s.listen();
