@@ -3,6 +3,7 @@
 #include <linux/capability.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "tests/library/program.hpp"
 
@@ -238,9 +239,16 @@ TEST_F(ChangingUser, AUserNamespaceOpensNoLowPort) {
   constexpr int kNoNamespaces = 77;
   Child child([&] {
     hold(::setuid(kWorker) == 0, "setuid");
-    if (::unshare(CLONE_NEWUSER) != 0) return kNoNamespaces;
-    Program almighty(daemon);
-    return bind_low_port(almighty) == MADMUX_E_DENIED ? 0 : 1;
+    // unshare() refuses a process that has a second thread, such as ThreadSanitizer's.
+    const long inside = ::syscall(SYS_clone, CLONE_NEWUSER | SIGCHLD, nullptr, nullptr, nullptr, nullptr);
+    if (inside < 0) return kNoNamespaces;
+    if (inside == 0) {
+      Program almighty(daemon);
+      ::_exit(bind_low_port(almighty) == MADMUX_E_DENIED ? 0 : 1);
+    }
+    int status = -1;
+    ::waitpid(static_cast<pid_t>(inside), &status, 0);
+    return status == 0 ? 0 : 1;
   });
   if (child.wait() == kNoNamespaces) GTEST_SKIP() << "users may not make namespaces here";
   EXPECT_EQ(child.wait(), 0) << child.err();
