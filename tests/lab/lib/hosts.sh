@@ -13,10 +13,14 @@ add_address() {
   must ip address add "$1/$length" dev "${2:-eth0}"
 }
 
-# rxe0 on eth0, with the host's addresses, and neither ib_umad nor ib_cm.
-setup_host() {
+load_soft_roce() {
   [[ $(</proc/sys/kernel/osrelease) != 6.* ]] || must modprobe crc32_generic
   must modprobe -a virtio_net rdma_rxe
+}
+
+# rxe0 on eth0, with the host's addresses, and neither ib_umad nor ib_cm.
+setup_host() {
+  load_soft_roce
   echo 0 | tee /proc/sys/net/ipv6/conf/{all,eth0,eth1}/accept_dad >/dev/null
   echo 1 >/proc/sys/net/ipv6/conf/all/keep_addr_on_down
   must ip link set lo up

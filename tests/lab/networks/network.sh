@@ -10,7 +10,8 @@
 prepare_host() {
   local n m
   n=$(host_number) m=$((3 - n))
-  must modprobe -a crc32_generic virtio_net rdma_rxe 8021q bridge vxlan configfs sch_mqprio
+  load_soft_roce
+  must modprobe -a 8021q bridge vxlan configfs sch_mqprio
   must modprobe bonding max_bonds=0
   must mount -t configfs configfs /sys/kernel/config
   echo 0 | tee /proc/sys/net/ipv6/conf/{all,default}/accept_dad >/dev/null
