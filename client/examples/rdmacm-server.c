@@ -34,19 +34,22 @@ static enum rdma_cm_event_type next_event(struct rdma_event_channel* channel, st
   return type;
 }
 
-/* Sends back what has arrived. The other buffer is there for the next message meanwhile. */
-static void echo(struct rdma_cm_id* id, struct ibv_mr* memory) {
+/* Sends back a buffer that has arrived, and receives into one that has left. It waits for no send, since
+ * a peer that disconnects may never acknowledge it. */
+static void echo(struct rdma_cm_id* id, struct ibv_comp_channel* completions, struct ibv_mr* memory) {
   struct ibv_cq* queue;
   void* unused;
-  struct ibv_wc received, sent;
-  check(ibv_get_cq_event(id->recv_cq_channel, &queue, &unused), "get a completion");
+  struct ibv_wc done;
+  check(ibv_get_cq_event(completions, &queue, &unused), "get a completion");
   ibv_ack_cq_events(queue, 1);
   check(ibv_req_notify_cq(queue, 0), "ask for completions");
-  while (ibv_poll_cq(queue, 1, &received) == 1 && received.status == IBV_WC_SUCCESS) {
-    void* buffer = (void*)(uintptr_t)received.wr_id; /* NOLINT(performance-no-int-to-ptr) */
-    check(rdma_post_send(id, NULL, buffer, received.byte_len, memory, IBV_SEND_SIGNALED), "send");
-    check(rdma_get_send_comp(id, &sent) != 1, "complete a send");
-    check(rdma_post_recv(id, buffer, buffer, kMessageBytes, memory), "receive");
+  while (ibv_poll_cq(queue, 1, &done) == 1 && done.status == IBV_WC_SUCCESS) {
+    void* buffer = (void*)(uintptr_t)done.wr_id; /* NOLINT(performance-no-int-to-ptr) */
+    if (queue == id->recv_cq) {
+      check(rdma_post_send(id, buffer, buffer, done.byte_len, memory, IBV_SEND_SIGNALED), "send");
+    } else {
+      check(rdma_post_recv(id, buffer, buffer, kMessageBytes, memory), "receive");
+    }
   }
 }
 
@@ -59,19 +62,21 @@ static void work(void) {
   if (next_event(channel, &id) != RDMA_CM_EVENT_CONNECT_REQUEST) errx(1, "that was no request");
   rdma_destroy_id(listener);
 
-  struct ibv_qp_init_attr wanted = {.cap = {1, kBuffers, 1, 1, 0}, .qp_type = IBV_QPT_RC};
+  struct ibv_qp_init_attr wanted = {.cap = {kBuffers, kBuffers, 1, 1, 0}, .qp_type = IBV_QPT_RC};
   check(rdma_create_qp(id, NULL, &wanted), "create a QP");
   struct ibv_mr* memory = rdma_reg_msgs(id, buffers, sizeof buffers);
   check(!memory, "register memory");
   for (int i = 0; i < kBuffers; ++i)
     check(rdma_post_recv(id, buffers[i], buffers[i], kMessageBytes, memory), "receive");
-  check(ibv_req_notify_cq(id->recv_cq, 0), "ask for completions");
+  check(ibv_req_notify_cq(id->recv_cq, 0) || ibv_req_notify_cq(id->send_cq, 0), "ask for completions");
   check(rdma_accept(id, NULL), "accept");
 
   enum rdma_cm_event_type last = RDMA_CM_EVENT_ESTABLISHED;
-  struct pollfd watched[] = {{channel->fd, POLLIN, 0}, {id->recv_cq_channel->fd, POLLIN, 0}};
-  while (last == RDMA_CM_EVENT_ESTABLISHED && poll(watched, 2, -1) > 0) {
-    if (watched[1].revents) echo(id, memory);
+  struct pollfd watched[] = {
+      {channel->fd, POLLIN, 0}, {id->recv_cq_channel->fd, POLLIN, 0}, {id->send_cq_channel->fd, POLLIN, 0}};
+  while (last == RDMA_CM_EVENT_ESTABLISHED && poll(watched, 3, -1) > 0) {
+    if (watched[1].revents) echo(id, id->recv_cq_channel, memory);
+    if (watched[2].revents) echo(id, id->send_cq_channel, memory);
     if (watched[0].revents) last = next_event(channel, &id);
   }
   printf("worker %d of user %u: %s\n", getpid(), getuid(), rdma_event_str(last));
