@@ -8,6 +8,7 @@ SENT_PACKETS=/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts
 
 host_a() {
   setup_daemon_host
+  must modprobe ib_uverbs
   must install -D -t /opt/madmux/tools/run "$LAB_BUILD/tools/run/madmux-run"
   must install -D -t /opt/madmux/client/preload "$LAB_BUILD/client/preload/libmadmux-preload.so"
   must install -t /opt/madmux /run/lab/bin/linux-echo
