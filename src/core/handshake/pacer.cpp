@@ -1,5 +1,7 @@
 #include "src/core/handshake/pacer.hpp"
 
+#include <algorithm>
+
 #include "src/core/common/maps.hpp"
 
 namespace madmux::cm {
@@ -14,6 +16,9 @@ Pacer::Lane& Pacer::lane_for(const LaneKey& key) {
 }
 
 void Pacer::move(Messages::iterator message, Messages& to) {
+  Lane& lane = *message->lane;
+  lane.follow_ups_in_flight -= message->is_follow_up && message->list == &lane.in_flight;
+  lane.follow_ups_in_flight += message->is_follow_up && &to == &lane.in_flight;
   to.splice(to.end(), *message->list, message);
   message->list = &to;
 }
@@ -28,11 +33,19 @@ bool Pacer::queue(Id id, ClientId program, const Gid& peer, Priority priority, b
     Messages& waiting = lane.waiting[priority];
     entry->second = waiting.insert(waiting.end(), {id, &lane, &waiting});
   }
+  if (priority != kRepeat) entry->second->is_follow_up = priority == kFollowUp;
   Lane& lane = *entry->second->lane;
   retire(lane, now);
-  if (hurry && has_room(lane) && first_waiting(lane)->id == id) return true;
+  if (hurry && next_to_leave(lane) == &*entry->second) return true;
   schedule(lane);
   return false;
+}
+
+void Pacer::inherit(Id id, ClientId program, const Gid& peer, Instant now) {
+  queue(id, program, peer, kRepeat, false, now);
+  const auto message = messages_.at(id);
+  move(message, message->lane->in_flight);
+  message->sent_at = now;
 }
 
 bool Pacer::is_waiting(Id id) const {
@@ -47,13 +60,6 @@ bool Pacer::is_busy(Id id) const {
   return lane.messages > window_ / 4 + 1 || lane.round_trip.mean() > kLongestQueueing;
 }
 
-const Pacer::Message* Pacer::first_waiting(const Lane& lane) {
-  for (const Messages& waiting : lane.waiting) {
-    if (!waiting.empty()) return &waiting.front();
-  }
-  return nullptr;
-}
-
 Instant Pacer::end_of_flight(const Lane& lane, const Message& message) {
   const Duration patience = std::max(kPatience, lane.round_trip.timeout());
   if (message.number < lane.last_answered) return message.sent_at + patience;
@@ -65,10 +71,18 @@ Instant Pacer::end_of_first_rtu(const Lane& lane) {
   return number < lane.last_answered ? sent_at : sent_at + lane.round_trip.mean();
 }
 
-bool Pacer::has_room(const Lane& lane) const {
+// The peer may pace too. Then its REPs wait for our RTUs, and its RTUs for our REPs, so neither of ours may
+// wait for the answers to other kinds. Each can have half a share, however full the window is.
+const Pacer::Message* Pacer::next_to_leave(const Lane& lane) const {
   const size_t wanted = std::min(window_ / *lane.sharers, window_ - std::min(window_, lane.narrowing));
   const size_t share = std::min(window_, std::max(kLeastShare, wanted));
-  return lane.in_flight.size() + lane.rtus.size() < share;
+  const bool is_full = lane.in_flight.size() + lane.rtus.size() >= share;
+  for (const Priority priority : {kRepeat, kRtu, kFollowUp, kRequest}) {
+    const bool has_room = !is_full || (priority == kRtu && 2 * lane.rtus.size() < share) ||
+                          (priority == kFollowUp && 2 * lane.follow_ups_in_flight < share);
+    if (has_room && !lane.waiting[priority].empty()) return &lane.waiting[priority].front();
+  }
+  return nullptr;
 }
 
 void Pacer::retire(Lane& lane, Instant now) {
@@ -83,8 +97,8 @@ void Pacer::retire(Lane& lane, Instant now) {
 Instant Pacer::next_review(const Lane& lane) const {
   if (lane.messages == 0)
     return std::max(lane.heard_at, lane.rtus.empty() ? Instant{} : end_of_first_rtu(lane)) + kPatience;
-  if (!first_waiting(lane)) return Instant::max();
-  if (has_room(lane)) return Instant{};
+  if (std::ranges::all_of(lane.waiting, std::ranges::empty)) return Instant::max();
+  if (next_to_leave(lane)) return Instant{};
   return std::min(lane.rtus.empty() ? Instant::max() : end_of_first_rtu(lane),
                   lane.in_flight.empty() ? Instant::max() : end_of_flight(lane, lane.in_flight.front()));
 }
@@ -101,7 +115,7 @@ Id Pacer::find_next(Instant now) {
     const LaneKey key = reviews_.begin()->second;
     Lane& lane = lanes_.at(key);
     retire(lane, now);
-    if (const Message* first = first_waiting(lane); first && has_room(lane)) return first->id;
+    if (const Message* next = next_to_leave(lane)) return next->id;
     reviews_.erase(reviews_.begin());
     lane.review_at = Instant::max();
     if (lane.messages > 0 || next_review(lane) > now) {
@@ -163,7 +177,8 @@ void Pacer::remove(Id id) {
   const auto entry = messages_.extract(id);
   if (!entry) return;
   Lane& lane = *entry.mapped()->lane;
-  entry.mapped()->list->erase(entry.mapped());
+  Messages removed;
+  move(entry.mapped(), removed);
   --lane.messages;
   schedule(lane);
 }

@@ -32,13 +32,15 @@ class Pacer {
   // narrows the window, since a queue of seconds would fill up with the peer's repeats.
   static constexpr Duration kLongestQueueing = std::chrono::milliseconds(200);
 
-  // Earlier ones go first: what has been begun is finished before more is begun.
-  enum Priority : uint8_t { kRepeat, kFollowUp, kRequest, kPriorities };
+  // Earlier ones go first: what has been begun is finished before more is begun. A follow-up is a REP or
+  // DREQ.
+  enum Priority : uint8_t { kRepeat, kRtu, kFollowUp, kRequest, kPriorities };
 
   explicit Pacer(const size_t& window) : window_(window) {}
 
   // Makes a message wait. If it may `hurry` and its turn has come, this returns true: send it now.
   bool queue(Id id, ClientId program, const Gid& peer, Priority priority, bool hurry, Instant now);
+  void inherit(Id id, ClientId program, const Gid& peer, Instant now);  // one that the last run has in flight
   bool is_waiting(Id id) const;
   bool is_busy(Id id) const;  // whether it is one of many to its peer, or that peer is slow
   Id find_next(Instant now);  // one whose turn has come, or 0
@@ -64,7 +66,7 @@ class Pacer {
     std::list<Message>* list;  // of its lane, that it is in
     uint64_t number = 0;       // in the order of sending; 0 if this run has not sent it
     Instant sent_at{};
-    bool is_repeat = false;
+    bool is_repeat = false, is_follow_up = false;
   };
   using Messages = std::list<Message>;
   // One program's messages to one peer.
@@ -74,7 +76,7 @@ class Pacer {
     std::array<Messages, kPriorities> waiting{};
     Messages in_flight{}, overdue{};
     std::deque<std::pair<uint64_t, Instant>> rtus{};  // in flight: the number, and when it was sent
-    size_t messages = 0, probes = 0;
+    size_t messages = 0, probes = 0, follow_ups_in_flight = 0;
     uint64_t last_answered = 0;  // the highest number, among those that were not repeated
     Instant heard_at{};          // the last answer, or when there began to be something to answer
     RoundTrip round_trip{};
@@ -85,10 +87,9 @@ class Pacer {
 
   Lane& lane_for(const LaneKey& key);
   static void move(Messages::iterator message, Messages& to);
-  static const Message* first_waiting(const Lane& lane);
   static Instant end_of_flight(const Lane& lane, const Message& message);
   static Instant end_of_first_rtu(const Lane& lane);
-  bool has_room(const Lane& lane) const;
+  const Message* next_to_leave(const Lane& lane) const;  // null if none has room
   static void retire(Lane& lane, Instant now);
   Instant next_review(const Lane& lane) const;
   void schedule(Lane& lane);

@@ -49,6 +49,10 @@ Duration next_wait(const Connection& connection, Duration answer_time) {
   return std::min(answer_time, even);
 }
 
+Pacer::Priority follow_up_priority(const Connection& connection) {
+  return connection.state == State::Established ? Pacer::kRtu : Pacer::kFollowUp;
+}
+
 }  // namespace
 
 // What the router refuses it has counted, and the retry timer treats it like any loss.
@@ -87,7 +91,7 @@ void Sender::enter_without_route(const Connection& connection, State state) {
 void Sender::begin(const Connection& connection, State state) {
   if (connection.state == State::Accepted) send_waiting_answer(connection);
   enter(connection, state);
-  if (queue(connection, Pacer::kFollowUp, true)) send_queued(connection);
+  if (queue(connection, follow_up_priority(connection), true)) send_queued(connection);
 }
 
 bool Sender::queue(const Connection& connection, Pacer::Priority priority, bool hurry) {
@@ -204,8 +208,11 @@ void Sender::resume(const Connection& connection) {
     if (connection.deadline != Instant::max()) enter(connection, State::Connecting);
     queue_request(connection);
   } else if (connection.awaits_answer() ? connection.deadline == Instant::max() : owes_rtu(connection)) {
-    queue(connection, connection.sends > 0 ? Pacer::kRepeat : Pacer::kFollowUp, false);
+    queue(connection, connection.sends > 0 ? Pacer::kRepeat : follow_up_priority(connection), false);
   } else {
+    const Endpoint& end = *connection.end;
+    if (connection.awaits_answer())
+      pacer_.inherit(end.id, end.charge.account().client, end.destination_gid(), now_);
     return;
   }
   is_held_ = true;

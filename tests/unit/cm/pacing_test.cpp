@@ -180,11 +180,53 @@ TEST(Window, IsSharedByProgramsAndClosedToNone) {
   }
 }
 
-// `s.id` is at that stage, and then other requests fill the window.
+// `s.id` is at that stage. Then other connections fill the window with REQs, and go beyond it with all the
+// RTUs and DREQs that it allows.
 void fill_window(Scene& s) {
   s.pass(1s);
+  std::vector<madmux_id> others;
+  for (uint32_t qpn = 500; qpn < 756; ++qpn) others.push_back(start_connect(s, qpn, kPeer, 20));
+  s.pass(10ms);
+  for (const Output& request : s.take_mads()) {
+    Peer peer;
+    peer.learn(request.envelope.mad);
+    peer.id = peer.qpn = peer.host_qpn;
+    s.send(peer, peer.message(Kind::Rep));
+    s.take_event();
+  }
+  for (size_t i = 0; i < 128; ++i) s.must(Establish{.id = others[i], .without_event = 1});
+  s.pass(1s);
+  ASSERT_EQ(s.take_mads().size(), 128U);
+
   for (uint32_t qpn = 1000; qpn < 1256; ++qpn) start_connect(s, qpn, kPeer, 20);
-  ASSERT_EQ(s.take_mads().size(), 256U);
+  for (size_t i = 0; i < 128; ++i) s.must(Disconnect{others[i]});
+  for (size_t i = 128; i < 256; ++i) s.must(Establish{.id = others[i], .without_event = 1});
+  ASSERT_EQ(s.take_mads().size(), 512U);
+}
+
+TEST(Window, KeepsNoAnswerWaitingForRequestsThatWaitForIt) {
+  for (const bool restarts : {false, true}) {
+    Scene s(false, HostLimits{.ids_per_context = 2000});
+    Program& server = *s.program;
+    s.listen(2000);
+    Program& client = s.open();
+    s.program = &client;
+    for (uint32_t qpn = 1; qpn <= 1500; ++qpn) start_connect(s, qpn, kHost);
+    if (restarts) s.host.restart();
+
+    const Time start = s.host.now();
+    for (size_t established = 0; established < 1500 && s.host.now() < start + 1min; s.pass(1ms)) {
+      for (s.program = &server; !s.waiting_events().empty();) {
+        const madmux_event event = s.take_event();
+        if (event.type == MADMUX_EVENT_REQUEST)
+          s.must(with_qp(Accept{event.id}, 0x800000 | (event.id & 0xffff)));
+        established += event.type == MADMUX_EVENT_ESTABLISHED;
+      }
+      for (s.program = &client; !s.waiting_events().empty();)
+        s.must(Establish{.id = s.take_event().id, .without_event = 1});
+    }
+    EXPECT_LT((s.host.now() - start) / 1ms, 500) << "restarts: " << restarts;
+  }
 }
 
 TEST(Window, KeepsWhatWaitsInOrderWithWhatFollowsIt) {
