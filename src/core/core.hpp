@@ -54,6 +54,10 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   ClientId open_context(Credentials who, Instant now);  // a program's; its calls open the others
   void close_context(ClientId context, Instant now);    // advance() goes on with that if it has many IDs
   void abandon_context(ClientId context, Instant now);  // see Programs::abandon()
+  // Whether a port of a closed context may still be taken, here or in the kernel's CM.
+  bool is_releasing(ClientId context) const {
+    return programs_.contexts.find_closing(context) || kernel_.claims().is_releasing(context);
+  }
   // See library::Conversations. Collect after each of the first two, and when events are waiting.
   void welcome(ClientId program, const library::Welcome& welcome, Instant now);
   library::Verdict call(ClientId program, std::span<const uint8_t> batch, const library::Passed& passed,
@@ -76,7 +80,9 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   size_t connections() const { return router_.routes().size() + kernel_.handshake().live(); }
   const kernel::BackEnd& kernel() const { return kernel_; }
   // Whether calls that gave library::Verdict::Waiting should be made again.
-  bool take_verdicts() { return kernel_.claims().take_verdicts() || paths().take_verdicts(); }
+  bool take_verdicts() {
+    return kernel_.claims().take_verdicts() || paths().take_verdicts() || programs_.contexts.take_verdicts();
+  }
   kernel::Paths& paths() { return kernel_.paths(); }
   void end_connection(const cm::Endpoint& end, Instant now);  // for the operator, or if its QP has gone
 

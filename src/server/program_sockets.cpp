@@ -61,7 +61,7 @@ void ProgramSockets::finish(ClientId program, library::Verdict verdict) {
     kick(program);
   } else if (verdict == library::Verdict::Waiting) {
     link.socket->set_paused(true);
-    awaiting_kernel_.insert(program);
+    awaiting_verdict_.insert(program);
   } else {
     link.has_let_others_pass = false;
     link.socket->consume();
@@ -70,7 +70,7 @@ void ProgramSockets::finish(ClientId program, library::Verdict verdict) {
 }
 
 void ProgramSockets::go_on() {
-  for (const ClientId program : std::exchange(awaiting_kernel_, {})) {
+  for (const ClientId program : std::exchange(awaiting_verdict_, {})) {
     if (!links_.contains(program)) continue;
     links_.at(program).socket->set_paused(false);
     serve(program);
@@ -100,7 +100,7 @@ void ProgramSockets::drop_socket(ClientId context) {
 
 void ProgramSockets::forget(ClientId context) {
   drop_socket(context);
-  links_.erase(context);
+  releasing_.emplace(context, std::move(links_.extract(context).mapped().seat));
   socketless_.erase(context);
   const cm::Context& closed = contexts().at(context);
   const ClientId opener = closed.opener;
@@ -134,10 +134,15 @@ void ProgramSockets::run_due() {
     for (const Action& action : std::exchange(due_, {})) action();
   }
   // Only now, when their end is saved. The next run would take a hang-up for their holder's.
-  for (const auto& [context, socket] : std::exchange(ended_, {})) {
+  // And only once their ports are free, since madmux_close() returns at the hang-up.
+  std::erase_if(releasing_, [this](const auto& one) { return !core_.is_releasing(one.first); });
+  std::erase_if(ended_, [this](const auto& one) {
+    const auto& [context, socket] = one;
+    if (releasing_.contains(context)) return false;
     ::shutdown(socket->fd(), SHUT_RDWR);  // or the store's copy would keep it open for a moment
     fd_store_.forget(client_fd_name(context));
-  }
+    return true;
+  });
 }
 
 // Events wait in the core while the socket is full, since withdrawn ones would pile up here without a bound.

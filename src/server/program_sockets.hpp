@@ -24,7 +24,7 @@ class ProgramSockets {
   void take_over_restored(Instant now);  // the contexts that the core has from before a restart
   Instant advance(Instant read_until);   // returns when it must run again
   void send_events();                    // those of a whole turn of the loop together
-  void go_on();                          // with the calls that have been waiting for the kernel's CM
+  void go_on();                          // with the calls that have been waiting
   bool kick(ClientId context);
   int socket_of(ClientId context) const;  // -1 if it has none
 
@@ -80,9 +80,10 @@ class ProgramSockets {
   std::optional<Acceptor> acceptor_;
   std::optional<uint64_t> own_namespace_;
   std::map<ClientId, Link> links_;
-  std::set<ClientId> with_events_, awaiting_kernel_;
+  std::set<ClientId> with_events_, awaiting_verdict_;
   std::vector<Action> due_;
   std::vector<std::pair<ClientId, std::unique_ptr<ProgramSocket>>> ended_;
+  std::map<ClientId, Gatekeeper::Seat> releasing_;  // of closed contexts whose ports are not free yet
   library::Bytes buffer_ = library::Bytes(library::kDatagramBytesMax + 1);
 
   // Contexts whose socket was lost, or whose daemon kept none.

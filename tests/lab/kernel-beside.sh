@@ -72,6 +72,7 @@ shares_ports() {
   start heir echo-server 7003
   check "the port is free once it has gone" says heir listening
   must stop heir
+  check "a program's port is free for the kernel's users when madmux_close returns" close-and-bind "$A_IP" 7006 200
 }
 
 start_nvme_target() {

@@ -39,6 +39,15 @@ TEST_F(Ownership, AContextThatIsClosedWhileTheDaemonIsAwayEnds) {
   Program(daemon).listen();
 }
 
+// The daemon ends a few hundred IDs in each turn of its loop, the oldest first.
+TEST_F(Ownership, TheLastPortOfALargeContextIsFreeWhenItsCloseReturns) {
+  Program heir(daemon);
+  for (int i = 0; i < 20'000; ++i) program.create();
+  program.listen();
+  program.close();
+  EXPECT_NO_THROW(heir.listen());
+}
+
 TEST_F(Ownership, AHandOffLastsExactlyAsLongAsItsDescriptor) {
   End held = callee(7), closed = callee(8);
   const madmux_id id = connect_to(held);

@@ -39,6 +39,18 @@ TEST_F(Preload, AChildKeepsOnlyTheChannelsThatItHasInherited) {
   EXPECT_TRUE(eventually([this] { return daemon_.figure("status", "clients") == 0; }));
 }
 
+// The daemon ends a few hundred IDs in each turn of its loop, the oldest first.
+TEST_F(Preload, TheLastPortOfALargeChannelIsFreeWhenItsCloseReturns) {
+  Child child = program([] {
+    EventChannel large, heir;
+    for (uint16_t port = 10'000; port < 20'000; ++port) large.listen(port);
+    large.listen(7000);
+    large.close();
+    require(heir.can_bind(7000), "its port is free");
+  });
+  EXPECT_EQ(child.wait(), 0) << child.err();
+}
+
 TEST_F(Preload, AChannelThatOnlyAChildHoldsOutlivesARestart) {
   Child child = program([this] {
     EventChannel server, other;

@@ -56,7 +56,10 @@ bool Conversations::answer(ClientId context, Conversation& conversation, const R
   auto user_data_before = std::exchange(conversation.destroyed_user_data, {});
   if (!user_data_before) user_data_before = user_data();
   // As in Linux, anybody may bind a port once its ID's destroy or its channel's close has returned.
-  if (op == Op::CheckEventChannel && is_releasing_(context)) return false;
+  if (op == Op::CheckEventChannel) {
+    const cm::Context* closing = programs_.contexts.find_closing(call.as<CheckEventChannel>().event_channel);
+    if ((closing && closing->opener == context) || is_releasing_(context)) return false;
+  }
   if (only_reads(op)) {
     answer_reader(context, conversation, call, {sequence, user_data_before.value_or(0)});
     return true;

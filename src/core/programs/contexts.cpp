@@ -43,6 +43,7 @@ void Contexts::begin_closing(ClientId id, bool is_announced) {
 }
 
 void Contexts::erase(ClientId id) {
+  has_verdicts_ |= at(id).role == Role::EventChannel;
   closing_.erase(id);
   contexts_.erase(id);
   elsewhere_.erase(id);

@@ -74,7 +74,9 @@ class Contexts {
   void begin_closing(ClientId id, bool is_announced = true);
   // The newest, so that a small context is not kept waiting by a large one that began earlier.
   ClientId next_closing() const { return closing_.empty() ? kNoClient : *closing_.rbegin(); }
+  const Context* find_closing(ClientId id) const { return closing_.contains(id) ? &at(id) : nullptr; }
   void erase(ClientId id);
+  bool take_verdicts() { return std::exchange(has_verdicts_, false); }  // whether an event channel has gone
 
   const Context* find(ClientId id) const;
   // The caller itself if `event_channel` is 0, or else that one, if the caller has opened it. Null otherwise.
@@ -117,6 +119,7 @@ class Contexts {
   ContextEvents& events_;
   std::set<ClientId> closing_;
   std::map<ClientId, std::set<ClientId>> dependents_;  // by opener; none is empty or closing
+  bool has_verdicts_ = false;
 };
 
 }  // namespace madmux::cm
