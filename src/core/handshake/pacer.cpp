@@ -41,8 +41,7 @@ bool Pacer::queue(Id id, ClientId program, const Gid& peer, Priority priority, b
   return false;
 }
 
-void Pacer::inherit(Id id, ClientId program, const Gid& peer, Instant now) {
-  queue(id, program, peer, kRepeat, false, now);
+void Pacer::inherit(Id id, Instant now) {
   const auto message = messages_.at(id);
   move(message, message->lane->in_flight);
   message->sent_at = now;

@@ -40,15 +40,15 @@ class Pacer {
 
   // Makes a message wait. If it may `hurry` and its turn has come, this returns true: send it now.
   bool queue(Id id, ClientId program, const Gid& peer, Priority priority, bool hurry, Instant now);
-  void inherit(Id id, ClientId program, const Gid& peer, Instant now);  // one that the last run has in flight
   bool is_waiting(Id id) const;
   bool is_busy(Id id) const;  // whether it is one of many to its peer, or that peer is slow
   Id find_next(Instant now);  // one whose turn has come, or 0
   Instant next_deadline() const { return reviews_.empty() ? Instant::max() : reviews_.begin()->first; }
 
-  // These two end a message's wait. The first gives the time that its answer should take at most.
+  // These three end a message's wait. The first gives the time that its answer should take at most.
   Duration sent(Id id, bool is_repeat, Instant now);
   void withdraw(Id id);               // the peer has it already, and will answer later
+  void inherit(Id id, Instant now);   // the last run of the daemon has sent it
   void sent_rtu(Id id, Instant now);  // which has no answer, and is in flight for one round trip
 
   // These ignore an unknown ID.

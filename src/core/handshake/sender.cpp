@@ -209,10 +209,10 @@ void Sender::resume(const Connection& connection) {
     queue_request(connection);
   } else if (connection.awaits_answer() ? connection.deadline == Instant::max() : owes_rtu(connection)) {
     queue(connection, connection.sends > 0 ? Pacer::kRepeat : follow_up_priority(connection), false);
+  } else if (connection.awaits_answer()) {
+    queue(connection, Pacer::kRepeat, false);
+    return pacer_.inherit(connection.end->id, now_);
   } else {
-    const Endpoint& end = *connection.end;
-    if (connection.awaits_answer())
-      pacer_.inherit(end.id, end.charge.account().client, end.destination_gid(), now_);
     return;
   }
   is_held_ = true;

@@ -199,9 +199,11 @@ void fill_window(Scene& s) {
   ASSERT_EQ(s.take_mads().size(), 128U);
 
   for (uint32_t qpn = 1000; qpn < 1256; ++qpn) start_connect(s, qpn, kPeer, 20);
+  ASSERT_EQ(s.take_mads().size(), 256U);
   for (size_t i = 0; i < 128; ++i) s.must(Disconnect{others[i]});
+  ASSERT_EQ(s.take_mads().size(), 128U);
   for (size_t i = 128; i < 256; ++i) s.must(Establish{.id = others[i], .without_event = 1});
-  ASSERT_EQ(s.take_mads().size(), 512U);
+  ASSERT_EQ(s.take_mads().size(), 128U);
 }
 
 TEST(Window, KeepsNoAnswerWaitingForRequestsThatWaitForIt) {
