@@ -207,11 +207,13 @@ void Sender::resume(const Connection& connection) {
     // The notices that it may have been waiting for have new times.
     if (connection.deadline != Instant::max()) enter(connection, State::Connecting);
     queue_request(connection);
-  } else if (connection.awaits_answer() ? connection.deadline == Instant::max() : owes_rtu(connection)) {
-    queue(connection, connection.sends > 0 ? Pacer::kRepeat : follow_up_priority(connection), false);
-  } else if (connection.awaits_answer()) {
-    queue(connection, Pacer::kRepeat, false);
-    return pacer_.inherit(connection.end->id, now_);
+  } else if (connection.awaits_answer() || owes_rtu(connection)) {
+    // As at its first send, which decides the part of the window that it counts against.
+    queue(connection,
+          connection.state == State::Connecting ? Pacer::kRequest : follow_up_priority(connection), false);
+    if (connection.awaits_answer() && connection.deadline != Instant::max())
+      return pacer_.inherit(connection.end->id, now_);
+    if (connection.sends > 0) queue(connection, Pacer::kRepeat, false);
   } else {
     return;
   }

@@ -252,7 +252,17 @@ TEST(Window, LosesNothingThatWaitsInARestart) {
     s.must(request(op, s.id));
     EXPECT_TRUE(s.take_mads().empty());
     s.host.restart();
-    EXPECT_EQ(kind_of(s.take_mad()), sent);
+    // RTUs are in flight for only a round trip. The others still fill the window, until the peer is given up.
+    std::vector<Output> outputs = s.take_mads();
+    EXPECT_EQ(outputs.size(), sent == Kind::Rtu ? 1U : 0U);
+    const auto is_own = [&](const Output& out) {
+      return out.envelope.mad.get32(header::remote_id) == s.peer.id;
+    };
+    for (const Time end = s.host.now() + 1100ms; std::ranges::none_of(outputs, is_own) && s.host.now() < end;)
+      outputs = s.take_mads();
+    std::erase_if(outputs, std::not_fn(is_own));
+    ASSERT_EQ(outputs.size(), 1U);
+    EXPECT_EQ(kind_of(outputs.front().envelope.mad), sent);
   }
 }
 
