@@ -44,8 +44,9 @@ Below, _ctx_ is a *madmux_context \** and _id_ is a *madmux_id*. An ID is never
 
 void *madmux_close*(_ctx_)
 	Ends every ID of the context, as the death of its process does, and frees
-	it. Without MADMUX_NONBLOCK, its ports are free when it returns. In the
-	child of a *fork*(2) it only frees the inherited copy.
+	it. Without MADMUX_NONBLOCK, it waits until its ports are free, unless no
+	daemon runs or _timeout_ms_ passes. In the child of a *fork*(2) it only
+	frees the inherited copy.
 
 int *madmux_fd*(_ctx_)
 	Returns a descriptor to poll, the same for the life of the context. It is

@@ -160,7 +160,7 @@ void Core::drop_clients() {
   }
   discarded_ = std::move(first);
   for (const ClientId client : dropped) {
-    // The server has not heard of the context in this run, and takes over none that is closing.
+    // The server has not heard of the context in this run.
     if (programs_.contexts.find(client)) programs_.contexts.begin_closing(client, false);
     if (guests_.find(client)) router_.remove_client(client, now_);
     guests_.erase(client);

@@ -154,7 +154,6 @@ void ProgramSockets::have_kept(ClientId context, ClientId waiting, Action then) 
 void ProgramSockets::take_over_restored(Instant now) {
   restarted_ = now;
   for (const auto& [id, context] : contexts().all()) {
-    if (context.closing) continue;
     Link& link =
         links_.emplace(id, Link{{gatekeeper_, context.credentials, context.is_dependent()}}).first->second;
     link.is_muted = context.role != Role::Program;
@@ -162,6 +161,10 @@ void ProgramSockets::take_over_restored(Instant now) {
     if (socket) {
       fd_store_.hold(client_fd_name(id), socket.get());
       attach(context, std::make_unique<ProgramSocket>(loop_, std::move(socket), nullptr));
+    }
+    if (context.closing) {  // its holder may be waiting for the hang-up
+      retire(id);
+      continue;
     }
     // Among its opener's waiting calls may be the one with its socket, and the Takes of its events.
     after_calls_of(context.opener, [this, restored = id] { resume(restored); });

@@ -98,9 +98,13 @@ void ProgramSockets::drop_socket(ClientId context) {
   ended_.emplace_back(context, std::move(link.socket));
 }
 
-void ProgramSockets::forget(ClientId context) {
+void ProgramSockets::retire(ClientId context) {
   drop_socket(context);
   releasing_.emplace(context, std::move(links_.extract(context).mapped().seat));
+}
+
+void ProgramSockets::forget(ClientId context) {
+  retire(context);
   socketless_.erase(context);
   const cm::Context& closed = contexts().at(context);
   const ClientId opener = closed.opener;

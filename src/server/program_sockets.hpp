@@ -61,6 +61,7 @@ class ProgramSockets {
   void watch_event_channel(ClientId channel);
   void hung_up(ClientId program);
   void drop_socket(ClientId context);
+  void retire(ClientId context);
   void after_calls_of(ClientId program, Action action);
   void note_progress(Link& link);
   void run_due();

@@ -126,6 +126,10 @@ void Worker::end_turn() {
   for (paths_.start_queries(); core_.take_verdicts(); paths_.start_queries()) programs_.go_on();
   if (ports_.carry_crossings(time)) next = time;
   programs_.send_events();
+  if (core_.take_verdicts()) {  // from the contexts that it has closed
+    programs_.go_on();
+    next = time;
+  }
   const bool has_peers = !settings_.simulate && !core_.programs().ids.all().empty();
   if (!neighbours_ && (has_peers || core_.programs().notes.awaits_neighbours())) watch_neighbours(time);
   if (kernel_) next = std::min(next, kernel_->start_commands(time));

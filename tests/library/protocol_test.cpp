@@ -98,6 +98,20 @@ class Protocol : public OnTheWire {
   Speaker speaker{daemon};
 };
 
+TEST_F(Protocol, ACloseThatAKillInterruptsHangsUpOnlyOnceItsPortsAreFree) {
+  Program heir(daemon);
+  uint64_t sent = 0;
+  for (; sent < 40'000; sent += 4) must(speaker.call(sent + 1, create(), create(), create(), create()).error);
+  const madmux_id last = speaker.call(sent + 1, create()).new_id;
+  must(speaker.call(sent + 2, Bind{last, {address(kHost, kPort), {}, 0}}, Listen{last}).error);
+
+  ::shutdown(speaker.fd(), SHUT_WR);
+  const Speaker later(daemon);  // by whose welcome the close has begun
+  daemon.restart(SIGKILL);
+  while (speaker.read()) continue;
+  EXPECT_NO_THROW(heir.listen());
+}
+
 // The daemon cannot write the answers to a program that does not read, and so leaves the datagram in the
 // socket.
 TEST_F(Protocol, ADatagramThatAKillLeftUnansweredIsCarriedOutOnce) {

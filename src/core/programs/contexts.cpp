@@ -20,7 +20,7 @@ void Context::read_format2(Decoder& in) {
 
 void Contexts::index(Context& context) {
   context.hold = accounts_.open(context.client(), context.credentials.uid);
-  if (context.closing) closing_.insert(context.id);
+  if (context.closing) closing_.emplace(context.client(), context.id);
   if (!context.closing && context.is_dependent()) dependents_[context.opener].insert(context.id);
 }
 
@@ -34,7 +34,7 @@ void Contexts::begin_closing(ClientId id, bool is_announced) {
   for (const ClientId dependent : std::set(dependents_of(id))) begin_closing(dependent, is_announced);
   Context& context = contexts_.edit(id);
   context.closing = true;
-  closing_.insert(id);
+  closing_.emplace(context.client(), id);
   if (context.is_dependent()) {
     dependents_[context.opener].erase(id);
     if (dependents_of(context.opener).empty()) dependents_.erase(context.opener);
@@ -42,9 +42,21 @@ void Contexts::begin_closing(ClientId id, bool is_announced) {
   if (is_announced) events_.context_closed(id);
 }
 
+ClientId Contexts::next_closing() {
+  const auto served = closing_.lower_bound({last_served_, kNoClient});
+  const auto [client, context] = *std::prev(served == closing_.begin() ? closing_.end() : served);
+  last_served_ = client;
+  return context;
+}
+
+const Context* Contexts::find_closing(ClientId id) const {
+  const Context* found = contexts_.find(id);
+  return found && found->closing ? found : nullptr;
+}
+
 void Contexts::erase(ClientId id) {
   has_verdicts_ |= at(id).role == Role::EventChannel;
-  closing_.erase(id);
+  closing_.erase({at(id).client(), id});
   contexts_.erase(id);
   elsewhere_.erase(id);
 }

@@ -72,9 +72,11 @@ class Contexts {
 
   void open(Context context);
   void begin_closing(ClientId id, bool is_announced = true);
-  // The newest, so that a small context is not kept waiting by a large one that began earlier.
-  ClientId next_closing() const { return closing_.empty() ? kNoClient : *closing_.rbegin(); }
-  const Context* find_closing(ClientId id) const { return closing_.contains(id) ? &at(id) : nullptr; }
+  bool has_closing() const { return !closing_.empty(); }
+  // In rotation among clients, so that a small one does not wait for a large one. An opener is its client's
+  // last.
+  ClientId next_closing();
+  const Context* find_closing(ClientId id) const;
   void erase(ClientId id);
   bool take_verdicts() { return std::exchange(has_verdicts_, false); }  // whether an event channel has gone
 
@@ -117,7 +119,8 @@ class Contexts {
   SavedMap<Mark> elsewhere_;  // the contexts of other network namespaces
   Accounts& accounts_;
   ContextEvents& events_;
-  std::set<ClientId> closing_;
+  std::set<std::pair<ClientId, ClientId>> closing_;  // by client
+  ClientId last_served_ = kNoClient;
   std::map<ClientId, std::set<ClientId>> dependents_;  // by opener; none is empty or closing
   bool has_verdicts_ = false;
 };

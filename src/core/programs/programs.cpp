@@ -58,7 +58,7 @@ void Programs::abandon(ClientId context) {
 }
 
 void Programs::work() {
-  for (size_t step = 0; step < kStepsPerTurn && contexts.next_closing() != kNoClient; ++step) {
+  for (size_t step = 0; step < kStepsPerTurn && contexts.has_closing(); ++step) {
     const ClientId context = contexts.next_closing();
     const std::set<Id>& left = ids.owned_by(context);
     if (left.empty()) calls.erase(context);

@@ -28,7 +28,7 @@ class Programs {
   // Nobody can call on its IDs any more. Only their QPs go on, and so only established connections stay.
   void abandon(ClientId context);
 
-  bool has_work() const { return contexts.next_closing() != kNoClient; }
+  bool has_work() const { return contexts.has_closing(); }
   void work();  // a bounded amount
   // After a restart. The first comes once the contexts, the IDs and their connections have been checked.
   void check(Flaws& flaws);

@@ -26,6 +26,24 @@ madmux_id accept_from(Scene& s, Peer& from) {
   return id;
 }
 
+TEST(Closing, ASmallContextDoesNotWaitForLargeOnes) {
+  Scene s(false);
+  const auto open_large = [&] {
+    s.program = &s.open();
+    for (int i = 0; i < 900; ++i) s.create();
+    return s.program->context;
+  };
+  const uint64_t older = open_large();
+  s.program = &s.open();
+  s.listen();
+  const uint64_t small = s.program->context, newer = open_large();
+  s.program = &s.open();
+  const madmux_id heir = s.create();
+
+  for (const uint64_t context : {older, newer, small}) s.host.begin_to_close(context);
+  EXPECT_EQ(s.call(bind_to(heir, kHost)).error, 0);
+}
+
 void serve_five_and_destroy_them(Scene& s) {
   std::vector<madmux_id> ids;
   for (uint32_t id = 1; id <= 5; ++id) {

@@ -153,8 +153,10 @@ uint64_t Host::open_context(uint32_t uid) {
   return context;
 }
 
+void Host::begin_to_close(uint64_t context) { parts_->core->close_context(context, parts_->now); }
+
 void Host::close_context(uint64_t context) {
-  parts_->core->close_context(context, parts_->now);
+  begin_to_close(context);
   parts_->settle();
 }
 

@@ -47,6 +47,7 @@ class Host {
 
   uint64_t open_context(uint32_t uid);
   void close_context(uint64_t context);
+  void begin_to_close(uint64_t context);  // takes one turn of the loop, and leaves the rest undone
   void abandon_context(uint64_t context);
   bool is_open(uint64_t context) const;
 
