@@ -79,6 +79,8 @@ PortId Core::port_named(const PortName& name) {
 }
 
 void Core::set_port(PortId port, PortInfo info) {
+  const PortInfo* before = find_in(router_.ports(), port);
+  if (before && before->default_tos != info.default_tos) paths().forget_classes();
   router_.set_port(port, std::move(info));
   programs_.addresses.ports_changed();
 }

@@ -42,6 +42,10 @@ void Paths::answered(const PathQuery& query, const PathAnswer& answer, Instant n
   has_verdicts_ = true;
 }
 
+void Paths::forget_classes() {
+  std::erase_if(answers_, [](const auto& one) { return one.second && one.first.remote.port == 0; });
+}
+
 // The class outlives the configfs directory through which it was set. The way to the host itself shows it,
 // and sends nothing.
 cm::Status Paths::find_class(cm::Resolution& found) {

@@ -36,6 +36,7 @@ class Paths {
 
   std::vector<PathQuery> take_queries();
   void answered(const PathQuery& query, const PathAnswer& answer, Instant now);
+  void forget_classes();                                                // the host's default has changed
   bool take_verdicts() { return std::exchange(has_verdicts_, false); }  // whether a wait may be over
 
  private:

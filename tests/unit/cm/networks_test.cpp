@@ -327,6 +327,21 @@ TEST_P(Networks, TheKernelsDefaultClassCountsUnlessTheIdHasATos) {
   EXPECT_EQ(s.must(Network::routed(s.id, kOnVlan, {kVlan})).info.path.traffic_class, 0);
 }
 
+TEST_P(Networks, ANewDefaultClassCountsAsSoonAsThePortShowsIt) {
+  PortInfo port = adapter();
+  Network s(GetParam(), port);
+  s.host.answer_paths([&port](const kernel::PathQuery&) {
+    kernel::PathAnswer answer{kernel::PathAnswer::Found};
+    answer.path.traffic_class = port.default_tos;
+    return answer;
+  });
+  for (const uint8_t tos : {104, 0, 106}) {
+    port.default_tos = tos;
+    s.host.set_port(port);
+    EXPECT_EQ(s.resolve(kOnVlan, {kVlan}).path.traffic_class, tos);
+  }
+}
+
 TEST_P(Networks, InfiniBandHasAGrhFromOneHopAndPathBitsFromItsLid) {
   PortInfo port{.device = "rxe0",
                 .link_layer = LinkLayer::InfiniBand,
