@@ -43,7 +43,23 @@ fail_unlisted_skips() {
   done
 }
 
-# report_skips BUILD: for a step of CI that counts as one test, and has just passed meson's.
-report_skips() {
-  { echo "PASS its tests" && meson_results "$1" | sed -n /^SKIP/p; } >>"${MADMUX_RESULTS:-/dev/null}"
+# meson_test BUILD ARGUMENT...: for a step of CI that counts as one test. It names the cases that did not pass.
+meson_test() {
+  local status=0
+  rm -f "$1/meson-logs/testlog.json"
+  meson test -C "$1" --no-rebuild --print-errorlogs --timeout-multiplier 4 "${@:2}" || status=$?
+  { ((status)) || echo "PASS its tests"; meson_results "$1" | sed /^PASS/d; } >>"${MADMUX_RESULTS:-/dev/null}"
+  return "$status"
+}
+
+# meson_complaints BUILD...: the first lines of what the failed programs complained of.
+meson_complaints() {
+  local build
+  for build; do
+    [[ ! -s $build/meson-logs/testlog.json ]] || jq -r --arg build "$build" '
+      select(.result | IN("OK", "EXPECTEDFAIL", "SKIP") | not)
+      | ((.stdout // "") + (.stderr // "") | split("\n")) as $lines
+      | (first($lines | to_entries[] | select(.value | test(": Failure$|Sanitizer|runtime error")) | .key) // -20) as $from
+      | "== \($build): \(.name): \(.result)", ($lines[$from:][:20][] | .[:200])' "$build/meson-logs/testlog.json"
+  done
 }
