@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "proto/bytes.hpp"
+#include "proto/private_data.hpp"
 
 namespace madmux::library {
 
@@ -22,7 +23,7 @@ using Bytes = std::vector<uint8_t>;
 // How every datagram starts, in every version.
 struct Preamble {
   uint32_t magic = 0x584d444d;  // "MDMX" on a little-endian host
-  uint32_t version = 3;
+  uint32_t version = 4;
 
   bool operator==(const Preamble&) const = default;
 };
@@ -240,7 +241,7 @@ template <Op op>
 struct WithParams {
   static constexpr Op kType = op;
   madmux_id id = 0;
-  madmux_conn_params params{};
+  ConnParams params{};
 };
 using Connect = WithParams<Op::Connect>;
 using Accept = WithParams<Op::Accept>;
@@ -248,7 +249,7 @@ using Accept = WithParams<Op::Accept>;
 struct Reject {
   static constexpr Op kType = Op::Reject;
   madmux_id id = 0;
-  madmux_reject_params params{};
+  RejectParams params{};
 };
 
 struct Establish {
@@ -270,7 +271,7 @@ struct AddChannel {
   static constexpr Op kType = Op::AddChannel;
   madmux_id id = 0;  // the session's
   uint32_t index = 0, count = 0;
-  madmux_conn_params params{};
+  ConnParams params{};
 };
 
 struct GetChannel {
@@ -357,6 +358,7 @@ struct EventRecord {
   uint64_t number = 0;
   madmux_id session = 0;  // of a channel
   madmux_event event{};
+  MoreConnData more{};  // of `event.conn`
 };
 
 // An event that was sent can no longer be taken.
@@ -376,6 +378,7 @@ struct Details {
     uint16_t gid_index, roce_version;
   } for_groups{};
   uint64_t private_data_room = 0;  // in its Connect, or in its Accept if it is a request
+  MoreConnData more{};             // of `info.peer`
 };
 
 struct Port {

@@ -31,29 +31,26 @@ int to_errno(int result) {
   }
 }
 
-std::optional<madmux_conn_params> from_abi(const rdma_ucm_conn_param& param, const rdma_ucm_ece& ece) {
-  madmux_conn_params params{};
-  if (param.private_data_len > sizeof params.private_data) return std::nullopt;
+ConnParams from_abi(const rdma_ucm_conn_param& param, const rdma_ucm_ece& ece) {
+  ConnParams params{};
   params.qp_num = param.qp_num & 0xffffff;
   params.ece_vendor_id = ece.vendor_id;
   params.ece_options = ece.attr_mod;
   copy_qp_options(param, params);
-  params.private_data_len = param.private_data_len;
-  memcpy(params.private_data, param.private_data, param.private_data_len);
+  params.set_data(param.private_data, param.private_data_len);
   return params;
 }
 
-void copy_connection(const madmux_conn_params& from, rdma_ucm_event_resp& to) {
+void copy_connection(const ConnParams& from, rdma_ucm_event_resp& to) {
   to.param.conn.qp_num = from.qp_num;
   copy_qp_options(from, to.param.conn);
   to.ece = {from.ece_vendor_id, from.ece_options};
   copy_private_data(from, false, to);
 }
 
-void copy_private_data(const madmux_conn_params& from, bool datagram, rdma_ucm_event_resp& to) {
-  memcpy(datagram ? to.param.ud.private_data : to.param.conn.private_data, from.private_data,
-         sizeof from.private_data);
-  (datagram ? to.param.ud.private_data_len : to.param.conn.private_data_len) = from.private_data_len;
+void copy_private_data(const ConnParams& from, bool datagram, rdma_ucm_event_resp& to) {
+  (datagram ? to.param.ud.private_data_len : to.param.conn.private_data_len) =
+      from.copy_data(datagram ? to.param.ud.private_data : to.param.conn.private_data);
 }
 
 ib_uverbs_ah_attr to_abi(const madmux_ah_attr& attr) {

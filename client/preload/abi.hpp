@@ -6,9 +6,8 @@
 // Second, because Linux's headers yield to glibc's definition of the socket addresses.
 #include <rdma/rdma_user_cm.h>
 
-#include <optional>
-
 #include "proto/path_record.hpp"
+#include "proto/private_data.hpp"
 #include "proto/ucma.hpp"
 
 namespace madmux::preload {
@@ -18,10 +17,9 @@ rdma_ucm_event_resp event_of(CmEventType type, int status = 0);
 // The errno that Linux gives where libmadmux gives `result`, or 0.
 int to_errno(int result);
 
-// Nothing if there is more private data than any message holds.
-std::optional<madmux_conn_params> from_abi(const rdma_ucm_conn_param& param, const rdma_ucm_ece& ece);
-void copy_connection(const madmux_conn_params& from, rdma_ucm_event_resp& to);
-void copy_private_data(const madmux_conn_params& from, bool datagram, rdma_ucm_event_resp& to);
+ConnParams from_abi(const rdma_ucm_conn_param& param, const rdma_ucm_ece& ece);
+void copy_connection(const ConnParams& from, rdma_ucm_event_resp& to);
+void copy_private_data(const ConnParams& from, bool datagram, rdma_ucm_event_resp& to);
 ib_uverbs_ah_attr to_abi(const madmux_ah_attr& attr);
 ib_uverbs_qp_attr to_abi(const struct madmux_qp_attr& attr);
 

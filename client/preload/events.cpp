@@ -53,7 +53,7 @@ std::optional<rdma_ucm_event_resp> Events::take(ServedChannel& channel, ByteView
   if (id.is_withdrawn(event)) return std::nullopt;
   const std::optional details =
       arrival->details ? std::optional(arrival->details->as<Details>()) : std::nullopt;
-  auto told = id.translate(event, details ? &*details : nullptr);
+  auto told = id.translate(arrival->record, details ? &*details : nullptr);
   if (!told) return std::nullopt;
   const auto type = static_cast<CmEventType>(told->event);
   if (type == CmEventType::MulticastJoin) {

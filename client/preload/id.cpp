@@ -11,7 +11,7 @@ namespace {
 constexpr madmux_option kAsInLinux[] = {MADMUX_OPT_TIMEWAIT_EVENT, MADMUX_OPT_MANUAL_DREP,
                                         MADMUX_OPT_KEEP_ADDRESS};
 
-rdma_ucm_event_resp event_with(CmEventType type, const madmux_conn_params& params, bool is_datagram) {
+rdma_ucm_event_resp event_with(CmEventType type, const ConnParams& params, bool is_datagram) {
   rdma_ucm_event_resp event = event_of(type);
   if (!is_datagram) copy_connection(params, event);
   copy_private_data(params, is_datagram, event);
@@ -84,7 +84,7 @@ void Id::become_importer(const DaemonLink::Answer& import) {
   if (info().state != MADMUX_STATE_LISTENING) {
     is_removed_ = true;
     uint32_t token = 0;  // Waiting for the daemon has the channel readable when the import returns.
-    report(event_with(CmEventType::Request, info().peer, is_datagram()), token);
+    report(event_with(CmEventType::Request, {info().peer, details_.more}, is_datagram()), token);
     return;
   }
   local_ = info().local;
@@ -157,9 +157,12 @@ std::optional<rdma_ucm_event_resp> Id::translate_note(const madmux_event& event,
   return end_resolving(error == ENODATA ? ETIMEDOUT : error != 0 ? error : resolve_now());
 }
 
-std::optional<rdma_ucm_event_resp> Id::translate(const madmux_event& event, const library::Details* details) {
+std::optional<rdma_ucm_event_resp> Id::translate(const library::EventRecord& record,
+                                                 const library::Details* details) {
+  const madmux_event& event = record.event;
+  const ConnParams conn(event.conn, record.more);
   if (event.type == MADMUX_EVENT_RESULT) return translate_note(event, details);
-  if (event.type == MADMUX_EVENT_REQUEST) return event_with(CmEventType::Request, event.conn, is_datagram());
+  if (event.type == MADMUX_EVENT_REQUEST) return event_with(CmEventType::Request, conn, is_datagram());
   if (details) learn(*details);
   awaits_answer_ = details != nullptr;
   has_ended_ = event.is_final;
@@ -168,22 +171,24 @@ std::optional<rdma_ucm_event_resp> Id::translate(const madmux_event& event, cons
   switch (event.type) {
     case MADMUX_EVENT_RESPONSE:
       state_ = info().port.iwarp ? MADMUX_STATE_ESTABLISHED : MADMUX_STATE_RESPONDED;
-      if (!info().port.iwarp) return event_with(CmEventType::Response, event.conn, false);
+      if (!info().port.iwarp) return event_with(CmEventType::Response, conn, false);
       daemon_.post(library::Establish{.id = daemon_id_, .without_event = 1});  // iWARP has no third message
       daemon_.hurry();
       awaits_answer_ = false;
       [[fallthrough]];
-    case MADMUX_EVENT_ESTABLISHED: return event_with(CmEventType::Established, event.conn, false);
+    case MADMUX_EVENT_ESTABLISHED: return event_with(CmEventType::Established, conn, false);
     case MADMUX_EVENT_SIDR_RESPONSE:
       out = event_of(CmEventType::Established);
-      out.param.ud.qp_num = event.conn.qp_num;
-      out.param.ud.qkey = event.conn.qkey;
+      out.param.ud.qp_num = conn.qp_num;
+      out.param.ud.qkey = conn.qkey;
       out.param.ud.ah_attr = to_abi(event.ah_attr);
-      copy_private_data(event.conn, true, out);
+      copy_private_data(conn, true, out);
       return out;
     case MADMUX_EVENT_REJECTED:
       out = event_of(is_datagram() ? CmEventType::Unreachable : CmEventType::Rejected, status);
-      copy_private_data(event.conn, is_datagram(), out);
+      if (info().port.iwarp)
+        out.status = status == kConsumerDefined ? -ECONNRESET : -ECONNREFUSED;  // as TCP has it
+      copy_private_data(conn, is_datagram(), out);
       return out;
     case MADMUX_EVENT_UNREACHABLE:
       return event_of(CmEventType::Unreachable, status != 0 ? -status : -ETIMEDOUT);

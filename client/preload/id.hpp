@@ -67,7 +67,8 @@ class Id {
   bool is_meant(uint64_t as_of) const { return as_of >= arrived_at_; }
   bool is_withdrawn(const madmux_event& event) const;
   // What the program is told of one of the daemon's events, if anything. Responses come with details.
-  std::optional<rdma_ucm_event_resp> translate(const madmux_event& event, const library::Details* details);
+  std::optional<rdma_ucm_event_resp> translate(const library::EventRecord& record,
+                                               const library::Details* details);
   const library::Details& details() const { return details_; }
 
   rdma_ucm_query_route_resp query_route() const;

@@ -3,7 +3,6 @@
 #include <infiniband/verbs.h>
 
 #include <cerrno>
-#include <cstring>
 #include <utility>
 
 #include "client/preload/id.hpp"
@@ -14,11 +13,10 @@ using library::Op;
 
 // What only the daemon can refuse comes as RDMA_CM_EVENT_CONNECT_ERROR.
 int Id::connect(const rdma_ucm_connect& command) {
-  const auto params = from_abi(command.conn_param, command.ece);
-  if (!command.conn_param.valid || !params || params->private_data_len > details_.private_data_room ||
+  if (!command.conn_param.valid || command.conn_param.private_data_len > details_.private_data_room ||
       !takes(Op::Connect) || !has_route())
     return EINVAL;
-  daemon_.post(library::Connect{daemon_id_, *params}, kWithNote);
+  daemon_.post(library::Connect{daemon_id_, from_abi(command.conn_param, command.ece)}, kWithNote);
   state_ = MADMUX_STATE_CONNECTING;
   return 0;
 }
@@ -27,11 +25,10 @@ int Id::connect(const rdma_ucm_connect& command) {
 int Id::accept(const rdma_ucm_accept& command) {
   if (state_ == MADMUX_STATE_REQUESTED) state_ = MADMUX_STATE_ACCEPTED;
   const bool was_awaited = std::exchange(awaits_answer_, false);
-  const auto params = from_abi(command.conn_param, command.ece);
   int result = MADMUX_E_INVALID;
   if (command.conn_param.valid || is_datagram()) {
     // It waits, since a request that its peer has withdrawn has no event.
-    if (params) result = ask(library::Accept{daemon_id_, *params});
+    result = ask(library::Accept{daemon_id_, from_abi(command.conn_param, command.ece)});
   } else if (!info().passive) {
     // At the connecting end, librdmacm makes its own event from the response.
     const library::Establish establish{.id = daemon_id_, .without_event = 1};
@@ -44,15 +41,15 @@ int Id::accept(const rdma_ucm_accept& command) {
 }
 
 int Id::reject(const rdma_ucm_reject& command) {
-  madmux_reject_params params{};
+  RejectParams params{};
   const bool known_reason = command.reason == 0 || command.reason == kConsumerDefined ||
                             command.reason == kVendorOptionNotSupported;
-  if (!known_reason || command.private_data_len > sizeof params.private_data) return EINVAL;
+  if (!known_reason || (command.private_data_len > sizeof params.private_data && !info().port.iwarp))
+    return EINVAL;
   if (state_ == MADMUX_STATE_REQUESTED) state_ = MADMUX_STATE_CLOSED;
   awaits_answer_ = false;
   params.reason = is_datagram() ? 0 : command.reason;
-  params.private_data_len = command.private_data_len;
-  memcpy(params.private_data, command.private_data, command.private_data_len);
+  params.set_data(command.private_data, command.private_data_len);
   const int result = ask(library::Reject{daemon_id_, params});
   has_ended_ = has_ended_ || (result == 0 && info().passive);
   return to_errno(result);

@@ -33,10 +33,18 @@ PortId BackEnds::port_with_address(const Gid& gid, uint32_t netdev) const {
 
 cm::Status BackEnds::resolve(const Endpoint& end, const library::ResolveBody& wish, cm::Resolution& found) {
   if (const Status status = cm::resolve_path(router_, end, wish, found)) return status;
-  return kernel_.paths().complete(end, wish, router_.port(found.port), found);
+  const PortInfo& port = router_.port(found.port);
+  if (const Status status = kernel_.paths().complete(end, wish, port, found)) return status;
+  if (port.link_layer == LinkLayer::Ethernet && !wish.has_path)
+    cm::choose_version(router_, wish.route, kernel_.paths().default_version(end, port, found), found);
+  return 0;
 }
 
-cm::Status BackEnds::prepare(const Endpoint& end, const madmux_conn_params& params) {
+cm::Status BackEnds::choose_class(const Endpoint& end, uint8_t tos, cm::Resolution& way) {
+  return kernel_.paths().choose_class(end, tos, router_.port(way.port), way);
+}
+
+cm::Status BackEnds::prepare(const Endpoint& end, const ConnParams& params) {
   if (const Status full = is_kernels(end) ? kernel_.check_room(end) : 0) return full;
   if (end.remote.gid.is_multicast()) return MADMUX_E_INVALID;
   if (const Status unfit = cm::check_params(end, traits(end), params)) return unfit;
@@ -48,16 +56,16 @@ bool BackEnds::takes(const Endpoint& end, library::Op call) const {
   return (own_.has(end) || kernel_.handshake().of(end)) && cm::is_legal(call, state(end));
 }
 
-cm::Status BackEnds::accept(const Endpoint& end, const madmux_conn_params& params) {
+cm::Status BackEnds::accept(const Endpoint& end, const ConnParams& params) {
   if (!takes(end, library::Op::Accept)) return MADMUX_E_STATE;
   if (const Status unfit = cm::check_params(end, traits(end), params)) return unfit;
   if (!end.is_sidr() || params.qkey != 0) return of(end).accept(end, params);
-  madmux_conn_params with_qkey = params;
+  ConnParams with_qkey = params;
   with_qkey.qkey = cm::qkey_of(end, router_.port(end.port));
   return of(end).accept(end, with_qkey);
 }
 
-cm::Status BackEnds::reject(const Endpoint& end, const madmux_reject_params& params) {
+cm::Status BackEnds::reject(const Endpoint& end, const RejectParams& params) {
   if (!takes(end, library::Op::Reject)) return MADMUX_E_STATE;
   if (const Status unfit = cm::check_rejection(end, traits(end), params)) return unfit;
   return of(end).reject(end, params);

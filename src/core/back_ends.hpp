@@ -20,16 +20,17 @@ class BackEnds : public cm::Handshake, public cm::Network {
 
   PortId port_with_address(const Gid& gid, uint32_t netdev) const override;
   Status resolve(const Endpoint& end, const library::ResolveBody& wish, cm::Resolution& found) override;
+  Status choose_class(const Endpoint& end, uint8_t tos, cm::Resolution& way) override;
   Status reserve(const Endpoint& end, const cm::Reservation& wanted) override {
     return kernel_.reserve(end, wanted);
   }
   void withdraw(const Endpoint& end) override { kernel_.claims().withdraw(end.id); }
   bool is_in_kernel(const Endpoint& end) const override;
 
-  Status prepare(const Endpoint& end, const madmux_conn_params& params) override;
+  Status prepare(const Endpoint& end, const ConnParams& params) override;
   void connect(const Endpoint& end) override { of(end).connect(end); }
-  Status accept(const Endpoint& end, const madmux_conn_params& params) override;
-  Status reject(const Endpoint& end, const madmux_reject_params& params) override;
+  Status accept(const Endpoint& end, const ConnParams& params) override;
+  Status reject(const Endpoint& end, const RejectParams& params) override;
   void delay(const Endpoint& end) override { of(end).delay(end); }
   Status establish(const Endpoint& end) override;
   Status disconnect(const Endpoint& end) override;
@@ -39,6 +40,7 @@ class BackEnds : public cm::Handshake, public cm::Network {
   cm::Traits traits(const Endpoint& end) const override { return of(end).traits(end); }
   cm::State state(const Endpoint& end) const override { return of(end).state(end); }
   void describe(const Endpoint& end, madmux_info& info) const override { of(end).describe(end, info); }
+  MoreConnData more_from_peer(const Endpoint& end) const override { return of(end).more_from_peer(end); }
   Status qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const override {
     return of(end).qp_attr(end, qp_state, attr);
   }

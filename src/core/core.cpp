@@ -134,11 +134,14 @@ void Core::neighbour_found(uint32_t netdev, const Gid& neighbour, Instant now) {
 }
 
 // On its own devices, the kernel's CM says so itself.
-void Core::neighbours_moved(const std::set<std::pair<uint32_t, Gid>>& neighbours, Instant now) {
+// As in Linux, an ID hears nothing of a move back to the MAC that it was resolved to.
+void Core::neighbours_moved(const Moves& moves, Instant now) {
   transact(now, [&] {
     for (const auto& [id, end] : programs_.ids.all()) {
-      if (neighbours.contains({end.netdev, end.destination_gid()}) && !kernel_.handshake().of(end))
-        programs_.connections.peer_moved(end);
+      const Move* move = find_in(moves, std::pair(end.netdev, end.destination_gid()));
+      if (!move || kernel_.handshake().of(end)) continue;
+      if (end.peer_mac == 0) programs_.ids.update(end, [&](cm::Endpoint& own) { own.peer_mac = move->from; });
+      if (move->to != end.peer_mac) programs_.connections.peer_moved(end);
     }
   });
 }

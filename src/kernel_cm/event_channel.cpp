@@ -89,11 +89,10 @@ uint64_t uid_of(Key key, uint8_t qp_type) { return key << 1 | (qp_type == MADMUX
 
 sockaddr_in6 socket_address_of(const cm::Address& address) { return cm::to_socket_address(address).in6; }
 
-rdma_ucm_conn_param conn_param_of(const madmux_conn_params& params) {
+rdma_ucm_conn_param conn_param_of(const ConnParams& params) {
   rdma_ucm_conn_param param{};
   param.qp_num = params.qp_num;
-  std::copy_n(params.private_data, params.private_data_len, param.private_data);
-  param.private_data_len = params.private_data_len;
+  param.private_data_len = params.copy_data(param.private_data);
   copy_qp_options(params, param);
   param.srq = params.srq != 0;
   param.flow_control = params.flow_control != 0;
@@ -156,6 +155,15 @@ bool EventChannel::is_withdrawn(Number request) const {
              unused) == EINVAL;
 }
 
+int EventChannel::join_silently(Key key, Number number) const {
+  const sockaddr_in group{AF_INET, 0, {htonl(INADDR_ALLHOSTS_GROUP)}, {}};
+  rdma_ucm_join_mcast body{
+      0, uid_of(key, MADMUX_QP_UD), number, sizeof group, RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, {}};
+  std::memcpy(&body.addr, &group, sizeof group);
+  rdma_ucm_create_id_resp unused{};
+  return ask(fd(), RDMA_USER_CM_CMD_JOIN_MCAST, body, unused);
+}
+
 Result<> EventChannel::check_receipts() const {
   const Number number = create(0, MADMUX_PS_TCP, MADMUX_QP_RC);
   const auto leaves_receipt = [&](uint32_t option) {
@@ -190,19 +198,18 @@ CmEvent event_of(const Receipts::EventSlot& slot) {
   const rdma_ucm_conn_param& conn = from.param.conn;
   CmEvent event{slot.serial, static_cast<CmEventType>(from.event), from.uid >> 1, from.id,
                 static_cast<int>(from.status)};
-  madmux_conn_params& params = event.params;
+  ConnParams& params = event.params;
   const auto take_data = [&](const auto& param) {
     params.qp_num = param.qp_num;
     params.qkey = param.qkey;
-    event.is_cut = param.private_data_len > sizeof params.private_data;
-    params.private_data_len = std::min<uint8_t>(param.private_data_len, sizeof params.private_data);
-    std::copy_n(param.private_data, params.private_data_len, params.private_data);
+    params.set_data(param.private_data, param.private_data_len);
   };
   params.ece_vendor_id = from.ece.vendor_id;
   params.ece_options = from.ece.attr_mod;
   if (from.uid & 1) {
     take_data(from.param.ud);
-    if (event.type == CmEventType::Established) event.gid_index = from.param.ud.ah_attr.grh.sgid_index;
+    if (event.type == CmEventType::Established || event.type == CmEventType::MulticastJoin)
+      event.gid_index = from.param.ud.ah_attr.grh.sgid_index;
     return event;
   }
   take_data(conn);
@@ -278,7 +285,7 @@ int EventChannel::connect(const Command& command, rdma_ucm_query_addr_resp& rece
   Facts facts;
   if (const int error = locate(command.number, facts)) return error;
   if (facts.device_index != command.device_index || facts.port_number != command.port_number) return ENODEV;
-  const madmux_conn_params& params = command.params;
+  const ConnParams& params = command.params;
   return send_once(
       fd(), RDMA_USER_CM_CMD_CONNECT,
       rdma_ucm_connect{conn_param_of(params), command.number, 0, {params.ece_vendor_id, params.ece_options}},
@@ -293,7 +300,7 @@ Answer EventChannel::carry_out(const Command& command) const {
 Answer EventChannel::carry_out(const Command& command, rdma_ucm_query_addr_resp& receipt,
                                std::span<const UniqueFd> earlier) const {
   const Number number = command.number;
-  const madmux_conn_params& params = command.params;
+  const ConnParams& params = command.params;
   const auto once = [&](uint32_t code, const auto& body) {
     return Answer{.error = send_once(fd(), code, body, number, receipt)};
   };
@@ -323,8 +330,8 @@ Answer EventChannel::carry_out(const Command& command, rdma_ucm_query_addr_resp&
     case Verb::Confirm: return once(RDMA_USER_CM_CMD_ACCEPT, rdma_ucm_accept{0, {}, number, 0, {}});
     case Verb::Notify: return once(RDMA_USER_CM_CMD_NOTIFY, rdma_ucm_notify{number, kDataHasCome});
     case Verb::Reject: {
-      rdma_ucm_reject body{number, params.private_data_len, command.reason, {}, {}};
-      std::copy_n(params.private_data, params.private_data_len, body.private_data);
+      rdma_ucm_reject body{number, 0, command.reason, {}, {}};
+      body.private_data_len = params.copy_data(body.private_data);
       return once(RDMA_USER_CM_CMD_REJECT, body);
     }
     case Verb::Disconnect: return once(RDMA_USER_CM_CMD_DISCONNECT, rdma_ucm_disconnect{number});

@@ -16,6 +16,7 @@ class EventChannel {
   Number create(Key key, uint16_t port_space, uint8_t qp_type) const;
   bool read_event(rdma_ucm_event_resp& event) const;  // false if there is none
   bool is_withdrawn(Number request) const;
+  int join_silently(Key key, Number number) const;  // a group on RoCE, send-only; 0 or an errno
 
   // This may wait for minutes. The kernel writes `receipt` if a command succeeds that may not be repeated.
   // `earlier` are the channels of earlier runs.

@@ -20,7 +20,7 @@ UniqueFd subscribe_to_neighbours() {
 
 }  // namespace
 
-NeighbourWatch::NeighbourWatch(EventLoop& loop, OnFound on_found, OnFound on_moved)
+NeighbourWatch::NeighbourWatch(EventLoop& loop, OnFound on_found, OnMoved on_moved)
     : on_found_(std::move(on_found)),
       on_moved_(std::move(on_moved)),
       socket_(subscribe_to_neighbours()),
@@ -36,17 +36,18 @@ void NeighbourWatch::ask_for_all() {
   ::send(socket_.get(), &request, sizeof request, 0);
 }
 
-// Whether it has moved. As in Linux, an entry that fails keeps its MAC, unless it was made anew.
-bool NeighbourWatch::note(uint32_t netdev, const Gid& neighbour, uint64_t mac, bool has_failed) {
+// As in Linux, an entry that fails keeps its MAC, unless it was made anew.
+void NeighbourWatch::note(uint32_t netdev, const Gid& neighbour, uint64_t mac, bool has_failed) {
   constexpr size_t kKnownMax = 1 << 17;
   if (known_.size() == kKnownMax)
     std::erase_if(known_, [](const auto& one) { return one.second.is_deleted; });
   if (mac != 0 && known_.size() < kKnownMax) known_.try_emplace({netdev, neighbour}, Known{mac});
   const auto found = known_.find({netdev, neighbour});
-  if (found == known_.end() || (mac == 0 && !has_failed)) return false;
+  if (found == known_.end() || (mac == 0 && !has_failed)) return;
   Known& known = found->second;
   const bool was_deleted = std::exchange(known.is_deleted, false);
-  return mac == 0 ? was_deleted : std::exchange(known.mac, mac) != mac;
+  const uint64_t before = mac == 0 ? known.mac : std::exchange(known.mac, mac);
+  if (mac == 0 ? was_deleted : before != mac) on_moved_(netdev, neighbour, before, mac);
 }
 
 void NeighbourWatch::read(int events) {
@@ -77,7 +78,7 @@ void NeighbourWatch::read(int events) {
     }
     uint64_t mac = 0;
     nla_memcpy(&mac, nlmsg_find_attr(message, sizeof *entry, NDA_LLADDR), sizeof mac);
-    if (note(entry->ndm_ifindex, gid, mac, entry->ndm_state & NUD_FAILED)) on_moved_(entry->ndm_ifindex, gid);
+    note(entry->ndm_ifindex, gid, mac, entry->ndm_state & NUD_FAILED);
     if (entry->ndm_state & kUsable) on_found_(entry->ndm_ifindex, gid);
   }
   // The kernel serves one dump at a time, and has finished any once nothing is left to read.

@@ -13,9 +13,11 @@ namespace madmux {
 class NeighbourWatch {
  public:
   using OnFound = std::function<void(uint32_t netdev, const Gid& neighbour)>;
+  // `to` is 0 for one that cannot be found.
+  using OnMoved = std::function<void(uint32_t netdev, const Gid& neighbour, uint64_t from, uint64_t to)>;
 
   // Throws std::system_error if it cannot watch.
-  NeighbourWatch(EventLoop& loop, OnFound on_found, OnFound on_moved);
+  NeighbourWatch(EventLoop& loop, OnFound on_found, OnMoved on_moved);
 
  private:
   struct Known {
@@ -24,10 +26,11 @@ class NeighbourWatch {
   };
 
   void read(int events);
-  bool note(uint32_t netdev, const Gid& neighbour, uint64_t mac, bool has_failed);
+  void note(uint32_t netdev, const Gid& neighbour, uint64_t mac, bool has_failed);
   void ask_for_all();
 
-  OnFound on_found_, on_moved_;
+  OnFound on_found_;
+  OnMoved on_moved_;
   std::map<std::pair<uint32_t, Gid>, Known> known_;
   UniqueFd socket_;
   FdWatch watch_;

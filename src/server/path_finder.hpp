@@ -18,6 +18,7 @@ class PathFinder {
   struct Lookup {
     kernel::PathQuery query;
     kernel::Number number;
+    std::optional<uint8_t> default_entry{};
   };
 
   void start(const kernel::PathQuery& query);

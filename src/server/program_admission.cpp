@@ -169,6 +169,15 @@ void ProgramSockets::take_over_restored(Instant now) {
     // Among its opener's waiting calls may be the one with its socket, and the Takes of its events.
     after_calls_of(context.opener, [this, restored = id] { resume(restored); });
   }
+  // These are closed, but the kernel still holds their ports.
+  for (const auto& [id, count] : core_.kernel().commands().releases()) {
+    UniqueFd socket = fd_store_.inherited(client_fd_name(id));
+    if (!socket) continue;
+    fd_store_.hold(client_fd_name(id), socket.get());
+    ended_.emplace_back(id, std::make_unique<ProgramSocket>(loop_, std::move(socket), nullptr));
+    ended_.back().second->set_paused(true);
+    releasing_.emplace(id, std::nullopt);
+  }
 }
 
 void ProgramSockets::resume(ClientId context) {

@@ -84,7 +84,8 @@ class ProgramSockets {
   std::set<ClientId> with_events_, awaiting_verdict_;
   std::vector<Action> due_;
   std::vector<std::pair<ClientId, std::unique_ptr<ProgramSocket>>> ended_;
-  std::map<ClientId, Gatekeeper::Seat> releasing_;  // of closed contexts whose ports are not free yet
+  std::map<ClientId, std::optional<Gatekeeper::Seat>>
+      releasing_;  // of closed contexts whose ports are not free yet
   library::Bytes buffer_ = library::Bytes(library::kDatagramBytesMax + 1);
 
   // Contexts whose socket was lost, or whose daemon kept none.

@@ -158,7 +158,11 @@ void Worker::watch_neighbours(Instant now) {
         [this](uint32_t netdev, const Gid& neighbour) {
           core_.neighbour_found(netdev, neighbour, monotonic_now());
         },
-        [this](uint32_t netdev, const Gid& neighbour) { moved_neighbours_.emplace(netdev, neighbour); });
+        [this](uint32_t netdev, const Gid& neighbour, uint64_t from, uint64_t to) {
+          Core::Move& move =
+              moved_neighbours_.try_emplace({netdev, neighbour}, Core::Move{from, to}).first->second;
+          if (move.to != to) move.to = 0;
+        });
   } catch (const std::system_error& error) {
     log_warning("{}; check the limit on open files, and that the daemon may use netlink", error.what());
     next_try_for_neighbours_ = now + std::chrono::seconds(10);

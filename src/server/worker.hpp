@@ -135,7 +135,7 @@ class Worker : private CoreOutputs {
   std::unique_ptr<KernelLink> kernel_;
   PathFinder paths_{loop_, core_};
   std::optional<NeighbourWatch> neighbours_;  // from the first time that a program has an ID
-  std::set<std::pair<uint32_t, Gid>> moved_neighbours_;
+  Core::Moves moved_neighbours_;
   Instant next_try_for_neighbours_{}, next_report_of_moves_{};
   std::string kernel_problem_;
   std::function<void(const Observation&)> tap_;

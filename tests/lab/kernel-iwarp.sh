@@ -17,7 +17,17 @@ host_a() {
   listens
   connects
   hands_off
+  long_data
   dismiss_peer
+}
+
+long_data() {
+  must tc qdisc add dev lo root netem delay 20ms # as load_soft_iwarp explains
+  lab-host-settings long-data "$A_IP" "$A_IP" >"$LAB_OUT/long.linux" 2>&1
+  madmux-run lab-host-settings long-data "$A_IP" "$A_IP" >"$LAB_OUT/long.daemon" 2>&1
+  check "Linux carries 251 bytes of private data in a request, a response and a refusal" \
+    file_has "$LAB_OUT/long.linux" '(251 bytes.*){3}'
+  check "and so does the daemon, for librdmacm" diff "$LAB_OUT"/long.{linux,daemon}
 }
 
 listens() {

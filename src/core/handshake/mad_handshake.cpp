@@ -72,7 +72,7 @@ bool MadHandshake::is_foreign_qp(const Endpoint& end, uint32_t qpn) const {
   return other && other->end->charge.account().user != user;
 }
 
-Status MadHandshake::prepare(const Endpoint& end, const madmux_conn_params& params) {
+Status MadHandshake::prepare(const Endpoint& end, const ConnParams& params) {
   if (is_foreign_qp(end, params.qp_num)) return MADMUX_E_IN_USE;
   connections_.add(
       {&end, State::Resolved, make_request(end, params, {router_.port(end.port).node_guid, psn_of(end)})});
@@ -90,7 +90,7 @@ void MadHandshake::connect(const Endpoint& end) {
   sender_.queue_request(connection);
 }
 
-Status MadHandshake::accept(const Endpoint& end, const madmux_conn_params& params) {
+Status MadHandshake::accept(const Endpoint& end, const ConnParams& params) {
   if (is_foreign_qp(end, params.qp_num)) return MADMUX_E_IN_USE;
   const Connection& connection = at(end);
   const Mad reply = make_reply(connection, params, {router_.port(end.port).node_guid, psn_of(end)});
@@ -104,7 +104,7 @@ Status MadHandshake::accept(const Endpoint& end, const madmux_conn_params& param
   return 0;
 }
 
-Status MadHandshake::reject(const Endpoint& end, const madmux_reject_params& params) {
+Status MadHandshake::reject(const Endpoint& end, const RejectParams& params) {
   sender_.send(at(end), make_rejection(at(end), params));
   sender_.enter(at(end), State::Closed);
   return 0;

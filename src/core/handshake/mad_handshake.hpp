@@ -29,10 +29,10 @@ class MadHandshake : public Handshake {
   void link() { connections_.link(); }
   void catch_up(bool has_discarded_connections);
 
-  Status prepare(const Endpoint& end, const madmux_conn_params& params) override;
+  Status prepare(const Endpoint& end, const ConnParams& params) override;
   void connect(const Endpoint& end) override;
-  Status accept(const Endpoint& end, const madmux_conn_params& params) override;
-  Status reject(const Endpoint& end, const madmux_reject_params& params) override;
+  Status accept(const Endpoint& end, const ConnParams& params) override;
+  Status reject(const Endpoint& end, const RejectParams& params) override;
   void delay(const Endpoint& end) override;
   Status establish(const Endpoint& end) override;
   Status disconnect(const Endpoint& end) override;

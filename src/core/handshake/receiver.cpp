@@ -9,7 +9,7 @@
 namespace madmux::cm {
 namespace {
 
-constexpr Event kUnreachable{MADMUX_EVENT_UNREACHABLE, ETIMEDOUT};
+const Event kUnreachable{MADMUX_EVENT_UNREACHABLE, ETIMEDOUT};
 
 Event event_from(const Connection& connection, const Mad& mad, uint8_t type, uint32_t status = 0) {
   return {type, status, read_peer_message(connection, mad)};

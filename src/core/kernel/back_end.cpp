@@ -150,10 +150,6 @@ void BackEnd::receive(const CmEvent& event) {
   if (event.type != CmEventType::Request) return handshake_.receive(event);
   const Claim* claim = claims_.find(event.key);
   const Key key = numbers_.next();
-  if (event.is_cut) {
-    count_refusal_(Reason::BadLength);
-    return commands_.add({Verb::Destroy, key, event.number, key});
-  }
   commands_.add({.verb = Verb::Inspect,
                  .key = key,
                  .number = event.number,
@@ -205,6 +201,9 @@ const cm::Endpoint* BackEnd::open_request(const Command& inspection, const Facts
     return nullptr;
   };
   if (listener && is_behind(*listener)) return refuse(Reason::ConnectionLimit);
+  if (listener && inspection.params.more.size != 0 &&
+      programs_.contexts.at(listener->owner).role == cm::Role::Program)
+    return refuse(Reason::BadLength);  // which libmadmux's event cannot hold
   // iWARP listens on TCP whatever the port space, and would connect the QP that a SIDR answer names.
   const bool is_misfit = ports_.at(port).is_iwarp && arrival.qp_type == MADMUX_QP_UD;
   const Admission admission = is_misfit ? Admission::NoListener : events_.admit(arrival);

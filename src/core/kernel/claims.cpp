@@ -40,7 +40,7 @@ Claims::User Claims::user_for(const cm::Endpoint& end, const cm::Reservation& wa
             wanted.listens,
             end.qp_type == 0 ? uint8_t{MADMUX_QP_RC} : end.qp_type,
             end.charge.account().user,
-            end.options.has_tos ? std::optional(end.options.tos) : std::nullopt};
+            end.options.chosen_tos()};
   if (local.gid.is_zero() && !end.options.af_only) user.places.push_back({wanted.service_id, true});
   return user;
 }
@@ -69,22 +69,10 @@ void Claims::keep(const cm::Endpoint& end, const cm::Reservation& held) { set(en
 void Claims::release(cm::Id id, ClientId program) {
   verdicts_.erase(id);
   waiting_.erase(id);
-  std::vector<Key> held;
-  for (const Place& place : value_in(users_, id).places) {
-    if (const Key* key = find_in(keys_, cover_of(place))) held.push_back(*key);
-  }
-  set(id, std::nullopt);
-  for (const Key key : held) {
-    if (!find(key) && released_by_.emplace(key, program).second) add_count(releases_of_, program, 1);
-  }
+  set(id, std::nullopt, program);
 }
 
-void Claims::end_release(Key key) {
-  const auto release = released_by_.extract(key);
-  if (release && add_count(releases_of_, release.mapped(), -1) == 0) has_verdicts_ = true;
-}
-
-void Claims::set(cm::Id id, const std::optional<User>& user) {
+void Claims::set(cm::Id id, const std::optional<User>& user, ClientId released_by) {
   std::vector<Place> touched;
   if (const auto before = users_.extract(id)) {
     count(before.mapped(), -1);
@@ -94,7 +82,7 @@ void Claims::set(cm::Id id, const std::optional<User>& user) {
     count(users_[id] = *user, 1);
     touched.insert(touched.end(), user->places.begin(), user->places.end());
   }
-  for (const Place& place : touched) settle(place);
+  for (const Place& place : touched) settle(place, released_by);
 }
 
 // A need stays until settle() has seen that it has no user.
@@ -128,14 +116,14 @@ bool Claims::is_met(const User& user) const {
   });
 }
 
-void Claims::settle(const Place& place) {
+void Claims::settle(const Place& place, ClientId released_by) {
   const Place family = place.widened(), cover = cover_of(place);
   const Need need = value_in(is_shared(family) ? needs_of_family_ : needs_, cover);
   if (value_in(needs_, place).users == 0) needs_.erase(place);
   if (value_in(needs_of_family_, family).users == 0) needs_of_family_.erase(family);
   if (need.users == 0) {
     refused_.erase(cover);
-    return drop(cover, need.uid);
+    return drop(cover, need.uid, released_by);
   }
   if (refused_.contains(cover)) return;
   if (!keys_.contains(cover)) {
@@ -158,10 +146,12 @@ void Claims::settle(const Place& place) {
   commands_.add(listen);
 }
 
-void Claims::drop(const Place& place, uid_t user, bool must_destroy) {
+void Claims::drop(const Place& place, uid_t user, ClientId released_by) {
   const auto entry = keys_.extract(place);
   if (!entry) return;
-  if (must_destroy) commands_.add(command_for(Verb::Destroy, entry.mapped(), *find(entry.mapped()), user));
+  Command destroy = command_for(Verb::Destroy, entry.mapped(), *find(entry.mapped()), user);
+  destroy.released_by = released_by;
+  commands_.add(destroy);
   claims_.erase(entry.mapped());
 }
 
@@ -195,7 +185,7 @@ void Claims::fail(const Place& place, cm::Status status) {
 }
 
 void Claims::answered(const Command& command, int error) {
-  if (command.verb == Verb::Destroy) return end_release(command.key);
+  if (command.released_by != kNoClient && !is_releasing(command.released_by)) has_verdicts_ = true;
   if (!find(command.key) || (command.verb != Verb::Bind && command.verb != Verb::Listen)) return;
   Claim& claim = claims_.edit(command.key);
   const Place place = claim.place;
@@ -210,10 +200,12 @@ void Claims::answered(const Command& command, int error) {
 }
 
 void Claims::lose(Key key, bool must_destroy) {
-  if (!must_destroy) end_release(key);
+  if (!must_destroy) has_verdicts_ = true;  // its Destroy may have been cancelled
   if (!find(key)) return;
   const Place place = find(key)->place;
-  drop(place, kNobody, must_destroy);
+  if (must_destroy) drop(place, kNobody);
+  keys_.erase(place);
+  claims_.erase(key);
   if (device_) fail(place, MADMUX_E_NO_DEVICE);
 }
 

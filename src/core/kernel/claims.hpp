@@ -47,7 +47,7 @@ class Claims {
   void keep(const cm::Endpoint& end, const cm::Reservation& held);
   void release(cm::Id id, ClientId program);
   // Whether the kernel still holds a port that this program has given up.
-  bool is_releasing(ClientId program) const { return releases_of_.contains(program); }
+  bool is_releasing(ClientId program) const { return commands_.releases().contains(program); }
   bool serves(cm::Id id) const { return users_.contains(id); }
 
   const Claim* find(Key key) const { return claims_.find(key); }
@@ -82,17 +82,16 @@ class Claims {
   };
 
   static User user_for(const cm::Endpoint& end, const cm::Reservation& wanted);
-  void set(cm::Id id, const std::optional<User>& user);
+  void set(cm::Id id, const std::optional<User>& user, ClientId released_by = kNoClient);
   void count(const User& user, int change);
   bool has_wildcard(const Place& family) const;
   bool is_shared(const Place& family) const;
   Place cover_of(const Place& place) const;
   bool is_met(const User& user) const;
   bool waits_at(cm::Id id, const Place& place) const;
-  void settle(const Place& place);
-  void drop(const Place& place, uid_t user, bool must_destroy = true);
+  void settle(const Place& place, ClientId released_by = kNoClient);
+  void drop(const Place& place, uid_t user, ClientId released_by = kNoClient);
   void fail(const Place& place, cm::Status status);
-  void end_release(Key key);
 
   SavedMap<Claim> claims_;
   Commands& commands_;
@@ -104,8 +103,6 @@ class Claims {
   std::map<Place, Need> needs_, needs_of_family_;
   std::map<cm::Id, std::optional<User>> waiting_;  // with what each had before
   std::map<cm::Id, std::pair<User, cm::Status>> verdicts_;
-  std::map<Key, ClientId> released_by_;  // claims whose Destroy has no answer yet
-  std::map<ClientId, size_t> releases_of_;
   std::set<Place> refused_;
   Instant retry_at_{};
   bool has_verdicts_ = false;

@@ -2,6 +2,11 @@
 
 namespace madmux::kernel {
 
+void Commands::tally(const Command& command, int change) {
+  add_count(counts_, {command.user, command.verb}, change);
+  if (command.released_by != kNoClient) add_count(releases_, command.released_by, change);
+}
+
 void Commands::add(const Command& command) {
   const uint64_t serial = numbers_.next();
   tally(pending_.put(serial, command), 1);
@@ -52,7 +57,7 @@ void Commands::check(Flaws& flaws, const std::set<Key>& spoiled, const std::func
     if (!numbers_.has_given(serial)) return "its number was never given out";
     if (command.verb <= Verb::Adopt || command.verb > Verb::Destroy)
       return "no command of its kind is ever saved";
-    if (command.params.private_data_len > MADMUX_MAX_PRIVATE_DATA) return "its private data is too long";
+    if (!command.params.fits(UINT8_MAX)) return "its private data is too long";
     if (spoiled.contains(command.key)) return kSpoiled;
     return is_owned(command.key) || passing.contains(command.key) ? kSound
                                                                   : "its connection or claim is missing";

@@ -27,6 +27,7 @@ class Commands {
   // Destroying can take long, and nothing else counts an ID meanwhile.
   size_t destroys_of(uid_t user) const { return count(user, Verb::Destroy); }
   size_t unowned() const { return count(kNobody, Verb::Inspect) + destroys_of(kNobody); }
+  const std::map<ClientId, size_t>& releases() const { return releases_; }  // by Command::released_by
   bool is_adopting() const { return count(kNobody, Verb::Adopt) + count(kNobody, Verb::Inspect) > 0; }
 
   // After a restart. `owned` has an Adopt for each ID that the core goes on using.
@@ -37,7 +38,7 @@ class Commands {
 
  private:
   size_t count(uid_t user, Verb verb) const { return value_in(counts_, {user, verb}); }
-  void tally(const Command& command, int change) { add_count(counts_, {command.user, command.verb}, change); }
+  void tally(const Command& command, int change);
   void erase(uint64_t serial);
 
   SavedMap<Command> pending_;
@@ -45,6 +46,7 @@ class Commands {
   std::map<uint64_t, std::list<uint64_t>> lanes_;
   std::set<uint64_t> ready_;  // lanes whose first command has not left
   std::map<std::pair<uid_t, Verb>, size_t> counts_;
+  std::map<ClientId, size_t> releases_;
 };
 
 }  // namespace madmux::kernel

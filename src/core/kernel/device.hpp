@@ -45,8 +45,8 @@ struct Command {
   uid_t user = kNobody;
   uint16_t port_space = 0;
   uint8_t qp_type = 0;
-  madmux_conn_params params{};  // of Inspect, the peer's
-  uint8_t reason = 0;           // of Reject
+  ConnParams params{};  // of Inspect, the peer's
+  uint8_t reason = 0;   // of Reject
 
   // Bind and ResolveAddress. Listen has a TOS too, and Inspect its listener's port.
   // The Schedule goes by `remote`.
@@ -65,13 +65,16 @@ struct Command {
   bool is_iwarp = false;
   QpNamer namer{};
 
+  ClientId released_by = kNoClient;  // of a claim's Destroy: the context that waits for its port to be free
+
   bool is_transient() const { return verb == Verb::Adopt; }
   Key subject() const { return key; }
   static void members(auto& io, auto& self) {
-    io(self.verb, self.key, self.number, self.lane, self.user, self.port_space, self.qp_type, self.params);
+    io(self.verb, self.key, self.number, self.lane, self.user, self.port_space, self.qp_type,
+       self.params.held());
     io(self.reason, self.local, self.remote, self.is_bound, self.tos, self.ack_timeout, self.flow_label);
     io(self.device_index, self.port_number, self.is_iwarp, self.namer.user, self.namer.pid);
-    if (io.version() >= 4) io(self.has_tos, self.path);
+    if (io.version() >= 4) io(self.has_tos, self.path, self.released_by, self.params.more);
   }
 };
 
@@ -95,9 +98,9 @@ struct CmEvent {
   Key key = 0;                // of a request, its listener's
   Number number = kNoNumber;  // of a request, its own
   int status = 0;             // a reason from the peer, or a negative errno
-  madmux_conn_params params{};
-  bool is_cut = false;                 // an iWARP peer has sent more private data than `params` holds
-  std::optional<uint8_t> gid_index{};  // of a SIDR answer: the entry that its address handle sends from
+  ConnParams params{};
+  std::optional<uint8_t>
+      gid_index{};  // of a SIDR answer or a join: the entry that its address handle sends from
 };
 
 // What the last run has left.

@@ -33,8 +33,7 @@ bool KernelHandshake::serves_librdmacm(const Endpoint& end) const {
 }
 
 // libmadmux has the lengths of RoCE everywhere, and librdmacm those of the wire.
-madmux_conn_params KernelHandshake::as_told(const Endpoint& end, const madmux_conn_params& peer,
-                                            uint8_t room) const {
+ConnParams KernelHandshake::as_told(const Endpoint& end, const ConnParams& peer, uint8_t room) const {
   return serves_librdmacm(end) ? peer : padded(peer, room);
 }
 
@@ -64,7 +63,7 @@ void KernelHandshake::add_with_qp(Verb verb, const Connection& connection) {
 cm::Traits KernelHandshake::traits(const Endpoint& end) const {
   const Connection* connection = of(end);
   const bool is_iwarp = connection ? connection->is_iwarp : ports_.at(end.port).is_iwarp;
-  return is_iwarp ? cm::iwarp_traits(end) : cm::ib_traits(end);
+  return is_iwarp ? cm::kIwarpTraits : cm::ib_traits(end);
 }
 
 // Destroying the kernel's ID tells the peer whatever is still to be said.
@@ -92,13 +91,18 @@ void KernelHandshake::end_with(const Connection& connection, const cm::Event& ev
   events_.report(*connection.end, event);
 }
 
+void KernelHandshake::fail(const Connection& connection, const CmEvent& event) {
+  const Endpoint& end = *connection.end;
+  end_with(connection, failure_of(event, serves_librdmacm(end) ? 0 : cm::ib_traits(end).reject_room));
+}
+
 void KernelHandshake::owner_changed(const Endpoint& end) {
   if (!of(end)) return;
   Connection& connection = connections_.edit(end.id);
   connection.hold = is_live(connection.state) ? std::optional(end.charge.account().hold()) : std::nullopt;
 }
 
-Status KernelHandshake::prepare(const Endpoint& end, const madmux_conn_params& params) {
+Status KernelHandshake::prepare(const Endpoint& end, const ConnParams& params) {
   const Number number = device_->create(end.id, end.port_space, end.qp_type);
   if (number == kNoNumber) return MADMUX_E_LIMIT;
   connections_.put(end.id, {.end = &end,
@@ -150,7 +154,7 @@ bool KernelHandshake::is_withdrawn(const Connection& connection) const {
          !commands_.is_adopting() && device_ && device_->is_withdrawn(connection.number);
 }
 
-Status KernelHandshake::accept(const Endpoint& end, const madmux_conn_params& params) {
+Status KernelHandshake::accept(const Endpoint& end, const ConnParams& params) {
   // The kernel would answer with its own Q_Key, and the peer's datagrams would be dropped.
   if (end.is_sidr() && params.qkey != cm::qkey_of(end, ports_.at(end.port))) return MADMUX_E_INVALID;
   if (is_withdrawn(*of(end))) return MADMUX_E_STATE;
@@ -162,7 +166,7 @@ Status KernelHandshake::accept(const Endpoint& end, const madmux_conn_params& pa
   return 0;
 }
 
-Status KernelHandshake::reject(const Endpoint& end, const madmux_reject_params& params) {
+Status KernelHandshake::reject(const Endpoint& end, const RejectParams& params) {
   const Connection& connection = connections_.at(end.id);
   Command command = command_for(Verb::Reject, connection);
   fill_rejection(params, command);
@@ -198,7 +202,7 @@ void KernelHandshake::close(const Endpoint& end) {
 
 void KernelHandshake::describe(const Endpoint& end, madmux_info& info) const {
   if (!of(end)) return;
-  info.peer = of(end)->peer;
+  info.peer = of(end)->peer.held();
   info.qp_num = of(end)->own.qp_num;
 }
 
@@ -229,9 +233,7 @@ void KernelHandshake::answered(const Command& command, const Answer& answer) {
     if (answer.error == kForeignQp) return end_with(*connection, {MADMUX_EVENT_UNREACHABLE, EPERM});
     // Of an answer to the peer, EINVAL says that the peer has given up.
     const bool connects = state == State::Connecting && command.verb != Verb::Describe;
-    end_with(*connection,
-             failure_of(*connection,
-                        {.status = !connects && answer.error == EINVAL ? -ECONNRESET : -answer.error}));
+    fail(*connection, {.status = !connects && answer.error == EINVAL ? -ECONNRESET : -answer.error});
   }
 }
 
@@ -252,7 +254,7 @@ void KernelHandshake::receive(const CmEvent& event) {
     case CmEventType::ConnectError:
     case CmEventType::Rejected:
       if (state == State::Disconnecting) return fail_while_disconnecting(*connection, 0);
-      return end_with(*connection, failure_of(*connection, event));
+      return fail(*connection, event);
     default: break;
   }
   if (state == State::Connecting) return receive_while_connecting(*connection, event);
@@ -261,7 +263,7 @@ void KernelHandshake::receive(const CmEvent& event) {
   // iWARP tells the read depths that were agreed.
   events_.report(*connection->end,
                  {MADMUX_EVENT_ESTABLISHED, 0,
-                  cm::PeerMessage{connection->is_iwarp ? event.params : madmux_conn_params{}, {}, 0}});
+                  cm::PeerMessage{connection->is_iwarp ? event.params : ConnParams{}, {}, 0}});
 }
 
 void KernelHandshake::receive_while_connecting(const Connection& connection, const CmEvent& event) {
@@ -275,7 +277,8 @@ void KernelHandshake::receive_while_connecting(const Connection& connection, con
   if (event.type == CmEventType::RouteResolved) add_with_qp(Verb::Connect, connection);
   // SIDR and iWARP have no third message, so there the kernel says that it is established.
   if (event.type != CmEventType::Response && event.type != CmEventType::Established) return;
-  if (event.is_cut) return end_with(connection, {MADMUX_EVENT_UNREACHABLE, EMSGSIZE});
+  if (event.params.more.size != 0 && !serves_librdmacm(*connection.end))
+    return end_with(connection, {MADMUX_EVENT_UNREACHABLE, EMSGSIZE});
   Connection& changed = connections_.edit(event.key);
   changed.has_response = true;
   if (event.gid_index) {  // a datagram ID has no attributes for RTR, which tell that for a connection
@@ -359,7 +362,8 @@ void KernelHandshake::check(Flaws& flaws, const std::set<Key>& spoiled, const cm
       return "its state does not fit its kernel ID";
     if (connection.state_since < Instant{} || connection.state_since > Instant::max() - std::chrono::hours(1))
       return "its time is out of range";
-    if (connection.own.private_data_len > MADMUX_MAX_PRIVATE_DATA) return "its private data is too long";
+    if (!connection.own.fits(UINT8_MAX) || !connection.peer.fits(UINT8_MAX))
+      return "its private data is too long";
     return spoiled.contains(id) ? kSpoiled : kSound;
   });
 }

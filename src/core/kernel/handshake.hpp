@@ -13,15 +13,17 @@ struct Connection {
   Number number = kNoNumber;  // until it is closed
   bool is_iwarp = false;
   bool has_response = false, peer_has_left = false;  // while the response is being described
-  madmux_conn_params own{}, peer{};
+  ConnParams own{}, peer{};
   QpNamer namer{};  // of the QP in `own`; the ID may have another owner by now
   library::QpAttrs qp_attrs{};
   Instant since{}, state_since{};
   std::optional<Charge> hold{};  // as a route has, so that it counts among its owner's connections
 
   static void members(auto& io, auto& self) {
-    io(self.state, self.number, self.is_iwarp, self.has_response, self.peer_has_left, self.own, self.peer);
+    io(self.state, self.number, self.is_iwarp, self.has_response, self.peer_has_left);
+    io(self.own.held(), self.peer.held());
     io(self.namer.user, self.namer.pid, self.qp_attrs, self.since, self.state_since);
+    if (io.version() >= 4) io(self.own.more, self.peer.more);
   }
 };
 
@@ -53,10 +55,10 @@ class KernelHandshake : public cm::Handshake {
   void link();
   static Command command_for(Verb verb, const Connection& connection);
 
-  cm::Status prepare(const cm::Endpoint& end, const madmux_conn_params& params) override;
+  cm::Status prepare(const cm::Endpoint& end, const ConnParams& params) override;
   void connect(const cm::Endpoint& end) override;
-  cm::Status accept(const cm::Endpoint& end, const madmux_conn_params& params) override;
-  cm::Status reject(const cm::Endpoint& end, const madmux_reject_params& params) override;
+  cm::Status accept(const cm::Endpoint& end, const ConnParams& params) override;
+  cm::Status reject(const cm::Endpoint& end, const RejectParams& params) override;
   void delay(const cm::Endpoint&) override {}  // the kernel asks for time by itself
   cm::Status establish(const cm::Endpoint& end) override;
   cm::Status disconnect(const cm::Endpoint& end) override;
@@ -69,17 +71,21 @@ class KernelHandshake : public cm::Handshake {
     return connection ? connection->state : end.state;
   }
   void describe(const cm::Endpoint& end, madmux_info& info) const override;
+  MoreConnData more_from_peer(const cm::Endpoint& end) const override {
+    return of(end) ? of(end)->peer.more : MoreConnData{};
+  }
   cm::Status qp_attr(const cm::Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const override;
 
  private:
   QpNamer namer_for(const cm::Endpoint& end) const;
   bool serves_librdmacm(const cm::Endpoint& end) const;
-  madmux_conn_params as_told(const cm::Endpoint& end, const madmux_conn_params& peer, uint8_t room) const;
+  ConnParams as_told(const cm::Endpoint& end, const ConnParams& peer, uint8_t room) const;
   bool is_withdrawn(const Connection& connection) const;
   void add_with_qp(Verb verb, const Connection& connection);
   void enter(const Connection& connection, cm::State state);
   void enter_timewait(const Connection& connection, bool wanted);
   void end_with(const Connection& connection, const cm::Event& event);
+  void fail(const Connection& connection, const CmEvent& event);
   void receive_while_connecting(const Connection& connection, const CmEvent& event);
   void receive_response(const Connection& connection, Facts facts);
   void receive_disconnect(const Connection& connection, uint32_t status);

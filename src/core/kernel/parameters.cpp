@@ -8,23 +8,22 @@
 
 namespace madmux::kernel {
 
-void fill_rejection(const madmux_reject_params& params, Command& command) {
+void fill_rejection(const RejectParams& params, Command& command) {
   // The kernel sends no other reasons. The peer must be refused all the same, and get the private data.
   command.reason = params.reason == kVendorOptionNotSupported ? kVendorOptionNotSupported : kConsumerDefined;
   command.params = {};
-  command.params.private_data_len = params.private_data_len;
-  std::copy_n(params.private_data, params.private_data_len, command.params.private_data);
+  std::array<uint8_t, UINT8_MAX + 1> data{};
+  command.params.set_data(data.data(), params.copy_data(data));
 }
 
-madmux_conn_params padded(madmux_conn_params params, uint8_t size) {
+ConnParams padded(ConnParams params, uint8_t size) {
   params.private_data_len = std::max(params.private_data_len, size);
   return params;
 }
 
-cm::Event failure_of(const Connection& connection, const CmEvent& event) {
+cm::Event failure_of(const CmEvent& event, uint8_t least_data) {
   const auto rejection = [&](uint32_t reason) {
-    const uint8_t size = cm::ib_traits(*connection.end).reject_room;
-    return cm::Event{MADMUX_EVENT_REJECTED, reason, cm::PeerMessage{padded(event.params, size), {}, 0}};
+    return cm::Event{MADMUX_EVENT_REJECTED, reason, cm::PeerMessage{padded(event.params, least_data), {}, 0}};
   };
   if (event.status >= 0) return rejection(event.status);
   // iWARP: TCP is refused where nothing listens, and a listener's refusal resets the connection.

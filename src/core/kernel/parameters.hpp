@@ -7,10 +7,10 @@
 
 namespace madmux::kernel {
 
-void fill_rejection(const madmux_reject_params& params, Command& command);
+void fill_rejection(const RejectParams& params, Command& command);
 // With at least `size` bytes of private data, as a CM message has.
-madmux_conn_params padded(madmux_conn_params params, uint8_t size);
-cm::Event failure_of(const Connection& connection, const CmEvent& event);
+ConnParams padded(ConnParams params, uint8_t size);
+cm::Event failure_of(const CmEvent& event, uint8_t least_data);  // a rejection is padded to that
 void take_facts(const Facts& facts, const PortInfo& port, cm::Resolution& way);
 // Once the peer's QP is known.
 cm::Status fill_qp_attr(const Connection& connection, const PortInfo& port, uint32_t qp_state,

@@ -46,20 +46,50 @@ void Paths::forget_classes() {
   std::erase_if(answers_, [](const auto& one) { return one.second && one.first.remote.port == 0; });
 }
 
-// The class outlives the configfs directory through which it was set. The way to the host itself shows it,
-// and sends nothing.
-cm::Status Paths::find_class(cm::Resolution& found) {
-  const cm::Address own = address_on(found, found.source_gid());
-  const auto answer = ask({own, own});
-  if (answer) found.path.traffic_class = answer->path.traffic_class;
-  return answer ? 0 : cm::kLater;
+// The defaults outlive the configfs directory through which they were set, and nothing shows the traffic
+// classes of a driver's DCB. The way to the host itself tells all of that, and sends nothing.
+std::optional<PathAnswer> Paths::ask_about_port(const cm::Endpoint& end, std::optional<uint8_t> tos,
+                                                const PortInfo& port, const cm::Resolution& way) {
+  if (port.is_iwarp || port.simulated) return PathAnswer{};
+  const cm::Address own = address_on(way, way.source_gid());
+  const bool has_choice =
+      !port.by_kernel && std::ranges::count(port.gids, RoceVersion::V1, &GidEntry::roce) > 0;
+  return ask({own, own, MADMUX_PS_UDP, tos, end.charge.account().client, has_choice});
+}
+
+cm::Status Paths::choose_class(const cm::Endpoint& end, std::optional<uint8_t> tos, const PortInfo& port,
+                               cm::Resolution& way) {
+  if (port.link_layer != LinkLayer::Ethernet) return 0;
+  auto answer = ask_about_port(end, tos, port, way);
+  if (answer && !tos && answer->path.traffic_class == 0 && port.default_tos != 0) {
+    tos = port.default_tos;
+    answer = ask_about_port(end, tos, port, way);
+  }
+  if (!answer) return cm::kLater;
+  madmux_path& path = way.path;
+  path.traffic_class = tos.value_or(answer->path.traffic_class);
+  const GidEntry* entry = way.entry_on(port);
+  path.sl = answer->outcome == PathAnswer::Found || !entry ? answer->path.sl
+                                                           : entry->service_level(path.traffic_class);
+  return 0;
+}
+
+// v2 is what the kernel has where nobody has chosen, so the settings go before that.
+RoceVersion Paths::default_version(const cm::Endpoint& end, const PortInfo& port,
+                                   const cm::Resolution& completed) {
+  const auto index =
+      ask_about_port(end, end.options.chosen_tos(), port, completed).value_or(PathAnswer{}).default_entry;
+  const auto is_v1 = [&](const GidEntry& entry) {
+    return entry.index == index && entry.roce == RoceVersion::V1;
+  };
+  return std::ranges::any_of(port.gids, is_v1) ? RoceVersion::V1 : port.default_roce;
 }
 
 cm::Status Paths::find_record(const cm::Endpoint& end, cm::Resolution& found) {
   const PathQuery query{address_on(found, found.source_gid()),
                         address_on(found, found.destination_gid(), found.remote.port),
                         end.port_space == MADMUX_PS_SERVICE ? uint16_t{MADMUX_PS_TCP} : end.port_space,
-                        end.options.has_tos ? std::optional(end.options.tos) : std::nullopt};
+                        end.options.chosen_tos()};
   const auto answer = ask(query);
   if (!answer) return cm::kLater;
   if (answer->outcome == PathAnswer::NoKernelCm) return MADMUX_E_NEED_PATH;
@@ -79,8 +109,7 @@ cm::Status Paths::complete(const cm::Endpoint& end, const library::ResolveBody& 
       found.path.dgid = resolved.dgid;
       if (found.path.pkey == 0) found.path.pkey = kDefaultPkey;
     }
-    const bool is_unknown = !port.is_iwarp && !port.simulated && !wish.has_path && !end.options.has_tos;
-    return is_unknown ? find_class(found) : 0;
+    return wish.has_path && !port.is_iwarp ? 0 : choose_class(end, end.options.chosen_tos(), port, found);
   }
   if (wish.has_path && wish.path.dlid != 0 && port.by_kernel) {
     found.path = wish.path;

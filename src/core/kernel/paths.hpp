@@ -11,6 +11,9 @@ struct PathQuery {
   cm::Address local{}, remote{};
   uint16_t port_space = MADMUX_PS_TCP;
   std::optional<uint8_t> tos{};
+  // Linux announces no change of a default, so a program that starts after one gets no earlier answer.
+  ClientId asker = kNoClient;
+  bool asks_version = false;
 
   auto operator<=>(const PathQuery&) const = default;
 };
@@ -19,11 +22,12 @@ struct PathAnswer {
   enum Outcome : uint8_t { NoKernelCm, NotFound, Found };
   Outcome outcome = NoKernelCm;
   madmux_path path{};
+  std::optional<uint8_t> default_entry{};  // its index in the GID table, which tells the default RoCE version
 };
 
 // What only the kernel's CM knows of a path, which it tells also for a device that the daemon holds: on
-// InfiniBand the subnet administrator's record, and on RoCE the host's default traffic class. Nothing here
-// is saved, since a call that waits for an answer is made again after a restart.
+// InfiniBand the subnet administrator's record, and on RoCE the default class and version, and a class's SL.
+// Nothing here is saved, since a call that waits for an answer is made again after a restart.
 class Paths {
  public:
   explicit Paths(const Instant& now) : now_(now) {}
@@ -33,6 +37,10 @@ class Paths {
   // Completes a resolution that has its port and addresses. Gives cm::kLater until the kernel has answered.
   cm::Status complete(const cm::Endpoint& end, const library::ResolveBody& wish, const PortInfo& port,
                       cm::Resolution& found);
+  // The path's class and SL, for this TOS or the port's default. Likewise.
+  cm::Status choose_class(const cm::Endpoint& end, std::optional<uint8_t> tos, const PortInfo& port,
+                          cm::Resolution& way);
+  RoceVersion default_version(const cm::Endpoint& end, const PortInfo& port, const cm::Resolution& completed);
 
   std::vector<PathQuery> take_queries();
   void answered(const PathQuery& query, const PathAnswer& answer, Instant now);
@@ -41,7 +49,8 @@ class Paths {
 
  private:
   std::optional<PathAnswer> ask(const PathQuery& query);
-  cm::Status find_class(cm::Resolution& found);
+  std::optional<PathAnswer> ask_about_port(const cm::Endpoint& end, std::optional<uint8_t> tos,
+                                           const PortInfo& port, const cm::Resolution& way);
   cm::Status find_record(const cm::Endpoint& end, cm::Resolution& found);
 
   const Instant& now_;

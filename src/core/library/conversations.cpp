@@ -157,6 +157,7 @@ Details Conversations::details_of(const cm::Endpoint& end, uint64_t as_of) const
           port ? port->entry_for(end.source_gid(), port->default_roce, end.netdev) : nullptr)
     details.for_groups = {entry->netdev_index, entry->index, static_cast<uint16_t>(entry->roce)};
   details.private_data_room = programs_.private_data_room(end);
+  details.more = programs_.more_from_peer(end);
   return details;
 }
 
@@ -170,6 +171,7 @@ void Conversations::send_events(ClientId context, uint64_t as_of, size_t most, A
       const cm::Event& waiting = events.at(number);
       const cm::Endpoint& end = programs_.ids.at(waiting.id);
       EventRecord event{number, end.is_channel() ? end.parent : 0, programs_.view(waiting)};
+      if (const auto* peer = std::get_if<cm::PeerMessage>(&waiting.body)) event.more = peer->params.more;
       if (requests) event.event.listener = end.parent;
       std::optional<Details> details;
       const bool resolves =

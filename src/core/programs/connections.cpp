@@ -4,7 +4,7 @@
 
 namespace madmux::cm {
 
-Status Connections::connect(const Endpoint& end, const madmux_conn_params& params) {
+Status Connections::connect(const Endpoint& end, const ConnParams& params) {
   if (!is_legal(library::Op::Connect, handshake_.state(end)) || end.is_channel() ||
       !ids_.children_of(end).empty())
     return MADMUX_E_STATE;
@@ -13,7 +13,7 @@ Status Connections::connect(const Endpoint& end, const madmux_conn_params& param
   return 0;
 }
 
-Status Connections::accept(const Endpoint& end, const madmux_conn_params& params) {
+Status Connections::accept(const Endpoint& end, const ConnParams& params) {
   const Status status = handshake_.accept(end, params);
   if (status == 0 && ids_.is_on_event_channel(end))
     ids_.update(end, [](Endpoint& own) { own.is_accepted = true; });
@@ -21,7 +21,7 @@ Status Connections::accept(const Endpoint& end, const madmux_conn_params& params
   return status;
 }
 
-Status Connections::reject(const Endpoint& end, const madmux_reject_params& params) {
+Status Connections::reject(const Endpoint& end, const RejectParams& params) {
   const Status status = handshake_.reject(end, params);
   if (status != 0) return status;
   contexts_.report_failure(end, {FailureCause::ClientRejected});

@@ -20,9 +20,9 @@ class Connections : public HandshakeEvents {
         handshake_(handshake) {}
 
   // Each takes any ID, and gives MADMUX_E_STATE for one that it does not fit.
-  Status connect(const Endpoint& end, const madmux_conn_params& params);
-  Status accept(const Endpoint& end, const madmux_conn_params& params);
-  Status reject(const Endpoint& end, const madmux_reject_params& params);
+  Status connect(const Endpoint& end, const ConnParams& params);
+  Status accept(const Endpoint& end, const ConnParams& params);
+  Status reject(const Endpoint& end, const RejectParams& params);
   Status establish(const Endpoint& end, bool with_event);
   Status disconnect(const Endpoint& end);
   void fail(const Endpoint& end, const Event& event);  // ends it other than by a disconnect

@@ -79,6 +79,8 @@ struct Options {
   bool keep_address = false;
   bool has_tos = false;  // or else the port's default counts
 
+  std::optional<uint8_t> chosen_tos() const { return has_tos ? std::optional(tos) : std::nullopt; }
+
   static void members(auto& io, auto& self) {
     io(self.user_data, self.tos, self.ack_timeout, self.cm_timeout, self.cm_retries);
     io(self.reuse_address, self.af_only, self.exclusive, self.timewait_event, self.manual_drep);
@@ -113,6 +115,7 @@ struct Endpoint : Resolution {
   bool finished = false;         // its final event has been queued
   bool has_source_port = false;  // from SourcePorts, and not by a binding
   Id parent = 0;                 // a channel's session, or the listener of a request whose event is unread
+  uint64_t peer_mac = 0;         // that it was resolved to; noted when the peer first moves
   Charge charge{};
 
   bool is_sidr() const { return qp_type == MADMUX_QP_UD; }
@@ -127,13 +130,14 @@ struct Endpoint : Resolution {
     io(self.netdev, self.has_source_port);
     Options::members(io, self.options);
     if (io.version() >= 4)
-      io(self.is_accepted, self.qp_process.pid, self.qp_process.start_ticks, self.has_given_path);
+      io(self.is_accepted, self.qp_process.pid, self.qp_process.start_ticks, self.has_given_path,
+         self.peer_mac);
   }
 };
 
 // What the peer said in a request, a response or a rejection.
 struct PeerMessage {
-  madmux_conn_params params;
+  ConnParams params;
   std::array<uint8_t, MADMUX_MAX_REJECT_INFO> info;
   uint32_t info_length;
 };
@@ -153,7 +157,9 @@ struct Event {
   Id subject() const { return id; }
   static void members(auto& io, auto& self) {
     io(self.id, self.channel, self.status, self.channel_index, self.type, self.cause, self.is_final);
-    io(std::get<PeerMessage>(self.body));
+    auto& peer = std::get<PeerMessage>(self.body);
+    io(peer.params.held(), peer.info, peer.info_length);
+    if (io.version() >= 4) io(peer.params.more);
   }
 };
 

@@ -31,8 +31,9 @@ class Network {
 
   // kNoPort if the host has it on none. `netdev` may be 0, for any.
   virtual PortId port_with_address(const Gid& gid, uint32_t netdev) const = 0;
-  // What follows from the ID's options and ports is left alone. It may give kLater.
+  // These two may give kLater. The first leaves the source port, the flow label and the ACK timeout alone.
   virtual Status resolve(const Endpoint& end, const library::ResolveBody& wish, Resolution& found) = 0;
+  virtual Status choose_class(const Endpoint& end, uint8_t tos, Resolution& way) = 0;  // and the SL
   // It lasts until the ID is closed. After kLater, either ask again or withdraw.
   virtual Status reserve(const Endpoint& end, const Reservation& wanted) = 0;
   virtual void withdraw(const Endpoint& end) = 0;
@@ -62,10 +63,10 @@ class Handshake {
 
   // Connecting takes two steps, so that a session can check all of its channels before it starts any.
   // From prepare() or open_request() until forget(), the endpoint must stay where it is.
-  virtual Status prepare(const Endpoint& end, const madmux_conn_params& params) = 0;
+  virtual Status prepare(const Endpoint& end, const ConnParams& params) = 0;
   virtual void connect(const Endpoint& end) = 0;
-  virtual Status accept(const Endpoint& end, const madmux_conn_params& params) = 0;
-  virtual Status reject(const Endpoint& end, const madmux_reject_params& params) = 0;
+  virtual Status accept(const Endpoint& end, const ConnParams& params) = 0;
+  virtual Status reject(const Endpoint& end, const RejectParams& params) = 0;
   virtual void delay(const Endpoint& end) = 0;  // asks a waiting peer for more time
   virtual Status establish(const Endpoint& end) = 0;
   virtual Status disconnect(const Endpoint& end) = 0;  // also answers the peer's
@@ -76,6 +77,7 @@ class Handshake {
   virtual Traits traits(const Endpoint& end) const = 0;
   virtual State state(const Endpoint& end) const = 0;  // the endpoint's own, if it has no connection
   virtual void describe(const Endpoint& end, madmux_info& info) const = 0;  // the QPs, and the peer's message
+  virtual MoreConnData more_from_peer(const Endpoint& /*end*/) const { return {}; }
   virtual Status qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const = 0;
 };
 

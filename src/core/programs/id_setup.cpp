@@ -25,12 +25,6 @@ void apply_ack_timeout(madmux_path& path, const PortInfo& port, uint8_t timeout)
     path.packet_lifetime = timeout - 1;
 }
 
-void apply_tos(Resolution& way, const PortInfo& port, uint8_t tos) {
-  if (port.link_layer != LinkLayer::Ethernet) return;
-  way.path.traffic_class = tos;
-  if (const GidEntry* entry = way.entry_on(port)) way.path.sl = entry->service_level(tos);
-}
-
 uint32_t flow_label_of(const madmux_address& address) {
   return address.sa.sa_family == AF_INET6 ? ntohl(address.in6.sin6_flowinfo) & kFlowLabelMask : 0;
 }
@@ -61,11 +55,14 @@ Status IdSetup::create(ClientId owner, uint16_t port_space, uint32_t qp_type, co
 }
 
 Status IdSetup::set_option(const Endpoint& end, const library::SetOption& wish) {
-  Status status = 0;
+  Resolution way = end;
+  const bool changes_class = wish.option == MADMUX_OPT_TOS && wish.value <= UINT8_MAX && !wish.keeps_path &&
+                             handshake_.state(end) == State::Resolved;
+  Status status = changes_class ? network_.choose_class(end, static_cast<uint8_t>(wish.value), way) : 0;
+  if (status != 0) return status;
   ids_.update(end, [&](Endpoint& changed) {
-    const madmux_path before = changed.path;
     status = change_option(changed, std::min<uint64_t>(wish.option, UINT32_MAX), wish.value);
-    if (wish.keeps_path) changed.path = before;
+    if (wish.keeps_path || changes_class) changed.path = way.path;
   });
   return status;
 }
@@ -90,7 +87,6 @@ Status IdSetup::change_option(Endpoint& end, uint32_t option, uint64_t value) co
     case MADMUX_OPT_TOS:
       if (const Status status = set_within(options.tos, value, 0, UINT8_MAX)) return status;
       options.has_tos = true;
-      if (state == State::Resolved) apply_tos(end, ports_.at(end.port), options.tos);
       return 0;
     case MADMUX_OPT_ACK_TIMEOUT:
       if (const Status status = set_within(options.ack_timeout, value, 0, library::kLargestAckTimeout))
@@ -201,8 +197,6 @@ Status IdSetup::bind_if_idle(const Endpoint& end) {
 void IdSetup::complete_path(const Endpoint& end, const library::ResolveBody& wish, Resolution& found) const {
   const PortInfo& port = ports_.at(found.port);
   if (port.link_layer == LinkLayer::InfiniBand) return;
-  const uint8_t by_default = found.path.traffic_class != 0 ? found.path.traffic_class : port.default_tos;
-  apply_tos(found, port, end.options.has_tos ? end.options.tos : by_default);
   apply_ack_timeout(found.path, port, end.options.ack_timeout);
   // RoCE v2 derives the UDP source port from the label, which spreads connections over the network's paths.
   if (!port.gids.empty() && std::ranges::count(port.gids, RoceVersion::V2, &GidEntry::roce) == 0) return;

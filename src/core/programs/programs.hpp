@@ -22,6 +22,7 @@ class Programs {
                        Id id) const;  // null unless the caller may act on it, and knows of it
   State state_of(Id id) const { return handshake_.state(ids.at(id)); }
   size_t private_data_room(const Endpoint& end) const { return handshake_.traits(end).room_for(end); }
+  MoreConnData more_from_peer(const Endpoint& end) const { return handshake_.more_from_peer(end); }
   madmux_info query(const Endpoint& end) const;
   Status qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const;
   madmux_event view(const Event& event) const;

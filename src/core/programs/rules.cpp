@@ -4,15 +4,14 @@
 
 namespace madmux::cm {
 
-Status check_params(const Endpoint& end, const Traits& traits, const madmux_conn_params& params) {
+Status check_params(const Endpoint& end, const Traits& traits, const ConnParams& params) {
   constexpr uint32_t kLargestQpn = 0xffffff;
-  if (params.private_data_len > traits.room_for(end)) return MADMUX_E_TOO_LONG;
+  if (!params.fits(traits.room_for(end))) return MADMUX_E_TOO_LONG;
   return params.qp_num > kLargestQpn ? MADMUX_E_INVALID : 0;
 }
 
-Status check_rejection(const Endpoint& end, const Traits& traits, const madmux_reject_params& params) {
-  if (params.info_len > sizeof params.info || params.private_data_len > traits.reject_room)
-    return MADMUX_E_TOO_LONG;
+Status check_rejection(const Endpoint& end, const Traits& traits, const RejectParams& params) {
+  if (params.info_len > sizeof params.info || !params.fits(traits.reject_room)) return MADMUX_E_TOO_LONG;
   // A peer looks up a REJ for timeout by the GUID in it, which could name anybody's connection.
   const bool is_unfit =
       end.is_sidr() ? params.reason > UINT8_MAX : params.reason == uint16_t(RejectReason::Timeout);

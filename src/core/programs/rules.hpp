@@ -22,16 +22,14 @@ inline Traits ib_traits(const Endpoint& end) {
   return {MADMUX_REQ_PRIVATE_DATA, MADMUX_REP_PRIVATE_DATA, MADMUX_REJ_PRIVATE_DATA};
 }
 
-// MPA has more room than a call has.
-inline Traits iwarp_traits(const Endpoint& end) {
-  return {MADMUX_MAX_PRIVATE_DATA, MADMUX_MAX_PRIVATE_DATA, ib_traits(end).reject_room, false};
-}
+// MPA has more room than Linux's calls have.
+constexpr Traits kIwarpTraits{UINT8_MAX, UINT8_MAX, UINT8_MAX, false};
 
 constexpr bool is_legal(library::Op call, State state) {
   return library::is_legal(call, static_cast<madmux_state>(state));
 }
-Status check_params(const Endpoint& end, const Traits& traits, const madmux_conn_params& params);
-Status check_rejection(const Endpoint& end, const Traits& traits, const madmux_reject_params& params);
+Status check_params(const Endpoint& end, const Traits& traits, const ConnParams& params);
+Status check_rejection(const Endpoint& end, const Traits& traits, const RejectParams& params);
 // The rule for low ports. `without_privilege` says that the process has given up the rights in `who`.
 bool may_name(const Credentials& who, bool without_privilege, uint64_t service_id);
 

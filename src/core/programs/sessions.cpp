@@ -17,7 +17,7 @@ const Endpoint* Sessions::last_child(const Endpoint& session) const {
 }
 
 Status Sessions::add_channel(const Endpoint& session, uint32_t index, uint64_t count,
-                             const madmux_conn_params& params, Id& added) {
+                             const ConnParams& params, Id& added) {
   const bool fresh = session.kind == IdKind::Connection && is_unstarted(session) && !session.parent;
   const bool up = session.kind == IdKind::Session && session.state == State::Established;
   if (!fresh && !up) return MADMUX_E_STATE;
@@ -33,8 +33,7 @@ Status Sessions::add_channel(const Endpoint& session, uint32_t index, uint64_t c
   return status;
 }
 
-Status Sessions::make_channel(const Endpoint& session, uint32_t index, const madmux_conn_params& params,
-                              Id& added) {
+Status Sessions::make_channel(const Endpoint& session, uint32_t index, const ConnParams& params, Id& added) {
   if (ids_.children_of(session).size() >= MADMUX_MAX_CHANNELS ||
       events_.waiting_for(session).size() >= kUnreadEventsMax) {
     return contexts_.refuse(session.owner, Reason::ConnectionLimit);

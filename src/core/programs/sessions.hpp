@@ -28,8 +28,8 @@ class Sessions {
         numbers_(numbers) {}
 
   // A program gives `count` channels one after another, and the last starts them all.
-  Status add_channel(const Endpoint& session, uint32_t index, uint64_t count,
-                     const madmux_conn_params& params, Id& added);
+  Status add_channel(const Endpoint& session, uint32_t index, uint64_t count, const ConnParams& params,
+                     Id& added);
   Status channel_at(const Endpoint& session, uint32_t index, Id& channel) const;
   void discard_unstarted(const Endpoint& session);
   Status establish(const Endpoint& session);
@@ -49,7 +49,7 @@ class Sessions {
  private:
   bool is_unstarted(const Endpoint& channel) const { return handshake_.state(channel) == State::Resolved; }
   const Endpoint* last_child(const Endpoint& session) const;
-  Status make_channel(const Endpoint& session, uint32_t index, const madmux_conn_params& params, Id& added);
+  Status make_channel(const Endpoint& session, uint32_t index, const ConnParams& params, Id& added);
   void start(const Endpoint& session);
   void undo(const Endpoint& session, const Endpoint* culprit, Event cause);
 

@@ -129,7 +129,7 @@ madmux_event view_event(const Event& event, const Endpoint& endpoint, const Port
     if (endpoint.is_sidr()) view.ah_attr = view_address_handle(endpoint, *port);
   }
   if (const auto* peer = std::get_if<PeerMessage>(&event.body)) {
-    view.conn = peer->params;
+    view.conn = peer->params.held();
     view.info_len = static_cast<uint8_t>(peer->info_length);
     std::ranges::copy(peer->info, view.info);
   } else {

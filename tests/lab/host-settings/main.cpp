@@ -2,7 +2,7 @@
 // Linux's CM or madmux serves it.
 //
 //   lab-host-settings serve
-//   lab-host-settings resolve|class|late-timeout|peer-moves OWN PEER
+//   lab-host-settings resolve|class|late-timeout|peer-moves|long-data OWN PEER
 
 #include <unistd.h>
 
@@ -95,12 +95,32 @@ void move_peer() {
   set_mac("52:54:00:00:00:99");
   expect(channel, RDMA_CM_EVENT_UNREACHABLE);
   set_mac("52:54:00:00:00:02");
-  TRY(rdma_disconnect(id));
-  rdma_cm_event* event = nullptr;  // madmux tells of the way back too, and Linux does not
-  while (rdma_get_cm_event(channel.get(), &event) == 0 && event->event == RDMA_CM_EVENT_UNREACHABLE)
-    rdma_ack_cm_event(event);
-  say("%s", rdma_event_str(event->event));
-  rdma_ack_cm_event(event);
+  say("the way back makes an event: %d", readable(channel.fd(), 2000));
+  disconnect(channel, id);
+}
+
+// Both ends, on iWARP. The first request is accepted, and the second refused.
+void send_long_data() {
+  constexpr uint8_t kMost = 251;  // Soft-iWARP counts 4 bytes of its own in the same byte
+  EventChannel server, client;
+  server.listen(Address(own, kPort + 1));
+  for (const bool accepts : {true, false}) {
+    const auto add_qp = [](rdma_cm_id* id) {
+      ibv_qp_init_attr wish{};
+      wish.cap = {1, 1, 1, 1, 0};
+      wish.qp_type = IBV_QPT_RC;
+      TRY(rdma_create_qp(id, nullptr, &wish));
+    };
+    rdma_cm_id* id = client.route_to(Address(own, kPort + 1));
+    rdma_conn_param params = parameters(0, kMost);
+    add_qp(id);
+    TRY(rdma_connect(id, &params));
+    rdma_cm_id* request = server.next();
+    add_qp(request);
+    TRY(accepts ? rdma_accept(request, &params) : rdma_reject(request, params.private_data, kMost));
+    if (accepts) server.next();
+    client.next();
+  }
 }
 
 [[noreturn]] void serve() {
@@ -129,6 +149,7 @@ int main(int argc, char** argv) {
   const std::map<std::string, void (*)()> parts{{"resolve", show_route},
                                                 {"class", show_class},
                                                 {"late-timeout", set_timeout_late},
+                                                {"long-data", send_long_data},
                                                 {"peer-moves", move_peer}};
   if (argc != 4 || !parts.contains(argv[1])) return 2;
   own = argv[2];

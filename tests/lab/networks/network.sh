@@ -11,7 +11,7 @@ prepare_host() {
   local n m
   n=$(host_number) m=$((3 - n))
   load_soft_roce
-  must modprobe -a 8021q bridge vxlan configfs sch_mqprio
+  must modprobe -a 8021q bridge vxlan configfs sch_mqprio sch_taprio
   must modprobe bonding max_bonds=0
   must mount -t configfs configfs /sys/kernel/config
   echo 0 | tee /proc/sys/net/ipv6/conf/{all,default}/accept_dad >/dev/null

@@ -33,6 +33,14 @@ with_traffic_classes() {
   daemon_sees '\[1,3,6,4\]'
 }
 
+# madmux cannot read these, as it cannot those of a driver's DCB, and asks the kernel's CM.
+with_hidden_classes() {
+  must tc qdisc add dev trunk root taprio num_tc 3 map 2 0 1 0 0 0 1 0 queues 1@0 1@1 1@2 \
+    base-time 0 sched-entry S 07 1000000000 clockid CLOCK_TAI
+  run_part paths "$1-hidden"
+  must tc qdisc delete dev trunk root
+}
+
 outlast_host_a() {
   await "$1.accepts"
   "${launcher[@]}" lab-networks outlast 1 2 >"$LAB_OUT/$1.outlast" 2>&1 &
@@ -88,6 +96,7 @@ on_the_kernel() {
   handshakes kernel
   run_part ports kernel
   with_traffic_classes kernel
+  with_hidden_classes kernel
   set_default_tos 104
   run_part paths kernel-default
   rmdir $CONFIGFS
@@ -109,6 +118,7 @@ default_tos() {
   daemon_sees '"default_tos":104'
   run_part paths madmux-default
   check "default_roce_tos counts where it exists, in place of the config's" same -default.paths
+  set_default_tos 0
   rmdir $CONFIGFS
   write_config 0
   kill -HUP "$DAEMON_PID"
@@ -123,6 +133,11 @@ on_the_daemon() {
   with_traffic_classes madmux
   check "a netdev's traffic classes give the SL" same -classes.paths
   default_tos
+  must modprobe rdma_ucm
+  with_hidden_classes madmux
+  must rmmod rdma_ucm
+  check "so do those of taprio" same -hidden.paths
+  check "which are not the VLAN's own" file_has "$LAB_OUT/madmux-hidden.paths" 'class 104 sl 1'
   check "the daemon has had nothing to warn of" not daemon_said 'warning|error'
   placed_guests
   container macvlan 192.0.2.50
@@ -141,6 +156,8 @@ through_the_kernel() {
   check "kernel-cm: unbound IDs get source ports of their own" same .ports
   with_traffic_classes kernel-cm
   check "kernel-cm: a netdev's traffic classes give the SL" same -classes.paths
+  with_hidden_classes kernel-cm
+  check "kernel-cm: so do those of taprio" same -hidden.paths
   set_default_tos 104
   daemon_sees '"default_tos":104'
   run_part paths kernel-cm-default

@@ -1,5 +1,7 @@
 // Programs on a port that the kernel's CM serves. The words in lower case before the events are its commands.
 
+#include <numeric>
+
 #include "tests/unit/cm/scene.hpp"
 
 namespace madmux::cm_test {
@@ -150,15 +152,46 @@ TEST_P(Kernel, PrivateDataThatDoesNotFitIsNotCutInSilence) {
   s.listen();
   s.news();
   kernel::CmEvent request = s.new_request();
-  request.is_cut = true;
+  request.params.private_data_len = MADMUX_MAX_PRIVATE_DATA;
+  request.params.more.size = 1;
   s.host.from_kernel(request);
   EXPECT_EQ(s.news(), "destroy");
   EXPECT_EQ(s.host.refusals("bad_length"), 1U);
   s.connect();
   kernel::CmEvent response = s.event(CmEventType::Established);
-  response.is_cut = true;
+  response.params = request.params;
   s.host.from_kernel(response);
   EXPECT_EQ(s.news(), "destroy unreachable:90! >closed");
+}
+
+TEST_P(Kernel, LibrdmacmHasAllOfIwarpsPrivateData) {
+  KernelScene s(GetParam(), true);
+  s.event_channel = s.open_event_channel();
+  std::array<uint8_t, UINT8_MAX + 1> sent{};
+  std::iota(sent.begin(), sent.end() - 1, 1);
+  const auto data_of = [](const ConnParams& params) {
+    std::array<uint8_t, UINT8_MAX + 1> data{};
+    return params.copy_data(data) == UINT8_MAX ? data : decltype(data){};
+  };
+  s.listen();
+  kernel::CmEvent request = s.new_request();
+  request.params.set_data(sent.data(), UINT8_MAX);
+  s.host.from_kernel(request);
+  const EventRecord told = s.waiting_events().at(0);
+  EXPECT_EQ(data_of({told.event.conn, told.more}), sent);
+
+  Accept accept = with_qp(Accept{s.take_event().id});
+  accept.params.private_data_len = UINT8_MAX;
+  EXPECT_EQ(s.call(accept).error, MADMUX_E_TOO_LONG) << "as libmadmux would send it";
+  accept.params.set_data(sent.data(), UINT8_MAX);
+  s.must(accept);
+  EXPECT_EQ(data_of(s.kernel.last.at(Verb::Accept).params), sent);
+
+  s.take_request();
+  Reject reject{s.id};
+  reject.params.set_data(sent.data(), UINT8_MAX);
+  s.must(reject);
+  EXPECT_EQ(data_of(s.kernel.last.at(Verb::Reject).params), sent);
 }
 
 TEST_P(Kernel, ASidrAnswerNamesTheEntryToSendFrom) {
@@ -288,6 +321,21 @@ TEST(KernelThatStalls, AnEventChannelsCloseReturnsOnceTheKernelHasFreedItsPorts)
   EXPECT_EQ(s.call(CheckEventChannel{channel}).error, kWaitsForKernel);
   s.kernel.is_stalled = false;
   EXPECT_EQ(s.host.repeat(s.program->context).error, MADMUX_E_UNKNOWN_ID);
+}
+
+TEST(KernelThatStalls, ADestroyStillWaitsForItsPortAfterARestart) {
+  KernelScene s(false);
+  const madmux_id listener = s.listen();
+  s.news();
+  s.kernel.is_stalled = true;
+  EXPECT_EQ(s.call(Destroy{listener}).error, kWaitsForKernel);
+  s.host.restart();
+  EXPECT_EQ(s.host.repeat(s.program->context).error, kWaitsForKernel);
+  EXPECT_EQ(s.call(s.open(), Destroy{listener}).error, MADMUX_E_UNKNOWN_ID) << "nobody else waits";
+
+  s.kernel.is_stalled = false;
+  EXPECT_EQ(s.host.repeat(s.program->context).error, 0);
+  EXPECT_EQ(s.news(), "destroy");
 }
 
 TEST(KernelThatStalls, RefusesRequestsForAUserWhoseIdsWaitToBeDestroyed) {

@@ -318,13 +318,53 @@ TEST_P(Networks, TheKernelsDefaultClassCountsUnlessTheIdHasATos) {
   s.host.answer_paths([](const kernel::PathQuery& query) {
     EXPECT_EQ(query.remote, query.local) << "nothing is sent";
     kernel::PathAnswer answer{kernel::PathAnswer::Found};
-    answer.path.traffic_class = 106;
+    answer.path.traffic_class = query.tos.value_or(106);
+    answer.path.sl = answer.path.traffic_class == 106 ? 3 : 1;
     return answer;
   });
   const madmux_path path = s.resolve(kOnVlan, {kVlan}).path;
   EXPECT_EQ(std::pair(+path.traffic_class, +path.sl), std::pair(106, 3));
   s.must(SetOption{s.id = s.create(), MADMUX_OPT_TOS, 0});
   EXPECT_EQ(s.must(Network::routed(s.id, kOnVlan, {kVlan})).info.path.traffic_class, 0);
+}
+
+TEST_P(Networks, TheKernelsSlCountsOverTheNetdevsMap) {
+  Network s(GetParam());
+  s.host.answer_paths([](const kernel::PathQuery& query) {
+    kernel::PathAnswer answer{kernel::PathAnswer::Found};
+    answer.path.sl = query.tos == 104 ? 7 : 5;
+    return answer;
+  });
+  EXPECT_EQ(s.resolve(kOnVlan, {kVlan}).path.sl, 5);
+  s.must(SetOption{s.id, MADMUX_OPT_TOS, 104});
+  const madmux_path path = s.must(Query{s.id}).info.path;
+  EXPECT_EQ(std::pair(+path.traffic_class, +path.sl), std::pair(104, 7));
+  s.must(SetOption{s.id = s.create(), MADMUX_OPT_TOS, 104});
+  EXPECT_EQ(s.must(Network::routed(s.id, kOnVlan, {kVlan})).info.path.sl, 7);
+}
+
+TEST_P(Networks, TheKernelsDefaultOfV1CountsUnlessThereIsAGateway) {
+  const PortInfo port = adapter();
+  Network s(GetParam(), port);
+  const uint8_t v1 = port.entry_for(kOnVlan, V1, kVlan)->index,
+                v2 = port.entry_for(kOnVlan, V2, kVlan)->index;
+  s.host.answer_paths([v1](const kernel::PathQuery& query) {
+    EXPECT_TRUE(query.asks_version);
+    return kernel::PathAnswer{kernel::PathAnswer::Found, {}, v1};
+  });
+  EXPECT_EQ(s.resolve(kOnVlan, {kVlan}).gid_index, v1);
+  EXPECT_EQ(s.resolve(kOnVlan, {.netdev = kVlan, .has_gateway = 1}).gid_index, v2);
+}
+
+TEST_P(Networks, AProgramThatStartsAfterAChangeOfTheDefaultClassGetsTheNewOne) {
+  Network s(GetParam());
+  kernel::PathAnswer answer{kernel::PathAnswer::Found};
+  s.host.answer_paths([&answer](const kernel::PathQuery&) { return answer; });
+  for (const uint8_t tos : {104, 0, 106}) {
+    answer.path.traffic_class = tos;
+    s.program = &s.open();
+    EXPECT_EQ(s.resolve(kOnVlan, {kVlan}).path.traffic_class, tos);
+  }
 }
 
 TEST_P(Networks, ANewDefaultClassCountsAsSoonAsThePortShowsIt) {

@@ -28,9 +28,11 @@ template <typename Body>
 void expect_room(Scene& s, unsigned room) {
   EXPECT_EQ(s.must(Query{s.id}).private_data_room, room);
   Body body = with_qp(Body{s.id});
-  body.params.private_data_len = static_cast<uint8_t>(room + 1);
-  EXPECT_EQ(s.call(body).error, MADMUX_E_TOO_LONG);
-  --body.params.private_data_len;
+  const std::array<uint8_t, UINT8_MAX> data{};
+  body.params.set_data(data.data(), static_cast<uint8_t>(room));
+  Body longer = body;
+  ++(body.params.more.size != 0 ? longer.params.more.size : longer.params.private_data_len);
+  EXPECT_EQ(s.call(longer).error, MADMUX_E_TOO_LONG);
   s.must(body);
 }
 
@@ -41,7 +43,7 @@ TEST_P(Rules, ARequestHasTheRoomThatIsPublished) {
                                                            {Served::ByDaemon, MADMUX_PS_SERVICE, 92},
                                                            {Served::ByKernel, MADMUX_PS_TCP, 56},
                                                            {Served::ByKernel, MADMUX_PS_UDP, 180},
-                                                           {Served::ByIwarp, MADMUX_PS_TCP, 224}}) {
+                                                           {Served::ByIwarp, MADMUX_PS_TCP, 255}}) {
     Scene s(GetParam());
     serve(s, by);
     EXPECT_EQ(s.must(resolve_to(s.id = s.create(space))).private_data_room, room);

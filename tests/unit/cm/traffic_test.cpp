@@ -18,19 +18,19 @@ Numbers fields(const Mad& mad, std::initializer_list<Field> wanted) {
 
 template <typename Body>
 Body with_params(Body result) {
-  result.params = {.qp_num = kQpn,
-                   .qkey = 0,
-                   .ece_vendor_id = 0,
-                   .ece_options = 0,
-                   .responder_resources = 3,
-                   .initiator_depth = 4,
-                   .flow_control = 1,
-                   .retry_count = 9,
-                   .rnr_retry_count = 5,
-                   .srq = 1,
-                   .private_data_len = 1,
-                   .reserved = 0,
-                   .private_data = {0xda}};
+  result.params = madmux_conn_params{.qp_num = kQpn,
+                                     .qkey = 0,
+                                     .ece_vendor_id = 0,
+                                     .ece_options = 0,
+                                     .responder_resources = 3,
+                                     .initiator_depth = 4,
+                                     .flow_control = 1,
+                                     .retry_count = 9,
+                                     .rnr_retry_count = 5,
+                                     .srq = 1,
+                                     .private_data_len = 1,
+                                     .reserved = 0,
+                                     .private_data = {0xda}};
   return result;
 }
 
