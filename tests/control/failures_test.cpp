@@ -138,5 +138,21 @@ TEST_F(Failures, DoctorNamesWhoIsAtALimit) {
   EXPECT_TRUE(holds(said, "limit of connections, with 3, and is refused more. Raise max_connections"));
 }
 
+TEST_F(Failures, DoctorNamesAUserWhoHasItsShareWhereThereIsNoPolicy) {
+  if (::geteuid() != 0) GTEST_SKIP() << "only root can play another user";
+  std::filesystem::permissions(daemon.dir().path(), std::filesystem::perms(0755));
+  daemon.options().flags.insert(daemon.options().flags.end(), {"--socket-mode", "0666"});
+  configure(R"({"limits": {"connections": 80}})");
+  ASSERT_EQ(::seteuid(61001), 0);
+  std::shared_ptr<void> back_to_root(nullptr, [](void*) { EXPECT_EQ(::seteuid(0), 0); });
+  Program program(daemon);
+  back_to_root.reset();
+  for (int count = 0; count < 69; ++count) program.create();
+  program.query(program.create());
+  const std::string said = doctor_on("limits");
+  EXPECT_TRUE(holds(said, "uid 61001 is at its limit of connections, with 70")) << said;
+  EXPECT_TRUE(holds(said, "That is its share"));
+}
+
 }  // namespace
 }  // namespace madmux::test

@@ -57,6 +57,17 @@ TEST_F(Sysfs, DescribesAPort) {
   EXPECT_EQ(list_rdma_ports("hca", sysfs_.path()).value(), std::vector<unsigned>{1});
 }
 
+TEST_F(Sysfs, PkeysComeInTheOrderOfTheirIndexes) {
+  std::vector<uint16_t> pkeys;
+  for (uint16_t index = 0; index < 12; ++index) {
+    sysfs_.write(fmt::format("class/infiniband/hca/ports/1/pkeys/{}", index),
+                 fmt::format("{:#06x}\n", pkeys.emplace_back(0xffff - index)));
+  }
+  EXPECT_EQ(read_pkeys("hca", 1, sysfs_.path()).value(), pkeys);
+  sysfs_.write("class/infiniband/hca/ports/1/pkeys/3", "none\n");
+  EXPECT_HOLDS(problem_of(read_pkeys("hca", 1, sysfs_.path())), "pkeys/3");
+}
+
 TEST_F(Sysfs, AnAddressIsAGidATypeAndANetdev) {
   EXPECT_EQ(index_of(FakeSysfs::kOnBond, Any), 2);
   EXPECT_EQ(index_of(FakeSysfs::kOnBond, V2), 3);

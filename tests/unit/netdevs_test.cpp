@@ -86,6 +86,23 @@ TEST_F(Stack, AContainersEntryIsForeignThoughItsNetdevHasAHostsName) {
   EXPECT_EQ(std::pair(entries[0].bond_mac, entries[1].bond_mac), std::pair(1UL, 0UL));
 }
 
+TEST(Ipoib, APortHasTheAddressesAndRoutesOfTheNetdevsWithItsGuid) {
+  const auto ipoib = [](uint32_t index, uint64_t guid, uint16_t pkey, const char* own) {
+    return Netdev{
+        .index = index, .mac = guid, .addresses = {prefix(own)}, .pkey = pkey, .routes = {prefix(own)}};
+  };
+  PortInfo port{.link_layer = LinkLayer::InfiniBand, .gids = {{address("fe80::2:c903:0:1")}}};
+  Netdevs({ipoib(2, 0x2c90300000001, 0xffff, "10.0.0.1/24"), ipoib(3, 0x2c90300000001, 0x8001, "10.1.0.1/24"),
+           ipoib(4, 0x2c90300000002, 0xffff, "10.2.0.1/24")})
+      .add_ipoib(port);
+  ASSERT_EQ(port.gids.size(), 3U);
+  EXPECT_EQ(std::pair(port.gids[1].gid, +port.gids[1].pkey), std::pair(address("10.0.0.1"), 0xffff));
+  EXPECT_EQ(std::pair(port.gids[2].gid, +port.gids[2].pkey), std::pair(address("10.1.0.1"), 0x8001));
+  ASSERT_EQ(port.ipoib_routes.size(), 2U);
+  EXPECT_EQ(port.ipoib_routes[1].first, 3U);
+  EXPECT_TRUE(port.ipoib_routes[1].second.contains(address("10.1.0.9")));
+}
+
 TEST_F(Stack, AnAddressGoesWhereItsSubnetIs) {
   EXPECT_EQ(place({"10.2.0.9", "10.1.0.9", "2001:db8::9", "203.0.113.9"}),
             (Names{"bond0", "bond0.100", "bond0.100", "br0"}));
