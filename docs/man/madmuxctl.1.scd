@@ -24,8 +24,8 @@ written as \\xNN.
 # TABLES
 
 On a terminal a table shows the columns that there is room for, the ID and the
-owners first, and any column that it takes to tell two rows apart. A long name or list of addresses goes on in the next line; no cell is
-cut. A pipe or a file gets every column, one heading, and one line for each row.
+owners first, and any column that it takes to tell two rows apart. A long name or list of addresses goes on in the next line, and a
+word that has to be broken ends in a backslash. No cell is cut. A pipe or a file gets every column, one heading, and one line for each row.
 A table is printed 10,000 rows at a time, so its columns may widen on the way. IPv4
 addresses are shown without *::ffff:*. *madmuxctl help* _command_ lists the
 columns. Scripts should name theirs with *--output*, or use *--json*.

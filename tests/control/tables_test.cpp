@@ -83,6 +83,15 @@ TEST_F(Operator, EveryTableFitsTheTerminalAndAPipeGetsItWhole) {
   EXPECT_EQ(cell(piped, "CREATOR", 1), std::to_string(vm.pid()));
 }
 
+TEST_F(Operator, ACellWrapsBetweenAddressesAndMarksOneThatItMustBreak) {
+  GuestLink guest = daemon.guest(gid("192.0.2.129"));
+  for (const char* more : {"192.0.2.130", "2001:db8:1111:2222:3333:4444:5555:6666"})
+    ASSERT_EQ(guest.register_gid(gid(more)), FrameError::Ok);
+  EXPECT_EQ(
+      lines_of(OnTerminal(command({"clients", "-n", "-o", "gids,kind"}), 27).all()),
+      (Words{"192.0.2.129,          guest", "192.0.2.130,", "2001:db8:1111:2222:3\\", "333:4444:5555:6666"}));
+}
+
 TEST_F(Operator, ANarrowTerminalKeepsTheOwnerAndTellsRowsApart) {
   const std::string prefix = "2001:db8:1111:2222:3333:4444:5555:";
   GuestLink guest = daemon.guest(gid(prefix + "6666"));

@@ -12,4 +12,4 @@ without_apt || { echo "it should carry on where nothing is missing" && exit 1; }
 rm "$scratch/ninja"
 said=$(without_apt PKG_CONFIG_PATH= PKG_CONFIG_LIBDIR="$scratch") && { echo "it should fail" && exit 1; }
 echo "$said"
-[[ $said == *"ninja (Debian's ninja-build)"* && $said == *"pkg-config module smartcols"* && $said != *meson* ]]
+[[ $said == *"ninja (Debian's ninja-build)"* && $said == *"pkg-config module libsodium"* && $said != *meson* ]]

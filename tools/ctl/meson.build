@@ -8,5 +8,5 @@ madmuxctl_exe = executable('madmuxctl',
   'output.cpp', 'owners.cpp', 'processes.cpp', record_source, 'row_printer.cpp', 'settings.cpp',
   'socket_holders.cpp', 'socket_peers.cpp', 'table.cpp', 'top.cpp', 'trace.cpp',
   cpp_args: '-DMADMUX_DATA_DIR="@0@"'.format(get_option('prefix') / get_option('datadir') / 'madmux'),
-  dependencies: [config_dep, fabric_dep, kernel_cm_dep, cli11_dep, json_dep, smartcols_dep, pcap_writer_dep],
+  dependencies: [config_dep, fabric_dep, kernel_cm_dep, cli11_dep, json_dep, pcap_writer_dep],
   install: true)

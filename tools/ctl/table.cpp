@@ -1,12 +1,10 @@
 #include "tools/ctl/table.hpp"
 
-#include <libsmartcols.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cwchar>
-#include <memory>
 #include <unordered_set>
 
 #include "src/base/text.hpp"
@@ -17,25 +15,40 @@ namespace {
 constexpr size_t kRowsPerPart = 10'000;
 constexpr size_t kWrappedWidthMin = 16;
 
-// In a terminal's cells, of which a character takes none, one or two.
-size_t width_of(std::string_view text) {
-  size_t width = 0;
-  std::mbstate_t state{};
-  while (!text.empty()) {
+struct Extent {
+  size_t size = 0,
+         width = 0;  // in bytes, and in a terminal's cells, of which a character takes none, one or two
+};
+
+// The longest start of `text` that is at most so wide, but at least one character.
+Extent measure(std::string_view text, size_t most = SIZE_MAX) {
+  Extent extent;
+  for (std::mbstate_t state{}; extent.size < text.size();) {
     wchar_t character = 0;
-    const size_t length = std::mbrtowc(&character, text.data(), text.size(), &state);
-    const bool decoded = length > 0 && length <= text.size();
+    const size_t left = text.size() - extent.size,
+                 length = std::mbrtowc(&character, &text[extent.size], left, &state);
+    const bool decoded = length > 0 && length <= left;
     const int cells = decoded ? ::wcwidth(character) : 1;
-    width += cells < 0 ? 1 : cells;
-    text.remove_prefix(decoded ? length : 1);
+    const size_t width = extent.width + (cells < 0 ? 1 : cells);
+    if (width > most && extent.size > 0) break;
+    extent = {extent.size + (decoded ? length : 1), width};
   }
-  return width;
+  return extent;
 }
 
-template <typename Object>
-Object* allocated(Object* object) {
-  if (!object) throw std::bad_alloc();
-  return object;
+// Takes a line's worth off `text`, up to a space or comma. A word that has to be broken ends in a backslash,
+// since the start of an address looks like another address.
+std::string take_line(std::string_view& text, size_t width) {
+  size_t size = measure(text, width).size;
+  bool is_broken = false;
+  if (size < text.size() && text[size] != ' ') {
+    const size_t gap = text.find_last_of(" ,", size - 1);
+    is_broken = gap == std::string_view::npos;
+    size = is_broken ? measure(text, width - 1).size : gap + 1;
+  }
+  std::string line = std::string(text.substr(0, size)) + (is_broken ? "\\" : "");
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(' ', size)));
+  return line;
 }
 
 }  // namespace
@@ -62,7 +75,7 @@ void Table::add(std::string_view cell) {
   } else {
     text_ += printable(cell);
     entry.size = text_.size() - entry.start;
-    entry.width = width_of(text_of(entry));
+    entry.width = measure(text_of(entry)).width;
   }
   widths_[column_] = std::max(widths_[column_], entry.width);
   if (++column_ < headings_.size()) return;
@@ -112,16 +125,25 @@ void Table::flush() {
   const bool with_heading =
       shows_heading_ && (terminal_ ? widths_ != printed_widths_ : printed_widths_.empty());
   printed_widths_ = widths_;
-  // libsmartcols prints nothing of an empty table, and is too slow for a million rows.
-  cells_.empty() || (is_long_ && !needs_wrapping()) ? pad(with_heading) : lay_out(with_heading);
+  print_rows(with_heading);
   cells_.clear();
   text_.clear();
 }
 
-bool Table::needs_wrapping() const {
+// The widest of the columns that wrap gives way, until the line fits.
+std::vector<size_t> Table::widths_that_fit(const std::vector<size_t>& columns) const {
+  std::vector<size_t> widths = widths_;
   size_t used = 0;
-  for (const size_t column : columns_that_fit()) used += widths_[column] + 1;
-  return terminal_ && used > terminal_->columns + 1;
+  for (const size_t column : columns) used += widths[column] + 1;
+  const auto spare = [&](size_t column) {
+    return headings_[column].wraps && widths[column] > headings_[column].name.size() ? widths[column] : 0;
+  };
+  for (; terminal_ && used > terminal_->columns + 1; --used) {
+    const size_t widest = std::ranges::max(columns, {}, spare);
+    if (spare(widest) == 0) break;
+    --widths[widest];
+  }
+  return widths;
 }
 
 std::vector<size_t> Table::columns_that_fit() const {
@@ -144,44 +166,38 @@ std::vector<size_t> Table::columns_that_fit() const {
   return chosen;
 }
 
-void Table::lay_out(bool with_heading) const {
-  const std::unique_ptr<libscols_table, void (*)(libscols_table*)> owner(allocated(::scols_new_table()),
-                                                                         ::scols_unref_table);
-  libscols_table* table = owner.get();
-  ::scols_table_enable_noencoding(table, 1);  // the cells are printable
-  ::scols_table_enable_noheadings(table, !with_heading);
-  ::scols_table_set_termforce(table, terminal_ ? SCOLS_TERMFORCE_ALWAYS : SCOLS_TERMFORCE_NEVER);
-  if (terminal_) ::scols_table_set_termwidth(table, terminal_->columns);
-  const std::vector<size_t> columns = columns_that_fit();
-  for (const size_t column : columns) {
-    const Heading& heading = headings_[column];
-    const int flags = heading.wraps && terminal_ ? SCOLS_FL_WRAP : 0;
-    allocated(::scols_table_new_column(table, std::string(heading.name).c_str(), 0, flags));
+void Table::print_wrapped(const Entry* row, const std::vector<size_t>& columns,
+                          const std::vector<size_t>& widths) const {
+  std::vector<std::string_view> rest(headings_.size());
+  for (const size_t column : columns) rest[column] = text_of(row[column]);
+  while (!std::ranges::all_of(rest, &std::string_view::empty)) {
+    std::string line;
+    for (const size_t column : columns) {
+      const std::string part = take_line(rest[column], widths[column]);
+      line.append(part).append(widths[column] + 1 - std::min(widths[column], measure(part).width), ' ');
+    }
+    line.erase(line.find_last_not_of(' ') + 1);
+    sink_(line += '\n');
   }
-  for (size_t first = 0; first < cells_.size(); first += headings_.size()) {
-    libscols_line* line = allocated(::scols_table_new_line(table, nullptr));
-    for (size_t i = 0; i < columns.size(); ++i)
-      ::scols_line_set_data(line, i, std::string(text_of(cells_[first + columns[i]])).c_str());
-  }
-  char* text = nullptr;
-  ::scols_print_table_to_string(table, &text);
-  const std::unique_ptr<char, void (*)(void*)> printed(allocated(text), std::free);
-  sink_(text);
-  if (!std::string_view(text).ends_with('\n')) sink_("\n");
 }
 
-void Table::pad(bool with_heading) const {
-  const std::vector<size_t> columns = columns_that_fit();
+void Table::print_rows(bool with_heading) const {
+  const std::vector<size_t> columns = columns_that_fit(), widths = widths_that_fit(columns);
+  const bool wraps = widths != widths_;
   std::string line;
   if (with_heading) {
     for (const size_t column : columns) {
       const std::string_view name = headings_[column].name;
-      line.append(name).append(column == columns.back() ? 0 : widths_[column] - name.size() + 1, ' ');
+      line.append(name).append(column == columns.back() ? 0 : widths[column] - name.size() + 1, ' ');
     }
     sink_(line += '\n');
   }
   for (size_t first = 0; first < cells_.size(); first += headings_.size()) {
     const Entry* row = &cells_[first];
+    if (wraps) {
+      print_wrapped(row, columns, widths);
+      continue;
+    }
     const auto bytes_for = [&](size_t column) {
       return row[column].size + (column == columns.back() ? 0 : widths_[column] - row[column].width) + 1;
     };

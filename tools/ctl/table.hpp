@@ -43,13 +43,14 @@ class Table {
   };
 
   std::string_view text_of(const Entry& entry) const { return {&text_[entry.start], entry.size}; }
-  bool needs_wrapping() const;
   std::vector<size_t> columns_that_fit() const;
+  std::vector<size_t> widths_that_fit(const std::vector<size_t>& columns) const;
   size_t distinct_rows(const std::vector<size_t>& columns) const;
   void tell_rows_apart();
   void flush();
-  void lay_out(bool with_heading) const;
-  void pad(bool with_heading) const;
+  void print_rows(bool with_heading) const;
+  void print_wrapped(const Entry* row, const std::vector<size_t>& columns,
+                     const std::vector<size_t>& widths) const;
 
   std::vector<Heading> headings_;
   bool shows_heading_;
