@@ -11,7 +11,9 @@ namespace {
 thread_local sigjmp_buf* way_out = nullptr;
 struct sigaction earlier_action {};
 
-void on_bus_error(int number) {
+void on_bus_error(int number, siginfo_t* /*cause*/, void* context) {
+  // Here, so that sigsetjmp() need not save the mask, which takes a system call for each copy.
+  ::pthread_sigmask(SIG_SETMASK, &static_cast<ucontext_t*>(context)->uc_sigmask, nullptr);
   if (way_out) ::siglongjmp(*way_out, 1);
   ::sigaction(number, &earlier_action, nullptr);
   ::raise(number);
@@ -19,8 +21,8 @@ void on_bus_error(int number) {
 
 bool install_handler() {
   struct sigaction action {};
-  action.sa_handler = on_bus_error;
-  action.sa_flags = SA_NODEFER;  // so that the jump need not restore the mask, which takes a system call
+  action.sa_sigaction = on_bus_error;
+  action.sa_flags = SA_SIGINFO;
   return ::sigaction(SIGBUS, &action, &earlier_action) == 0;
 }
 
