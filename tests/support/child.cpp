@@ -96,7 +96,10 @@ void Child::signal(int number) {
 #ifdef __SANITIZE_THREAD__
   // GCC 12's ThreadSanitizer can lose a signal that comes just as a process first goes to sleep.
   eventually(
-      [this] { return read_file(fmt::format("/proc/{}/stat", pid_)).find(") R") == std::string::npos; },
+      [this] {
+        const std::string stat = read_file(fmt::format("/proc/{}/stat", pid_));
+        return stat.find(") R") == std::string::npos && stat.find(") D") == std::string::npos;
+      },
       std::chrono::seconds(5));
 #endif
   if (is_running()) ::kill(pid_, number);

@@ -365,6 +365,8 @@ TEST_F(DirectSending, APeerThatHasJustDiedHoldsUpNoOther) {
   EXPECT_FALSE(deputys_work);
   EXPECT_TRUE(port->await([&] { return port->blocked == 1 && port->lost == 2; }));
 
+  while (pool->queued() > 0) std::this_thread::yield();  // a sender counts a MAD until after its write
+
   // It is known to fail now.
   submit(kFirstDeadPeer, 0);
   pool->send_directly(deputy);
