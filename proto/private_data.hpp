@@ -36,10 +36,12 @@ struct WithAllData : Public {
     std::copy_n(data, this->private_data_len, this->private_data);
     std::copy_n(data + this->private_data_len, more.size, more.bytes);
   }
-  // Gives the size. It must fit.
+  // Gives the size. The lengths may come from a hand-off's giver, who chooses the importer's daemon.
   uint8_t copy_data(std::span<uint8_t, UINT8_MAX + 1> to) const {
-    std::copy_n(more.bytes, more.size, std::copy_n(this->private_data, this->private_data_len, to.begin()));
-    return this->private_data_len + more.size;
+    const size_t first = std::min<size_t>(this->private_data_len, sizeof this->private_data);
+    const size_t rest = std::min<size_t>(more.size, UINT8_MAX - sizeof this->private_data);
+    std::copy_n(more.bytes, rest, std::copy_n(this->private_data, first, to.begin()));
+    return static_cast<uint8_t>(first + rest);
   }
 
   MoreData<Public> more{};

@@ -33,11 +33,7 @@ PortId BackEnds::port_with_address(const Gid& gid, uint32_t netdev) const {
 
 cm::Status BackEnds::resolve(const Endpoint& end, const library::ResolveBody& wish, cm::Resolution& found) {
   if (const Status status = cm::resolve_path(router_, end, wish, found)) return status;
-  const PortInfo& port = router_.port(found.port);
-  if (const Status status = kernel_.paths().complete(end, wish, port, found)) return status;
-  if (port.link_layer == LinkLayer::Ethernet && !wish.has_path)
-    cm::choose_version(router_, wish.route, kernel_.paths().default_version(end, port, found), found);
-  return 0;
+  return kernel_.paths().complete(end, wish, router_.port(found.port), found);
 }
 
 cm::Status BackEnds::choose_class(const Endpoint& end, uint8_t tos, cm::Resolution& way) {

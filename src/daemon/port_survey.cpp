@@ -9,6 +9,23 @@
 #include "src/kernel_cm/event_channel.hpp"
 
 namespace madmux {
+namespace {
+
+cm::Address address_of(const GidEntry& entry) {
+  cm::Address address = cm::address_of(entry.gid, 0);
+  address.scope = scope_of(entry.gid, entry.netdev_index);
+  return address;
+}
+
+// The choice outlives the configfs directory through which it was made.
+bool kernel_prefers_v1(const PortInfo& port) {
+  const auto own = std::ranges::find_if(port.gids, [](const GidEntry& entry) {
+    return entry.roce == RoceVersion::V1 && !entry.foreign && !entry.is_default();
+  });
+  return own != port.gids.end() && kernel::default_gid_index(port, address_of(*own)) == own->index;
+}
+
+}  // namespace
 
 Result<PortInfo> PortSurvey::describe(const PortName& name, Port* port, bool reread_gids) {
   auto info = settings_.simulate ? describe_simulated(name) : port->query(reread_gids);
@@ -45,10 +62,8 @@ Result<> PortSurvey::add_partitions(const PortName& name, PortInfo& info) {
   if (netdevs_) netdevs_->add_ipoib(info);
   for (GidEntry& entry : info.gids) {
     if (entry.pkey == 0) continue;
-    cm::Address address = cm::address_of(entry.gid, 0);
-    address.scope = scope_of(entry.gid, entry.netdev_index);
     uint32_t& qkey = qkeys_[entry.netdev_index];
-    entry.qkey = qkey = qkey != 0 ? qkey : kernel::ipoib_qkey(address);
+    entry.qkey = qkey = qkey != 0 ? qkey : kernel::ipoib_qkey(address_of(entry));
   }
   return {};
 }
@@ -85,6 +100,7 @@ Result<> PortSurvey::add_defaults(const PortName& name, PortInfo& info) const {
   if (const std::string sysfs = info.simulated ? settings_.simulated_sysfs : kSysfs; !sysfs.empty()) {
     const auto kernels = read_roce_defaults(info.device, info.number, sysfs);
     if (!kernels) return tl::unexpected(kernels.error());
+    if (!*kernels && !info.simulated && kernel_prefers_v1(info)) defaults.version = RoceVersion::V1;
     defaults = kernels->value_or(defaults);
   }
   info.default_tos = defaults.tos;

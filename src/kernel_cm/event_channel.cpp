@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <infiniband/verbs.h>
+#include <poll.h>
 #include <sys/uio.h>
 
 #include "proto/path_record.hpp"
@@ -155,15 +156,6 @@ bool EventChannel::is_withdrawn(Number request) const {
              unused) == EINVAL;
 }
 
-int EventChannel::join_silently(Key key, Number number) const {
-  const sockaddr_in group{AF_INET, 0, {htonl(INADDR_ALLHOSTS_GROUP)}, {}};
-  rdma_ucm_join_mcast body{
-      0, uid_of(key, MADMUX_QP_UD), number, sizeof group, RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, {}};
-  std::memcpy(&body.addr, &group, sizeof group);
-  rdma_ucm_create_id_resp unused{};
-  return ask(fd(), RDMA_USER_CM_CMD_JOIN_MCAST, body, unused);
-}
-
 Result<> EventChannel::check_receipts() const {
   const Number number = create(0, MADMUX_PS_TCP, MADMUX_QP_RC);
   const auto leaves_receipt = [&](uint32_t option) {
@@ -193,6 +185,27 @@ uint32_t ipoib_qkey(const cm::Address& address) {
   return channel->carry_out({.verb = Verb::Describe, .number = number}).facts.qp_attrs.front().qkey;
 }
 
+// Without a connection, only a group's address handle shows it. A send-only join sends nothing.
+std::optional<uint8_t> default_gid_index(const PortInfo& port, const cm::Address& address) {
+  constexpr int kEventTimeoutMs = 1000;
+  const auto channel = EventChannel::open();
+  const Number number = channel ? channel->create(0, MADMUX_PS_UDP, MADMUX_QP_UD) : kNoNumber;
+  if (!channel || channel->carry_out({.verb = Verb::Bind, .number = number, .local = address}).error != 0)
+    return std::nullopt;
+  const Facts facts = channel->carry_out({.verb = Verb::Describe, .number = number}).facts;
+  const sockaddr_in group{AF_INET, 0, {htonl(INADDR_ALLHOSTS_GROUP)}, {}};
+  rdma_ucm_join_mcast join{0, 0, number, sizeof group, RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, {}};
+  std::memcpy(&join.addr, &group, sizeof group);
+  rdma_ucm_create_id_resp unused{};
+  rdma_ucm_event_resp event{};
+  pollfd readable{channel->fd(), POLLIN, 0};
+  const bool has_joined = facts.node_guid == port.node_guid && facts.port_number == port.number &&
+                          ask(channel->fd(), RDMA_USER_CM_CMD_JOIN_MCAST, join, unused) == 0 &&
+                          ::poll(&readable, 1, kEventTimeoutMs) == 1 && channel->read_event(event) &&
+                          static_cast<CmEventType>(event.event) == CmEventType::MulticastJoin;
+  return has_joined ? std::optional(event.param.ud.ah_attr.grh.sgid_index) : std::nullopt;
+}
+
 CmEvent event_of(const Receipts::EventSlot& slot) {
   const rdma_ucm_event_resp& from = slot.event;
   const rdma_ucm_conn_param& conn = from.param.conn;
@@ -208,8 +221,7 @@ CmEvent event_of(const Receipts::EventSlot& slot) {
   params.ece_options = from.ece.attr_mod;
   if (from.uid & 1) {
     take_data(from.param.ud);
-    if (event.type == CmEventType::Established || event.type == CmEventType::MulticastJoin)
-      event.gid_index = from.param.ud.ah_attr.grh.sgid_index;
+    if (event.type == CmEventType::Established) event.gid_index = from.param.ud.ah_attr.grh.sgid_index;
     return event;
   }
   take_data(conn);
@@ -238,6 +250,7 @@ int EventChannel::locate(Number number, Facts& facts) const {
   if (const int error = ask(fd(), RDMA_USER_CM_CMD_QUERY_ROUTE, rdma_ucm_query{0, number, 0}, route))
     return error;
   facts.device_index = route.ibdev_index;
+  facts.node_guid = be64toh(route.node_guid);
   facts.port_number = route.port_num;
   facts.local = cm::from_socket_address({.in6 = route.src_addr}).value_or(cm::Address{});
   facts.remote = cm::from_socket_address({.in6 = route.dst_addr}).value_or(cm::Address{});

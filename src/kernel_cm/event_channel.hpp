@@ -16,7 +16,6 @@ class EventChannel {
   Number create(Key key, uint16_t port_space, uint8_t qp_type) const;
   bool read_event(rdma_ucm_event_resp& event) const;  // false if there is none
   bool is_withdrawn(Number request) const;
-  int join_silently(Key key, Number number) const;  // a group on RoCE, send-only; 0 or an errno
 
   // This may wait for minutes. The kernel writes `receipt` if a command succeeds that may not be repeated.
   // `earlier` are the channels of earlier runs.
@@ -43,6 +42,9 @@ class EventChannel {
 
 // Of the broadcast group of the IPoIB netdev that has this address; 0 if the kernel does not tell.
 uint32_t ipoib_qkey(const cm::Address& address);
+// The entry of the RoCE port's default version, among those with this address. Nothing if the kernel does not
+// tell.
+std::optional<uint8_t> default_gid_index(const PortInfo& port, const cm::Address& address);
 
 CmEvent event_of(const Receipts::EventSlot& slot);
 

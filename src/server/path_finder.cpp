@@ -20,8 +20,7 @@ void PathFinder::start(const kernel::PathQuery& query) {
                                        [this](int) { read_events(); });
   }
   const kernel::Key key = ++last_key_;
-  const kernel::Number number =
-      channel_->create(key, query.port_space, query.asks_version ? MADMUX_QP_UD : MADMUX_QP_RC);
+  const kernel::Number number = channel_->create(key, query.port_space, MADMUX_QP_RC);
   lookups_[key] = {query, number};
   const kernel::Command resolve{.verb = Verb::ResolveAddress,
                                 .number = number,
@@ -35,29 +34,26 @@ void PathFinder::start(const kernel::PathQuery& query) {
 void PathFinder::read_events() {
   for (kernel::Receipts::EventSlot slot{}; channel_->read_event(slot.event);) {
     const kernel::CmEvent event = kernel::event_of(slot);
-    Lookup* lookup = find_in(lookups_, event.key);
-    if (!lookup) continue;
-    const bool has_address = event.type == CmEventType::AddressResolved;
-    // Without a connection, only a group's address handle shows the default version.
-    if (has_address && lookup->query.asks_version && channel_->join_silently(event.key, lookup->number) == 0)
-      continue;
-    if (event.gid_index) lookup->default_entry = event.gid_index;
-    const bool needs_route =
-        has_address || event.type == CmEventType::MulticastJoin || event.type == CmEventType::MulticastError;
-    const bool goes_on =
-        needs_route && channel_->carry_out({Verb::ResolveRoute, event.key, lookup->number}).error == 0;
+    if (!lookups_.contains(event.key)) continue;
+    const bool goes_on = event.type == CmEventType::AddressResolved &&
+                         channel_->carry_out({Verb::ResolveRoute, event.key, event.number}).error == 0;
     if (!goes_on) finish(event.key, event.type == CmEventType::RouteResolved);
   }
 }
 
 void PathFinder::finish(kernel::Key key, bool is_found) {
-  const auto [query, number, default_entry] = lookups_.extract(key).mapped();
+  const auto [query, number] = lookups_.extract(key).mapped();
   const kernel::Answer found = channel_->carry_out({Verb::Describe, key, number});
   channel_->carry_out({Verb::Destroy, key, number});
-  const PathAnswer answer = is_found && found.error == 0
-                                ? PathAnswer{PathAnswer::Found, found.facts.path, default_entry}
-                                : PathAnswer{PathAnswer::NotFound};
-  core_.path_found(query, answer, monotonic_now());
+  const kernel::Facts& facts = found.facts;
+  // An iWARP device on the same netdev can have the same GUID, but has no path.
+  const bool is_for_port =
+      query.node_guid == 0 ||
+      (facts.node_guid == query.node_guid && facts.port_number == query.port_number && facts.path.mtu != 0);
+  const bool counts = is_found && found.error == 0 && is_for_port;
+  core_.path_found(query,
+                   counts ? PathAnswer{PathAnswer::Found, facts.path} : PathAnswer{PathAnswer::NotFound},
+                   monotonic_now());
 }
 
 }  // namespace madmux

@@ -18,7 +18,6 @@ class PathFinder {
   struct Lookup {
     kernel::PathQuery query;
     kernel::Number number;
-    std::optional<uint8_t> default_entry{};
   };
 
   void start(const kernel::PathQuery& query);

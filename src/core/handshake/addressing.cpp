@@ -87,10 +87,10 @@ RoceVersion version_of_guest(const Router& router, PortId port, const Gid& gid) 
 }
 
 void choose_entry(const Router& router, const Source& source, const Gid& destination, bool has_gateway,
-                  RoceVersion by_default, Resolution& result) {
+                  Resolution& result) {
   const PortInfo& port = router.port(result.port);
   RoceVersion wanted = version_of_guest(router, result.port, destination);
-  if (wanted == RoceVersion::Any) wanted = has_gateway ? RoceVersion::V2 : by_default;
+  if (wanted == RoceVersion::Any) wanted = has_gateway ? RoceVersion::V2 : port.default_roce;
   const GidEntry* entry = port.entry_for(source.gid, wanted, source.netdev);
   result.roce = entry ? entry->roce : RoceVersion::Any;
   result.netdev = entry ? entry->netdev_index : 0;
@@ -103,8 +103,7 @@ void fill_roce_path(const Router& router, const Source& source, const library::R
   madmux_path& path = result.path;
   std::ranges::copy(source.gid.bytes, path.sgid.raw);
   std::ranges::copy(destination.bytes, path.dgid.raw);
-  choose_entry(router, source, destination, route.has_gateway != 0 && !port.simulated, port.default_roce,
-               result);
+  choose_entry(router, source, destination, route.has_gateway != 0 && !port.simulated, result);
   const GidEntry* entry = result.entry_on(port);
   path.pkey = kDefaultPkey;
   path.packet_lifetime = port.packet_lifetime;
@@ -156,8 +155,7 @@ Status follow_given_path(const Router& router, const library::ResolveBody& wish,
     result.path = wish.path;
     const uint32_t scope = result.local.scope != 0 ? result.local.scope : result.remote.scope;
     const uint32_t netdev = port.link_layer == LinkLayer::Ethernet ? scope_of(source, scope) : 0;
-    choose_entry(router, {source, netdev}, destination, wish.route.has_gateway != 0, port.default_roce,
-                 result);
+    choose_entry(router, {source, netdev}, destination, wish.route.has_gateway != 0, result);
     const bool source_fits = source.is_ipv4() == result.remote.gid.is_ipv4();
     const bool over_ipoib = port.link_layer == LinkLayer::InfiniBand && routed.is_set();
     if (result.local.is_wildcard() && (over_ipoib || source_fits))
@@ -182,13 +180,6 @@ PortId port_with_host_address(const Router& router, const Gid& gid, uint32_t net
     if (host_can_use(router, id, gid, netdev) && goes_before(router, id, chosen)) chosen = id;
   }
   return chosen;
-}
-
-void choose_version(const Router& router, const library::RouteFacts& route, RoceVersion by_default,
-                    Resolution& way) {
-  if (by_default != router.port(way.port).default_roce)
-    choose_entry(router, {way.source_gid(), way.netdev}, way.destination_gid(), route.has_gateway != 0,
-                 by_default, way);
 }
 
 void find_arrival_entry(const Router& router, const Envelope& request, Resolution& arrival) {

@@ -18,9 +18,6 @@ void find_arrival_entry(const Router& router, const Envelope& request, Resolutio
 
 Status resolve_path(const Router& router, const Endpoint& end, const library::ResolveBody& wish,
                     Resolution& result);
-// Takes the entry that it would have taken with this as the port's default.
-void choose_version(const Router& router, const library::RouteFacts& route, RoceVersion by_default,
-                    Resolution& way);
 
 // Whether a request with IP addresses, on InfiniBand, may reach a listener at all.
 bool fits_partition(const PortInfo& port, const Envelope& request, const Resolution& arrival);

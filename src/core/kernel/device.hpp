@@ -84,6 +84,7 @@ struct Facts {
   cm::Address local{}, remote{};
   madmux_path path{};
   library::QpAttrs qp_attrs{};  // with a mask of 0 where the kernel has none
+  uint64_t node_guid = 0;
 };
 
 struct Answer {
@@ -99,8 +100,7 @@ struct CmEvent {
   Number number = kNoNumber;  // of a request, its own
   int status = 0;             // a reason from the peer, or a negative errno
   ConnParams params{};
-  std::optional<uint8_t>
-      gid_index{};  // of a SIDR answer or a join: the entry that its address handle sends from
+  std::optional<uint8_t> gid_index{};  // of a SIDR answer: the entry that its address handle sends from
 };
 
 // What the last run has left.

@@ -46,43 +46,33 @@ void Paths::forget_classes() {
   std::erase_if(answers_, [](const auto& one) { return one.second && one.first.remote.port == 0; });
 }
 
-// The defaults outlive the configfs directory through which they were set, and nothing shows the traffic
+// The default class outlives the configfs directory through which it was set, and nothing shows the traffic
 // classes of a driver's DCB. The way to the host itself tells all of that, and sends nothing.
 std::optional<PathAnswer> Paths::ask_about_port(const cm::Endpoint& end, std::optional<uint8_t> tos,
                                                 const PortInfo& port, const cm::Resolution& way) {
   if (port.is_iwarp || port.simulated) return PathAnswer{};
   const cm::Address own = address_on(way, way.source_gid());
-  const bool has_choice =
-      !port.by_kernel && std::ranges::count(port.gids, RoceVersion::V1, &GidEntry::roce) > 0;
-  return ask({own, own, MADMUX_PS_UDP, tos, end.charge.account().client, has_choice});
+  return ask({own, own, MADMUX_PS_TCP, tos, end.charge.account().client, port.node_guid, port.number});
 }
 
 cm::Status Paths::choose_class(const cm::Endpoint& end, std::optional<uint8_t> tos, const PortInfo& port,
                                cm::Resolution& way) {
   if (port.link_layer != LinkLayer::Ethernet) return 0;
   auto answer = ask_about_port(end, tos, port, way);
-  if (answer && !tos && answer->path.traffic_class == 0 && port.default_tos != 0) {
+  // Both at once, or one answer could expire while the other is fetched.
+  const auto configured =
+      tos || port.default_tos == 0 ? answer : ask_about_port(end, port.default_tos, port, way);
+  if (!answer || !configured) return cm::kLater;
+  if (!tos && answer->path.traffic_class == 0) {
     tos = port.default_tos;
-    answer = ask_about_port(end, tos, port, way);
+    answer = configured;
   }
-  if (!answer) return cm::kLater;
   madmux_path& path = way.path;
   path.traffic_class = tos.value_or(answer->path.traffic_class);
   const GidEntry* entry = way.entry_on(port);
   path.sl = answer->outcome == PathAnswer::Found || !entry ? answer->path.sl
                                                            : entry->service_level(path.traffic_class);
   return 0;
-}
-
-// v2 is what the kernel has where nobody has chosen, so the settings go before that.
-RoceVersion Paths::default_version(const cm::Endpoint& end, const PortInfo& port,
-                                   const cm::Resolution& completed) {
-  const auto index =
-      ask_about_port(end, end.options.chosen_tos(), port, completed).value_or(PathAnswer{}).default_entry;
-  const auto is_v1 = [&](const GidEntry& entry) {
-    return entry.index == index && entry.roce == RoceVersion::V1;
-  };
-  return std::ranges::any_of(port.gids, is_v1) ? RoceVersion::V1 : port.default_roce;
 }
 
 cm::Status Paths::find_record(const cm::Endpoint& end, cm::Resolution& found) {

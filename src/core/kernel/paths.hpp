@@ -13,7 +13,10 @@ struct PathQuery {
   std::optional<uint8_t> tos{};
   // Linux announces no change of a default, so a program that starts after one gets no earlier answer.
   ClientId asker = kNoClient;
-  bool asks_version = false;
+  // If not 0, the answer must be for this port. Where two devices have an address, the kernel takes the
+  // older.
+  uint64_t node_guid = 0;
+  uint8_t port_number = 0;
 
   auto operator<=>(const PathQuery&) const = default;
 };
@@ -22,11 +25,10 @@ struct PathAnswer {
   enum Outcome : uint8_t { NoKernelCm, NotFound, Found };
   Outcome outcome = NoKernelCm;
   madmux_path path{};
-  std::optional<uint8_t> default_entry{};  // its index in the GID table, which tells the default RoCE version
 };
 
 // What only the kernel's CM knows of a path, which it tells also for a device that the daemon holds: on
-// InfiniBand the subnet administrator's record, and on RoCE the default class and version, and a class's SL.
+// InfiniBand the subnet administrator's record, and on RoCE the default class, and a class's SL.
 // Nothing here is saved, since a call that waits for an answer is made again after a restart.
 class Paths {
  public:
@@ -40,7 +42,6 @@ class Paths {
   // The path's class and SL, for this TOS or the port's default. Likewise.
   cm::Status choose_class(const cm::Endpoint& end, std::optional<uint8_t> tos, const PortInfo& port,
                           cm::Resolution& way);
-  RoceVersion default_version(const cm::Endpoint& end, const PortInfo& port, const cm::Resolution& completed);
 
   std::vector<PathQuery> take_queries();
   void answered(const PathQuery& query, const PathAnswer& answer, Instant now);

@@ -123,6 +123,8 @@ void EventQueues::check(Flaws& flaws) {
   events_.check(flaws, [this](uint64_t number, const Event& event) -> BrokenRule {
     if (!ids_.find(event.id)) return "its ID is missing";
     if (!numbers_.has_given(number)) return "its number was never given out";
+    const auto* peer = std::get_if<PeerMessage>(&event.body);
+    if (peer && !peer->params.fits(UINT8_MAX)) return "its private data is too long";
     const bool is_known =
         event.type != 0 && (event.type <= MADMUX_EVENT_ADDRESS_CHANGED || event.type == MADMUX_EVENT_RESULT);
     return is_known && !event.is_transient() ? kSound : "no event of its type is ever saved";

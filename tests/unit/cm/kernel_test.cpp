@@ -194,6 +194,15 @@ TEST_P(Kernel, LibrdmacmHasAllOfIwarpsPrivateData) {
   EXPECT_EQ(data_of(s.kernel.last.at(Verb::Reject).params), sent);
 }
 
+TEST(PrivateData, ForgedLengthsCopyNoMoreThanThereIs) {
+  ConnParams params;
+  params.private_data_len = params.more.size = UINT8_MAX;
+  std::ranges::fill(params.more.bytes, 7);
+  std::array<uint8_t, UINT8_MAX + 1> data{};
+  EXPECT_EQ(params.copy_data(data), UINT8_MAX);
+  EXPECT_EQ(std::ranges::count(data, 7), UINT8_MAX - MADMUX_MAX_PRIVATE_DATA);
+}
+
 TEST_P(Kernel, ASidrAnswerNamesTheEntryToSendFrom) {
   KernelScene s(GetParam());
   s.host.set_port({.device = "rxe0",

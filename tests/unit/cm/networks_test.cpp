@@ -343,17 +343,17 @@ TEST_P(Networks, TheKernelsSlCountsOverTheNetdevsMap) {
   EXPECT_EQ(s.must(Network::routed(s.id, kOnVlan, {kVlan})).info.path.sl, 7);
 }
 
-TEST_P(Networks, TheKernelsDefaultOfV1CountsUnlessThereIsAGateway) {
-  const PortInfo port = adapter();
+TEST_P(Networks, TheConfiguredClassGetsTheKernelsSl) {
+  PortInfo port = adapter();
+  port.default_tos = 104;
   Network s(GetParam(), port);
-  const uint8_t v1 = port.entry_for(kOnVlan, V1, kVlan)->index,
-                v2 = port.entry_for(kOnVlan, V2, kVlan)->index;
-  s.host.answer_paths([v1](const kernel::PathQuery& query) {
-    EXPECT_TRUE(query.asks_version);
-    return kernel::PathAnswer{kernel::PathAnswer::Found, {}, v1};
+  s.host.answer_paths([](const kernel::PathQuery& query) {
+    kernel::PathAnswer answer{kernel::PathAnswer::Found};
+    answer.path.sl = query.tos == 104 ? 7 : 5;
+    return answer;
   });
-  EXPECT_EQ(s.resolve(kOnVlan, {kVlan}).gid_index, v1);
-  EXPECT_EQ(s.resolve(kOnVlan, {.netdev = kVlan, .has_gateway = 1}).gid_index, v2);
+  const madmux_path path = s.resolve(kOnVlan, {kVlan}).path;
+  EXPECT_EQ(std::pair(+path.traffic_class, +path.sl), std::pair(104, 7));
 }
 
 TEST_P(Networks, AProgramThatStartsAfterAChangeOfTheDefaultClassGetsTheNewOne) {
