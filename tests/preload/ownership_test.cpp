@@ -48,7 +48,8 @@ TEST_F(Preload, TheLastPortOfALargeChannelIsFreeWhenItsCloseReturns) {
     large.close();
     require(heir.can_bind(7000), "its port is free");
   });
-  EXPECT_EQ(child.wait(), 0) << child.err();
+  EXPECT_EQ(child.wait(std::chrono::minutes(2)), 0)
+      << child.err();  // 10,000 calls, perhaps under a sanitizer
 }
 
 TEST_F(Preload, AChannelThatOnlyAChildHoldsOutlivesARestart) {
