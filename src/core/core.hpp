@@ -66,12 +66,11 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
     return conversations_.collect(context, events);
   }
   void neighbour_found(uint32_t netdev, const Gid& neighbour, Instant now);
-  // To other MACs, each by its netdev. This looks at every ID.
   struct Move {
     uint64_t from, to;  // MACs; the second is 0 for none, or for several in turn
   };
   using Moves = std::map<std::pair<uint32_t, Gid>, Move>;  // by netdev and neighbour
-  void neighbours_moved(const Moves& moves, Instant now);
+  void neighbours_moved(const Moves& moves, Instant now);  // this looks at every ID
   void path_found(const kernel::PathQuery& query, const kernel::PathAnswer& answer, Instant now);
   const cm::Programs& programs() const { return programs_; }
   const RawEndpoints& raw_endpoints() const { return raw_; }

@@ -2,7 +2,6 @@
 
 #include "src/base/event_loop.hpp"
 #include "src/config/port_choice.hpp"
-#include "src/core/programs/views.hpp"
 #include "src/fabric/gid_table.hpp"
 #include "src/fabric/kernel_release.hpp"
 #include "src/fabric/wire_port.hpp"
@@ -11,18 +10,12 @@
 namespace madmux {
 namespace {
 
-cm::Address address_of(const GidEntry& entry) {
-  cm::Address address = cm::address_of(entry.gid, 0);
-  address.scope = scope_of(entry.gid, entry.netdev_index);
-  return address;
-}
-
 // The choice outlives the configfs directory through which it was made.
 bool kernel_prefers_v1(const PortInfo& port) {
   const auto own = std::ranges::find_if(port.gids, [](const GidEntry& entry) {
     return entry.roce == RoceVersion::V1 && !entry.foreign && !entry.is_default();
   });
-  return own != port.gids.end() && kernel::default_gid_index(port, address_of(*own)) == own->index;
+  return own != port.gids.end() && kernel::default_gid_index(port, *own) == own->index;
 }
 
 }  // namespace
@@ -63,7 +56,7 @@ Result<> PortSurvey::add_partitions(const PortName& name, PortInfo& info) {
   for (GidEntry& entry : info.gids) {
     if (entry.pkey == 0) continue;
     uint32_t& qkey = qkeys_[entry.netdev_index];
-    entry.qkey = qkey = qkey != 0 ? qkey : kernel::ipoib_qkey(address_of(entry));
+    entry.qkey = qkey = qkey != 0 ? qkey : kernel::ipoib_qkey(entry);
   }
   return {};
 }

@@ -128,6 +128,24 @@ madmux_qp_attr qp_attr_of(const ib_uverbs_qp_attr& from) {
   return attr;
 }
 
+struct SpareId {
+  EventChannel channel;
+  Number number;
+  Facts facts;
+};
+
+// A datagram ID at the entry's address, which ends with its channel.
+std::optional<SpareId> bind_spare_id(uint16_t port_space, const GidEntry& entry) {
+  auto channel = EventChannel::open();
+  if (!channel) return std::nullopt;
+  const Number number = channel->create(0, port_space, MADMUX_QP_UD);
+  const cm::Address local = cm::address_of(entry.gid, 0, entry.netdev_index);
+  if (channel->carry_out({.verb = Verb::Bind, .number = number, .local = local}).error != 0)
+    return std::nullopt;
+  const Facts facts = channel->carry_out({.verb = Verb::Describe, .number = number}).facts;
+  return SpareId{std::move(*channel), number, facts};
+}
+
 }  // namespace
 
 Result<EventChannel> EventChannel::open() {
@@ -177,31 +195,26 @@ Result<> EventChannel::check_receipts() const {
       kDevicePath);
 }
 
-uint32_t ipoib_qkey(const cm::Address& address) {
-  const auto channel = EventChannel::open();
-  const Number number = channel ? channel->create(0, MADMUX_PS_IPOIB, MADMUX_QP_UD) : kNoNumber;
-  if (!channel || channel->carry_out({.verb = Verb::Bind, .number = number, .local = address}).error != 0)
-    return 0;
-  return channel->carry_out({.verb = Verb::Describe, .number = number}).facts.qp_attrs.front().qkey;
+uint32_t ipoib_qkey(const GidEntry& entry) {
+  const auto spare = bind_spare_id(MADMUX_PS_IPOIB, entry);
+  return spare ? spare->facts.qp_attrs.front().qkey : 0;
 }
 
 // Without a connection, only a group's address handle shows it. A send-only join sends nothing.
-std::optional<uint8_t> default_gid_index(const PortInfo& port, const cm::Address& address) {
+std::optional<uint8_t> default_gid_index(const PortInfo& port, const GidEntry& entry) {
   constexpr int kEventTimeoutMs = 1000;
-  const auto channel = EventChannel::open();
-  const Number number = channel ? channel->create(0, MADMUX_PS_UDP, MADMUX_QP_UD) : kNoNumber;
-  if (!channel || channel->carry_out({.verb = Verb::Bind, .number = number, .local = address}).error != 0)
-    return std::nullopt;
-  const Facts facts = channel->carry_out({.verb = Verb::Describe, .number = number}).facts;
+  const auto spare = bind_spare_id(MADMUX_PS_UDP, entry);
+  if (!spare) return std::nullopt;
+  const auto& [channel, number, facts] = *spare;
   const sockaddr_in group{AF_INET, 0, {htonl(INADDR_ALLHOSTS_GROUP)}, {}};
   rdma_ucm_join_mcast join{0, 0, number, sizeof group, RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, {}};
   std::memcpy(&join.addr, &group, sizeof group);
   rdma_ucm_create_id_resp unused{};
   rdma_ucm_event_resp event{};
-  pollfd readable{channel->fd(), POLLIN, 0};
+  pollfd readable{channel.fd(), POLLIN, 0};
   const bool has_joined = facts.node_guid == port.node_guid && facts.port_number == port.number &&
-                          ask(channel->fd(), RDMA_USER_CM_CMD_JOIN_MCAST, join, unused) == 0 &&
-                          ::poll(&readable, 1, kEventTimeoutMs) == 1 && channel->read_event(event) &&
+                          ask(channel.fd(), RDMA_USER_CM_CMD_JOIN_MCAST, join, unused) == 0 &&
+                          ::poll(&readable, 1, kEventTimeoutMs) == 1 && channel.read_event(event) &&
                           static_cast<CmEventType>(event.event) == CmEventType::MulticastJoin;
   return has_joined ? std::optional(event.param.ud.ah_attr.grh.sgid_index) : std::nullopt;
 }

@@ -41,10 +41,10 @@ class EventChannel {
 };
 
 // Of the broadcast group of the IPoIB netdev that has this address; 0 if the kernel does not tell.
-uint32_t ipoib_qkey(const cm::Address& address);
+uint32_t ipoib_qkey(const GidEntry& entry);
 // The entry of the RoCE port's default version, among those with this address. Nothing if the kernel does not
 // tell.
-std::optional<uint8_t> default_gid_index(const PortInfo& port, const cm::Address& address);
+std::optional<uint8_t> default_gid_index(const PortInfo& port, const GidEntry& entry);
 
 CmEvent event_of(const Receipts::EventSlot& slot);
 

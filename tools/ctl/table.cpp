@@ -16,8 +16,8 @@ constexpr size_t kRowsPerPart = 10'000;
 constexpr size_t kWrappedWidthMin = 16;
 
 struct Extent {
-  size_t size = 0,
-         width = 0;  // in bytes, and in a terminal's cells, of which a character takes none, one or two
+  size_t size = 0;   // in bytes
+  size_t width = 0;  // in a terminal's cells, of which a character takes none, one or two
 };
 
 // The longest start of `text` that is at most so wide, but at least one character.

@@ -8,12 +8,6 @@ namespace {
 // Connections to one peer come in bursts.
 constexpr Duration kAnswersLast = std::chrono::seconds(1);
 
-cm::Address address_on(const cm::Resolution& way, const Gid& gid, uint16_t port = 0) {
-  cm::Address address = cm::address_of(gid, port);
-  address.scope = scope_of(gid, way.netdev);
-  return address;
-}
-
 }  // namespace
 
 std::optional<PathAnswer> Paths::ask(const PathQuery& query) {
@@ -51,7 +45,7 @@ void Paths::forget_classes() {
 std::optional<PathAnswer> Paths::ask_about_port(const cm::Endpoint& end, std::optional<uint8_t> tos,
                                                 const PortInfo& port, const cm::Resolution& way) {
   if (port.is_iwarp || port.simulated) return PathAnswer{};
-  const cm::Address own = address_on(way, way.source_gid());
+  const cm::Address own = cm::address_of(way.source_gid(), 0, way.netdev);
   return ask({own, own, MADMUX_PS_TCP, tos, end.charge.account().client, port.node_guid, port.number});
 }
 
@@ -76,8 +70,8 @@ cm::Status Paths::choose_class(const cm::Endpoint& end, std::optional<uint8_t> t
 }
 
 cm::Status Paths::find_record(const cm::Endpoint& end, cm::Resolution& found) {
-  const PathQuery query{address_on(found, found.source_gid()),
-                        address_on(found, found.destination_gid(), found.remote.port),
+  const PathQuery query{cm::address_of(found.source_gid(), 0, found.netdev),
+                        cm::address_of(found.destination_gid(), found.remote.port, found.netdev),
                         end.port_space == MADMUX_PS_SERVICE ? uint16_t{MADMUX_PS_TCP} : end.port_space,
                         end.options.chosen_tos()};
   const auto answer = ask(query);

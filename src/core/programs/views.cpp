@@ -38,8 +38,8 @@ madmux_address to_socket_address(const Address& address) {
   return result;
 }
 
-Address address_of(const Gid& gid, uint16_t port) {
-  return {gid, 0, port, static_cast<uint16_t>(gid.is_ipv4() ? AF_INET : AF_INET6)};
+Address address_of(const Gid& gid, uint16_t port, uint32_t netdev) {
+  return {gid, scope_of(gid, netdev), port, static_cast<uint16_t>(gid.is_ipv4() ? AF_INET : AF_INET6)};
 }
 
 madmux_ah_attr view_address_handle(const Endpoint& endpoint, const PortInfo& port) {

@@ -9,7 +9,7 @@ namespace madmux::cm {
 // Nothing for a family other than AF_UNSPEC, AF_INET and AF_INET6.
 std::optional<Address> from_socket_address(const madmux_address& address);
 madmux_address to_socket_address(const Address& address);
-Address address_of(const Gid& gid, uint16_t port);
+Address address_of(const Gid& gid, uint16_t port, uint32_t netdev = 0);
 
 madmux_port view_port(const PortInfo& port);
 Status describe_port(const PortTable& ports, uint64_t index, madmux_port& port);
