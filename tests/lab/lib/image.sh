@@ -94,17 +94,37 @@ unpack_kernel() {
 
 # build_driver FOLDER OPTION: one that Debian's kernel leaves out, from Debian's source, unchanged.
 build_driver() {
-  local version name=${1##*/} source=linux-source-6.1/drivers/infiniband/$1
+  local source=linux-source-6.1/drivers/infiniband/$1
+  tar -xf /usr/src/linux-source-6.1.tar.xz --occurrence "$source"
+  build_module "$source" "${1##*/}" "$2=m"
+}
+
+# build_module FOLDER NAME [OPTION]
+build_module() {
+  local version
   version=$(kernel_version)
-  echo "Building $name for $version" >&2
+  echo "Building $2 for $version" >&2
   "$LAB_REPO/tools/deps" "linux-headers-$version" || {
     echo "If Debian has retired that kernel, remove $LAB_KERNEL and run again." >&2
     return 1
   }
-  tar -xf /usr/src/linux-source-6.1.tar.xz --occurrence "$source"
-  make -s -C "/usr/src/linux-headers-$version" M="$PWD/$source" "$2=m" modules
-  strip --strip-debug "$source/$name.ko"
-  mv "$source/$name.ko" "$LAB_KERNEL"
+  make -s -C "/usr/src/linux-headers-$version" M="$PWD/$1" "${@:3}" modules
+  strip --strip-debug "$1/$2.ko"
+  mv "$1/$2.ko" "$LAB_KERNEL"
+}
+
+build_adapter() {
+  cp -r "$LAB_REPO/tests/lab/infiniband/adapter" .
+  build_module adapter lab_adapter
+  mv "$LAB_KERNEL/lab_adapter.ko" "$1"
+}
+
+# provide_adapter FILE: the module of the made-up InfiniBand adapter.
+provide_adapter() {
+  local module
+  module=$LAB_KERNEL/adapter-$(cat "$LAB_REPO"/tests/lab/infiniband/adapter/* | cksum | cut -d ' ' -f 1).ko
+  once "$module" build_adapter "$module"
+  cp "$module" "$1"
 }
 
 # What installing systemd, udev and rdma-core would add to this machine, where they would start services.
