@@ -118,7 +118,7 @@ int madmux_create(madmux_context* context, madmux_port_space space, madmux_qp_ty
 }
 
 int madmux_destroy(madmux_context* context, madmux_id id) {
-  const int result = guarded(context, [&] { return context->destroy(id); });
+  const int result = guarded(context, [&] { return context->tell(Call::of(Destroy{id})); });
   if (result == 0) context->groups().leave_all(id);
   return result;
 }
@@ -186,19 +186,27 @@ int madmux_join(madmux_context* context, madmux_id id, const sockaddr* address, 
   madmux_address joined{.in6 = {}};
   if (!address || !group || flags & ~MADMUX_JOIN_SEND_ONLY) return MADMUX_E_INVALID;
   if (!copy_address(address, joined)) return MADMUX_E_FAMILY;
-  Answer answer;
-  if (const int result = call(context, Query{id}, answer)) return result;
-  if (!answer.attached<Details>()) return MADMUX_E_PROTOCOL;
-  return guarded(context, [&] {
-    return context->groups().join(id, *answer.attached<Details>(), joined, flags != 0, *group);
-  });
+  const auto join_after = [&](const auto& body) {
+    Answer answer;
+    if (const int result = call(context, body, answer)) return result;
+    if (!answer.attached<Details>()) return int{MADMUX_E_PROTOCOL};
+    return guarded(context, [&] {
+      return context->groups().join(id, *answer.attached<Details>(), joined, flags != 0, *group);
+    });
+  };
+  int result = join_after(Query{id});
+  if (result == kAskDaemon) result = join_after(Join{id, {joined, 0, flags, 0}});
+  return result == kAskDaemon ? MADMUX_E_NO_ROUTE : result;  // it was lost during a restart
 }
 
 int madmux_leave(madmux_context* context, madmux_id id, const sockaddr* address) {
   madmux_address left{.in6 = {}};
   if (!context || !address) return MADMUX_E_INVALID;
   if (context->is_inherited()) return MADMUX_E_FORKED;
-  return copy_address(address, left) ? context->groups().leave(id, left) : MADMUX_E_FAMILY;
+  if (!copy_address(address, left)) return MADMUX_E_FAMILY;
+  const int result = context->groups().leave(id, left);
+  if (result != kAskDaemon) return result;
+  return guarded(context, [&] { return context->tell(Call::of(Leave{id, {left, 0, 0, 0}})); });
 }
 
 int madmux_export(madmux_context* context, madmux_id id, int* fd) {

@@ -206,14 +206,13 @@ int madmux_context::create(const Create& create, madmux_id& id) {
   return error;
 }
 
-int madmux_context::destroy(madmux_id id) {
-  Call destroy = Call::of(Destroy{id});
-  if (Answer answer; blocking_ || is_inherited()) return call(std::move(destroy), answer);
+int madmux_context::tell(Call news) {
+  if (Answer answer; blocking_ || is_inherited()) return call(std::move(news), answer);
   const Lock lock(*this);
   if (client_.link().has_failed()) return client_.link().obstacle();
   if (!client_.has_room(1)) return MADMUX_E_AGAIN;
-  destroy.make_quiet();
-  client_.submit(std::move(destroy), {});
+  news.make_quiet();
+  client_.submit(std::move(news), {});
   flush_if_due();
   return 0;
 }

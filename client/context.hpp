@@ -23,7 +23,7 @@ struct madmux_context {
   int call_all(std::vector<Call> calls, std::vector<Answer>& answers);
 
   int create(const madmux::library::Create& create, madmux_id& id);
-  int destroy(madmux_id id);
+  int tell(madmux::client::Call news);  // a call that is never pending
   int get_event(WaitingEvent& taken, int timeout_ms);
 
   // For the preload, which opens its context with this class and then speaks for itself.

@@ -34,7 +34,13 @@ int Membership::join(const library::Details& details, const madmux_address& grou
       (info.state != MADMUX_STATE_BOUND && info.state != MADMUX_STATE_RESOLVED)) {
     return MADMUX_E_STATE;
   }
-  if (info.port.link_layer != MADMUX_LINK_ETHERNET) return MADMUX_E_NEED_PATH;
+  if (info.port.link_layer != MADMUX_LINK_ETHERNET) {
+    const bool is_answer = details.group.qp_num != 0 &&
+                           details.joined.address.sa.sa_family == group.sa.sa_family &&
+                           std::ranges::equal(ip_of(details.joined.address), ip_of(group));
+    group_ = details.group;
+    return is_answer ? 0 : kAskDaemon;
+  }
   if (!info.port.simulated && details.for_groups.netdev == 0) return MADMUX_E_NO_ADDRESS;
 
   if (is_v2 && !send_only && !info.port.simulated) {
@@ -74,7 +80,9 @@ int Groups::join(madmux_id id, const library::Details& details, const madmux_add
 
 int Groups::leave(madmux_id id, const madmux_address& address) {
   const std::lock_guard held(mutex_);
-  return memberships_.erase(key_of(id, address)) > 0 ? 0 : MADMUX_E_NO_ADDRESS;
+  const auto left = memberships_.extract(key_of(id, address));
+  if (!left) return MADMUX_E_NO_ADDRESS;
+  return left.mapped().group().ah_attr.dlid != 0 ? kAskDaemon : 0;
 }
 
 void Groups::leave_all(madmux_id id) {

@@ -1,7 +1,7 @@
 #pragma once
 
 // Multicast on RoCE needs no MAD and so no daemon: the group's address gives its GID, and the host joins by
-// IGMP or MLD for as long as a socket of the program is a member.
+// IGMP or MLD for as long as a socket of the program is a member. On InfiniBand the daemon joins.
 
 #include <map>
 
@@ -9,6 +9,8 @@
 #include "proto/library.hpp"
 
 namespace madmux::client {
+
+constexpr int kAskDaemon = INT32_MAX;  // a result: its Join or Leave is needed
 
 class Membership {
  public:

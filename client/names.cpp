@@ -44,11 +44,12 @@ constexpr Meaning kMeanings[] = {
     {MADMUX_E_NO_DEVICE, ENODEV,
      "madmuxd serves no such port, or none on the route; see madmuxctl ports, and --kernel-cm"},
     {MADMUX_E_NEED_PATH, ENOTSUP,
-     "to find an InfiniBand path, madmuxd needs the module rdma_ucm and an IPoIB address on the port; add "
-     "them, or "
+     "on InfiniBand, madmuxd needs the module rdma_ucm, and IPoIB on the port for an IP address; add them, "
+     "or "
      "supply the path in madmux_resolve_params"},
     {MADMUX_E_TOO_LONG, EINVAL,
-     "the private data or reject information does not fit in the message; send less"},
+     "the private data or reject information does not fit in the message, or that of a handed-off request in "
+     "libmadmux's 224 bytes; send less, or import it with madmux_rdma_import"},
     {MADMUX_E_FORKED, EACCES,
      "the context belongs to the parent process; open another, and import IDs into that"},
     {MADMUX_E_TAKEN, ESTALE, "the hand-off was already imported, or has expired; close its descriptor"},

@@ -146,11 +146,4 @@ void write_ip_header(Mad& request, const IpHeader& ip) {
   request.set(fields.destination, address(ip.destination));
 }
 
-std::optional<PortSpace> port_space_of(uint64_t service_id) {
-  for (const PortSpace space : {PortSpace::Ipoib, PortSpace::Tcp, PortSpace::Udp, PortSpace::Ib}) {
-    if (service_id >> 16 == static_cast<uint16_t>(space)) return space;
-  }
-  return std::nullopt;
-}
-
 }  // namespace madmux

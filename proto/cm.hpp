@@ -143,6 +143,16 @@ enum class PortSpace : uint16_t { Ipoib = 0x0002, Tcp = 0x0106, Udp = 0x0111, Ib
 constexpr uint64_t ip_service_id(PortSpace space, uint16_t port) {
   return uint64_t{static_cast<uint16_t>(space)} << 16 | port;
 }
-std::optional<PortSpace> port_space_of(uint64_t service_id);
+constexpr std::optional<PortSpace> port_space_of(uint64_t service_id) {
+  for (const PortSpace space : {PortSpace::Ipoib, PortSpace::Tcp, PortSpace::Udp, PortSpace::Ib}) {
+    if (service_id >> 16 == static_cast<uint16_t>(space)) return space;
+  }
+  return std::nullopt;
+}
+// Whether an AF_IB address can be bound to it.
+constexpr bool has_native_port(uint64_t service_id) {
+  return port_space_of(service_id).value_or(PortSpace::Ipoib) != PortSpace::Ipoib &&
+         (service_id & 0xffff) != 0;
+}
 
 }  // namespace madmux

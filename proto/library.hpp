@@ -23,7 +23,7 @@ using Bytes = std::vector<uint8_t>;
 // How every datagram starts, in every version.
 struct Preamble {
   uint32_t magic = 0x584d444d;  // "MDMX" on a little-endian host
-  uint32_t version = 4;
+  uint32_t version = 5;
 
   bool operator==(const Preamble&) const = default;
 };
@@ -36,9 +36,15 @@ inline std::string_view device_name(const char (&name)[MADMUX_NAME_MAX]) {
   return {name, ::strnlen(name, sizeof name)};
 }
 
+// Of librdmacm's AF_IB addresses, which are GIDs of an InfiniBand port whatever else they look like.
+struct NativeFacts {
+  uint32_t is_set, pkey;
+};
+
 struct BindBody {
   madmux_address local, remote;
   uint64_t service_id;
+  NativeFacts native{};
 };
 
 // The rest of what the caller's routing table gives. Where it is zero, the port's defaults count.
@@ -62,6 +68,7 @@ struct ResolveBody {
   char device[MADMUX_NAME_MAX];
   madmux_path path;
   RouteFacts route;
+  NativeFacts native;
 };
 
 using QpAttrs = std::array<madmux_qp_attr, 3>;  // INIT, RTR, RTS; the mask is 0 in one that is not known yet
@@ -107,6 +114,7 @@ enum class Op : uint8_t {
   RawRegister = MADMUX_CALL_RAW_REGISTER,
   RawUnregister = MADMUX_CALL_RAW_UNREGISTER,
   RawSend = MADMUX_CALL_RAW_SEND,
+  Join = MADMUX_CALL_JOIN,
   // A program never sees a result of these.
   Create = 128,
   Destroy,
@@ -117,10 +125,11 @@ enum class Op : uint8_t {
   CheckEventChannel,
   Note,
   Knock,
+  Leave,
 };
 
 constexpr bool is_call(Op op) {
-  return (op > Op::Hello && op <= Op::RawSend) || (op >= Op::Create && op <= Op::Note);
+  return (op > Op::Hello && op <= Op::Join) || (op >= Op::Create && op <= Op::Note) || op == Op::Leave;
 }
 constexpr bool only_reads(Op op) {
   return op == Op::GetPort || op == Op::GetGid || op == Op::Query || op == Op::GetChannel || op == Op::Skip ||
@@ -302,6 +311,24 @@ struct RawSend {
   madmux_datagram datagram{};
 };
 
+struct GroupBody {
+  madmux_address address;
+  // With one, each answer of the subnet administrator is a note whose `info` is the madmux_group. Without,
+  // the call waits for the first, which comes in Details.
+  uint32_t token;
+  uint32_t send_only, is_native;
+};
+
+// Only on InfiniBand.
+template <Op op>
+struct WithGroup {
+  static constexpr Op kType = op;
+  madmux_id id = 0;
+  GroupBody wish{};
+};
+using Join = WithGroup<Op::Join>;
+using Leave = WithGroup<Op::Leave>;
+
 // The program has got this event.
 struct Take {
   static constexpr Op kType = Op::Take;
@@ -379,6 +406,8 @@ struct Details {
   } for_groups{};
   uint64_t private_data_room = 0;  // in its Connect, or in its Accept if it is a request
   MoreConnData more{};             // of `info.peer`
+  GroupBody joined{};              // these two answer a Join
+  madmux_group group{};
 };
 
 struct Port {

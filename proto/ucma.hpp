@@ -15,6 +15,7 @@ constexpr uint8_t kConsumerDefined = uint8_t(RejectReason::ConsumerDefined), kVe
 
 // Commands of Linux 6.18, which older headers lack.
 constexpr uint32_t kResolveIbService = 23, kWriteCmEvent = 24;
+constexpr uint32_t kQueryIbService = 3;  // an option of RDMA_USER_CM_CMD_QUERY
 
 // librdmacm's enum rdma_cm_event_type, whose header cannot be included beside the kernel's.
 enum class CmEventType : uint32_t {

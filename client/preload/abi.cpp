@@ -57,7 +57,17 @@ ib_uverbs_ah_attr to_abi(const madmux_ah_attr& attr) {
   ib_uverbs_ah_attr out{};
   memcpy(out.grh.dgid, attr.dgid.raw, sizeof out.grh.dgid);
   copy_ah_attr(attr, attr, out, out.grh);
+  if (!attr.is_global) out.grh = {};
   return out;
+}
+
+rdma_ucm_event_resp event_of(const madmux_group& group, int error) {
+  rdma_ucm_event_resp event =
+      event_of(error ? CmEventType::MulticastError : CmEventType::MulticastJoin, -error);
+  event.param.ud.qp_num = group.qp_num;
+  event.param.ud.qkey = group.qkey;
+  event.param.ud.ah_attr = to_abi(group.ah_attr);
+  return event;
 }
 
 ib_uverbs_qp_attr to_abi(const struct madmux_qp_attr& attr) {

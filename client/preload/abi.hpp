@@ -13,6 +13,7 @@
 namespace madmux::preload {
 
 rdma_ucm_event_resp event_of(CmEventType type, int status = 0);
+rdma_ucm_event_resp event_of(const madmux_group& group, int error);
 
 // The errno that Linux gives where libmadmux gives `result`, or 0.
 int to_errno(int result);

@@ -1,6 +1,6 @@
 #include "client/preload/address.hpp"
 
-#include <infiniband/ib.h>
+#include <endian.h>
 #include <linux/capability.h>
 #include <sys/syscall.h>
 
@@ -51,6 +51,14 @@ bool is_privileged() {
   __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3]{};
   syscall(SYS_capget, &header, sets);
   return geteuid() == 0 || sets[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE);
+}
+
+sockaddr_ib native_address(const madmux_gid& gid, uint16_t pkey, uint64_t service_id) {
+  return {AF_IB, pkey, 0, value_of<ib_addr>(gid.raw), htobe64(service_id), 0, 0};
+}
+
+Address gid_address(const sockaddr_ib& address) {
+  return {.in6 = {AF_INET6, 0, address.sib_flowinfo, value_of<in6_addr>(address.sib_addr.sib_raw), 0}};
 }
 
 madmux_gid gid_of(const Address& address) {

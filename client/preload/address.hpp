@@ -1,5 +1,6 @@
 #pragma once
 
+#include <infiniband/ib.h>
 #include <madmux/madmux.h>
 
 #include "client/route.hpp"
@@ -30,5 +31,9 @@ inline Address with_port(Address address, in_port_t port) {
   return address;
 }
 madmux_gid gid_of(const Address& address);
+
+// `pkey` is in network order.
+sockaddr_ib native_address(const madmux_gid& gid, uint16_t pkey, uint64_t service_id);
+Address gid_address(const sockaddr_ib& address);  // as the daemon takes it
 
 }  // namespace madmux::preload

@@ -1,7 +1,6 @@
 #include "client/preload/commands.hpp"
 
 #include <fcntl.h>
-#include <infiniband/ib.h>
 
 #include <cstddef>
 #include <utility>
@@ -25,9 +24,18 @@ bool has_size(const __kernel_sockaddr_storage& address, size_t size) {
   return size != 0 && size == address_size(address.ss_family);
 }
 
-bool is_ib_wildcard(const __kernel_sockaddr_storage& address) {
-  const auto ib = value_of<sockaddr_ib>(bytes_of(address));
-  return ib.sib_family == AF_IB && ib_addr_any(&ib.sib_addr);
+std::optional<sockaddr_ib> native_in(const __kernel_sockaddr_storage& address) {
+  return address.ss_family == AF_IB ? std::optional(value_of<sockaddr_ib>(bytes_of(address))) : std::nullopt;
+}
+
+int resolve(Id& id, const rdma_ucm_resolve_addr& body) {
+  if (body.reserved || (body.src_size && !has_size(body.src_addr, body.src_size)) ||
+      !has_size(body.dst_addr, body.dst_size))
+    return EINVAL;
+  const auto source = native_in(body.src_addr), destination = native_in(body.dst_addr);
+  if (body.src_addr.ss_family != AF_UNSPEC && source.has_value() != destination.has_value()) return EINVAL;
+  if (destination) return id.resolve(source ? &*source : nullptr, *destination);
+  return id.resolve(address_from(&body.src_addr), address_from(&body.dst_addr), body.timeout_ms);
 }
 
 int query(const Id& id, const Command& command, const rdma_ucm_query& asked) {
@@ -43,6 +51,7 @@ int query(const Id& id, const Command& command, const rdma_ucm_query& asked) {
       } paths{path.has_value(), 0, path.value_or(ib_path_rec_data{})};
       return command.respond(asked.response, paths, sizeof(rdma_ucm_query_path_resp));
     }
+    case kQueryIbService: return id.query_service(command);
     default: return ENOSYS;
   }
 }
@@ -84,7 +93,7 @@ int CommandHandler::dispatch(ServedChannel& channel, const Command& command) {
     case RDMA_USER_CM_CMD_CREATE_ID: return create_id(channel, command);
     case RDMA_USER_CM_CMD_DESTROY_ID: return destroy_id(channel, command);
     case RDMA_USER_CM_CMD_JOIN_IP_MCAST:
-      return on_id<rdma_ucm_join_ip_mcast>(channel, command, [&](Id& id, auto& body) {
+      return on_id<rdma_ucm_join_ip_mcast>(channel, command, [&](Id&, auto& body) {
         rdma_ucm_join_mcast full{body.response,
                                  body.uid,
                                  body.id,
@@ -92,11 +101,11 @@ int CommandHandler::dispatch(ServedChannel& channel, const Command& command) {
                                  RDMA_MC_JOIN_FLAG_FULLMEMBER,
                                  {}};
         memcpy(&full.addr, &body.addr, sizeof body.addr);
-        return join(body.id, id, command, full);
+        return join(command, full);
       });
     case RDMA_USER_CM_CMD_JOIN_MCAST:
       return on_id<rdma_ucm_join_mcast>(channel, command,
-                                        [&](Id& id, auto& body) { return join(body.id, id, command, body); });
+                                        [&](Id&, auto& body) { return join(command, body); });
     case RDMA_USER_CM_CMD_LEAVE_MCAST: return leave(channel, command);
     case RDMA_USER_CM_CMD_GET_OPTION: return ENOSYS;
     case RDMA_USER_CM_CMD_CONNECT:
@@ -130,7 +139,8 @@ int CommandHandler::dispatch_addressing(ServedChannel& channel, const Command& c
     case RDMA_USER_CM_CMD_BIND:
       return on_id<rdma_ucm_bind>(channel, command, [](Id& id, auto& body) {
         if (body.reserved || !has_size(body.addr, body.addr_size)) return EINVAL;
-        return is_ib_wildcard(body.addr) ? id.bind_to_nothing() : id.bind(address_from(&body.addr));
+        const auto native = native_in(body.addr);
+        return native ? id.bind(*native) : id.bind(address_from(&body.addr));
       });
     case RDMA_USER_CM_CMD_LISTEN:
       return on_id<rdma_ucm_listen>(channel, command,
@@ -141,14 +151,7 @@ int CommandHandler::dispatch_addressing(ServedChannel& channel, const Command& c
         if ((source.sa.sa_family && !is_ip(source)) || !is_ip(destination)) return EINVAL;
         return id.resolve(source, destination, body.timeout_ms);
       });
-    case RDMA_USER_CM_CMD_RESOLVE_ADDR:
-      return on_id<rdma_ucm_resolve_addr>(channel, command, [](Id& id, auto& body) {
-        if (body.reserved || (body.src_size && !has_size(body.src_addr, body.src_size)) ||
-            !has_size(body.dst_addr, body.dst_size)) {
-          return EINVAL;
-        }
-        return id.resolve(address_from(&body.src_addr), address_from(&body.dst_addr), body.timeout_ms);
-      });
+    case RDMA_USER_CM_CMD_RESOLVE_ADDR: return on_id<rdma_ucm_resolve_addr>(channel, command, resolve);
     case RDMA_USER_CM_CMD_RESOLVE_ROUTE:
       return on_id<rdma_ucm_resolve_route>(channel, command, [](Id& id, auto& body) {
         return body.timeout_ms ? id.resolve_route(body.timeout_ms) : EINVAL;
@@ -168,10 +171,9 @@ int CommandHandler::dispatch_addressing(ServedChannel& channel, const Command& c
       const bool transfers = command.as<rdma_ucm_set_option>().level == MADMUX_RDMA_OPTION_LEVEL;
       return transfers && error == ENXIO && !channel.is_lost(daemon_) ? EINVAL : error;
     }
-    case kResolveIbService:  // As Linux answers where there is no subnet administrator to ask.
-      return on_id<ResolveIbService>(channel, command, [](Id& id, auto&) {
-        return id.query_addresses().port_num != 0 ? EOPNOTSUPP : EINVAL;
-      });
+    case kResolveIbService:
+      return on_id<ResolveIbService>(channel, command,
+                                     [&](Id& id, auto&) { return id.resolve_service(command); });
     default: return EINVAL;
   }
 }
@@ -214,15 +216,14 @@ int CommandHandler::migrate_id(ServedChannel& channel, const Command& command, S
   return 0;
 }
 
-int CommandHandler::join(Handle handle, Id& id, const Command& command, const rdma_ucm_join_mcast& body) {
+int CommandHandler::join(const Command& command, const rdma_ucm_join_mcast& body) {
   if (const int error = command.check_room(body.response, sizeof(rdma_ucm_create_id_resp))) return error;
   if (!has_size(body.addr, body.addr_size) || body.join_flags >= RDMA_MC_JOIN_FLAG_RESERVED) return EINVAL;
-  auto membership =
-      std::make_unique<client::Membership>(true);  // heritable, so that daemon() stays in the group
-  const bool send_only = body.join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER;
-  if (const int error = id.join(*membership, address_from(&body.addr), send_only)) return error;
+  const auto native = native_in(body.addr);
+  const library::GroupBody wish{native ? gid_address(*native) : address_from(&body.addr), 0,
+                                body.join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, native.has_value()};
   rdma_ucm_create_id_resp group{};
-  if (const int error = ids_.add_group(handle, body.uid, std::move(membership), group.id)) return error;
+  if (const int error = ids_.add_group(body.id, body.uid, wish, group.id)) return error;
   return command.respond(body.response, group);
 }
 

@@ -22,7 +22,7 @@ class CommandHandler {
   int on_id(const ServedChannel& channel, const Command& command, Action action);
   int create_id(ServedChannel& channel, const Command& command);
   int destroy_id(ServedChannel& channel, const Command& command);
-  int join(Handle handle, Id& id, const Command& command, const rdma_ucm_join_mcast& body);
+  int join(const Command& command, const rdma_ucm_join_mcast& body);
   int leave(ServedChannel& channel, const Command& command);
   int set_option(Id& id, const Command& command, const rdma_ucm_set_option& option);
   int transfer(Id& id, const Command& command, const rdma_ucm_set_option& option);

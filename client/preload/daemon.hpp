@@ -58,6 +58,7 @@ class DaemonLink {
     Answer unused;
     return ask(body, unused, wait);
   }
+  auto without_lock(auto wait) { return lock_.without(wait); }  // for something else than the daemon
   uint64_t last_call() const { return last_; }
 
   uint64_t forks() const { return forks_; }

@@ -56,7 +56,7 @@ std::optional<rdma_ucm_event_resp> Events::take(ServedChannel& channel, ByteView
   auto told = id.translate(arrival->record, details ? &*details : nullptr);
   if (!told) return std::nullopt;
   const auto type = static_cast<CmEventType>(told->event);
-  if (type == CmEventType::MulticastJoin) {
+  if (type == CmEventType::MulticastJoin || type == CmEventType::MulticastError) {
     ids_.count_event_of(told->id);
   } else if (type == CmEventType::Request) {
     told->uid = id.uid;

@@ -23,7 +23,7 @@ rdma_ucm_event_resp event_with(CmEventType type, const ConnParams& params, bool 
 int Id::create_in_daemon(uint8_t flags) {
   if (daemon_id_) return 0;
   if (const int result = channel_->attach(daemon_)) return result;
-  library::Create create{.port_space = static_cast<uint16_t>(space_),
+  library::Create create{.port_space = static_cast<uint16_t>(native_ ? MADMUX_PS_SERVICE : space_),
                          .qp_type = static_cast<uint16_t>(qp_type_),
                          .switches = 1 << MADMUX_OPT_EXCLUSIVE,
                          .event_channel = channel_->number()};
@@ -91,6 +91,8 @@ void Id::become_importer(const DaemonLink::Answer& import) {
   remote_ = wildcard(local_.sa.sa_family);
   has_port_ = has_bound_ = true;
   state_ = MADMUX_STATE_LISTENING;
+  if (space_ == MADMUX_PS_SERVICE && (has_device() ? !is_roce() : has_native_port(info().service_id)))
+    take_native_addresses(nullptr);
 }
 
 void Id::become_request(Id& listener, madmux_id request, const library::Details& details) {
@@ -104,6 +106,7 @@ void Id::become_request(Id& listener, madmux_id request, const library::Details&
   local_ = info().local;
   remote_ = info().remote;
   has_port_ = awaits_answer_ = true;
+  if (listener.native_ || (space_ == MADMUX_PS_SERVICE && !is_roce())) take_native_addresses(&listener);
 }
 
 void Id::move_to(ServedChannel& channel, uint64_t import) {
@@ -125,7 +128,7 @@ int Id::report(const rdma_ucm_event_resp& event, uint32_t& token) {
   token = ++last_token_;
   notes_[token] = event;  // first, since another thread may read the note before the answer has come
   const int result = daemon_.ask(library::Note{daemon_id_, token});
-  if (result != 0) withdraw(token);
+  if (result != 0) notes_.erase(token);
   if (result != 0 && is_new) forget_in_daemon();  // which may not have had room for it
   return to_errno(result);
 }
@@ -147,6 +150,11 @@ std::optional<rdma_ucm_event_resp> Id::translate_note(const madmux_event& event,
       case library::Op::Resolve: return translate_resolution(error, details);
       default: return std::nullopt;
     }
+  }
+  if (static_cast<library::Op>(event.cause) == library::Op::Join) {
+    rdma_ucm_event_resp told = event_of(value_of<madmux_group>(event.info), static_cast<int>(event.status));
+    std::tie(told.uid, told.id) = std::pair(notes_.at(token).uid, notes_.at(token).id);
+    return told;
   }
   if (token != waiting_token_) return notes_.extract(token).mapped();
   waiting_token_ = 0;

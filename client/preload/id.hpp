@@ -6,6 +6,7 @@
 #include "client/preload/abi.hpp"
 #include "client/preload/event_channel.hpp"
 #include "client/preload/neighbours.hpp"
+#include "client/preload/service_lookup.hpp"
 #include "proto/legal_calls.hpp"
 
 namespace madmux::preload {
@@ -46,12 +47,17 @@ class Id {
   void catch_up();
   int set_option(uint32_t name, const uint8_t* value, size_t size);
   int bind(const Address& address);
-  int bind_to_nothing();
+  int bind(const sockaddr_ib& address);
   int listen(uint32_t backlog);
   int resolve(const Address& source, const Address& destination, uint32_t timeout_ms);
+  int resolve(const sockaddr_ib* source, const sockaddr_ib& destination);
+  int resolve_service(const Command& command);
+  int query_service(const Command& command) const { return services_ ? services_->query(command) : ENOSYS; }
   int resolve_route(uint32_t timeout_ms);
   int set_path(const madmux_path& path);
-  int join(client::Membership& membership, const Address& group, bool send_only);
+  // `names` has the group's `uid` and `id` for its events. Leaving withdraws those.
+  int join(client::Membership& membership, library::GroupBody& wish, const rdma_ucm_event_resp& names);
+  void leave(const library::GroupBody& wish);
 
   int connect(const rdma_ucm_connect& command);
   int accept(const rdma_ucm_accept& command);
@@ -60,9 +66,8 @@ class Id {
   int disconnect();
   int qp_attr(uint32_t state, ib_uverbs_qp_attr& attr);
 
-  // Queues an event of the preload's own making, by way of the daemon. `token` is what withdraws it.
+  // Queues an event of the preload's own making, by way of the daemon. Erasing its `token` withdraws it.
   int report(const rdma_ucm_event_resp& event, uint32_t& token);
-  void withdraw(uint32_t token) { notes_.erase(token); }
   // Whether the daemon sent this after the ID came to its channel, when it had carried out the call `as_of`.
   bool is_meant(uint64_t as_of) const { return as_of >= arrived_at_; }
   bool is_withdrawn(const madmux_event& event) const;
@@ -86,8 +91,13 @@ class Id {
   // For a call that is not waited for, and whose outcome is an event.
   static constexpr uint8_t kWithNote = library::RecordHeader::kQuiet | library::RecordHeader::kNoted;
 
+  struct NativeAddresses {
+    sockaddr_ib local, remote;
+    bool picks_port = false;
+  };
+
   bool takes(library::Op call) const { return library::is_legal(call, state_); }
-  // An ID that the daemon does not know is idle, or bound to nothing.
+  // An ID that the daemon does not know is idle, or bound to AF_IB's wildcard.
   int ask(const auto& call) { return daemon_id_ ? daemon_.ask(call) : MADMUX_E_STATE; }
   const madmux_info& info() const { return details_.info; }
   bool has_device() const { return info().port.port_num != 0; }
@@ -112,6 +122,10 @@ class Id {
   }
   int set(madmux_option option, uint64_t value);
   int take_port();
+  int take_service_id(library::Bind bind);
+  void name_gids(library::ResolveBody& wish) const;
+  void take_native_addresses(const Id* listener);
+  void take_local_address();
   int look_up_route(library::ResolveBody& wish) const;
   int wait_for_next_hop(uint32_t timeout_ms);
   int begin_resolving();
@@ -137,13 +151,16 @@ class Id {
   uint64_t arrived_at_ = 0;  // the number of a call
   std::map<madmux_option, uint64_t> options_;
   Address local_ = wildcard(AF_UNSPEC), remote_ = wildcard(AF_UNSPEC);
+  std::optional<NativeAddresses> native_;  // for AF_IB; the two above then have its GIDs
+  std::unique_ptr<ServiceLookup> services_;
   bool has_port_ = false, has_bound_ = false, is_removed_ = false;
   bool has_ended_ = false;      // its final event has been read
   library::Details details_{};  // the last that the daemon gave
   client::Deadline learned_at_{};
   bool awaits_answer_ = false;  // they came with a request or response, and nothing has happened since
-  std::map<uint32_t, rdma_ucm_event_resp> notes_;  // by token
-  uint32_t last_token_ = 0, waiting_token_ = 0;    // the second waits for a next hop or a path
+  std::map<uint32_t, rdma_ucm_event_resp>
+      notes_;  // by token; that of a group on InfiniBand serves each of its events
+  uint32_t last_token_ = 0, waiting_token_ = 0;  // the second waits for a next hop or a path
 };
 
 }  // namespace madmux::preload

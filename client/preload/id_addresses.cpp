@@ -1,7 +1,6 @@
 // An Id before it connects: options, binding, resolution and the queries.
 
 #include <endian.h>
-#include <infiniband/ib.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -24,14 +23,7 @@ std::optional<Value> option_value(const uint8_t* bytes, size_t size) {
 
 bool ipv6_is_only_ipv6() { return std::ifstream("/proc/sys/net/ipv6/bindv6only").get() == '1'; }
 
-void put_gid(__kernel_sockaddr_storage& to, const madmux_gid& gid, uint16_t pkey, uint64_t service_id) {
-  sockaddr_ib address{};
-  address.sib_family = AF_IB;
-  address.sib_pkey = pkey;
-  address.sib_sid = htobe64(service_id);
-  memcpy(&address.sib_addr, gid.raw, sizeof gid.raw);
-  memcpy(&to, &address, sizeof address);
-}
+void put(__kernel_sockaddr_storage& to, const sockaddr_ib& address) { memcpy(&to, &address, sizeof address); }
 
 }  // namespace
 
@@ -71,7 +63,7 @@ int Id::take_port() {
   const Address asked = local_;
   library::Bind bind{.id = daemon_id_, .without_privilege = !is_privileged()};
   bind.wish.local = is_any(asked) ? wildcard(asked.sa.sa_family, port_of(asked)) : asked;
-  const int result = ask_for_details(bind);
+  const int result = native_ ? take_service_id(bind) : ask_for_details(bind);
   if (result != 0 && is_new) forget_in_daemon();  // which may not have had room for it
   if (result == MADMUX_E_NO_ADDRESS && is_on_host(asked)) return ENODEV;
   if (result != 0) return to_errno(result);
@@ -89,15 +81,6 @@ int Id::bind(const Address& address) {
   local_ = address;
   if (const int error = take_port()) return error;
   remote_ = wildcard(address.sa.sa_family);
-  state_ = MADMUX_STATE_BOUND;
-  return 0;
-}
-
-// librdmacm binds to AF_IB's wildcard to learn whether it may use the newer commands, as it does on Linux.
-// Nothing else can be done with such an ID.
-int Id::bind_to_nothing() {
-  if (!takes(library::Op::Bind)) return EINVAL;
-  local_ = remote_ = wildcard(AF_IB);
   state_ = MADMUX_STATE_BOUND;
   return 0;
 }
@@ -122,7 +105,7 @@ int Id::resolve(const Address& source, const Address& destination, uint32_t time
   }
   state_ = MADMUX_STATE_BOUND;
   remote_ = destination;
-  if (local_.sa.sa_family != family) return EINVAL;
+  if (native_ || local_.sa.sa_family != family) return EINVAL;
   int error = is_any(destination) ? 0 : check_next_hop(local_, destination);
   if (error != 0 && error != ENODATA) return error;
   // Where the daemon may not have the ID, as near a quota, this waits, so that the error comes from the call.
@@ -158,6 +141,7 @@ int Id::wait_for_next_hop(uint32_t timeout_ms) {
 
 int Id::look_up_route(library::ResolveBody& wish) const {
   wish.destination = remote_;
+  if (native_) return name_gids(wish), 0;
   if (!is_any(local_)) wish.source = local_;
   return to_errno(client::look_up_route(wish));
 }
@@ -198,7 +182,8 @@ rdma_ucm_event_resp Id::translate_resolution(int error, const library::Details* 
 rdma_ucm_event_resp Id::end_resolving(int error) {
   has_port_ = has_port_ || !error;
   state_ = error ? MADMUX_STATE_BOUND : MADMUX_STATE_RESOLVED;
-  if (!error) std::tie(resolved_, local_) = std::pair(Resolved::kAddress, info().local);
+  if (!error) resolved_ = Resolved::kAddress;
+  if (!error) take_local_address();
   return event_of(error ? CmEventType::AddressError : CmEventType::AddressResolved, -error);
 }
 
@@ -240,8 +225,15 @@ int Id::resolve_again(library::Resolve resolve) {
 int Id::ask_to_resolve(library::Resolve resolve) {
   if (const int error = look_up_route(resolve.wish)) return error;
   const int result = ask_for_details(resolve);
-  if (result == 0) local_ = info().local;
+  if (result == 0) take_local_address();
   return to_errno(result);
+}
+
+void Id::take_local_address() {
+  const uint32_t flow_info = local_.sa.sa_family == AF_INET6 ? local_.in6.sin6_flowinfo : 0;
+  local_ = info().local;
+  if (local_.sa.sa_family == AF_INET6) local_.in6.sin6_flowinfo = flow_info;
+  if (native_) native_->local.sib_addr = value_of<ib_addr>(gid_of(local_).raw);
 }
 
 rdma_ucm_event_resp Id::end_routing(int error) {
@@ -249,13 +241,31 @@ rdma_ucm_event_resp Id::end_routing(int error) {
   return event_of(error ? CmEventType::RouteError : CmEventType::RouteResolved, -error);
 }
 
-int Id::join(client::Membership& membership, const Address& group, bool send_only) {
+int Id::join(client::Membership& membership, library::GroupBody& wish, const rdma_ucm_event_resp& names) {
   if (!has_device() || !is_datagram() || (state_ != MADMUX_STATE_BOUND && !awaits_route())) return EINVAL;
-  const int result = ask_for_details(library::Query{daemon_id_});
-  return to_errno(result != 0 ? result : membership.join(details_, group, send_only));
+  if (!is_roce()) {
+    notes_[wish.token = ++last_token_] = names;
+    const int result = daemon_.ask(library::Join{daemon_id_, wish});
+    if (result != 0) notes_.erase(wish.token);
+    return to_errno(result);
+  }
+  if (wish.is_native) return EINVAL;
+  int result = ask_for_details(library::Query{daemon_id_});
+  if (result == 0) result = membership.join(details_, wish.address, wish.send_only != 0);
+  rdma_ucm_event_resp event = event_of(membership.group(), 0);
+  std::tie(event.uid, event.id) = std::pair(names.uid, names.id);
+  return result != 0 ? to_errno(result) : report(event, wish.token);
 }
 
+// It waits, so that no event of the group's is still on its way.
+void Id::leave(const library::GroupBody& wish) {
+  notes_.erase(wish.token);
+  if (!is_roce() && daemon_id_) daemon_.ask(library::Leave{daemon_id_, wish}, DaemonLink::Wait::ToEnd);
+}
+
+// On InfiniBand, Linux learns the peer's GID of a request from its path.
 madmux_gid Id::peer_gid() const {
+  if (!is_roce() && info().passive && !has_path()) return {};
   return is_roce() && resolved_ == Resolved::kNothing ? gid_of(remote_) : info().path.dgid;
 }
 
@@ -267,6 +277,10 @@ rdma_ucm_query_route_resp Id::query_route() const {
   rdma_ucm_query_route_resp response{};
   response.src_addr = local_.in6;
   response.dst_addr = remote_.in6;
+  if (native_) {
+    response.src_addr = value_of<sockaddr_in6>(bytes_of(native_->local));
+    response.dst_addr = value_of<sockaddr_in6>(bytes_of(native_->remote));
+  }
   if (!has_device()) return response;
   response.node_guid = htobe64(info().port.node_guid);
   response.ibdev_index = device_index(info().port.device);
@@ -286,6 +300,11 @@ rdma_ucm_query_addr_resp Id::query_addresses() const {
   response.dst_size = address_size(remote_.sa.sa_family);
   memcpy(&response.src_addr, &local_, sizeof local_);
   memcpy(&response.dst_addr, &remote_, sizeof remote_);
+  if (native_) {
+    response.src_size = response.dst_size = sizeof(sockaddr_ib);
+    put(response.src_addr, native_->local);
+    put(response.dst_addr, native_->remote);
+  }
   if (!has_device()) return response;
   response.node_guid = htobe64(info().port.node_guid);
   response.ibdev_index = device_index(info().port.device);
@@ -296,9 +315,10 @@ rdma_ucm_query_addr_resp Id::query_addresses() const {
 
 rdma_ucm_query_addr_resp Id::query_gids() const {
   rdma_ucm_query_addr_resp response = query_addresses();
+  if (native_) return response;
   response.src_size = response.dst_size = sizeof(sockaddr_ib);
-  put_gid(response.src_addr, info().path.sgid, response.pkey, service_id(local_));
-  put_gid(response.dst_addr, peer_gid(), response.pkey, service_id(remote_));
+  put(response.src_addr, native_address(info().path.sgid, response.pkey, service_id(local_)));
+  put(response.dst_addr, native_address(peer_gid(), response.pkey, service_id(remote_)));
   return response;
 }
 

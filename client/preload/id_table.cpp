@@ -26,20 +26,15 @@ void IdTable::forget(Handle handle) {
   ids_.erase(handle);
 }
 
-int IdTable::add_group(Handle owner, uint64_t uid, std::unique_ptr<client::Membership> membership,
-                       Handle& group) {
+int IdTable::add_group(Handle owner, uint64_t uid, const library::GroupBody& wish, Handle& group) {
   while (groups_.contains(++last_group_)) continue;
-  group = last_group_;
-  rdma_ucm_event_resp event = event_of(CmEventType::MulticastJoin);
-  event.uid = uid;
-  event.id = group;
-  event.param.ud.qp_num = membership->group().qp_num;
-  event.param.ud.qkey = membership->group().qkey;
-  event.param.ud.ah_attr = to_abi(membership->group().ah_attr);
-  uint32_t token = 0;
-  if (const int error = at(owner).report(event, token)) return error;
+  rdma_ucm_event_resp names{};
+  std::tie(names.uid, names.id) = std::pair(uid, group = last_group_);
+  // Heritable, so that daemon() stays in the group.
+  Group added{owner, std::make_unique<client::Membership>(true), wish};
+  if (const int error = at(owner).join(*added.membership, added.wish, names)) return error;
   at(owner).groups.insert(group);
-  groups_.emplace(group, Group{owner, std::move(membership), token});
+  groups_.emplace(group, std::move(added));
   return 0;
 }
 
@@ -48,7 +43,7 @@ int IdTable::leave_group(const ServedChannel& channel, Handle group, uint32_t& e
   if (found == groups_.end()) return ENOENT;
   Id* owner = nullptr;
   if (const int error = look_up(channel, found->second.owner, owner)) return error;
-  owner->withdraw(found->second.token);
+  owner->leave(found->second.wish);
   owner->groups.erase(group);
   events_reported = found->second.events_reported;
   groups_.erase(found);

@@ -14,7 +14,7 @@ class IdTable {
   int look_up(const ServedChannel& channel, Handle handle, Id*& id);  // 0 or an errno
   void forget(Handle handle);                                         // the daemon is not told
 
-  int add_group(Handle owner, uint64_t uid, std::unique_ptr<client::Membership> membership, Handle& group);
+  int add_group(Handle owner, uint64_t uid, const library::GroupBody& wish, Handle& group);
   int leave_group(const ServedChannel& channel, Handle group, uint32_t& events_reported);
   void count_event_of(Handle group) { ++groups_.at(group).events_reported; }
 
@@ -22,7 +22,8 @@ class IdTable {
   struct Group {
     Handle owner;
     std::unique_ptr<client::Membership> membership;
-    uint32_t token = 0, events_reported = 0;
+    library::GroupBody wish;
+    uint32_t events_reported = 0;
   };
 
   DaemonLink& daemon_;

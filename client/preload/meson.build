@@ -8,8 +8,8 @@ verbs_lib = static_library('interpose-rdmacm', 'asan_options.cpp', 'interpose_rd
 subdir('direct')
 preload_lib = shared_library('madmux-preload',
   'abi.cpp', 'address.cpp', 'commands.cpp', 'daemon.cpp', 'device.cpp', 'device_index.cpp', 'entry.cpp',
-  'event_channel.cpp', 'events.cpp', 'hand_off.cpp', 'id.cpp', 'id_addresses.cpp', 'id_connection.cpp', 'id_table.cpp',
-  'neighbours.cpp',
+  'event_channel.cpp', 'events.cpp', 'hand_off.cpp', 'id.cpp', 'id_addresses.cpp', 'id_connection.cpp', 'id_native.cpp',
+  'id_table.cpp', 'neighbours.cpp', 'service_lookup.cpp',
   link_whole: [interpose_lib, verbs_lib, direct_lib],
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'preload.map',
   link_depends: 'preload.map',

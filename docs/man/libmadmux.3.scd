@@ -102,7 +102,8 @@ int *madmux_fd*(_ctx_)
 	a source port, which IDs share only once all are in use. It has no event, and sends
 	nothing but, on InfiniBand, a question to the subnet administrator. _source_,
 	_device_ and _port_num_ narrow the choice. On InfiniBand, _path_ takes the
-	place of that question; it is required on a port without an IPoIB address.
+	place of that question; it is required without the module rdma_ucm, and for
+	an IP address on a port without IPoIB.
 
 # CONNECTIONS
 
@@ -305,11 +306,13 @@ yet. The C++ owners are for contexts that wait.
 # MULTICAST
 
 *madmux_join*(_ctx_, _id_, const struct sockaddr \*_address_, unsigned _flags_, struct madmux_group \*_group_)
-	Joins an IPv4 or IPv6 group on RoCE, for a UD ID that is resolved or bound
+	Joins an IPv4 or IPv6 group, for a UD ID that is resolved or bound
 	to an address. There is no event. _group_ gets what a QP needs to send; to
-	receive, attach the QP to its _ah_attr.dgid_. Unless _flags_ is
-	MADMUX_JOIN_SEND_ONLY, the membership takes one descriptor of the process.
-	It is pending whenever *madmux_query* is.
+	receive, attach the QP to its _ah_attr.dgid_ and _dlid_. On RoCE the membership
+	takes one descriptor of the process, unless _flags_ is MADMUX_JOIN_SEND_ONLY.
+	On InfiniBand the call waits for the subnet administrator, and gives
+	MADMUX_E_NO_ROUTE if that refuses or is silent. If it is pending, repeat it
+	as you would *madmux_query*.
 
 *madmux_leave*(_ctx_, _id_, const struct sockaddr \*_address_)
 	Leaves the group. So does destroying or exporting the ID.
@@ -401,7 +404,7 @@ MADMUX_E\_ followed by:
 |  NO_DEVICE
 :  The daemon serves no such port, or none on the route
 |  NEED_PATH
-:  An InfiniBand path needs rdma_ucm and an IPoIB address, or must be supplied
+:  InfiniBand needs rdma_ucm, and IPoIB for an IP address; or supply the path
 |  TOO_LONG
 :  More private data or reject information than the message holds
 |  FORKED

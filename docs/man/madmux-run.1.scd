@@ -81,8 +81,8 @@ Any other status is the program's.
 
 # LIMITS
 
-Through the daemon, AF_IB addresses fail with EINVAL. A device that the
-daemon does not hold gives ENODEV, unless it has *--kernel-cm*.
+Through the daemon, a device that it does not hold gives ENODEV, unless it has
+*--kernel-cm*.
 
 The dynamic loader ignores the library for a program that is static, set-user-ID
 or has file capabilities. Such a program reaches for the kernel's CM, unless it is

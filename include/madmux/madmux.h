@@ -43,7 +43,7 @@ enum madmux_error {
   MADMUX_E_NO_ADDRESS = -12,   /* no port of the daemon has that local address */
   MADMUX_E_NO_ROUTE = -13,     /* the host has no route to that destination */
   MADMUX_E_NO_DEVICE = -14,    /* the daemon serves no such port, or none on the route */
-  MADMUX_E_NEED_PATH = -15,    /* InfiniBand without rdma_ucm or IPoIB: supply the path */
+  MADMUX_E_NEED_PATH = -15,    /* InfiniBand without rdma_ucm, or an IP address without IPoIB */
   MADMUX_E_TOO_LONG = -16,     /* more private data or reject information than the message holds */
   MADMUX_E_FORKED = -17,       /* the context belongs to the parent process */
   MADMUX_E_TAKEN = -18,        /* the hand-off was already imported, or has expired */
@@ -380,7 +380,8 @@ enum madmux_event_type {
   MADMUX_EVENT_REJECTED,         /* `status` is the REJ's reason or the SIDR status; see `info` and `conn` */
   MADMUX_EVENT_UNREACHABLE,      /* the peer did not answer the REQ, REP or SIDR_REQ, or gave up waiting; or,
                                     with ENOBUFS, an accepted request found its context at a limit; with
-                                    EPERM, the QP is another user's (only through the kernel's CM) */
+                                    EPERM, the QP is another user's (only through the kernel's CM); with
+                                    EMSGSIZE, the peer's answer has more private data than `conn` holds */
   MADMUX_EVENT_DISCONNECTED,     /* by either end; `status` is ETIMEDOUT if our DREQ had no answer */
   MADMUX_EVENT_TIMEWAIT_EXIT,    /* MADMUX_OPT_TIMEWAIT_EVENT: the QP number may be used again */
   MADMUX_EVENT_SIDR_RESPONSE,    /* `conn` has the QP number, Q_Key and private data, and `ah_attr` the way */
@@ -470,7 +471,8 @@ enum madmux_call {
   MADMUX_CALL_RAW_CREATE,
   MADMUX_CALL_RAW_REGISTER,
   MADMUX_CALL_RAW_UNREGISTER,
-  MADMUX_CALL_RAW_SEND
+  MADMUX_CALL_RAW_SEND,
+  MADMUX_CALL_JOIN
 };
 
 struct madmux_result {
@@ -495,11 +497,11 @@ struct madmux_group {
 
 #define MADMUX_JOIN_SEND_ONLY 1U
 
-/* Joins an IPv4 or IPv6 group on RoCE, for a UD ID that is resolved, or bound to an address. It is done when
- * it returns, and has no event. Unless it is send-only, it takes a descriptor of the process, by which the
- * host is a member until the ID leaves, or is destroyed or exported. It is pending whenever madmux_query()
- * is.
- */
+/* Joins an IPv4 or IPv6 group, for a UD ID that is resolved, or bound to an address. It is done when it
+ * returns, and has no event. The host is a member until the ID leaves, or is destroyed or exported. On RoCE
+ * that takes a descriptor of the process, unless it is send-only. On InfiniBand it waits for the subnet
+ * administrator; attach with `ah_attr.dlid` too. If a later subnet manager refuses or moves the group, the ID
+ * ends with MADMUX_EVENT_UNREACHABLE. If it is pending, repeat it as you would madmux_query(). */
 int madmux_join(madmux_context* context, madmux_id id, const struct sockaddr* address, unsigned flags,
                 struct madmux_group* group);
 /* MADMUX_E_NO_ADDRESS if the ID has not joined that group. */

@@ -19,6 +19,8 @@ inline std::string kernel_channel_fd_name(uint64_t number) {
   return std::string(kKernelCmFdPrefix) + std::to_string(number);
 }
 
+constexpr std::string_view kGroupsFdPrefix = "groups-";  // of those that keep its multicast groups
+
 // "+" and the ID in base 62.
 std::string client_fd_name(uint64_t client);
 // The client of a name as madmux 0.1.0 made them: "client-" and the ID in decimal.

@@ -140,16 +140,24 @@ void Core::neighbours_moved(const Moves& moves, Instant now) {
     for (const auto& [id, end] : programs_.ids.all()) {
       const Move* move = find_in(moves, std::pair(end.netdev, end.destination_gid()));
       if (!move || kernel_.handshake().of(end)) continue;
-      if (end.peer_mac == 0) programs_.ids.update(end, [&](cm::Endpoint& own) { own.peer_mac = move->from; });
-      if (move->to != end.peer_mac) programs_.connections.peer_moved(end);
+      const bool came_after = end.resolved_at > move->last_at;  // moves are reported late
+      if (end.peer_mac == 0)
+        programs_.ids.update(end,
+                             [&](cm::Endpoint& own) { own.peer_mac = came_after ? move->last : move->from; });
+      if (!came_after && (!move->is_one || move->last != end.peer_mac)) programs_.connections.peer_moved(end);
     }
   });
 }
 
 void Core::path_found(const kernel::PathQuery& query, const kernel::PathAnswer& answer, Instant now) {
   paths().answered(query, answer, now);
-  const uint32_t status = answer.outcome == kernel::PathAnswer::Found ? 0 : ETIMEDOUT;
+  if (query.step != kernel::PathQuery::Route) return;
+  const uint32_t status = answer.outcome == kernel::PathAnswer::Found ? 0 : answer.error;
   transact(now, [&] { programs_.notes.found(library::Note::kPath, query.remote.gid, status); });
+}
+
+void Core::group_answered(uint64_t key, uint32_t error, const madmux_group& way, Instant now) {
+  transact(now, [&] { programs_.memberships.answered(key, error, way); });
 }
 
 void Core::in_kernel(Instant now, const std::function<void(kernel::BackEnd&)>& work) {

@@ -67,11 +67,15 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   }
   void neighbour_found(uint32_t netdev, const Gid& neighbour, Instant now);
   struct Move {
-    uint64_t from, to;  // MACs; the second is 0 for none, or for several in turn
+    uint64_t from, last;  // MACs; the second is 0 for none
+    Instant last_at;
+    bool is_one = true;  // or else there were others between the two
   };
   using Moves = std::map<std::pair<uint32_t, Gid>, Move>;  // by netdev and neighbour
   void neighbours_moved(const Moves& moves, Instant now);  // this looks at every ID
   void path_found(const kernel::PathQuery& query, const kernel::PathAnswer& answer, Instant now);
+  std::set<uint64_t> take_group_changes() { return programs_.memberships.take_changes(); }
+  void group_answered(uint64_t key, uint32_t error, const madmux_group& way, Instant now);
   const cm::Programs& programs() const { return programs_; }
   const RawEndpoints& raw_endpoints() const { return raw_; }
   const cm::Endpoint* endpoint_on(const Route& route) const { return handshake_.endpoint_on(route); }
@@ -84,7 +88,8 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   const kernel::BackEnd& kernel() const { return kernel_; }
   // Whether calls that gave library::Verdict::Waiting should be made again.
   bool take_verdicts() {
-    return kernel_.claims().take_verdicts() || paths().take_verdicts() || programs_.contexts.take_verdicts();
+    return kernel_.claims().take_verdicts() || paths().take_verdicts() ||
+           programs_.contexts.take_verdicts() || programs_.memberships.take_verdicts();
   }
   kernel::Paths& paths() { return kernel_.paths(); }
   void end_connection(const cm::Endpoint& end, Instant now);  // for the operator, or if its QP has gone

@@ -10,6 +10,7 @@ void Core::id_moved(const cm::Endpoint& end, ClientId from) {
   kernel_.owner_changed(end);
   back_ends_.owner_changed(end);
   programs_.events.move(end, from);
+  if (programs_.contexts.at(end.owner).role == cm::Role::HandOff) programs_.memberships.leave_all(end.id);
 }
 
 // A closed ID holds no port and no connection. Its owner can still query it, and take its events.
@@ -18,6 +19,7 @@ void Core::id_closed(const cm::Endpoint& end) {
   back_ends_.close(end);         // the peer gets a DREQ or a REJ
   programs_.sessions.lose(end);  // which may close the session in turn
   programs_.listeners.stop(end);
+  programs_.memberships.leave_all(end.id);
   programs_.source_ports.release(end);
   programs_.bindings.release(end);
 }

@@ -18,7 +18,7 @@ core_dep = declare_dependency(
   link_with: static_library('core',
     'programs/bindings.cpp', 'programs/call_logs.cpp', 'programs/connections.cpp', 'programs/contexts.cpp',
     'programs/address_watch.cpp', 'programs/event_queues.cpp', 'programs/source_ports.cpp',
-    'programs/hand_offs.cpp', 'programs/id_setup.cpp', 'programs/ids.cpp', 'programs/listeners.cpp',
+    'programs/hand_offs.cpp', 'programs/id_setup.cpp', 'programs/ids.cpp', 'programs/listeners.cpp', 'programs/memberships.cpp',
     'programs/notes.cpp', 'programs/programs.cpp', 'programs/rules.cpp', 'programs/sessions.cpp', 'programs/views.cpp',
     'handshake/addressing.cpp', 'handshake/connection.cpp', 'handshake/mad_handshake.cpp', 'handshake/messages.cpp',
     'handshake/qp_attr.cpp', 'handshake/receiver.cpp', 'handshake/pacer.cpp', 'handshake/sender.cpp',

@@ -1,6 +1,7 @@
 #include "src/kernel_cm/event_channel.hpp"
 
 #include <fcntl.h>
+#include <infiniband/ib.h>
 #include <infiniband/verbs.h>
 #include <poll.h>
 #include <sys/uio.h>
@@ -88,7 +89,34 @@ int destroy(int fd, Number number, rdma_ucm_query_addr_resp& receipt) {
 // An event's layout depends on its ID's QP type, which it does not tell.
 uint64_t uid_of(Key key, uint8_t qp_type) { return key << 1 | (qp_type == MADMUX_QP_UD ? 1 : 0); }
 
-sockaddr_in6 socket_address_of(const cm::Address& address) { return cm::to_socket_address(address).in6; }
+struct KernelAddress {
+  __kernel_sockaddr_storage bytes;
+  uint16_t size;
+};
+
+KernelAddress kernel_address_of(const cm::Address& address, uint32_t flow = 0, uint16_t pkey = 0,
+                                uint64_t service_id = 0) {
+  const auto stored = [](const auto& value) {
+    return KernelAddress{value_of<__kernel_sockaddr_storage>(bytes_of(value)), sizeof value};
+  };
+  madmux_address ip = cm::to_socket_address(address);
+  if (address.family == AF_INET) return stored(ip.in);
+  ip.in6.sin6_flowinfo = htobe32(flow);
+  if (address.family != AF_IB) return stored(ip.in6);
+  return stored(sockaddr_ib{AF_IB, htobe16(pkey), htobe32(flow), value_of<ib_addr>(address.gid.bytes),
+                            htobe64(service_id), service_id != 0 ? ~uint64_t{0} : 0, 0});
+}
+
+// An AF_IB address begins as an IPv6 one does, with its GID in the same place.
+cm::Address address_in(const sockaddr_in6& given) {
+  if (given.sin6_family == AF_IB) return cm::native_address_of(Gid::from_bytes(given.sin6_addr.s6_addr));
+  return cm::from_socket_address({.in6 = given}).value_or(cm::Address{});
+}
+
+rdma_ucm_bind bind_of(const Command& command) {
+  const KernelAddress local = kernel_address_of(command.local, 0, command.pkey, command.service_id);
+  return {command.number, local.size, 0, local.bytes};
+}
 
 rdma_ucm_conn_param conn_param_of(const ConnParams& params) {
   rdma_ucm_conn_param param{};
@@ -118,13 +146,19 @@ madmux_path path_of(const ib_user_path_rec& record, bool is_whole) {
   return path;
 }
 
+madmux_ah_attr ah_attr_of(const ib_uverbs_ah_attr& from) {
+  madmux_ah_attr attr{};
+  copy_ah_attr(from, from.grh, attr, attr);
+  std::ranges::copy(from.grh.dgid, attr.dgid.raw);
+  return attr;
+}
+
 madmux_qp_attr qp_attr_of(const ib_uverbs_qp_attr& from) {
   madmux_qp_attr attr{};
   attr.mask = from.qp_attr_mask & ~(IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE);  // it has no such fields
   copy_qp_attr(from, attr);
   attr.rq_psn &= 0xffffff;
-  copy_ah_attr(from.ah_attr, from.ah_attr.grh, attr.ah_attr, attr.ah_attr);
-  std::ranges::copy(from.ah_attr.grh.dgid, attr.ah_attr.dgid.raw);
+  attr.ah_attr = ah_attr_of(from.ah_attr);
   return attr;
 }
 
@@ -157,6 +191,7 @@ Result<EventChannel> EventChannel::open() {
 }
 
 Number EventChannel::create(Key key, uint16_t port_space, uint8_t qp_type) const {
+  if (port_space == MADMUX_PS_SERVICE) port_space = MADMUX_PS_IB;  // whose AF_IB addresses name any other
   rdma_ucm_create_id_resp made{kNoNumber};
   ask(fd(), RDMA_USER_CM_CMD_CREATE_ID, rdma_ucm_create_id{uid_of(key, qp_type), 0, port_space, qp_type, {}},
       made);
@@ -165,6 +200,15 @@ Number EventChannel::create(Key key, uint16_t port_space, uint8_t qp_type) const
 
 bool EventChannel::read_event(rdma_ucm_event_resp& event) const {
   return ask(fd(), RDMA_USER_CM_CMD_GET_EVENT, rdma_ucm_get_event{}, event) == 0;
+}
+
+int EventChannel::join(Key key, Number number, const cm::Address& group, bool send_only) const {
+  const KernelAddress address = kernel_address_of(group);
+  const uint16_t flags = send_only ? RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER : RDMA_MC_JOIN_FLAG_FULLMEMBER;
+  rdma_ucm_create_id_resp unused{};
+  return ask(fd(), RDMA_USER_CM_CMD_JOIN_MCAST,
+             rdma_ucm_join_mcast{0, uid_of(key, MADMUX_QP_UD), number, address.size, flags, address.bytes},
+             unused);
 }
 
 // Its QP attributes go with the request.
@@ -206,17 +250,20 @@ std::optional<uint8_t> default_gid_index(const PortInfo& port, const GidEntry& e
   const auto spare = bind_spare_id(MADMUX_PS_UDP, entry);
   if (!spare) return std::nullopt;
   const auto& [channel, number, facts] = *spare;
-  const sockaddr_in group{AF_INET, 0, {htonl(INADDR_ALLHOSTS_GROUP)}, {}};
-  rdma_ucm_join_mcast join{0, 0, number, sizeof group, RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, {}};
-  std::memcpy(&join.addr, &group, sizeof group);
-  rdma_ucm_create_id_resp unused{};
+  constexpr std::array<uint8_t, 4> kAllHosts{224, 0, 0, 1};
   rdma_ucm_event_resp event{};
   pollfd readable{channel.fd(), POLLIN, 0};
-  const bool has_joined = facts.node_guid == port.node_guid && facts.port_number == port.number &&
-                          ask(channel.fd(), RDMA_USER_CM_CMD_JOIN_MCAST, join, unused) == 0 &&
-                          ::poll(&readable, 1, kEventTimeoutMs) == 1 && channel.read_event(event) &&
-                          static_cast<CmEventType>(event.event) == CmEventType::MulticastJoin;
+  const bool has_joined =
+      facts.node_guid == port.node_guid && facts.port_number == port.number &&
+      channel.join(0, number, cm::address_of(Gid::from_ipv4(kAllHosts.data()), 0), true) == 0 &&
+      ::poll(&readable, 1, kEventTimeoutMs) == 1 && channel.read_event(event) &&
+      static_cast<CmEventType>(event.event) == CmEventType::MulticastJoin;
   return has_joined ? std::optional(event.param.ud.ah_attr.grh.sgid_index) : std::nullopt;
+}
+
+madmux_group group_of(const Receipts::EventSlot& slot) {
+  const rdma_ucm_ud_param& param = slot.event.param.ud;
+  return {ah_attr_of(param.ah_attr), param.qp_num, param.qkey, {}};
 }
 
 CmEvent event_of(const Receipts::EventSlot& slot) {
@@ -265,8 +312,8 @@ int EventChannel::locate(Number number, Facts& facts) const {
   facts.device_index = route.ibdev_index;
   facts.node_guid = be64toh(route.node_guid);
   facts.port_number = route.port_num;
-  facts.local = cm::from_socket_address({.in6 = route.src_addr}).value_or(cm::Address{});
-  facts.remote = cm::from_socket_address({.in6 = route.dst_addr}).value_or(cm::Address{});
+  facts.local = address_in(route.src_addr);
+  facts.remote = address_in(route.dst_addr);
   facts.path = path_of(route.ib_route[0], route.num_paths > 0);
   return 0;
 }
@@ -286,13 +333,19 @@ int EventChannel::resolve_address(const Command& command, rdma_ucm_query_addr_re
   if (command.has_tos) set_option(number, RDMA_OPTION_ID_TOS, command.tos);
   if (command.ack_timeout != cm::Options::kFromPath)
     set_option(number, RDMA_OPTION_ID_ACK_TIMEOUT, command.ack_timeout);
-  rdma_ucm_resolve_ip body{socket_address_of(command.local), socket_address_of(command.remote), number,
-                           kResolveTimeoutMs};
-  if (command.local.family == AF_INET6) body.src_addr.sin6_flowinfo = htobe32(command.flow_label);
-  const int error = send_once(fd(), RDMA_USER_CM_CMD_RESOLVE_IP, body, number, receipt);
+  const auto resolve_from = [&](const cm::Address& source) {
+    const KernelAddress local = kernel_address_of(source, command.flow_label, command.pkey),
+                        remote = kernel_address_of(command.remote, 0, command.pkey, command.service_id);
+    return send_once(fd(), RDMA_USER_CM_CMD_RESOLVE_ADDR,
+                     rdma_ucm_resolve_addr{number, kResolveTimeoutMs, local.size, remote.size, 0, local.bytes,
+                                           remote.bytes},
+                     number, receipt);
+  };
+  const int error = resolve_from(command.local);
   if (command.is_bound || (error != EADDRINUSE && error != EADDRNOTAVAIL)) return error;
-  body.src_addr.sin6_port = 0;  // at the same place in both families
-  return send_once(fd(), RDMA_USER_CM_CMD_RESOLVE_IP, body, number, receipt);
+  cm::Address any_port = command.local;
+  any_port.port = 0;
+  return resolve_from(any_port);
 }
 
 int EventChannel::resolve_route(const Command& command, rdma_ucm_query_addr_resp& receipt) const {
@@ -340,7 +393,7 @@ Answer EventChannel::carry_out(const Command& command, rdma_ucm_query_addr_resp&
     case Verb::Bind:
       set_option(number, RDMA_OPTION_ID_REUSEADDR, 1);  // for the ID that connects from this port
       set_option(number, RDMA_OPTION_ID_AFONLY, 1);
-      return once(RDMA_USER_CM_CMD_BIND_IP, rdma_ucm_bind_ip{0, socket_address_of(command.local), number});
+      return once(RDMA_USER_CM_CMD_BIND, bind_of(command));
     case Verb::Listen:
       if (command.tos != 0) set_option(number, RDMA_OPTION_ID_TOS, command.tos);
       return once(RDMA_USER_CM_CMD_LISTEN, rdma_ucm_listen{number, 0});

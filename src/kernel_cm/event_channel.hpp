@@ -12,10 +12,11 @@ class EventChannel {
   static Result<EventChannel> open();
   int fd() const { return fd_.get(); }
 
-  // These three never wait.
+  // These four never wait.
   Number create(Key key, uint16_t port_space, uint8_t qp_type) const;
   bool read_event(rdma_ucm_event_resp& event) const;  // false if there is none
   bool is_withdrawn(Number request) const;
+  int join(Key key, Number number, const cm::Address& group, bool send_only) const;  // 0 or an errno
 
   // This may wait for minutes. The kernel writes `receipt` if a command succeeds that may not be repeated.
   // `earlier` are the channels of earlier runs.
@@ -47,5 +48,6 @@ uint32_t ipoib_qkey(const GidEntry& entry);
 std::optional<uint8_t> default_gid_index(const PortInfo& port, const GidEntry& entry);
 
 CmEvent event_of(const Receipts::EventSlot& slot);
+madmux_group group_of(const Receipts::EventSlot& slot);  // of a join's event
 
 }  // namespace madmux::kernel

@@ -1,6 +1,7 @@
 #include "src/kernel_cm/resources.hpp"
 
 #include <endian.h>
+#include <infiniband/ib.h>
 #include <netlink/attr.h>
 #include <rdma/rdma_netlink.h>
 
@@ -22,15 +23,9 @@ Value read_field(const nlattr* entry, int type) {
 }
 
 cm::Address address_in(const nlattr* entry, int type) {
-  // struct sockaddr_ib, whose header comes only with librdmacm
-  struct NativeAddress {
-    uint16_t family, pkey;
-    uint32_t flow;
-    Gid gid;
-    uint64_t service_id;
-  };
-  if (const auto native = read_field<NativeAddress>(entry, type); native.family == AF_IB)
-    return {native.gid, 0, static_cast<uint16_t>(be64toh(native.service_id)), AF_IB};
+  if (const auto native = read_field<sockaddr_ib>(entry, type); native.sib_family == AF_IB)
+    return {Gid::from_bytes(native.sib_addr.sib_raw), 0, static_cast<uint16_t>(be64toh(native.sib_sid)),
+            AF_IB};
   return cm::from_socket_address({.in6 = read_field<sockaddr_in6>(entry, type)}).value_or(cm::Address{});
 }
 

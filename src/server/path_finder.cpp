@@ -27,21 +27,29 @@ void PathFinder::start(const kernel::PathQuery& query) {
                                 .local = query.local,
                                 .remote = query.remote,
                                 .tos = query.tos.value_or(0),
-                                .has_tos = query.tos.has_value()};
-  if (channel_->carry_out(resolve).error != 0) finish(key, false);
+                                .has_tos = query.tos.has_value(),
+                                .flow_label = query.flow_info,
+                                .pkey = query.pkey,
+                                .service_id = query.service_id};
+  if (const int error = channel_->carry_out(resolve).error) finish(key, error);
 }
 
 void PathFinder::read_events() {
   for (kernel::Receipts::EventSlot slot{}; channel_->read_event(slot.event);) {
     const kernel::CmEvent event = kernel::event_of(slot);
     if (!lookups_.contains(event.key)) continue;
-    const bool goes_on = event.type == CmEventType::AddressResolved &&
-                         channel_->carry_out({Verb::ResolveRoute, event.key, event.number}).error == 0;
-    if (!goes_on) finish(event.key, event.type == CmEventType::RouteResolved);
+    const bool has_address = event.type == CmEventType::AddressResolved;
+    if (has_address && lookups_.at(event.key).query.step != kernel::PathQuery::Address) {
+      if (const int error = channel_->carry_out({Verb::ResolveRoute, event.key, event.number}).error)
+        finish(event.key, error);
+    } else {
+      const bool is_found = has_address || event.type == CmEventType::RouteResolved;
+      finish(event.key, is_found ? 0 : event.status < 0 ? -event.status : ENODEV);
+    }
   }
 }
 
-void PathFinder::finish(kernel::Key key, bool is_found) {
+void PathFinder::finish(kernel::Key key, int error) {
   const auto [query, number] = lookups_.extract(key).mapped();
   const kernel::Answer found = channel_->carry_out({Verb::Describe, key, number});
   channel_->carry_out({Verb::Destroy, key, number});
@@ -50,9 +58,10 @@ void PathFinder::finish(kernel::Key key, bool is_found) {
   const bool is_for_port =
       query.node_guid == 0 ||
       (facts.node_guid == query.node_guid && facts.port_number == query.port_number && facts.path.mtu != 0);
-  const bool counts = is_found && found.error == 0 && is_for_port;
+  if (error == 0 && (found.error != 0 || !is_for_port)) error = ENODEV;
   core_.path_found(query,
-                   counts ? PathAnswer{PathAnswer::Found, facts.path} : PathAnswer{PathAnswer::NotFound},
+                   error == 0 ? PathAnswer{PathAnswer::Found, facts.path}
+                              : PathAnswer{PathAnswer::NotFound, {}, static_cast<uint32_t>(error)},
                    monotonic_now());
 }
 

@@ -22,7 +22,7 @@ class PathFinder {
 
   void start(const kernel::PathQuery& query);
   void read_events();
-  void finish(kernel::Key key, bool is_found);
+  void finish(kernel::Key key, int error);
 
   EventLoop& loop_;
   Core& core_;

@@ -38,6 +38,7 @@ Worker::Worker(Settings settings, WorkerEvents& events, FdStore& fd_store)
           std::bind_front(&WorkerEvents::port_lost, &events)),
       guests_(loop_, core_, gatekeeper_, refusal_log_, fd_store, settings_),
       programs_(loop_, mailbox_, core_, gatekeeper_, refusal_log_, fd_store, settings_),
+      groups_(loop_, core_, fd_store),
       alarm_(loop_,
              [this] {
                alarm_at_ = Instant::max();
@@ -57,6 +58,7 @@ SavedState::Loaded<> Worker::restore() {
   if (torn) log_info("{} ends in an unfinished record, which is left out", settings_.runtime_file("state"));
   const Instant now = monotonic_now();
   programs_.take_over_restored(now);
+  groups_.take_over();
   guests_.await_restored(now);
   return {};
 }
@@ -123,7 +125,7 @@ void Worker::end_turn() {
   if (kernel_) next = std::min(next, kernel_->advance(time));
   core_.advance(time, read_until);
   next = std::min(next, report_moves(time));
-  for (paths_.start_queries(); core_.take_verdicts(); paths_.start_queries()) programs_.go_on();
+  for (ask_kernel(); core_.take_verdicts(); ask_kernel()) programs_.go_on();
   if (ports_.carry_crossings(time)) next = time;
   programs_.send_events();
   if (core_.take_verdicts()) {  // from the contexts that it has closed
@@ -138,6 +140,11 @@ void Worker::end_turn() {
   if (next >= alarm_at_) return;  // an alarm that comes early costs one empty turn
   alarm_at_ = next;
   alarm_.start(std::max(next, time) - time);
+}
+
+void Worker::ask_kernel() {
+  paths_.start_queries();
+  groups_.advance();
 }
 
 // Any host on the link can move as often as it likes.
@@ -160,8 +167,8 @@ void Worker::watch_neighbours(Instant now) {
         },
         [this](uint32_t netdev, const Gid& neighbour, uint64_t from, uint64_t to) {
           Core::Move& move =
-              moved_neighbours_.try_emplace({netdev, neighbour}, Core::Move{from, to}).first->second;
-          if (move.to != to) move.to = 0;
+              moved_neighbours_.try_emplace({netdev, neighbour}, Core::Move{from, to, {}}).first->second;
+          move = {move.from, to, monotonic_now(), move.is_one && move.last == to};
         });
   } catch (const std::system_error& error) {
     log_warning("{}; check the limit on open files, and that the daemon may use netlink", error.what());

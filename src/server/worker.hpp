@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "src/base/memory.hpp"
+#include "src/server/group_joiner.hpp"
 #include "src/server/guests.hpp"
 #include "src/server/intake.hpp"
 #include "src/server/kernel_link.hpp"
@@ -109,6 +110,7 @@ class Worker : private CoreOutputs {
   void run();
   bool take_turn();  // false if it was the last
   void end_turn();
+  void ask_kernel();
   Instant report_moves(Instant now);
   void watch_neighbours(Instant now);
   bool watch_memory(Instant now);
@@ -134,6 +136,7 @@ class Worker : private CoreOutputs {
   KernelTap kernel_tap_;
   std::unique_ptr<KernelLink> kernel_;
   PathFinder paths_{loop_, core_};
+  GroupJoiner groups_;
   std::optional<NeighbourWatch> neighbours_;  // from the first time that a program has an ID
   Core::Moves moved_neighbours_;
   Instant next_try_for_neighbours_{}, next_report_of_moves_{};

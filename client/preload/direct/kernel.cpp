@@ -42,6 +42,12 @@ int create_spare_id(int channel, uint64_t uid, Number& id) {
   return send_body(channel, RDMA_USER_CM_CMD_CREATE_ID, create, sizeof id);
 }
 
+int bind_id(int channel, Number id, ByteView address) {
+  return send_body(channel, RDMA_USER_CM_CMD_BIND,
+                   rdma_ucm_bind{id, static_cast<uint16_t>(address.size()), 0,
+                                 value_of<__kernel_sockaddr_storage>(address)});
+}
+
 int resolve_own_address(int channel, Number id, const sockaddr_in6& address) {
   return send_body(channel, RDMA_USER_CM_CMD_RESOLVE_IP,
                    rdma_ucm_resolve_ip{address, address, id, kResolveTimeoutMs});

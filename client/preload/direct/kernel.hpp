@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "proto/bytes.hpp"
 #include "proto/ucma.hpp"
 
 namespace madmux::preload::direct {
@@ -28,6 +29,7 @@ int check_access(int channel);
 
 // An ID in RDMA_PS_IB, where its port is in the way of the fewest programs.
 int create_spare_id(int channel, uint64_t uid, Number& id);
+int bind_id(int channel, Number id, ByteView address);
 int resolve_own_address(int channel, Number id, const sockaddr_in6& address);
 // `reported` gets the number of the ID's events that have been read, by whichever process.
 int destroy_id(int channel, Number id, uint32_t* reported = nullptr);

@@ -131,6 +131,11 @@ struct PortInfo {
     const GidEntry* entry = entry_for(gid, RoceVersion::Any, netdev);
     return entry && !entry->foreign;
   }
+  bool has_infiniband_gid(const Gid& gid) const {  // and not only such an IPoIB address
+    return link_layer == LinkLayer::InfiniBand && std::ranges::any_of(gids, [&](const GidEntry& entry) {
+             return entry.gid == gid && entry.pkey == 0;
+           });
+  }
   bool has_for_container(const Gid& gid) const { return lists(gid) && !has_for_host(gid); }
   // An empty name, or number 0, fits any.
   bool is_open_as(std::string_view name, unsigned port) const { return open && is_named(name, port); }

@@ -35,13 +35,14 @@ enum class Table : uint8_t {
   KernelCommand,
   KernelProgress,
   NeighbourWait,
+  Membership,
 };
 // Leases need their clients, and routes their leases.
 inline constexpr std::array kRestoreOrder{// clang-format off
     Table::Daemon, Table::Port, Table::Guest, Table::Numbers, Table::Context, Table::Id, Table::Event,
     Table::Binding, Table::Listener, Table::Channel, Table::Raw, Table::Connection, Table::CallLog, Table::Absence,
     Table::Elsewhere, Table::KernelConnection, Table::KernelClaim, Table::KernelCommand, Table::KernelProgress,
-    Table::NeighbourWait, Table::Payer, Table::Lease, Table::Route};  // clang-format on
+    Table::NeighbourWait, Table::Membership, Table::Payer, Table::Lease, Table::Route};  // clang-format on
 
 struct SavedRecord {
   Table table;

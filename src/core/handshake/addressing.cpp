@@ -1,5 +1,6 @@
 #include "src/core/handshake/addressing.hpp"
 
+#include "src/core/programs/rules.hpp"
 #include "src/core/programs/views.hpp"
 
 namespace madmux::cm {
@@ -131,10 +132,35 @@ bool goes_before(const Router& router, PortId port, PortId other) {
   return other == kNoPort || rank(port) < rank(other);
 }
 
-// The kernel's CM has only the IP port spaces, and iWARP only connections.
+// The kernel's CM has plain service IDs only on InfiniBand, and iWARP only connections.
 bool can_carry(const PortInfo& port, const Endpoint& end) {
   if (!port.by_kernel) return port.open;
-  return end.port_space != MADMUX_PS_SERVICE && (!port.is_iwarp || !end.is_sidr());
+  return (has_ip_header(end) || port.link_layer == LinkLayer::InfiniBand) &&
+         (!port.is_iwarp || !end.is_sidr());
+}
+
+// Between GIDs on InfiniBand, as Linux chooses for AF_IB: the first port in the destination's subnet.
+bool resolve_gids(const Router& router, const library::ResolveBody& wish, Resolution& result) {
+  const Gid& peer = result.remote.gid;
+  const auto pkey = static_cast<uint16_t>(wish.native.is_set ? wish.native.pkey : kDefaultPkey);
+  for (const auto& [id, port] : router.ports()) {
+    if (!port.is_named(library::device_name(wish.device), wish.port_num) ||
+        (wish.has_path && !port.by_kernel) || (!names_source(result) && !port.index_of_pkey(pkey)))
+      continue;
+    for (const GidEntry& entry : port.gids) {
+      const bool is_near = result.remote.is_loopback() || GidPrefix{entry.gid, 64}.contains(peer);
+      const bool fits = names_source(result) ? entry.gid == result.local.gid
+                                             : entry.gid == peer || (is_near && port.active);
+      if (!fits || !port.has_infiniband_gid(entry.gid) || !host_can_use(router, id, entry.gid)) continue;
+      result.port = id;
+      result.local.gid = entry.gid;
+      result.path.pkey = pkey;
+      std::ranges::copy(entry.gid.bytes, result.path.sgid.raw);
+      std::ranges::copy((result.remote.is_loopback() ? entry.gid : peer).bytes, result.path.dgid.raw);
+      return true;
+    }
+  }
+  return false;
 }
 
 Status follow_given_path(const Router& router, const library::ResolveBody& wish, const Address& routed,
@@ -236,6 +262,10 @@ Status resolve_path(const Router& router, const Endpoint& end, const library::Re
   // On the ports of the kernel's CM the addresses choose the port, and kernel::Paths puts a given path in.
   Status failure = wish.has_path ? follow_given_path(router, wish, routed, result) : MADMUX_E_NO_DEVICE;
   if (wish.has_path && failure != MADMUX_E_NO_ADDRESS) return failure;
+  const bool may_be_gid = !has_ip_header(end) && !ipv4 && result.remote.scope == 0 &&
+                          (wish.native.is_set || !result.remote.is_loopback());
+  if (may_be_gid && resolve_gids(router, wish, result)) return 0;
+  if (wish.native.is_set) return MADMUX_E_NO_DEVICE;
   std::optional<Source> chosen;
   for (const auto& [id, port] : router.ports()) {
     if (!port.is_named(library::device_name(wish.device), wish.port_num) || !can_carry(port, end) ||

@@ -58,12 +58,6 @@ void MadHandshake::catch_up(bool has_discarded_connections) {
   }
 }
 
-Traits MadHandshake::traits(const Endpoint& end) const {
-  Traits traits = ib_traits(end);
-  if (!has_ip_header(end)) traits.request_room += IpHeader::kSize;
-  return traits;
-}
-
 // Naming another user's QP would make the peer drop that user's connection as stale.
 bool MadHandshake::is_foreign_qp(const Endpoint& end, uint32_t qpn) const {
   const uid_t user = end.charge.account().user;

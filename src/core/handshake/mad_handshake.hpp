@@ -39,7 +39,7 @@ class MadHandshake : public Handshake {
   void close(const Endpoint& end) override;
   void forget(const Endpoint& end) override { connections_.erase(end); }
   void owner_changed(const Endpoint& end) override;
-  Traits traits(const Endpoint& end) const override;
+  Traits traits(const Endpoint& end) const override { return ib_traits(end); }
   State state(const Endpoint& end) const override;
   void describe(const Endpoint& end, madmux_info& info) const override;
   Status qp_attr(const Endpoint& end, uint32_t qp_state, madmux_qp_attr& attr) const override;

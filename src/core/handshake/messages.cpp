@@ -1,5 +1,7 @@
 #include "src/core/handshake/messages.hpp"
 
+#include "src/core/programs/rules.hpp"
+
 namespace madmux::cm {
 namespace {
 

@@ -27,7 +27,6 @@ Mad make_reply(const Connection& connection, const madmux_conn_params& params, c
 Mad make_rejection(const Connection& connection, const madmux_reject_params& params);
 Mad make_mra(const Connection& connection);
 Mad make_rtu(const Connection& connection);
-inline bool has_ip_header(const Endpoint& endpoint) { return endpoint.port_space != MADMUX_PS_SERVICE; }
 
 // What the peer said in a request, a reply or a REJ, from this end's view.
 PeerMessage read_peer_message(const Connection& connection, const Mad& mad);

@@ -2,6 +2,7 @@
 
 #include "proto/cm.hpp"
 #include "src/core/kernel/parameters.hpp"
+#include "src/core/programs/views.hpp"
 
 namespace madmux::kernel {
 
@@ -82,7 +83,7 @@ bool BackEnd::has_ids() const {
 }
 
 bool BackEnd::covers(const cm::Endpoint& end, const cm::Reservation& wanted) const {
-  return device_ && end.port_space != MADMUX_PS_SERVICE &&
+  return device_ && (cm::has_ip_header(end) || has_native_port(wanted.service_id)) &&
          !programs_.contexts.at(end.owner).credentials.in_other_netns &&
          (wanted.port == cm::kNoPort || wanted.local.is_loopback() || !ports_.at(wanted.port).open);
 }
@@ -182,17 +183,26 @@ const cm::Endpoint* BackEnd::open_request(const Command& inspection, const Facts
     return nullptr;
   }
   const uint64_t service_id = ip_service_id(static_cast<PortSpace>(inspection.port_space), facts.local.port);
-  cm::Arrival arrival{{facts.local, facts.remote, service_id, port}, inspection.qp_type, true, true};
+  const bool is_native = facts.local.family == AF_IB;
+  cm::Arrival arrival{{facts.local, facts.remote, service_id, port}, inspection.qp_type, !is_native, true};
   if (arrival.qp_type == MADMUX_QP_XRC_SEND) arrival.qp_type = MADMUX_QP_XRC_RECV;
   arrival.netdev = scope_of(facts.local.gid, facts.local.scope);
   arrival.roce = ports_.at(port).default_roce;
   take_facts(facts, ports_.at(port), arrival);
+  if (is_native) {
+    arrival.local = cm::address_of(facts.local.gid, 0);
+    arrival.remote = cm::address_of(facts.remote.gid, 0);
+  }
   // The kernel has no loopback address, so a connect to one has come by the port's own.
-  if (!programs_.listeners.find(arrival) && facts.local.gid == facts.remote.gid) {
+  if (!is_native && !programs_.listeners.find(arrival) && facts.local.gid == facts.remote.gid) {
     arrival.local.gid = arrival.remote.gid =
         facts.local.gid.is_ipv4() ? cm::Address::kLoopbackIpv4 : cm::Address::kLoopbackIpv6;
   }
   const cm::Endpoint* listener = programs_.listeners.find(arrival);
+  if (listener && is_native && arrival.qp_type == MADMUX_QP_UD) {  // as in Linux, which does not tell its own
+    arrival.path.pkey = listener->path.pkey;
+    arrival.path.pkey_index = listener->path.pkey_index;
+  }
   const auto refuse = [&](Reason reason) -> const cm::Endpoint* {
     count_refusal_(reason);
     const ClientId client = listener ? listener->charge.account().client : kNoClient;

@@ -23,25 +23,34 @@ cm::Status status_of_bind(int error, const Place& place) {
 // A port's commands share a lane, so that one claim has gone before the next binds.
 Command Claims::command_for(Verb verb, Key key, const Claim& claim, uid_t user) {
   const Place& place = claim.place;
-  const Gid gid = place.is_ipv4 && place.gid.is_zero() ? cm::Address::kAnyIpv4 : place.gid;
+  const bool is_ipv4 = place.family == Place::Ipv4, is_native = place.family == Place::Native;
+  const Gid gid = is_ipv4 && place.gid.is_zero() ? cm::Address::kAnyIpv4 : place.gid;
   return {.verb = verb,
           .key = key,
           .number = claim.number,
           .lane = place.service_id | kLaneOfPort,
           .user = user,
           .local = {gid, place.scope, static_cast<uint16_t>(place.service_id),
-                    static_cast<uint16_t>(place.is_ipv4 ? AF_INET : AF_INET6)}};
+                    static_cast<uint16_t>(is_native ? AF_IB
+                                          : is_ipv4 ? AF_INET
+                                                    : AF_INET6)},
+          .pkey = kDefaultPkey,
+          .service_id = place.service_id};
 }
 
 Claims::User Claims::user_for(const cm::Endpoint& end, const cm::Reservation& wanted) {
   const cm::Address& local = wanted.local;
   const Gid gid = local.is_wildcard() || local.is_loopback() ? Gid{} : local.gid;  // alike to the kernel
-  User user{{{wanted.service_id, local.gid.is_ipv4(), gid, scope_of(gid, local.scope)}},
+  const auto family = !cm::has_ip_header(end) ? Place::Native
+                      : local.gid.is_ipv4()   ? Place::Ipv4
+                                              : Place::Ipv6;
+  User user{{{wanted.service_id, family, gid, scope_of(gid, local.scope)}},
             wanted.listens,
             end.qp_type == 0 ? uint8_t{MADMUX_QP_RC} : end.qp_type,
             end.charge.account().user,
             end.options.chosen_tos()};
-  if (local.gid.is_zero() && !end.options.af_only) user.places.push_back({wanted.service_id, true});
+  if (family == Place::Ipv6 && local.gid.is_zero() && !end.options.af_only)
+    user.places.push_back({wanted.service_id, Place::Ipv4});
   return user;
 }
 
@@ -132,7 +141,8 @@ void Claims::settle(const Place& place, ClientId released_by) {
       drop(Place(next++->first), need.uid);
     Claim claim{.place = cover, .qp_type = need.qp_type};
     const Key key = numbers_.next();
-    claim.number = device_->create(key, claim.port_space(), claim.qp_type);
+    claim.number = device_->create(
+        key, cover.family == Place::Native ? uint16_t{MADMUX_PS_SERVICE} : claim.port_space(), claim.qp_type);
     if (claim.number == kNoNumber) return fail(cover, MADMUX_E_LIMIT);
     keys_[cover] = key;
     commands_.add(command_for(Verb::Bind, key, claims_.put(key, claim), need.uid));
@@ -190,7 +200,7 @@ void Claims::answered(const Command& command, int error) {
   Claim& claim = claims_.edit(command.key);
   const Place place = claim.place;
   // Where IPv6 is switched off, an iWARP driver cannot listen on it, and no request can come either.
-  if (error == EAFNOSUPPORT && !place.is_ipv4 && place.gid.is_zero()) error = 0;
+  if (error == EAFNOSUPPORT && place.family == Place::Ipv6 && place.gid.is_zero()) error = 0;
   (command.verb == Verb::Bind ? claim.is_bound : claim.listens) = error == 0;
   has_verdicts_ = true;
   if (error == 0) return device_ ? settle(place) : void();

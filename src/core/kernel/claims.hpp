@@ -8,11 +8,11 @@ namespace madmux::kernel {
 // One port of one address, or of all addresses of a family.
 struct Place {
   uint64_t service_id = 0;
-  bool is_ipv4 = false;
-  Gid gid{};  // zero for all
+  enum Family : uint8_t { Ipv6, Ipv4, Native } family = Ipv6;  // the last is AF_IB
+  Gid gid{};                                                   // zero for all
   uint32_t scope = 0;
 
-  Place widened() const { return {service_id, is_ipv4}; }
+  Place widened() const { return {service_id, family}; }
   bool contains(const Place& other) const { return *this == other || *this == other.widened(); }
   auto operator<=>(const Place&) const = default;
 };
@@ -26,7 +26,7 @@ struct Claim {
 
   uint16_t port_space() const { return static_cast<uint16_t>(place.service_id >> 16); }
   static void members(auto& io, auto& self) {
-    io(self.place.service_id, self.place.is_ipv4, self.place.gid, self.place.scope, self.number);
+    io(self.place.service_id, self.place.family, self.place.gid, self.place.scope, self.number);
     io(self.qp_type, self.is_bound, self.is_asked_to_listen, self.listens);
   }
 };

@@ -58,6 +58,8 @@ struct Command {
 
   // ResolveRoute takes this path, and asks no subnet administrator, if it has an MTU.
   madmux_path path{};
+  uint16_t pkey = 0;  // these two are what an AF_IB address has beside its GID
+  uint64_t service_id = 0;
 
   // Connect fails unless the kernel has chosen the same, since the QP is there.
   uint32_t device_index = 0;
@@ -74,7 +76,8 @@ struct Command {
        self.params.held());
     io(self.reason, self.local, self.remote, self.is_bound, self.tos, self.ack_timeout, self.flow_label);
     io(self.device_index, self.port_number, self.is_iwarp, self.namer.user, self.namer.pid);
-    if (io.version() >= 4) io(self.has_tos, self.path, self.released_by, self.params.more);
+    if (io.version() >= 4)
+      io(self.has_tos, self.path, self.released_by, self.params.more, self.pkey, self.service_id);
   }
 };
 

@@ -6,6 +6,7 @@
 
 #include "proto/cm.hpp"
 #include "src/core/kernel/parameters.hpp"
+#include "src/core/programs/views.hpp"
 
 namespace madmux::kernel {
 
@@ -30,6 +31,11 @@ Instant deadline_of(const Connection& connection) {
 
 bool KernelHandshake::serves_librdmacm(const Endpoint& end) const {
   return contexts_.at(end.owner).role == cm::Role::EventChannel;
+}
+
+// libmadmux's event would show only a part of it.
+bool KernelHandshake::is_too_long_for(const Endpoint& end, const CmEvent& event) const {
+  return event.params.more.size != 0 && !serves_librdmacm(end);
 }
 
 // libmadmux has the lengths of RoCE everywhere, and librdmacm those of the wire.
@@ -93,6 +99,7 @@ void KernelHandshake::end_with(const Connection& connection, const cm::Event& ev
 
 void KernelHandshake::fail(const Connection& connection, const CmEvent& event) {
   const Endpoint& end = *connection.end;
+  if (is_too_long_for(end, event)) return end_with(connection, {MADMUX_EVENT_UNREACHABLE, EMSGSIZE});
   end_with(connection, failure_of(event, serves_librdmacm(end) ? 0 : cm::ib_traits(end).reject_room));
 }
 
@@ -130,6 +137,13 @@ void KernelHandshake::connect(const Endpoint& end) {
   // The kernel makes the path's lifetime from it, and qp_attr() has the option itself.
   if (end.options.ack_timeout != cm::Options::kFromPath) command.ack_timeout = end.path.packet_lifetime + 1;
   command.flow_label = end.path.flow_label;
+  if (!cm::has_ip_header(end)) {
+    command.local = cm::native_address_of(end.source_gid());
+    command.remote = cm::native_address_of(end.destination_gid());
+    command.is_bound = false;
+    command.pkey = end.path.pkey;
+    command.service_id = end.service_id;
+  }
   commands_.add(command);
   enter(*of(end), State::Connecting);
 }
@@ -277,8 +291,7 @@ void KernelHandshake::receive_while_connecting(const Connection& connection, con
   if (event.type == CmEventType::RouteResolved) add_with_qp(Verb::Connect, connection);
   // SIDR and iWARP have no third message, so there the kernel says that it is established.
   if (event.type != CmEventType::Response && event.type != CmEventType::Established) return;
-  if (event.params.more.size != 0 && !serves_librdmacm(*connection.end))
-    return end_with(connection, {MADMUX_EVENT_UNREACHABLE, EMSGSIZE});
+  if (is_too_long_for(*connection.end, event)) return fail(connection, event);
   Connection& changed = connections_.edit(event.key);
   changed.has_response = true;
   if (event.gid_index) {  // a datagram ID has no attributes for RTR, which tell that for a connection

@@ -79,6 +79,7 @@ class KernelHandshake : public cm::Handshake {
  private:
   QpNamer namer_for(const cm::Endpoint& end) const;
   bool serves_librdmacm(const cm::Endpoint& end) const;
+  bool is_too_long_for(const cm::Endpoint& end, const CmEvent& event) const;
   ConnParams as_told(const cm::Endpoint& end, const ConnParams& peer, uint8_t room) const;
   bool is_withdrawn(const Connection& connection) const;
   void add_with_qp(Verb verb, const Connection& connection);

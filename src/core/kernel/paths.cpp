@@ -29,15 +29,15 @@ std::vector<PathQuery> Paths::take_queries() {
 
 void Paths::answered(const PathQuery& query, const PathAnswer& answer, Instant now) {
   answers_[query] = answer;
-  // A port of 0 asks only for the class, which a host without rdma_ucm must not be asked at each connect.
-  answer.outcome == PathAnswer::Found || query.remote.port == 0
+  // A host without rdma_ucm must not be asked for the class at each connect.
+  answer.outcome == PathAnswer::Found || query.step == PathQuery::Class
       ? void(expiries_.emplace_back(now + kAnswersLast, query))
       : failures_.push_back(query);
   has_verdicts_ = true;
 }
 
 void Paths::forget_classes() {
-  std::erase_if(answers_, [](const auto& one) { return one.second && one.first.remote.port == 0; });
+  std::erase_if(answers_, [](const auto& one) { return one.second && one.first.step == PathQuery::Class; });
 }
 
 // The default class outlives the configfs directory through which it was set, and nothing shows the traffic
@@ -69,11 +69,37 @@ cm::Status Paths::choose_class(const cm::Endpoint& end, std::optional<uint8_t> t
   return 0;
 }
 
-cm::Status Paths::find_record(const cm::Endpoint& end, cm::Resolution& found) {
-  const PathQuery query{cm::address_of(found.source_gid(), 0, found.netdev),
-                        cm::address_of(found.destination_gid(), found.remote.port, found.netdev),
-                        end.port_space == MADMUX_PS_SERVICE ? uint16_t{MADMUX_PS_TCP} : end.port_space,
-                        end.options.chosen_tos()};
+// librdmacm shows both GIDs as soon as the address is resolved, and a program may get its own path for them.
+cm::Status Paths::find_peer(const PortInfo& port, cm::Resolution& found) {
+  const auto answer = ask({.local = cm::address_of(found.source_gid(), 0, found.netdev),
+                           .remote = cm::address_of(found.destination_gid(), 0, found.netdev),
+                           .step = PathQuery::Address});
+  if (!answer) return cm::kLater;
+  const GidEntry* ipoib = found.entry_on(port);
+  found.path = {};
+  found.path.dgid = answer->path.dgid;
+  found.path.pkey = ipoib ? ipoib->pkey : kDefaultPkey;
+  if (!port.gids.empty()) std::ranges::copy(port.gids.front().gid.bytes, found.path.sgid.raw);
+  found.netdev = 0;
+  return 0;
+}
+
+cm::Status Paths::find_record(const cm::Endpoint& end, const library::ResolveBody& wish, const PortInfo& port,
+                              cm::Resolution& found) {
+  constexpr uint32_t kTrafficClassBits = 0xff << 20;
+  PathQuery query{.local = cm::address_of(found.source_gid(), 0, found.netdev),
+                  .remote = cm::address_of(found.destination_gid(), found.remote.port, found.netdev),
+                  .port_space = end.port_space,
+                  .tos = end.options.chosen_tos(),
+                  .step = PathQuery::Route};
+  if (wish.source.sa.sa_family == AF_INET6)
+    query.flow_info = ntohl(wish.source.in6.sin6_flowinfo) & kTrafficClassBits;
+  if (!cm::has_ip_header(end) && port.has_infiniband_gid(found.source_gid())) {
+    query.local = cm::native_address_of(found.source_gid());
+    query.remote = cm::native_address_of(found.destination_gid());
+    query.pkey = found.path.pkey;
+    query.service_id = wish.service_id;
+  }
   const auto answer = ask(query);
   if (!answer) return cm::kLater;
   if (answer->outcome == PathAnswer::NoKernelCm) return MADMUX_E_NEED_PATH;
@@ -99,13 +125,9 @@ cm::Status Paths::complete(const cm::Endpoint& end, const library::ResolveBody& 
     found.path = wish.path;
     found.netdev = 0;
   } else if (wish.address_only) {
-    const GidEntry* ipoib = found.entry_on(port);
-    found.path = {};
-    found.path.pkey = ipoib ? ipoib->pkey : kDefaultPkey;
-    if (!port.gids.empty()) std::ranges::copy(port.gids.front().gid.bytes, found.path.sgid.raw);
-    found.netdev = 0;
+    if (const cm::Status status = wish.native.is_set ? 0 : find_peer(port, found)) return status;
   } else if (!wish.has_path || port.by_kernel) {
-    const cm::Status status = find_record(end, found);
+    const cm::Status status = find_record(end, wish, port, found);
     if (status != 0)
       return status == cm::kLater && wish.again == library::ResolveBody::kOrGiveAgain ? MADMUX_E_AGAIN
                                                                                       : status;

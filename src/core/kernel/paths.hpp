@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <deque>
 
 #include "src/core/kernel/device.hpp"
@@ -17,6 +18,10 @@ struct PathQuery {
   // older.
   uint64_t node_guid = 0;
   uint8_t port_number = 0;
+  enum Step : uint8_t { Class, Address, Route } step = Class;  // how much is asked
+  uint32_t flow_info = 0;                                      // of the source, in host order
+  uint16_t pkey = 0;                                           // these two are for AF_IB addresses
+  uint64_t service_id = 0;
 
   auto operator<=>(const PathQuery&) const = default;
 };
@@ -25,6 +30,7 @@ struct PathAnswer {
   enum Outcome : uint8_t { NoKernelCm, NotFound, Found };
   Outcome outcome = NoKernelCm;
   madmux_path path{};
+  uint32_t error = ETIMEDOUT;  // why it was not found
 };
 
 // What only the kernel's CM knows of a path, which it tells also for a device that the daemon holds: on
@@ -52,7 +58,9 @@ class Paths {
   std::optional<PathAnswer> ask(const PathQuery& query);
   std::optional<PathAnswer> ask_about_port(const cm::Endpoint& end, std::optional<uint8_t> tos,
                                            const PortInfo& port, const cm::Resolution& way);
-  cm::Status find_record(const cm::Endpoint& end, cm::Resolution& found);
+  cm::Status find_peer(const PortInfo& port, cm::Resolution& found);
+  cm::Status find_record(const cm::Endpoint& end, const library::ResolveBody& wish, const PortInfo& port,
+                         cm::Resolution& found);
 
   const Instant& now_;
   bool has_kernel_ = false, has_verdicts_ = false;

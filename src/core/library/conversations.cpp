@@ -100,8 +100,12 @@ bool Conversations::answer(ClientId context, Conversation& conversation, const R
   if (outcome.status == 0) {
     result.new_id = outcome.made;
     const cm::Endpoint* end = programs_.find(context, op == Op::Import ? outcome.made : subject_of(call));
-    if (end && (op == Op::Bind || op == Op::Resolve || op == Op::Import))
+    if (end && (op == Op::Bind || op == Op::Resolve || op == Op::Import || op == Op::Join))
       details = details_of(*end, sequence);
+    if (end && op == Op::Join) {
+      details->joined = call.as<Join>().wish;
+      details->group = programs_.memberships.way_of(*end, call.as<Join>());
+    }
   }
   conversation.out.add(details ? &*details : nullptr, &result);
   return true;

@@ -47,6 +47,8 @@ cm::Status Operations::carry_out_on(const cm::Endpoint& end, const Record& call,
   switch (static_cast<Op>(call.header.type)) {
     case Op::Destroy: connections.destroy(end); return 0;
     case Op::Note: return programs_.notes.add(end, call.as<Note>());
+    case Op::Join: return programs_.memberships.join(end, call.as<Join>());
+    case Op::Leave: programs_.memberships.leave(end, call.as<Leave>()); return 0;
     case Op::SetOption: return programs_.setup.set_option(end, call.as<SetOption>());
     case Op::Bind: {
       const auto body = call.as<Bind>();

@@ -116,6 +116,7 @@ struct Endpoint : Resolution {
   bool has_source_port = false;  // from SourcePorts, and not by a binding
   Id parent = 0;                 // a channel's session, or the listener of a request whose event is unread
   uint64_t peer_mac = 0;         // that it was resolved to; noted when the peer first moves
+  Instant resolved_at{};         // if that was in this run
   Charge charge{};
 
   bool is_sidr() const { return qp_type == MADMUX_QP_UD; }

@@ -40,12 +40,22 @@ Status HandOffs::take(ClientId caller, const library::Import& wanted, uint64_t s
 Status HandOffs::receive(ClientId receiver, const Endpoint& end) {
   if (contexts_.at(receiver).credentials.in_other_netns && network_.is_in_kernel(end))
     return contexts_.refuse(receiver, Reason::ForeignAddress, MADMUX_E_NAMESPACE);
+  // libmadmux's structures cannot hold all the private data that a request on iWARP may have.
+  const auto is_too_long = [&](const Endpoint& request) {
+    return contexts_.at(receiver).role == Role::Program && handshake_.more_from_peer(request).size != 0;
+  };
+  if (is_too_long(end)) return contexts_.refuse(receiver, Reason::BadLength, MADMUX_E_TOO_LONG);
   const Binding* binding = bindings_.of(end);
   const uid_t user = contexts_.at(receiver).credentials.uid;
   Refusal full = ids_.check_room_to_move(end, receiver);
   if (binding && binding->user != user && !bindings_.shares().has_room(user, binding->service_id))
     full = Reason::PortLimit;
   if (full) return contexts_.refuse(receiver, *full);
+  for (const Id child : std::set(ids_.children_of(end))) {
+    if (!is_too_long(ids_.at(child))) continue;
+    contexts_.refuse(receiver, Reason::BadLength);
+    ids_.erase(ids_.at(child));
+  }
   ids_.move(end, receiver);
   if (end.passive && handshake_.state(end) >= State::Accepted)
     ids_.update(end, [](Endpoint& own) { own.is_accepted = true; });

@@ -167,8 +167,12 @@ Status IdSetup::bind(const Endpoint& end, const library::BindBody& wish, bool wi
   const bool needs_port = !local->is_wildcard() && !local->is_loopback();
   const PortId port = needs_port ? network_.port_with_address(local->gid, local->scope) : kNoPort;
   if (const Status elsewhere = check_namespace(end, port)) return elsewhere;
+  const bool is_gid = port != kNoPort && ports_.at(port).has_infiniband_gid(local->gid);
+  if (needs_port && wish.native.is_set && !is_gid) return MADMUX_E_NO_DEVICE;
   if (needs_port && port == kNoPort) return refuse_address(end, local->gid, MADMUX_E_NO_ADDRESS);
-  if (needs_port && end.port_space == MADMUX_PS_SERVICE && ports_.at(port).by_kernel)
+  // Of plain service IDs, the kernel's CM listens only on a GID, and on those that look like an IP port.
+  if (needs_port && end.port_space == MADMUX_PS_SERVICE && ports_.at(port).by_kernel &&
+      (!is_gid || !has_native_port(wish.service_id)))
     return MADMUX_E_NO_DEVICE;
   Resolution bound{*local, *remote, wish.service_id, port};
   if (const Status status = claim_service(end, bound, without_privilege)) return status;
@@ -179,6 +183,7 @@ Status IdSetup::bind(const Endpoint& end, const library::BindBody& wish, bool wi
     const GidEntry* entry = info.entry_for(local->gid, RoceVersion::Any, local->scope);
     std::ranges::copy(local->gid.bytes, bound.path.sgid.raw);
     bound.path.pkey = entry && entry->pkey != 0 ? entry->pkey : kDefaultPkey;
+    if (wish.native.is_set) bound.path.pkey = wish.native.pkey;
     bound.path.pkey_index = info.index_of_pkey(bound.path.pkey).value_or(0);
   }
   bound.path.flow_label = flow_label_of(wish.local);
@@ -239,6 +244,7 @@ Status IdSetup::resolve(const Endpoint& end, const library::ResolveBody& wish) {
   ids_.update(end, [&](Endpoint& changed) {
     static_cast<Resolution&>(changed) = found;
     changed.has_source_port = has_source_port;
+    changed.resolved_at = now_;
     if (changed.qp_type == 0) changed.qp_type = default_qp_type(end.port_space);
     changed.state = State::Resolved;
   });

@@ -9,7 +9,7 @@ namespace madmux::cm {
 class IdSetup {
  public:
   IdSetup(const PortTable& ports, Contexts& contexts, Ids& ids, Bindings& bindings, SourcePorts& source_ports,
-          Network& network, const Handshake& handshake, const Numbers& numbers)
+          Network& network, const Handshake& handshake, const Numbers& numbers, const Instant& now)
       : ports_(ports),
         contexts_(contexts),
         ids_(ids),
@@ -17,7 +17,8 @@ class IdSetup {
         source_ports_(source_ports),
         network_(network),
         handshake_(handshake),
-        numbers_(numbers) {}
+        numbers_(numbers),
+        now_(now) {}
 
   // `created` comes in as 0, or as a number that was set aside for the owner.
   Status create(ClientId owner, uint16_t port_space, uint32_t qp_type, const Options& options, Id& created);
@@ -42,6 +43,7 @@ class IdSetup {
   Network& network_;
   const Handshake& handshake_;
   const Numbers& numbers_;
+  const Instant& now_;
 };
 
 }  // namespace madmux::cm

@@ -32,6 +32,11 @@ Status Listeners::listen(const Endpoint& end, uint32_t backlog) {
 const Endpoint* Listeners::find(const Arrival& arrival) const {
   const Endpoint* listener =
       bindings_.find_listener(arrival.service_id, arrival.local.gid, arrival.netdev, arrival.remote.gid);
+  if (!listener && arrival.local.gid != arrival.source_gid()) {  // to which an IP header is private data
+    listener =
+        bindings_.find_listener(arrival.service_id, arrival.source_gid(), 0, arrival.destination_gid());
+    if (listener && has_ip_header(*listener)) listener = nullptr;
+  }
   const bool fits = listener && contexts_.find(listener->owner) &&
                     takes_qp_type(*listener, arrival.qp_type) &&
                     (listener->port_space == MADMUX_PS_SERVICE || arrival.has_ip_addresses);

@@ -18,10 +18,11 @@ Programs::Programs(SavedTables& tables, const PortTable& ports, const Limits& li
       listeners(tables, contexts, ids, bindings, network),
       sessions(tables, contexts, ids, events, handshake, numbers),
       connections(contexts, ids, events, listeners, sessions, source_ports, handshake),
-      setup(ports, contexts, ids, bindings, source_ports, network, handshake, numbers),
+      setup(ports, contexts, ids, bindings, source_ports, network, handshake, numbers, now),
       hand_offs(contexts, ids, bindings, sessions, network, handshake),
       addresses(tables, ports, ids, events, connections, numbers),
-      notes(tables, ports, contexts, ids, events, limits, now) {}
+      notes(tables, ports, contexts, ids, events, limits, now),
+      memberships(tables, ports, contexts, ids, events, connections, numbers) {}
 
 const Endpoint* Programs::find(ClientId caller, Id id) const {
   const Endpoint* end = ids.find(id);
@@ -73,6 +74,7 @@ void Programs::check(Flaws& flaws) {
   sessions.check(flaws);
   events.check(flaws);
   notes.check(flaws);
+  memberships.check(flaws);
   addresses.check(flaws);
   ids.check_each(flaws, [this](const Endpoint& end) -> BrokenRule {
     if ((end.state == State::Bound || end.state == State::Listening) && !bindings.of(end))
@@ -89,6 +91,7 @@ void Programs::link() {
   sessions.link();
   events.link();
   notes.link();
+  memberships.link();
   addresses.ports_changed();
 }
 

@@ -4,6 +4,7 @@
 #include "src/core/programs/call_logs.hpp"
 #include "src/core/programs/hand_offs.hpp"
 #include "src/core/programs/id_setup.hpp"
+#include "src/core/programs/memberships.hpp"
 #include "src/core/programs/notes.hpp"
 
 namespace madmux::cm {
@@ -48,6 +49,7 @@ class Programs {
   HandOffs hand_offs;
   AddressWatch addresses;
   Notes notes;
+  Memberships memberships;
 
  private:
   const PortInfo* port_of(const Endpoint& end) const {

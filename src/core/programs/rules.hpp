@@ -15,11 +15,15 @@ struct Traits {
   uint8_t room_for(const Endpoint& end) const { return end.passive ? reply_room : request_room; }
 };
 
-// InfiniBand's CM, which RoCE has too. A request begins with the RDMA CM's IP header.
+inline bool has_ip_header(const Endpoint& end) { return end.port_space != MADMUX_PS_SERVICE; }
+
+// InfiniBand's CM, which RoCE has too.
 inline Traits ib_traits(const Endpoint& end) {
+  Traits traits{MADMUX_REQ_PRIVATE_DATA, MADMUX_REP_PRIVATE_DATA, MADMUX_REJ_PRIVATE_DATA};
   if (end.is_sidr())
-    return {MADMUX_SIDR_REQ_PRIVATE_DATA, MADMUX_SIDR_REP_PRIVATE_DATA, MADMUX_SIDR_REP_PRIVATE_DATA};
-  return {MADMUX_REQ_PRIVATE_DATA, MADMUX_REP_PRIVATE_DATA, MADMUX_REJ_PRIVATE_DATA};
+    traits = {MADMUX_SIDR_REQ_PRIVATE_DATA, MADMUX_SIDR_REP_PRIVATE_DATA, MADMUX_SIDR_REP_PRIVATE_DATA};
+  if (!has_ip_header(end)) traits.request_room += IpHeader::kSize;
+  return traits;
 }
 
 // MPA has more room than Linux's calls have.

@@ -106,6 +106,9 @@ madmux_info view_endpoint(const Endpoint& endpoint, const PortInfo* port) {
   info.local = to_socket_address(endpoint.local);
   info.remote = to_socket_address(endpoint.remote);
   info.path = endpoint.path;
+  // A bound ID is watched by its IPoIB address, which is no GID.
+  if (const GidEntry* entry = port ? endpoint.entry_on(*port) : nullptr; entry && entry->pkey != 0)
+    std::ranges::copy(port->gids.front().gid.bytes, info.path.sgid.raw);
   info.port_space = endpoint.port_space;
   info.qp_type = endpoint.qp_type;
   info.kind = static_cast<uint8_t>(endpoint.kind);

@@ -9,6 +9,8 @@ namespace madmux::cm {
 // Nothing for a family other than AF_UNSPEC, AF_INET and AF_INET6.
 std::optional<Address> from_socket_address(const madmux_address& address);
 madmux_address to_socket_address(const Address& address);
+// For the kernel's CM only.
+inline Address native_address_of(const Gid& gid) { return {gid, 0, 0, AF_IB}; }
 Address address_of(const Gid& gid, uint16_t port, uint32_t netdev = 0);
 
 madmux_port view_port(const PortInfo& port);

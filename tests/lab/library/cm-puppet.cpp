@@ -76,7 +76,7 @@ class Puppet {
         {"ready", &Puppet::ready},   {"channels", &Puppet::channels}, {"accept", &Puppet::accept},
         {"reject", &Puppet::reject}, {"event", &Puppet::event},       {"give", &Puppet::give},
         {"take", &Puppet::take},     {"send", &Puppet::send},         {"receive", &Puppet::receive},
-        {"qp", &Puppet::qp}};
+        {"qp", &Puppet::qp},         {"join", &Puppet::join},         {"leave", &Puppet::leave}};
     if (commands.contains(name)) return (this->*commands.at(name))(arguments);
     must(plain_calls.at(name)(context_, id_in(arguments)));
     return "ok";
@@ -90,8 +90,16 @@ class Puppet {
 
   madmux_id create(const std::string& space) {
     madmux_id id = 0;
-    must(madmux_create(context_, space == "udp" ? MADMUX_PS_UDP : MADMUX_PS_TCP, MADMUX_QP_DEFAULT, 0, &id));
+    const madmux_port_space chosen = space == "udp"   ? MADMUX_PS_UDP
+                                     : space == "gid" ? MADMUX_PS_SERVICE
+                                                      : MADMUX_PS_TCP;
+    must(madmux_create(context_, chosen, MADMUX_QP_DEFAULT, 0, &id));
     return id;
+  }
+
+  // With "gid", the one that an AF_IB address in the TCP port space has.
+  static uint64_t service_id_in(const Arguments& arguments) {
+    return uint64_t{MADMUX_PS_TCP} << 16 | std::stoul(arguments.at(2));
   }
 
   endpoint new_endpoint(madmux_id id) {
@@ -102,23 +110,25 @@ class Puppet {
     return create_endpoint(context_, id, pd, static_cast<ibv_qp_type>(info.qp_type));
   }
 
-  // tcp|udp ADDRESS PORT
+  // tcp|udp|gid ADDRESS PORT
   std::string listen(const Arguments& arguments) {
     const madmux_id id = create(arguments.at(0));
     const madmux_address local = parse_address(arguments.at(1).c_str(), arguments.at(2).c_str());
     madmux_bind_params params{};
     params.local = &local.sa;
+    params.service_id = service_id_in(arguments);
     must(madmux_bind(context_, id, &params));
     must(madmux_listen(context_, id, 0));
     return std::to_string(id);
   }
 
-  // tcp|udp ADDRESS PORT
+  // tcp|udp|gid ADDRESS PORT
   std::string resolve(const Arguments& arguments) {
     const madmux_id id = create(arguments.at(0));
     const madmux_address peer = parse_address(arguments.at(1).c_str(), arguments.at(2).c_str());
     madmux_resolve_params params{};
     params.destination = &peer.sa;
+    params.service_id = service_id_in(arguments);
     must(madmux_resolve(context_, id, &params));
     return std::to_string(id);
   }
@@ -155,6 +165,26 @@ class Puppet {
       if (!endpoints_.contains(id)) endpoints_[id] = new_endpoint(id);
       must(madmux_ready_qp(context_, id, endpoints_.at(id).qp));
     }
+    return "ok";
+  }
+
+  // ID GROUP
+  std::string join(const Arguments& arguments) {
+    const madmux_address address = parse_address(arguments.at(1).c_str(), "0");
+    madmux_group group{};
+    must(madmux_join(context_, id_in(arguments), &address.sa, 0, &group));
+    if (!endpoints_.contains(id_in(arguments))) ready({arguments.at(0)});
+    ibv_ah_attr way{};
+    madmux_to_ibv_ah_attr(&group.ah_attr, &way);
+    return ibv_attach_mcast(endpoints_.at(id_in(arguments)).qp, &way.grh.dgid, way.dlid) == 0
+               ? "ok"
+               : "error: cannot attach";
+  }
+
+  // ID GROUP
+  std::string leave(const Arguments& arguments) {
+    const madmux_address address = parse_address(arguments.at(1).c_str(), "0");
+    must(madmux_leave(context_, id_in(arguments), &address.sa));
     return "ok";
   }
 

@@ -8,6 +8,7 @@ namespace differential {
 
 struct Address {
   Address(const std::string& ip, int port);
+  Address& in(int port_space);  // which an AF_IB address names too
   sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
 
   sockaddr_storage storage{};
@@ -16,6 +17,7 @@ struct Address {
 // The addresses of the command line, which the transcript shows by their roles.
 struct Hosts {
   std::string own, own6, peer, peer6;
+  bool is_native = false;  // own6 and peer6 are then GIDs, and every address is AF_IB
 };
 inline Hosts hosts;
 
@@ -31,11 +33,14 @@ void report(const char* call, long result);
 
 // Returns when the other process has come as far.
 void meet();
+// The scenario restarts the daemon, if there is one, and then gives a line.
+void await_restart();
 
 void run_alone();
 void run_descriptor();
 void run_raw();
 void run_multicast();
+void run_subnet();
 void run_habits();
 void run_executed();  // what one of the habits executes
 void run_paired(bool server);

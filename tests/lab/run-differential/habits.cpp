@@ -58,12 +58,6 @@ int status_of(pid_t child) {
   return status;
 }
 
-// The scenario restarts the daemon, if there is one, and then gives a line.
-void await_restart() {
-  say("  waiting for a restart");
-  TRY(getchar());
-}
-
 template <int (*copy_of)(int)>
 void moves_its_channel() {
   EventChannel server;

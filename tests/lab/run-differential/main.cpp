@@ -1,7 +1,8 @@
 // Makes good and bad librdmacm calls, and prints their results and events. What it prints must not depend on
 // whether Linux's CM or madmux serves it.
 //
-//   lab-differential alone|habits|silent|server|client OWN-IP OWN-IP6 PEER-IP PEER-IP6
+//   lab-differential alone|habits|silent|subnet|[native-]server|[native-]client OWN-IP OWN-IP6 PEER-IP
+//   PEER-IP6
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -37,6 +38,11 @@ void open_meeting(bool server) {
 
 }  // namespace
 
+void await_restart() {
+  say("  waiting for a restart");
+  TRY(getchar());
+}
+
 void meet() {
   char token = 0;
   require(write(meeting, &token, 1) == 1 && read(meeting, &token, 1) == 1, "the other process has gone");
@@ -60,12 +66,17 @@ int main(int argc, char** argv) {
     return 0;
   } else if (part == "silent") {
     run_silent_peer();
-  } else if (part == "server" || part == "client") {
-    open_meeting(part == "server");
-    run_paired(part == "server");
+  } else if (part == "subnet") {
+    run_subnet();
+  } else if (part.ends_with("server") || part.ends_with("client")) {
+    open_meeting(part.ends_with("server"));
+    hosts.is_native = part.starts_with("native-");
+    run_paired(part.ends_with("server"));
   } else {
-    fputs("usage: lab-differential alone|habits|silent|server|client OWN-IP OWN-IP6 PEER-IP PEER-IP6\n",
-          stderr);
+    fputs(
+        "usage: lab-differential alone|habits|silent|subnet|[native-]server|[native-]client OWN-IP OWN-IP6 "
+        "PEER-IP PEER-IP6\n",
+        stderr);
     return 2;
   }
   say("done");

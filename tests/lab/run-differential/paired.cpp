@@ -295,7 +295,9 @@ void play(const Case& test, bool server, int number) {
   say("%s", test.name);
   const int port = 7400 + number;
   End end{{}, nullptr, static_cast<uint32_t>((server ? 200 : 100) + number)};
-  if (server) end.id = end.channel.listen({"::", port}, test.space);
+  // Linux gives no datagram request to AF_IB's wildcard.
+  const bool is_narrow = hosts.is_native && (test.space == RDMA_PS_UDP || test.ipv6);
+  if (server) end.id = end.channel.listen({is_narrow ? hosts.own6 : "::", port}, test.space);
   meet();
   if (!server) end.id = end.channel.route_to({test.ipv6 ? hosts.peer6 : hosts.peer, port}, test.space);
   (server ? test.server : test.client)(end);

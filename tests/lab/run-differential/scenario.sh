@@ -1,43 +1,9 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # One program's good and bad librdmacm calls give the same results on the kernel's CM and under madmux-run, on either back end and without a daemon.
+# shellcheck source=tests/lab/run-differential/transcripts.sh
+source "$LAB_HERE/transcripts.sh"
 
 LAB_LIMIT=1500 LAB_TIMEOUT=400
-
-# differential PART OWN-HOST PEER-HOST: prints the command line.
-differential() { echo "lab-differential $1 $(ip_of "$2") $(ip6_of "$2") $(ip_of "$3") $(ip6_of "$3")"; }
-
-meeting_is_open() { [[ -n $(ss -Htl sport 7299) ]]; }
-
-# paired NAME SERVER-HOST CLIENT-HOST
-paired() { pair "$@" "$(differential server "$2" "$3")" "$(differential client "$3" "$2")" meeting_is_open; }
-
-# single PART NAME PEER-HOST
-single() {
-  local command
-  read -ra command <<<"$(differential "$1" "$LAB_ROLE" "$3")"
-  "${launcher[@]}" "${command[@]}" >"$LAB_OUT/$2.$1" 2>&1
-}
-
-asks_for_restart() { exited "$1" || (($(grep -c 'waiting for a restart' "$LAB_OUT/$2.habits") > $3)); }
-
-# habits NAME: whenever the program asks, the daemon is killed and started, if there is one.
-habits() {
-  local answers restarts=0
-  : >"$LAB_OUT/$1.habits"
-  exec {answers}> >(single habits "$1" host_b)
-  local program=$!
-  while wait_until asks_for_restart $program "$1" $((restarts++)) && ! exited $program; do
-    if [[ $1 == madmux* ]]; then
-      stop_daemon KILL
-      start_daemon --socket-mode 0666
-    fi
-    echo >&$answers
-  done
-  exec {answers}>&-
-}
-
-# same BASELINE TRANSCRIPT
-same() { file_has "$LAB_OUT/$1" $'\ndone$' && diff -U 4 "$LAB_OUT/$1" "$LAB_OUT/$2" >&2; }
 
 # The addresses that cases.hpp names.
 set_up() {
@@ -53,7 +19,7 @@ direct() {
   local launcher=(madmux-run)
   single alone direct host_b
   check "with no daemon: calls with no peer" same kernel.alone direct.alone
-  habits direct
+  with_restarts habits direct
   check "with no daemon: the habits of daemons" same kernel.habits direct.habits
   paired direct host_a host_a
   await local-baseline
@@ -80,7 +46,7 @@ through_daemon() {
   check "$2: the client, with both ends on one host" same kernel-local.client "$1-local.client"
   succeeds $silent
   check "$2: a peer that never answers" same kernel.silent "$1.silent"
-  habits "$1"
+  with_restarts habits "$1"
   check "$2: the habits of daemons" same kernel.habits "$1.habits"
 }
 
@@ -95,7 +61,7 @@ host_a() {
   set_up
   single alone kernel host_b
   must chmod 666 /dev/infiniband/{rdma_cm,uverbs0}
-  habits kernel
+  with_restarts habits kernel
   paired kernel host_a host_b
   direct
   through_kernel_back_end

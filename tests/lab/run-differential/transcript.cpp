@@ -1,6 +1,7 @@
 #include "transcript.hpp"
 
 #include <arpa/inet.h>
+#include <infiniband/ib.h>
 #include <poll.h>
 
 #include <array>
@@ -37,9 +38,16 @@ std::string gid_text(const ibv_gid& gid) { return ip_text(AF_INET6, gid.raw); }
 std::string address_text(const sockaddr_storage& address) {
   const auto& in = reinterpret_cast<const sockaddr_in&>(address);
   const auto& in6 = reinterpret_cast<const sockaddr_in6&>(address);
-  const int port = ntohs(in.sin_port);
+  const auto& ib = reinterpret_cast<const sockaddr_ib&>(address);
+  const int port = address.ss_family == AF_IB ? uint16_t(be64toh(ib.sib_sid)) : ntohs(in.sin_port);
+  const std::string port_text = " port " + (port >= kFirstFreePort ? "free" : std::to_string(port));
+  if (address.ss_family == AF_IB) {
+    return ip_text(AF_INET6, &ib.sib_addr) + port_text + " of space " +
+           std::to_string(be64toh(ib.sib_sid) >> 16) + " pkey " + std::to_string(be16toh(ib.sib_pkey)) +
+           " mask " + std::to_string(be64toh(ib.sib_sid_mask));
+  }
   const void* ip = address.ss_family == AF_INET ? static_cast<const void*>(&in.sin_addr) : &in6.sin6_addr;
-  return ip_text(address.ss_family, ip) + " port " + (port >= kFirstFreePort ? "free" : std::to_string(port));
+  return ip_text(address.ss_family, ip) + port_text;
 }
 
 void show_private_data(const void* data, size_t length) {
@@ -59,6 +67,7 @@ void show_ah_attr(const rdma_cm_id* id, const ibv_ah_attr& attr) {
   say("    from %s (GID type %u) to %s, hops %d class %d sl %d rate %d global %d port %d",
       gid_text(source.gid).c_str(), source.gid_type, gid_text(attr.grh.dgid).c_str(), attr.grh.hop_limit,
       attr.grh.traffic_class, attr.sl, attr.static_rate, attr.is_global, attr.port_num);
+  if (attr.dlid != 0) say("    LID %#x, path bits %d", attr.dlid, attr.src_path_bits);
 }
 
 void show_event(const rdma_cm_event& event) {
@@ -89,6 +98,24 @@ Address::Address(const std::string& ip, int port) {
   if (storage.ss_family == AF_INET6 && inet_pton(AF_INET6, ip.c_str(), &in6.sin6_addr) != 1)
     give_up(ip.c_str());
   in.sin_port = htons(port);
+  if (!hosts.is_native) return;
+  sockaddr_ib ib{.sib_family = AF_IB,
+                 .sib_pkey = htobe16(0x8001),
+                 .sib_flowinfo = 0,
+                 .sib_addr = {},
+                 .sib_sid = htobe64(port),
+                 .sib_sid_mask = htobe64(RDMA_IB_IP_PORT_MASK),
+                 .sib_scope_id = 0};
+  inet_pton(AF_INET6, (ip == hosts.peer ? hosts.peer6 : ip).c_str(), &ib.sib_addr);
+  memcpy(&storage, &ib, sizeof ib);
+}
+
+Address& Address::in(int port_space) {
+  if (storage.ss_family != AF_IB) return *this;
+  auto& ib = reinterpret_cast<sockaddr_ib&>(storage);
+  ib.sib_sid |= htobe64(port_space << 16);
+  ib.sib_sid_mask = UINT64_MAX;
+  return *this;
 }
 
 void say(const char* format, ...) {
@@ -128,13 +155,13 @@ rdma_cm_id* EventChannel::create(rdma_port_space space) {
 
 rdma_cm_id* EventChannel::listen(Address address, rdma_port_space space) {
   rdma_cm_id* id = create(space);
-  if (rdma_bind_addr(id, address.get()) != 0 || rdma_listen(id, 0) != 0) give_up("listening");
+  if (rdma_bind_addr(id, address.in(space).get()) != 0 || rdma_listen(id, 0) != 0) give_up("listening");
   return id;
 }
 
 rdma_cm_id* EventChannel::route_to(Address address, rdma_port_space space) {
   rdma_cm_id* id = create(space);
-  if (rdma_resolve_addr(id, nullptr, address.get(), kTimeoutMs) != 0) give_up("rdma_resolve_addr");
+  if (rdma_resolve_addr(id, nullptr, address.in(space).get(), kTimeoutMs) != 0) give_up("rdma_resolve_addr");
   next();
   if (!id->verbs || rdma_resolve_route(id, kTimeoutMs) != 0) give_up("rdma_resolve_route");
   return next();
@@ -177,6 +204,7 @@ void show_id(rdma_cm_id* id) {
     say("    path %s -> %s, mtu %d hops %d class %d sl %d rate %d lifetime %d pkey %#x reversible %d",
         gid_text(path.sgid).c_str(), gid_text(path.dgid).c_str(), path.mtu, path.hop_limit,
         path.traffic_class, path.sl, path.rate, path.packet_life_time, path.pkey, path.reversible);
+    if (path.dlid != 0) say("    LID %#x -> %#x", be16toh(path.slid), be16toh(path.dlid));
   }
 }
 
@@ -202,7 +230,8 @@ void show_qp_attrs(rdma_cm_id* id) {
 rdma_conn_param parameters(uint32_t qp_num, uint8_t private_data_len) {
   static const auto counting = [] {
     std::array<uint8_t, UINT8_MAX> bytes{};
-    std::iota(bytes.begin(), bytes.end(), 1);
+    std::iota(bytes.begin(), bytes.end(),
+              hosts.is_native ? 0 : 1);  // Linux drops an AF_IB request that starts with 1
     return bytes;
   }();
   return {.private_data = counting.data(),
@@ -221,6 +250,8 @@ ibv_path_data altered_path(const ibv_sa_path_rec& known) {
   data.flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
   data.path.sgid = known.sgid;
   data.path.dgid = known.dgid;
+  data.path.slid = known.slid;
+  data.path.dlid = known.dlid;
   data.path.pkey = known.pkey;
   data.path.flowlabel_hoplimit = htobe32(9);
   data.path.reversible_numpath = IBV_PATH_RECORD_REVERSIBLE;

@@ -158,6 +158,18 @@ TEST_P(EventChannels, ReportTheEndOfARequestThatWasAcceptedElsewhere) {
   EXPECT_EQ(s.after(s.peer, Kind::Dreq), "DREP disconnected! >closed");
 }
 
+TEST(EventChannelsAndMoves, AnIdHearsOnlyOfThoseAfterItWasResolved) {
+  Scene s(false);
+  s.event_channel = s.open_event_channel();
+  s.pass(1s);
+  s.reach(Stage::Established);
+  s.host.neighbour_moved(kPeer, 0xa, 0xb, 100ms);
+  EXPECT_EQ(s.news(), "");
+  s.pass(1s);
+  s.host.neighbour_moved(kPeer, 0xb, 0xa, 100ms);
+  EXPECT_EQ(s.news(), "unreachable:110");
+}
+
 TEST_P(EventChannels, WithdrawNothing) {
   ChannelScene s(GetParam(), Stage::Listening);
   s.send(s.peer, s.peer.message(Kind::Req));

@@ -79,6 +79,7 @@ struct Host::Parts : test::QuietOutputs {
       verdict = core->call(context, socket.last_datagram, passed, now);
       for (const kernel::PathQuery& query : core->paths().take_queries())
         core->path_found(query, path_for(query), now);
+      answer_joins();
       due.insert(context);
       settle();
     } while (verdict == library::Verdict::Waiting && core->take_verdicts());
@@ -88,7 +89,19 @@ struct Host::Parts : test::QuietOutputs {
     return socket.replies.at(socket.sequence);
   }
 
+  void answer_joins() {
+    for (const uint64_t key : core->take_group_changes()) {
+      if (!join_for || !core->programs().memberships.find(key)) continue;
+      const int answer = join_for();
+      madmux_group way{};
+      way.ah_attr.dlid = static_cast<uint16_t>(std::max(-answer, 0));
+      core->group_answered(*groups.insert(key).first, std::max(answer, 0), way, now);
+    }
+  }
+
   std::function<kernel::PathAnswer(const kernel::PathQuery&)> path_for;
+  std::function<int()> join_for;
+  std::set<uint64_t> groups;
 
   Router& router() { return core->router(); }
   Refusal deliver(ClientId guest, const Envelope& envelope, ClientId /*sender*/) override {
@@ -192,6 +205,23 @@ void Host::set_port(const PortInfo& port, const std::string& other_device) {
 
 void Host::answer_paths(std::function<kernel::PathAnswer(const kernel::PathQuery&)> answer) {
   parts_->path_for = std::move(answer);
+}
+
+void Host::answer_joins(std::function<int()> answer) { parts_->join_for = std::move(answer); }
+
+void Host::lose_groups() {
+  for (const uint64_t key : std::exchange(parts_->groups, {}))
+    parts_->core->group_answered(key, ENETRESET, {}, parts_->now);
+  parts_->answer_joins();
+  parts_->settle();
+}
+
+void Host::neighbour_moved(const Gid& neighbour, uint64_t from, uint64_t to, Time ago) {
+  Core::Moves moves;
+  for (const auto& [id, end] : parts_->core->programs().ids.all())
+    moves[{end.netdev, neighbour}] = {from, to, parts_->now - ago};
+  parts_->core->neighbours_moved(moves, parts_->now);
+  parts_->settle();
 }
 
 FakeKernel& Host::use_kernel() {

@@ -70,6 +70,10 @@ class Host {
   std::vector<Output> take_outputs();
 
   void answer_paths(std::function<kernel::PathAnswer(const kernel::PathQuery&)> answer);
+  // For each join that the daemon asks for: an errno, or else the group's LID as a negative number.
+  void answer_joins(std::function<int()> answer);
+  void lose_groups();  // to a new subnet manager
+  void neighbour_moved(const Gid& neighbour, uint64_t from, uint64_t to, Time ago);
   FakeKernel& use_kernel();
   void from_kernel(const kernel::CmEvent& event);
   std::string take_kernel_commands();

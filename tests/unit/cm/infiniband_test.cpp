@@ -1,5 +1,6 @@
 // Paths and partitions, on a port with two IPoIB netdevs and a kernel that knows the way to one peer.
 
+#include "src/core/programs/views.hpp"
 #include "tests/unit/cm/scene.hpp"
 
 namespace madmux::cm_test {
@@ -14,6 +15,8 @@ constexpr uint32_t kIb0 = 3, kChild = 4, kGroupsQkey = 0xb1b;
 constexpr uint16_t kStorage = 0x8002, kOwnLid = 0x10, kPeersLid = 0x20;
 constexpr Gid kPortGid{{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
 constexpr Gid kPeersGid{{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2}};
+
+madmux_address address_of(const Gid& gid) { return cm::to_socket_address(cm::address_of(gid, 0)); }
 
 // kHost is in the default partition. kSecondAddress is in another, which has the lower half of the subnet.
 PortInfo ipoib_port(bool is_held) {
@@ -110,8 +113,10 @@ TEST_P(OnInfiniBand, ANoteComesWithThePathThatNoCallWaitsFor) {
   Fabric s(GetParam(), true);
   Resolve resolve = Fabric::to_peer(s.id = s.create());
   resolve.wish.address_only = 1;
-  EXPECT_EQ(s.must(resolve).info.path.pkey_index, 3);
-  EXPECT_TRUE(s.asked.empty());
+  const madmux_path path = s.must(resolve).info.path;
+  EXPECT_EQ(std::tuple(path.pkey_index, Gid::from_bytes(path.dgid.raw), path.dlid),
+            std::tuple(3, kPeersGid, 0));
+  EXPECT_EQ(s.asked.back().step, PathQuery::Address);
   Note note{.id = s.id, .token = 7, .timeout_ms = 1000, .netdev = Note::kPath};
   std::ranges::copy(kPeer.bytes, note.neighbour.raw);
   s.must(note);
@@ -153,6 +158,107 @@ TEST_P(OnInfiniBand, AnIdThatIsBoundToAnIpoibAddressHasItsPartitionAndItsGroupsQ
   s.must(bind_to(s.id = s.create(MADMUX_PS_IPOIB), kSecondAddress));
   const madmux_qp_attr attr = s.qp_attr(s.id, MADMUX_QPS_INIT);
   EXPECT_EQ(std::pair(+attr.pkey_index, attr.qkey), std::pair(3, kGroupsQkey));
+}
+
+TEST_P(OnInfiniBand, APlainServiceIdNeedsOnlyThePeersGid) {
+  constexpr uint64_t kService = 0x1234'5678'9abc;
+  for (const bool is_held : {true, false}) {
+    Fabric s(GetParam(), is_held);
+    Resolve resolve{s.id = s.create(MADMUX_PS_SERVICE)};
+    resolve.wish.destination = address_of(kPeersGid);
+    resolve.wish.service_id = kService;
+    EXPECT_EQ(s.must(resolve).info.path.dlid, kPeersLid);
+    const PathQuery& query = s.asked.at(0);
+    EXPECT_EQ(std::tuple(query.local.family, query.local.gid, query.remote.gid, query.service_id),
+              std::tuple(AF_IB, kPortGid, kPeersGid, kService));
+    Connect connect = with_qp(Connect{s.id});
+    connect.params.private_data_len = MADMUX_REQ_PRIVATE_DATA + IpHeader::kSize;
+    s.must(connect);
+    EXPECT_EQ(is_held ? s.take_mad().get(req::service_id)
+                      : s.kernel->last.at(kernel::Verb::ResolveAddress).service_id,
+              kService);
+  }
+}
+
+TEST_P(OnInfiniBand, AListenerOnAGidHearsARequestThatBeginsLikeAnIpHeader) {
+  Fabric s(GetParam(), true);
+  Bind bind{s.listener = s.create(MADMUX_PS_SERVICE), {address_of(kPortGid), {}, 0}};
+  bind.wish.service_id = ip_service_id(PortSpace::Tcp, kPort);
+  s.must(bind);
+  s.must(Listen{s.listener});
+  EXPECT_EQ(s.after_request(kPeer, kSecondAddress, kStorage, 1), "in partition 3");
+}
+
+TEST_P(OnInfiniBand, TheKernelsCmListensOnAPlainServiceIdOnlyIfItLooksLikeAPort) {
+  Fabric s(GetParam(), false);
+  Bind bind{s.create(MADMUX_PS_SERVICE), {address_of(kPortGid), {}, 0x1234}};
+  EXPECT_EQ(s.call(bind).error, MADMUX_E_NO_DEVICE);
+  bind.wish.service_id = ip_service_id(PortSpace::Ib, kPort);
+  s.must(bind);
+  const kernel::Command& asked = s.kernel->last.at(kernel::Verb::Bind);
+  EXPECT_EQ(std::tuple(asked.local.family, asked.local.gid, asked.service_id),
+            std::tuple(AF_IB, kPortGid, bind.wish.service_id));
+}
+
+struct Member : Fabric {
+  explicit Member(bool restarts) : Fabric(restarts, true) {
+    host.answer_joins([this] { return answer; });
+    must(bind_to(id = create(MADMUX_PS_UDP), kHost));
+  }
+  Join join(uint32_t token = 0) const { return {id, {bind_to(id, ipv4(224), 0).wish.local, token, 0, 0}}; }
+
+  int answer = -0xc001;
+};
+
+TEST_P(OnInfiniBand, AJoinWaitsForTheSubnetAdministratorAndCanBeTriedAgain) {
+  Member s(GetParam());
+  s.answer = ETIMEDOUT;
+  EXPECT_EQ(s.call(s.join()).error, MADMUX_E_NO_ROUTE);
+  s.answer = ENOENT;
+  EXPECT_EQ(s.call(s.join()).error, MADMUX_E_NEED_PATH);
+  s.answer = -0xc001;
+  EXPECT_EQ(s.call(s.join()).error, 0);
+  EXPECT_EQ(s.news(), ">bound");
+}
+
+TEST_P(OnInfiniBand, AGroupThatIsLostIsNewsOnlyIfItDoesNotComeBackTheSame) {
+  for (const int later : {-0xc002, EINVAL}) {
+    Member s(GetParam());
+    s.must(s.join());
+    s.host.lose_groups();
+    EXPECT_TRUE(s.waiting_events().empty());
+    s.answer = later;
+    s.host.lose_groups();
+    const madmux_event event = s.take_event();
+    EXPECT_EQ(std::tuple(+event.type, +event.is_final, event.status),
+              std::tuple(MADMUX_EVENT_UNREACHABLE, 1, later > 0 ? later : ENETRESET));
+  }
+}
+
+TEST_P(OnInfiniBand, LibrdmacmHearsOfAJoinOnceAndOfAGroupThatHasMovedDuringARestart) {
+  Member s(GetParam());
+  s.must(s.join(7));
+  const madmux_event joined = s.take_event();
+  EXPECT_EQ(std::pair(joined.channel_index, value_of<madmux_group>(joined.info).ah_attr.dlid),
+            std::pair(7U, uint16_t{0xc001}));
+  s.host.restart();
+  s.must(Query{s.id});
+  EXPECT_TRUE(s.waiting_events().empty());
+  s.answer = -0xc002;
+  s.host.restart();
+  s.must(Query{s.id});
+  EXPECT_EQ(s.take_event().status, ENETRESET);
+}
+
+TEST(OnInfiniBandGroups, OneUserLeavesRoomForOthersAndGetsItsOwnBackAtAnExport) {
+  Member s(false);
+  s.host.answer_joins({});
+  uint32_t joined = 0;
+  while (joined < 10'000 && s.call(s.join(joined + 1)).error == 0) ++joined;
+  EXPECT_EQ(joined, 8192 / 8 * 7);
+  EXPECT_EQ(s.host.refusals("connection_limit"), 1U);
+  s.hand_over(s.open());
+  s.must(s.join(joined + 1));
 }
 
 TEST(OnInfiniBandBond, AFailoverToAnotherPortIsReported) {

@@ -162,6 +162,35 @@ TEST_P(Kernel, PrivateDataThatDoesNotFitIsNotCutInSilence) {
   response.params = request.params;
   s.host.from_kernel(response);
   EXPECT_EQ(s.news(), "destroy unreachable:90! >closed");
+  s.connect();
+  kernel::CmEvent rejection = s.event(CmEventType::Rejected);
+  std::tie(rejection.status, rejection.params) = std::pair(-ECONNRESET, request.params);
+  s.host.from_kernel(rejection);
+  EXPECT_EQ(s.news(), "destroy unreachable:90! >closed");
+}
+
+TEST_P(Kernel, NorIsItCutByAHandOffFromLibrdmacm) {
+  KernelScene s(GetParam(), true);
+  const Descriptor channel = s.event_channel = s.open_event_channel();
+  s.listen();
+  const auto arrives = [&](uint8_t more) {
+    kernel::CmEvent request = s.new_request();
+    request.params.private_data_len = MADMUX_MAX_PRIVATE_DATA;
+    request.params.more.size = more;
+    s.host.from_kernel(request);
+  };
+  arrives(1);
+  const Descriptor request = s.give(s.take_event().id);
+  EXPECT_EQ(s.call(import_from(request)).error, MADMUX_E_TOO_LONG);
+  s.must(import_from(request, 0, channel));
+
+  const Descriptor listener = s.give(s.listener);
+  arrives(1);
+  arrives(0);
+  s.event_channel = {};
+  s.must(import_from(listener));
+  EXPECT_EQ(s.waiting_events().size(), 1U);
+  EXPECT_EQ(s.host.refusals("bad_length"), 2U);
 }
 
 TEST_P(Kernel, LibrdmacmHasAllOfIwarpsPrivateData) {

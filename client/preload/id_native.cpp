@@ -1,0 +1,122 @@
+// An Id with AF_IB addresses. To the daemon it is one of MADMUX_PS_SERVICE: GIDs, and no IP header.
+
+#include <endian.h>
+
+#include <cerrno>
+#include <random>
+
+#include "client/preload/id.hpp"
+
+namespace madmux::preload {
+namespace {
+
+constexpr uint64_t kWholeMask = ~uint64_t{0}, kPortMask = UINT16_MAX;
+
+// The part of the service ID that its mask leaves open is the ID's to choose.
+std::optional<uint64_t> service_in(const sockaddr_ib& address, madmux_port_space space) {
+  const uint64_t mask = be64toh(address.sib_sid_mask), given = be64toh(address.sib_sid) & mask;
+  for (const madmux_port_space tried : {MADMUX_PS_IB, MADMUX_PS_TCP, MADMUX_PS_UDP}) {
+    const uint64_t first = uint64_t{tried} << 16;
+    if ((space == MADMUX_PS_IB || space == tried) && (given & ~kPortMask) == (first & mask))
+      return first | (given & kPortMask);
+  }
+  return std::nullopt;
+}
+
+uint64_t with_free_port(uint64_t service_id) {
+  std::random_device source;
+  return (service_id & ~kPortMask) | std::uniform_int_distribution<uint16_t>(32768, 60999)(source);
+}
+
+sockaddr_ib address_on(const madmux_path& path, const madmux_gid& gid, uint64_t service_id) {
+  sockaddr_ib address = native_address(gid, htobe16(path.pkey), service_id);
+  address.sib_flowinfo = htobe32(path.flow_label);
+  address.sib_sid_mask = service_id != 0 ? kWholeMask : 0;
+  return address;
+}
+
+}  // namespace
+
+// librdmacm binds an ID to the wildcard in each process, to learn whether it may use the newer commands. So a
+// wildcard without a port costs the daemon nothing until it is used.
+int Id::bind(const sockaddr_ib& address) {
+  if (!takes(library::Op::Bind)) return EINVAL;
+  const auto service_id = service_in(address, space_);
+  if (!service_id) return EPROTONOSUPPORT;
+  const bool picks_port = (*service_id & kPortMask) == 0;
+  const bool had_notes = daemon_id_ && !native_;
+  if (had_notes) forget_in_daemon();  // where it has another port space
+  native_ = {address, native_address({}, 0, 0), picks_port};
+  native_->local.sib_sid = htobe64(picks_port ? with_free_port(*service_id) : *service_id);
+  native_->local.sib_sid_mask = kWholeMask;
+  local_ = gid_address(address);
+  remote_ = wildcard(AF_INET6);
+  const int error = is_any(local_) && picks_port ? 0 : take_port();
+  error == 0 ? void(state_ = MADMUX_STATE_BOUND) : native_.reset();
+  if (had_notes && create_in_daemon() == 0) {
+    for (const auto& [token, event] : notes_) daemon_.post(library::Note{daemon_id_, token});
+  }
+  return error;
+}
+
+int Id::take_service_id(library::Bind bind) {
+  constexpr int kAttemptsMax = 64;
+  bind.wish.native = {1, be16toh(native_->local.sib_pkey)};
+  bind.wish.service_id = be64toh(native_->local.sib_sid);
+  int result = ask_for_details(bind);
+  for (int attempt = 1; native_->picks_port && attempt < kAttemptsMax &&
+                        (result == MADMUX_E_IN_USE || result == MADMUX_E_WILDCARD);
+       ++attempt) {
+    bind.wish.service_id = with_free_port(bind.wish.service_id);
+    result = ask_for_details(bind);
+  }
+  native_->local.sib_sid = htobe64(bind.wish.service_id);
+  return result;
+}
+
+// No neighbour has to answer, so as in Linux a failure comes from the call.
+int Id::resolve(const sockaddr_ib* source, const sockaddr_ib& destination) {
+  if (const int result = channel_->attach(daemon_)) return to_errno(result);
+  if (!takes(library::Op::Resolve)) return EINVAL;
+  const sockaddr_ib anywhere = native_address({}, destination.sib_pkey, 0);
+  if (const int error = state_ == MADMUX_STATE_IDLE ? bind(source ? *source : anywhere) : 0) return error;
+  if (!native_) return EINVAL;
+  native_->remote = destination;
+  remote_ = gid_address(destination);
+  const bool is_new = !daemon_id_;
+  if (const int result = create_in_daemon()) return to_errno(result);
+  const int error = resolve_now();
+  if (error != 0 && is_new) forget_in_daemon();
+  if (error == 0) post_note(end_resolving(0));
+  return error;
+}
+
+int Id::resolve_service(const Command& command) {
+  if (!has_device() || state_ != MADMUX_STATE_BOUND) return EINVAL;
+  if (is_roce()) return EOPNOTSUPP;  // as Linux answers where there is no subnet administrator
+  auto lookup = std::make_unique<ServiceLookup>();
+  rdma_ucm_event_resp answer{};
+  const sockaddr_ib port = native_address(info().path.sgid, htobe16(info().path.pkey), 0);
+  if (const int error = lookup->resolve(daemon_, port, command, answer)) return error;
+  services_ = std::move(lookup);
+  uint32_t token = 0;
+  return report(answer, token);
+}
+
+void Id::name_gids(library::ResolveBody& wish) const {
+  wish.source = local_;
+  wish.service_id = be64toh(native_->remote.sib_sid);
+  wish.native = {1, be16toh(native_->local.sib_pkey)};
+}
+
+// A SIDR request brings no path, and Linux then shows the listener's address and no peer.
+void Id::take_native_addresses(const Id* listener) {
+  const madmux_path& path = info().path;
+  const bool is_request = info().state != MADMUX_STATE_LISTENING;
+  native_ = {address_on(path, path.sgid, info().service_id), address_on(path, path.dgid, 0)};
+  if (!is_request || is_datagram()) native_->remote = native_address({}, 0, 0);
+  if (is_request && is_datagram() && listener && listener->native_) native_->local = listener->native_->local;
+  space_ = listener && listener->native_ ? listener->space_ : MADMUX_PS_IB;
+}
+
+}  // namespace madmux::preload

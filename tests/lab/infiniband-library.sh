@@ -1,0 +1,77 @@
+# shellcheck shell=bash disable=SC2034,SC2119
+# libmadmux on InfiniBand, as an ordinary user and on both back ends: paths, partitions, GIDs and groups.
+# shellcheck source=tests/lab/library/helpers.sh
+source "$LAB_HERE/library/helpers.sh"
+# shellcheck source=tests/lab/infiniband/subnet.sh
+source "$LAB_HERE/infiniband/subnet.sh"
+
+GROUP=239.1.2.3
+
+setup_peer_host() { setup_subnet_host; }
+
+memberships_are() { equal "$(<$ADAPTER/memberships)" "$1"; }
+
+# connects PUPPET SPACE ADDRESS PORT: sets ID.
+connects() {
+  ID=$(ask "$1" resolve "${@:2}") && tell "$1" connect "$ID" && gets "$1" response && tell "$1" ready "$ID" &&
+    tell "$1" establish "$ID" && gets "$1" established
+}
+
+hears_group() {
+  at_peer mckey -m $GROUP -s -b "$B_PARTITION_IP" -C 1 -S 10 >/dev/null && prints '^[0-9a-f]{20}$' ask "$1" receive "$2"
+}
+
+connections() {
+  local user=$1 listener
+  check "$2: a connection in another partition comes up" connects "$user" tcp "$B_PARTITION_IP" 7000
+  check "$2: it moves data" sends_and_hears "$user" "$ID"
+  tell "$user" destroy "$ID"
+
+  must at_peer start "$user-gid" ucmatose -f gid -b "$B_GID" -C 0
+  must at_peer wait_until ucmatose_listens
+  check "$2: a plain service ID reaches Linux's AF_IB listener with no path given" connects "$user" gid "$B_GID" 7471
+  tell "$user" destroy "$ID"
+  must at_peer has_ended "$user-gid"
+
+  listener=$(ask "$user" listen gid "$A_GID" 7472)
+  must at_peer start "$user-client" ucmatose -f gid -s "$A_GID" -p 7472 -C 0
+  check "$2: and it hears Linux's AF_IB client" gets "$user" request device=hca0
+  tell "$user" destroy "$EVENT_ID"
+  tell "$user" destroy "$listener"
+}
+
+has_ended() { wait_until exited "${pids[$1]}"; }
+
+groups() {
+  local user=$1 id before
+  before=$(<$ADAPTER/memberships)
+  id=$(ask "$user" resolve udp "$B_PARTITION_IP" 7000)
+  check "$2: an ID joins a group" tell "$user" join "$id" $GROUP
+  check "$2: it hears the group" hears_group "$user" "$id"
+  check "$2: it cannot join twice" fails_with taken ask "$user" join "$id" $GROUP
+  crash_and_restart_daemon --socket-mode 0666
+  check "$2: it leaves after a kill of the daemon" tell "$user" leave "$id" $GROUP
+  check "$2: and the subnet administrator is told" wait_until memberships_are "$before"
+  must tell "$user" join "$id" $GROUP
+  echo 1 >$ADAPTER/change_manager
+  check "$2: it is joined again for a new subnet manager" wait_until memberships_are $((before + 2))
+  check "$2: with no event" has_no_event "$user"
+  stop "$user" KILL
+  check "$2: the host leaves when the program dies" wait_until memberships_are $((before + 1))
+}
+
+host_a() {
+  local back_end
+  setup_subnet_host
+  must chmod 777 /run
+  must install -t /opt /run/lab/bin/cm-puppet "$LAB_BUILD"/client/libmadmux.so.0
+  must at_peer start echo linux-echo serve 7000
+  must at_peer says echo listening
+  for back_end in kernel madmux; do
+    use_back_end $back_end
+    start_puppet $back_end env LD_LIBRARY_PATH=/opt setpriv --reuid 1000 --regid 1000 --clear-groups /opt/cm-puppet
+    connections $back_end $back_end
+    groups $back_end $back_end
+  done
+  dismiss_peer
+}
