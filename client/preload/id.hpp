@@ -93,6 +93,7 @@ class Id {
 
   struct NativeAddresses {
     sockaddr_ib local, remote;
+    uint16_t pkey = 0;  // the local address's, or a service record's
     bool picks_port = false;
   };
 

@@ -189,6 +189,10 @@ rdma_ucm_event_resp Id::end_resolving(int error) {
 
 // On InfiniBand the subnet administrator has to answer, for the TOS that the ID has by now.
 int Id::resolve_route(uint32_t timeout_ms) {
+  if (services_ && native_ && state_ == MADMUX_STATE_BOUND) {  // to the first record
+    if (const int error = resolve_now()) return error;
+    end_resolving(0);
+  }
   if (!awaits_route() || waiting_token_ != 0) return EINVAL;
   if (is_roce() || is_any(remote_)) {
     post_note(end_routing(is_roce() ? 0 : resolve_again({daemon_id_})));

@@ -46,7 +46,7 @@ int Id::bind(const sockaddr_ib& address) {
   const bool picks_port = (*service_id & kPortMask) == 0;
   const bool had_notes = daemon_id_ && !native_;
   if (had_notes) forget_in_daemon();  // where it has another port space
-  native_ = {address, native_address({}, 0, 0), picks_port};
+  native_ = {address, native_address({}, 0, 0), be16toh(address.sib_pkey), picks_port};
   native_->local.sib_sid = htobe64(picks_port ? with_free_port(*service_id) : *service_id);
   native_->local.sib_sid_mask = kWholeMask;
   local_ = gid_address(address);
@@ -61,7 +61,7 @@ int Id::bind(const sockaddr_ib& address) {
 
 int Id::take_service_id(library::Bind bind) {
   constexpr int kAttemptsMax = 64;
-  bind.wish.native = {1, be16toh(native_->local.sib_pkey)};
+  bind.wish.native = {1, native_->pkey};
   bind.wish.service_id = be64toh(native_->local.sib_sid);
   int result = ask_for_details(bind);
   for (int attempt = 1; native_->picks_port && attempt < kAttemptsMax &&
@@ -92,13 +92,18 @@ int Id::resolve(const sockaddr_ib* source, const sockaddr_ib& destination) {
 }
 
 int Id::resolve_service(const Command& command) {
-  if (!has_device() || state_ != MADMUX_STATE_BOUND) return EINVAL;
+  if (!has_device() || state_ != MADMUX_STATE_BOUND || services_) return EINVAL;
   if (is_roce()) return EOPNOTSUPP;  // as Linux answers where there is no subnet administrator
   auto lookup = std::make_unique<ServiceLookup>();
   rdma_ucm_event_resp answer{};
   const sockaddr_ib port = native_address(info().path.sgid, htobe16(info().path.pkey), 0);
   if (const int error = lookup->resolve(daemon_, port, command, answer)) return error;
-  services_ = std::move(lookup);
+  if (answer.status == 0) services_ = std::move(lookup);
+  if (services_ && native_) {
+    native_->remote = services_->first_record();
+    native_->pkey = be16toh(native_->remote.sib_pkey);
+    remote_ = gid_address(native_->remote);
+  }
   uint32_t token = 0;
   return report(answer, token);
 }
@@ -106,7 +111,7 @@ int Id::resolve_service(const Command& command) {
 void Id::name_gids(library::ResolveBody& wish) const {
   wish.source = local_;
   wish.service_id = be64toh(native_->remote.sib_sid);
-  wish.native = {1, be16toh(native_->local.sib_pkey)};
+  wish.native = {1, native_->pkey};
 }
 
 // A SIDR request brings no path, and Linux then shows the listener's address and no peer.

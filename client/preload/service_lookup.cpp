@@ -14,6 +14,14 @@ int ServiceLookup::pass_on(const Command& command, size_t id_offset) const {
   return direct::send_command(channel_.get(), bytes.data(), bytes.size());
 }
 
+// The kernel has made it the ID's destination.
+sockaddr_ib ServiceLookup::first_record() const {
+  rdma_ucm_query_addr_resp addresses{};
+  const rdma_ucm_query asked{reinterpret_cast<uintptr_t>(&addresses), id_, RDMA_USER_CM_QUERY_ADDR};
+  query({-1, RDMA_USER_CM_CMD_QUERY, bytes_of(asked), sizeof addresses});
+  return value_of<sockaddr_ib>(bytes_of(addresses.dst_addr));
+}
+
 int ServiceLookup::resolve(DaemonLink& daemon, const sockaddr_ib& port, const Command& command,
                            rdma_ucm_event_resp& answer) {
   const auto open_device = [] {

@@ -14,6 +14,7 @@ class ServiceLookup {
   int resolve(DaemonLink& daemon, const sockaddr_ib& port, const Command& command,
               rdma_ucm_event_resp& answer);
   int query(const Command& command) const { return pass_on(command, offsetof(rdma_ucm_query, id)); }
+  sockaddr_ib first_record() const;
 
  private:
   int pass_on(const Command& command, size_t id_offset) const;

@@ -47,17 +47,24 @@ download_kernel() {
   apt-get -qq download "$(apt-cache depends "$kernel_package" | awk '/Depends: linux-image/ { print $2 }')"
 }
 
-# From Debian 13's backports, by package lists of its own, so that this machine's sources stay as they are.
-download_backport() {
-  local mirror release
-  local options=(-o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$PWD/lists"
+# Sets `options` for Debian 13 and its backports: package lists of its own, so that this machine's sources stay as they are.
+open_backports() {
+  local mirror suite
+  options=(-o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$PWD/lists"
     -o "Dir::Cache=$PWD/cache" -o Dir::State::Status=/dev/null -o APT::Sandbox::User="$(id -un)")
   # shellcheck disable=SC2016
   mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' 'Origin: Debian' | sed -n 1p)
   mkdir -p lists/partial cache
-  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] ${mirror:-http://deb.debian.org/debian}" \
-    trixie-backports main >sources.list
+  for suite in trixie{,-backports}; do
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] ${mirror:-http://deb.debian.org/debian} $suite main"
+  done >sources.list
+  options+=(-o APT::Default-Release=trixie-backports)
   apt-get "${options[@]}" -qq update
+}
+
+download_backport() {
+  local options release
+  open_backports
   release=$(apt-cache "${options[@]}" depends linux-image-amd64 | sed -n 's/.*Depends: linux-image-//p')
   [[ $release == 7.* ]] || { echo "Debian 13's backports have Linux '$release', not 7. Choose another LAB_LINUX." >&2 && return 1; }
   apt-get "${options[@]}" -qq download linux-{binary,modules,base}-"$release"
@@ -113,16 +120,36 @@ build_module() {
   mv "$1/$2.ko" "$LAB_KERNEL"
 }
 
+# Its headers need Debian 13's compiler and libc, so those get a root of their own.
+unpack_backport_builder() {
+  local options package
+  open_backports
+  apt-get "${options[@]}" --simulate --no-install-recommends install "linux-headers-$(kernel_version)" base-files binutils \
+    coreutils dash findutils grep kmod make mawk sed | awk '$1 == "Inst" { print $2 }' | xargs apt-get "${options[@]}" -qq download
+  for package in *.deb; do dpkg -x "$package" root; done
+  ln -s mawk root/usr/bin/awk
+  touch root/dev/null
+  mv root "$LAB_KERNEL/builder"
+}
+
 build_adapter() {
+  local root=$LAB_KERNEL/builder
   cp -r "$LAB_REPO/tests/lab/infiniband/adapter" .
-  build_module adapter lab_adapter
-  mv "$LAB_KERNEL/lab_adapter.ko" "$1"
+  if [[ $kernel_package == backport ]]; then
+    rm -rf "$root/adapter" && mv adapter "$root"
+    unshare --map-root-user --pid --fork --mount-proc --root "$root" make -s -C "/usr/src/linux-headers-$(kernel_version)" M=/adapter modules
+    strip --strip-debug -o "$1" "$root/adapter/lab_adapter.ko"
+  else
+    build_module adapter lab_adapter
+    mv "$LAB_KERNEL/lab_adapter.ko" "$1"
+  fi
 }
 
 # provide_adapter FILE: the module of the made-up InfiniBand adapter.
 provide_adapter() {
   local module
   module=$LAB_KERNEL/adapter-$(cat "$LAB_REPO"/tests/lab/infiniband/adapter/* | cksum | cut -d ' ' -f 1).ko
+  [[ $kernel_package != backport ]] || once "$LAB_KERNEL/builder" unpack_backport_builder
   once "$module" build_adapter "$module"
   cp "$module" "$1"
 }

@@ -41,6 +41,7 @@ void run_descriptor();
 void run_raw();
 void run_multicast();
 void run_subnet();
+void run_service_records();  // on Linux 6.18 and rdma-core 60, or later
 void run_habits();
 void run_executed();  // what one of the habits executes
 void run_paired(bool server);

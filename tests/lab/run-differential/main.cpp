@@ -1,8 +1,8 @@
 // Makes good and bad librdmacm calls, and prints their results and events. What it prints must not depend on
 // whether Linux's CM or madmux serves it.
 //
-//   lab-differential alone|habits|silent|subnet|[native-]server|[native-]client OWN-IP OWN-IP6 PEER-IP
-//   PEER-IP6
+//   lab-differential alone|habits|silent|subnet|services|[native-]server|[native-]client OWN-IP OWN-IP6
+//   PEER-IP PEER-IP6
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -66,6 +66,8 @@ int main(int argc, char** argv) {
     return 0;
   } else if (part == "silent") {
     run_silent_peer();
+  } else if (part == "services") {
+    run_service_records();
   } else if (part == "subnet") {
     run_subnet();
   } else if (part.ends_with("server") || part.ends_with("client")) {
@@ -74,7 +76,8 @@ int main(int argc, char** argv) {
     run_paired(part.ends_with("server"));
   } else {
     fputs(
-        "usage: lab-differential alone|habits|silent|subnet|[native-]server|[native-]client OWN-IP OWN-IP6 "
+        "usage: lab-differential alone|habits|silent|subnet|services|[native-]server|[native-]client OWN-IP "
+        "OWN-IP6 "
         "PEER-IP PEER-IP6\n",
         stderr);
     return 2;

@@ -1,5 +1,6 @@
 // What only InfiniBand has, on the lab's adapter: AF_IB addresses, and the subnet administrator.
 
+#include <dlfcn.h>
 #include <infiniband/ib.h>
 
 #include <fstream>
@@ -122,6 +123,34 @@ void joining() {
 }
 
 }  // namespace
+
+void run_service_records() {
+  constexpr int kAskAdministrator = 0x10;  // RAI_SA
+  const auto resolve = reinterpret_cast<int (*)(rdma_cm_id*, const char*, const char*, const rdma_addrinfo*)>(
+      dlsym(RTLD_DEFAULT, "rdma_resolve_addrinfo"));
+  const auto query =
+      reinterpret_cast<int (*)(rdma_cm_id*, rdma_addrinfo**)>(dlsym(RTLD_DEFAULT, "rdma_query_addrinfo"));
+  hosts.is_native = true;
+  EventChannel channel;
+  rdma_addrinfo hints{}, *records = nullptr;
+  hints.ai_flags = kAskAdministrator;
+  Address own(hosts.own6, 0);
+  reinterpret_cast<sockaddr_ib*>(own.get())->sib_pkey = UINT16_MAX;
+  rdma_cm_id* id = channel.create();
+  TRY(rdma_bind_addr(id, own.get()));
+  TRY(resolve(id, nullptr, "unknown", &hints));
+  channel.next();
+  TRY(resolve(id, nullptr, "lab", &hints));
+  channel.next();
+  TRY(query(id, &records));
+  rdma_freeaddrinfo(records);
+  TRY(rdma_resolve_route(id, kTimeoutMs));
+  show_id(channel.next());
+  show_qp_attrs(id);
+  rdma_conn_param params = parameters(100);
+  TRY(rdma_connect(id, &params));
+  channel.next();
+}
 
 void run_subnet() {
   hosts.is_native = true;

@@ -3,7 +3,8 @@
 namespace madmux::cm_test {
 namespace {
 
-constexpr Gid kOtherGuest = ipv4(102), kRawAddress = ipv4(103), kLeavingAddress = ipv4(12);
+constexpr Gid kOtherGuest = ipv4(102), kRawAddress = ipv4(103), kLeavingAddress = ipv4(12),
+              kIpoibAddress = ipv4(13);
 const std::string kStateFile = "state";
 
 // With the same cookies each time, so that every SavedHost has the same records.
@@ -51,6 +52,9 @@ void SavedHost::add_busy_program() {
   const madmux_id waiting = must(Create{.port_space = MADMUX_PS_TCP});
   must(bind_to(waiting, kLeavingAddress));
   must(Note{.id = waiting, .timeout_ms = 60'000});
+  const madmux_id member = must(Create{.port_space = MADMUX_PS_UDP});
+  must(bind_to(member, kIpoibAddress));
+  must(Join{member, {bind_to(member, ipv4(224)).wish.local, 1, 0, 0}});
   addresses_.pop_back();
   set_ports();
   const madmux_id raw = must(RawCreate{});
@@ -171,6 +175,11 @@ void SavedHost::set_ports() {
                                               .by_kernel = true,
                                               .active = true,
                                               .gids = {{kSecondAddress, 0, RoceVersion::V2, "eth1", 1500}}});
+  core->set_port(core->port_named({"ib0"}), {.device = "ib0",
+                                             .link_layer = LinkLayer::InfiniBand,
+                                             .open = true,
+                                             .active = true,
+                                             .gids = {{.gid = kIpoibAddress, .pkey = kDefaultPkey}}});
 }
 
 void SavedHost::pass(Duration time) {

@@ -1,12 +1,22 @@
 #pragma once
 
-// A made-up InfiniBand adapter for the lab's Linux 6.1, so that the kernel's own MAD layer, SA client, CM and
-// IPoIB run on an InfiniBand port. Its packets cross an Ethernet cable. It carries UD, and RC sends, and
-// drops a packet whose LID, P_Key, Q_Key, QP number or PSN is wrong. It never retries.
+// A made-up InfiniBand adapter for the lab's Linux 6.1 and 7, so that the kernel's own MAD layer, SA client,
+// CM and IPoIB run on an InfiniBand port. Its packets cross an Ethernet cable. It carries UD, and RC sends,
+// and drops a packet whose LID, P_Key, Q_Key, QP number or PSN is wrong. It never retries.
 
 #include <linux/skbuff.h>
+#include <linux/version.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
+
+#if LINUX_VERSION_MAJOR >= 7
+#define ib_umem_get ib_umem_get_va
+#define CQ_REQUEST struct uverbs_attr_bundle* request __maybe_unused
+#define REGION_REQUEST struct ib_dmah *handle __maybe_unused, struct ib_udata *udata __maybe_unused
+#else
+#define CQ_REQUEST struct ib_udata* udata __maybe_unused
+#define REGION_REQUEST struct ib_udata* udata __maybe_unused
+#endif
 
 enum { SM_LID = 1, FIRST_HOST_LID = 0x10, HOSTS = 2, PKEYS = 4, MTU_BYTES = 2048, SGES = 4 };
 enum { PSN_MASK = 0xffffff };

@@ -33,6 +33,29 @@ struct member_record {
   u8 rate, lifetime;
 } __packed;
 
+struct service_record {
+  __be64 id;
+  union ib_gid gid;
+  __be16 pkey;
+  u8 unused[22], name[64], data[64];
+} __packed;
+
+// The service "lab" is TCP port 7350 of the second host, in the partition 0x8001. A table comes by RMPP.
+static void find_services(struct ib_sa_mad* mad) {
+  struct service_record* service = (struct service_record*)mad->data;
+  const size_t size = strcmp((const char*)service->name, "lab") == 0 ? sizeof *service : 0;
+  service->id = cpu_to_be64(0x0106 << 16 | 7350);
+  service->gid = gid_at(FIRST_HOST_LID + 2);
+  service->pkey = cpu_to_be16(0x8001);
+  mad->sa_hdr.attr_offset = cpu_to_be16(sizeof *service / sizeof(u64));
+  mad->rmpp_hdr = (struct ib_rmpp_hdr){.rmpp_version = IB_MGMT_RMPP_VERSION,
+                                       .rmpp_type = IB_MGMT_RMPP_TYPE_DATA,
+                                       .seg_num = cpu_to_be32(1),
+                                       .paylen_newwin = cpu_to_be32(sizeof mad->sa_hdr + size)};
+  ib_set_rmpp_flags(&mad->rmpp_hdr,
+                    IB_MGMT_RMPP_FLAG_ACTIVE | IB_MGMT_RMPP_FLAG_FIRST | IB_MGMT_RMPP_FLAG_LAST);
+}
+
 // A path for a TOS gets another SL, so that a test can see whether the question had it.
 static u16 find_path(struct path_record* path, ib_sa_comp_mask asked) {
   const u16 lid = FIRST_HOST_LID + path->dgid.raw[sizeof path->dgid - 1];
@@ -72,19 +95,23 @@ static u16 answer(struct ib_sa_mad* mad) {
       if (member->group.raw[3] != 0x1b) memberships += joins ? 1 : -1;
       if (joins) join(member, mad->sa_hdr.comp_mask);
       return 0;
+    case IB_SA_ATTR_SERVICE_REC: find_services(mad); return 0;
     default: return IB_MGMT_MAD_STATUS_UNSUPPORTED_METHOD_ATTRIB;
   }
 }
 
 void administer(const struct packet* request) {
-  if (sa_is_silent || request->length != sizeof(struct ib_sa_mad)) return;
+  const struct ib_sa_mad* question = (const struct ib_sa_mad*)request->data;
+  if (sa_is_silent || request->length != sizeof *question ||
+      question->rmpp_hdr.rmpp_type == IB_MGMT_RMPP_TYPE_ACK)
+    return;
   struct packet header = *request;
   swap(header.slid, header.dlid);
   struct sk_buff* buffer = new_packet(&header);
   if (!buffer) return;
   struct ib_sa_mad* mad = memcpy(buffer->data + sizeof header, request->data, sizeof *mad);
   mad->mad_hdr.status = cpu_to_be16(answer(mad));
-  mad->mad_hdr.method =
-      mad->mad_hdr.method == IB_SA_METHOD_DELETE ? IB_SA_METHOD_DELETE_RESP : IB_MGMT_METHOD_GET_RESP;
+  if (mad->mad_hdr.method == IB_MGMT_METHOD_SET) mad->mad_hdr.method = IB_MGMT_METHOD_GET;
+  mad->mad_hdr.method |= IB_MGMT_METHOD_RESP;
   send_packet(buffer);
 }

@@ -205,7 +205,7 @@ static int detach(struct ib_qp* queue, union ib_gid* gid, u16 lid) {
 }
 
 static struct ib_mr* register_memory(struct ib_pd* pd, u64 start, u64 length, u64 address, int access,
-                                     struct ib_udata* udata __maybe_unused) {
+                                     REGION_REQUEST) {
   struct ib_umem* memory = ib_umem_get(pd->device, start, length, access);
   if (IS_ERR(memory)) return ERR_CAST(memory);
   struct lab_mr* mr = kzalloc(sizeof *mr, GFP_KERNEL | __GFP_NOFAIL);
@@ -295,4 +295,5 @@ static void __exit stop(void) {
 
 module_init(start);
 module_exit(stop);
+MODULE_DESCRIPTION("The made-up InfiniBand adapter of madmux's lab");
 MODULE_LICENSE("Dual MIT/GPL");

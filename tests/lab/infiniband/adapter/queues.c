@@ -243,8 +243,7 @@ static int arm_cq(struct ib_cq* queue, enum ib_cq_notify_flags wanted) {
   return has_missed;
 }
 
-static int create_cq(struct ib_cq* queue, const struct ib_cq_init_attr* attr,
-                     struct ib_udata* udata __maybe_unused) {
+static int create_cq(struct ib_cq* queue, const struct ib_cq_init_attr* attr, CQ_REQUEST) {
   struct lab_cq* cq = container_of(queue, struct lab_cq, cq);
   queue->cqe = (int)attr->cqe;
   INIT_LIST_HEAD(&cq->completions);
