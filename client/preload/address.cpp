@@ -6,6 +6,7 @@
 
 #include <cstring>
 
+#include "proto/cm.hpp"
 #include "src/base/unique_fd.hpp"
 
 namespace madmux::preload {
@@ -55,6 +56,11 @@ bool is_privileged() {
 
 sockaddr_ib native_address(const madmux_gid& gid, uint16_t pkey, uint64_t service_id) {
   return {AF_IB, pkey, 0, value_of<ib_addr>(gid.raw), htobe64(service_id), 0, 0};
+}
+
+bool is_native(const madmux_info& info) {
+  return info.port_space == MADMUX_PS_SERVICE && has_native_port(info.service_id) &&
+         (info.port.port_num == 0 || info.port.link_layer == MADMUX_LINK_INFINIBAND);
 }
 
 Address gid_address(const sockaddr_ib& address) {

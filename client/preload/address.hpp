@@ -34,6 +34,8 @@ madmux_gid gid_of(const Address& address);
 
 // `pkey` is in network order.
 sockaddr_ib native_address(const madmux_gid& gid, uint16_t pkey, uint64_t service_id);
+// Whether AF_IB addresses can stand for those of this listener or request.
+bool is_native(const madmux_info& info);
 Address gid_address(const sockaddr_ib& address);  // as the daemon takes it
 
 }  // namespace madmux::preload

@@ -33,15 +33,21 @@ int import_id(DaemonLink& daemon, Id& id, madmux_rdma_transfer& transfer) {
   if (result != 0) return to_errno(result);
 
   const madmux_info& info = answer.details.info;
-  if ((info.state != MADMUX_STATE_LISTENING && info.state != MADMUX_STATE_REQUESTED) ||
-      info.port_space == MADMUX_PS_SERVICE) {
+  // The kernel's CM tells of a request that its peer has withdrawn only by giving no QP attributes.
+  const bool is_withdrawn = info.state == MADMUX_STATE_REQUESTED && answer.details.qp_attrs.front().mask == 0;
+  if ((info.state != MADMUX_STATE_LISTENING && info.state != MADMUX_STATE_REQUESTED) || is_withdrawn ||
+      (info.port_space == MADMUX_PS_SERVICE && !is_native(info))) {
     daemon.ask(library::Destroy{answer.new_id}, DaemonLink::Wait::ToEnd);
-    return info.state >= MADMUX_STATE_TIMEWAIT ? ESTALE : EINVAL;
+    return is_withdrawn || info.state >= MADMUX_STATE_TIMEWAIT ? ESTALE : EINVAL;
   }
   id.become_importer(answer);
   transfer.port_space = info.port_space;
   transfer.qp_type = info.qp_type == MADMUX_QP_DEFAULT ? uint8_t{MADMUX_QP_RC} : info.qp_type;
   transfer.local = info.local.in6;
+  if (!is_native(info)) return 0;
+  transfer.port_space = static_cast<uint16_t>(info.service_id >> 16);
+  transfer.local =
+      value_of<sockaddr_in6>(bytes_of(native_address(info.path.sgid, htobe16(info.path.pkey), 0)));
   return 0;
 }
 

@@ -91,8 +91,7 @@ void Id::become_importer(const DaemonLink::Answer& import) {
   remote_ = wildcard(local_.sa.sa_family);
   has_port_ = has_bound_ = true;
   state_ = MADMUX_STATE_LISTENING;
-  if (space_ == MADMUX_PS_SERVICE && (has_device() ? !is_roce() : has_native_port(info().service_id)))
-    take_native_addresses(nullptr);
+  if (is_native(info())) take_native_addresses(nullptr);
 }
 
 void Id::become_request(Id& listener, madmux_id request, const library::Details& details) {
@@ -106,7 +105,7 @@ void Id::become_request(Id& listener, madmux_id request, const library::Details&
   local_ = info().local;
   remote_ = info().remote;
   has_port_ = awaits_answer_ = true;
-  if (listener.native_ || (space_ == MADMUX_PS_SERVICE && !is_roce())) take_native_addresses(&listener);
+  if (info().port_space == MADMUX_PS_SERVICE) take_native_addresses(&listener);
 }
 
 void Id::move_to(ServedChannel& channel, uint64_t import) {

@@ -121,7 +121,6 @@ void Id::take_native_addresses(const Id* listener) {
   native_ = {address_on(path, path.sgid, info().service_id), address_on(path, path.dgid, 0)};
   if (!is_request || is_datagram()) native_->remote = native_address({}, 0, 0);
   if (is_request && is_datagram() && listener && listener->native_) native_->local = listener->native_->local;
-  space_ = listener && listener->native_ ? listener->space_ : MADMUX_PS_IB;
 }
 
 }  // namespace madmux::preload

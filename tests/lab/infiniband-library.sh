@@ -1,9 +1,11 @@
 # shellcheck shell=bash disable=SC2034,SC2119
-# libmadmux on InfiniBand, as an ordinary user and on both back ends: paths, partitions, GIDs and groups.
+# On InfiniBand and on both back ends: hand-off, and libmadmux as an ordinary user, with partitions, GIDs and groups.
 # shellcheck source=tests/lab/library/helpers.sh
 source "$LAB_HERE/library/helpers.sh"
 # shellcheck source=tests/lab/infiniband/subnet.sh
 source "$LAB_HERE/infiniband/subnet.sh"
+# shellcheck source=tests/lab/direct/cases.sh
+source "$LAB_HERE/direct/cases.sh"
 
 GROUP=239.1.2.3
 
@@ -60,6 +62,28 @@ groups() {
   check "$2: the host leaves when the program dies" wait_until memberships_are $((before + 1))
 }
 
+hand_offs() { try_cases "$1" "$A_PARTITION_IP" "${COMMON_CASES[@]}" datagram_request withdrawn_request gids_as_addresses; }
+
+# The peer's request goes to the address of one partition, through the other.
+partitions() {
+  local user=$1 listener
+  listener=$(ask "$user" listen tcp "$A_IP" 7001)
+  must at_peer ip route add "$A_IP/32" dev ib0.8001
+  check "a listener hears no request from another partition" \
+    fails_with 'REJECTED, error: 8' at_peer ucmatose -s "$A_IP" -p 7001
+  must at_peer ip route delete "$A_IP/32"
+  must at_peer start partner ucmatose -s "$A_IP" -p 7001
+  check "but one from its own" gets "$user" request
+  tell "$user" destroy "$EVENT_ID"
+}
+
+without_kernel_cm() {
+  local user=without-cm
+  start_puppet $user
+  must wait_until modprobe -r rdma_ucm
+  check "without rdma_ucm, the error names it" fails_with rdma_ucm ask $user resolve gid "$B_GID" 7471
+}
+
 host_a() {
   local back_end
   setup_subnet_host
@@ -67,11 +91,15 @@ host_a() {
   must install -t /opt /run/lab/bin/cm-puppet "$LAB_BUILD"/client/libmadmux.so.0
   must at_peer start echo linux-echo serve 7000
   must at_peer says echo listening
+  hand_offs "with no daemon"
   for back_end in kernel madmux; do
     use_back_end $back_end
     start_puppet $back_end env LD_LIBRARY_PATH=/opt setpriv --reuid 1000 --regid 1000 --clear-groups /opt/cm-puppet
     connections $back_end $back_end
+    MADMUX_THROUGH_DAEMON=1 hand_offs $back_end
+    [[ $back_end == kernel ]] || partitions $back_end
     groups $back_end $back_end
   done
+  without_kernel_cm
   dismiss_peer
 }

@@ -65,9 +65,13 @@ void give_qp(rdma_cm_id* id) {
 }
 
 rdma_cm_id* ask(const std::string& private_data, sockaddr_in address, rdma_port_space space) {
+  return ask(private_data, reinterpret_cast<sockaddr*>(&address), space);
+}
+
+rdma_cm_id* ask(const std::string& private_data, sockaddr* address, rdma_port_space space) {
   rdma_cm_id* id = nullptr;
   MUST(rdma_create_id(open_channel(), &id, nullptr, space) == 0);
-  MUST(rdma_resolve_addr(id, nullptr, reinterpret_cast<sockaddr*>(&address), kPatienceMs) == 0);
+  MUST(rdma_resolve_addr(id, nullptr, address, kPatienceMs) == 0);
   expect(id->channel, RDMA_CM_EVENT_ADDR_RESOLVED);
   MUST(rdma_resolve_route(id, kPatienceMs) == 0);
   expect(id->channel, RDMA_CM_EVENT_ROUTE_RESOLVED);

@@ -29,6 +29,7 @@ rdma_cm_id* listen_at(sockaddr_in address = own_address, rdma_port_space space =
 // Each of these IDs has a channel of its own, and a QP.
 rdma_cm_id* ask(const std::string& private_data, sockaddr_in address = own_address,
                 rdma_port_space space = RDMA_PS_TCP);
+rdma_cm_id* ask(const std::string& private_data, sockaddr* address, rdma_port_space space);
 void give_qp(rdma_cm_id* id);
 void accept_and_establish(rdma_cm_id* request, rdma_cm_id* client);
 
@@ -43,6 +44,7 @@ void await_child(pid_t child);
 
 void request_keeps_its_data();
 void datagram_request();
+void gids_as_addresses();
 void closing_rejects();
 void withdrawn_request();
 void number_is_used_again();

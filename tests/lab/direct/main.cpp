@@ -40,6 +40,7 @@ int main(int argc, char** argv) {
   { #name, name }
   const std::map<std::string, void (*)()> cases{CASE(request_keeps_its_data),
                                                 CASE(datagram_request),
+                                                CASE(gids_as_addresses),
                                                 CASE(closing_rejects),
                                                 CASE(withdrawn_request),
                                                 CASE(number_is_used_again),

@@ -1,9 +1,11 @@
 // Handing over a request.
 
 #include <fcntl.h>
+#include <infiniband/ib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 
 #include "ends.hpp"
@@ -17,6 +19,24 @@ rdma_cm_id* next_request(rdma_cm_id* listener) {
 }
 
 }  // namespace
+
+// On InfiniBand: a listener moves, and then its request.
+void gids_as_addresses() {
+  const ibv_gid own_gid = listen_at(next_port(own_address))->route.addr.addr.ibaddr.sgid;
+  sockaddr_ib address{AF_IB,      UINT16_MAX, 0, {}, htobe64(RDMA_IB_IP_PS_TCP | ntohs(own_address.sin_port)),
+                      UINT64_MAX, 0};
+  std::ranges::copy(own_gid.raw, address.sib_addr.sib_raw);
+  auto* named = reinterpret_cast<sockaddr*>(&address);
+  rdma_cm_id* listener = nullptr;
+  MUST(rdma_create_id(open_channel(), &listener, nullptr, RDMA_PS_TCP) == 0);
+  MUST(rdma_bind_addr(listener, named) == 0 && rdma_listen(listener, 1) == 0);
+  listener = take(open_channel(), give_away(listener));
+  rdma_cm_id* client = ask("", named, RDMA_PS_TCP);
+  rdma_cm_id* request = next_request(take(open_channel(), give_away(next_request(listener))));
+  const auto* local = reinterpret_cast<const sockaddr_ib*>(rdma_get_local_addr(request));
+  MUST(local->sib_family == AF_IB && local->sib_sid == address.sib_sid);
+  accept_and_establish(request, client);
+}
 
 void request_keeps_its_data() {
   rdma_cm_id *listener = listen_at(), *client = ask("hello"), *given = next_request(listener),
