@@ -204,9 +204,11 @@ int madmux_leave(madmux_context* context, madmux_id id, const sockaddr* address)
   if (!context || !address) return MADMUX_E_INVALID;
   if (context->is_inherited()) return MADMUX_E_FORKED;
   if (!copy_address(address, left)) return MADMUX_E_FAMILY;
-  const int result = context->groups().leave(id, left);
-  if (result != kAskDaemon) return result;
-  return guarded(context, [&] { return context->tell(Call::of(Leave{id, {left, 0, 0, 0}})); });
+  return guarded(context, [&] {
+    const bool must_tell = context->groups().is_by_daemon(id, left);
+    const int result = must_tell ? context->tell(Call::of(Leave{id, {left, 0, 0, 0}})) : 0;
+    return result != 0 ? result : context->groups().leave(id, left);
+  });
 }
 
 int madmux_export(madmux_context* context, madmux_id id, int* fd) {

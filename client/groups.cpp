@@ -80,9 +80,13 @@ int Groups::join(madmux_id id, const library::Details& details, const madmux_add
 
 int Groups::leave(madmux_id id, const madmux_address& address) {
   const std::lock_guard held(mutex_);
-  const auto left = memberships_.extract(key_of(id, address));
-  if (!left) return MADMUX_E_NO_ADDRESS;
-  return left.mapped().group().ah_attr.dlid != 0 ? kAskDaemon : 0;
+  return memberships_.erase(key_of(id, address)) > 0 ? 0 : MADMUX_E_NO_ADDRESS;
+}
+
+bool Groups::is_by_daemon(madmux_id id, const madmux_address& address) {
+  const std::lock_guard held(mutex_);
+  const auto found = memberships_.find(key_of(id, address));
+  return found != memberships_.end() && found->second.group().ah_attr.dlid != 0;
 }
 
 void Groups::leave_all(madmux_id id) {

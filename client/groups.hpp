@@ -10,7 +10,7 @@
 
 namespace madmux::client {
 
-constexpr int kAskDaemon = INT32_MAX;  // a result: its Join or Leave is needed
+constexpr int kAskDaemon = INT32_MAX;  // a result: its Join is needed
 
 class Membership {
  public:
@@ -31,6 +31,7 @@ class Groups {
   int join(madmux_id id, const library::Details& details, const madmux_address& address, bool send_only,
            madmux_group& group);
   int leave(madmux_id id, const madmux_address& address);
+  bool is_by_daemon(madmux_id id, const madmux_address& address);
   void leave_all(madmux_id id);
 
  private:

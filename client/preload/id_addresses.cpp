@@ -203,7 +203,7 @@ int Id::resolve_route(uint32_t timeout_ms) {
   if (const int error = look_up_route(resolve.wish)) return error;
   // In one datagram, so that the answer cannot come between the two.
   const uint64_t call = daemon_.post(resolve, 0);
-  daemon_.post(library::Note{daemon_id_, ++last_token_, timeout_ms, gid_of(remote_), library::Note::kPath});
+  daemon_.post(library::Note{daemon_id_, ++last_token_, timeout_ms, {}, library::Note::kPath});
   DaemonLink::Answer answer;
   if (daemon_.await(call, answer) == 0) learn(answer.details);
   answer.error == MADMUX_E_AGAIN ? void(waiting_token_ = last_token_)

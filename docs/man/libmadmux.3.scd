@@ -311,8 +311,9 @@ yet. The C++ owners are for contexts that wait.
 	receive, attach the QP to its _ah_attr.dgid_ and _dlid_. On RoCE the membership
 	takes one descriptor of the process, unless _flags_ is MADMUX_JOIN_SEND_ONLY.
 	On InfiniBand the call waits for the subnet administrator, and gives
-	MADMUX_E_NO_ROUTE if that refuses or is silent. If it is pending, repeat it
-	as you would *madmux_query*.
+	MADMUX_E_NO_ROUTE if that refuses or is silent, or if the ID has no IPoIB
+	address. It can be pending twice: after each result without an error,
+	repeat it as you would *madmux_query*.
 
 *madmux_leave*(_ctx_, _id_, const struct sockaddr \*_address_)
 	Leaves the group. So does destroying or exporting the ID.

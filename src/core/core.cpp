@@ -150,10 +150,10 @@ void Core::neighbours_moved(const Moves& moves, Instant now) {
 }
 
 void Core::path_found(const kernel::PathQuery& query, const kernel::PathAnswer& answer, Instant now) {
-  paths().answered(query, answer, now);
-  if (query.step != kernel::PathQuery::Route) return;
   const uint32_t status = answer.outcome == kernel::PathAnswer::Found ? 0 : answer.error;
-  transact(now, [&] { programs_.notes.found(library::Note::kPath, query.remote.gid, status); });
+  transact(now, [&] {
+    for (const cm::Id id : paths().answered(query, answer, now)) programs_.notes.path_found(id, status);
+  });
 }
 
 void Core::group_answered(uint64_t key, uint32_t error, const madmux_group& way, Instant now) {

@@ -74,7 +74,7 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   using Moves = std::map<std::pair<uint32_t, Gid>, Move>;  // by netdev and neighbour
   void neighbours_moved(const Moves& moves, Instant now);  // this looks at every ID
   void path_found(const kernel::PathQuery& query, const kernel::PathAnswer& answer, Instant now);
-  std::set<uint64_t> take_group_changes() { return programs_.memberships.take_changes(); }
+  std::set<uint64_t> take_group_changes(Instant now) { return programs_.memberships.take_changes(now); }
   void group_answered(uint64_t key, uint32_t error, const madmux_group& way, Instant now);
   const cm::Programs& programs() const { return programs_; }
   const RawEndpoints& raw_endpoints() const { return raw_; }

@@ -11,28 +11,28 @@ void GroupJoiner::take_over() {
     fd_store_.hold(name, (earlier_[name] = fd_store_.inherited(name)).get());
 }
 
-void GroupJoiner::advance() {
-  for (std::set<uint64_t> keys; !(keys = core_.take_group_changes()).empty();) {
-    for (const uint64_t key : keys) {
-      unanswered_.erase(key);
-      if (const auto old = ids_.extract(key)) channel_->carry_out({Verb::Destroy, key, old.mapped()});
-      const cm::Membership* wanted = core_.programs().memberships.find(key);
-      if (const int error = wanted ? join(key, *wanted) : 0)
-        core_.group_answered(key, error, {}, monotonic_now());
-    }
+void GroupJoiner::advance(Instant now) {
+  const cm::Memberships& memberships = core_.programs().memberships;
+  for (const uint64_t key : core_.take_group_changes(now)) {
+    unanswered_.erase(key);
+    if (const auto old = ids_.extract(key)) channel_->carry_out({Verb::Destroy, key, old.mapped()});
+    const cm::Membership* wanted = memberships.find(key);
+    if (const int error = wanted ? join(key, *wanted) : 0) core_.group_answered(key, error, {}, now);
   }
-  for (; unanswered_.empty() && !earlier_.empty(); earlier_.erase(earlier_.begin()))
+  const bool has_caught_up = memberships.next_change() > now && unanswered_.empty();
+  for (; has_caught_up && !earlier_.empty(); earlier_.erase(earlier_.begin()))
     fd_store_.forget(earlier_.begin()->first);
-  if (!channel_ || !ids_.empty()) return;
-  fd_store_.forget(name_);
-  watch_.reset();
-  channel_.reset();
+  if (channel_ && ids_.empty()) {
+    fd_store_.forget(name_);
+    watch_.reset();
+    channel_.reset();
+  }
 }
 
 int GroupJoiner::join(uint64_t key, const cm::Membership& membership) {
   if (!channel_) {
     auto opened = kernel::EventChannel::open();
-    if (!opened) return ENOENT;
+    if (!opened) return errno == ENODEV ? ENOENT : errno;
     watch_ = std::make_unique<FdWatch>(loop_, channel_.emplace(std::move(*opened)).fd(),
                                        [this](int) { read_events(); });
     name_ = fmt::format("{}{}", kGroupsFdPrefix, monotonic_now().time_since_epoch().count());
@@ -43,8 +43,13 @@ int GroupJoiner::join(uint64_t key, const cm::Membership& membership) {
   kernel::Command bind{.verb = Verb::Bind, .number = number, .local = end.local, .pkey = end.path.pkey};
   bind.local.port = 0;
   if (end.port_space == MADMUX_PS_SERVICE) bind.local = cm::native_address_of(end.source_gid());
+  // To join the wildcard is to have the subnet administrator make a new group.
+  const bool was_assigned = membership.is_joined && membership.group.is_wildcard();
+  const cm::Address group = was_assigned
+                                ? cm::native_address_of(Gid::from_bytes(membership.way.ah_attr.dgid.raw))
+                                : membership.group;
   int error = channel_->carry_out(bind).error;
-  if (error == 0) error = channel_->join(key, number, membership.group, membership.send_only);
+  if (error == 0) error = channel_->join(key, number, group, membership.send_only);
   if (error == 0) unanswered_.insert(key);
   return error;
 }

@@ -15,8 +15,8 @@ class GroupJoiner {
   GroupJoiner(EventLoop& loop, Core& core, FdStore& fd_store)
       : loop_(loop), core_(core), fd_store_(fd_store) {}
 
-  void take_over();  // the channels of earlier runs
-  void advance();
+  void take_over();           // the channels of earlier runs
+  void advance(Instant now);  // again at the memberships' next change
 
  private:
   int join(uint64_t key, const cm::Membership& membership);  // 0 or an errno

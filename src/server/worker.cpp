@@ -125,8 +125,9 @@ void Worker::end_turn() {
   if (kernel_) next = std::min(next, kernel_->advance(time));
   core_.advance(time, read_until);
   next = std::min(next, report_moves(time));
-  for (ask_kernel(); core_.take_verdicts(); ask_kernel()) programs_.go_on();
+  for (paths_.start_queries(); core_.take_verdicts(); paths_.start_queries()) programs_.go_on();
   if (ports_.carry_crossings(time)) next = time;
+  groups_.advance(time);
   programs_.send_events();
   if (core_.take_verdicts()) {  // from the contexts that it has closed
     programs_.go_on();
@@ -135,16 +136,11 @@ void Worker::end_turn() {
   const bool has_peers = !settings_.simulate && !core_.programs().ids.all().empty();
   if (!neighbours_ && (has_peers || core_.programs().notes.awaits_neighbours())) watch_neighbours(time);
   if (kernel_) next = std::min(next, kernel_->start_commands(time));
-  next = std::min(
-      {next, guests_.advance(time, read_until), state_.advance(time, room_is_short), core_.next_deadline()});
+  next = std::min({next, guests_.advance(time, read_until), state_.advance(time, room_is_short),
+                   core_.next_deadline(), core_.programs().memberships.next_change()});
   if (next >= alarm_at_) return;  // an alarm that comes early costs one empty turn
   alarm_at_ = next;
   alarm_.start(std::max(next, time) - time);
-}
-
-void Worker::ask_kernel() {
-  paths_.start_queries();
-  groups_.advance();
 }
 
 // Any host on the link can move as often as it likes.

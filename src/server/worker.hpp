@@ -110,7 +110,6 @@ class Worker : private CoreOutputs {
   void run();
   bool take_turn();  // false if it was the last
   void end_turn();
-  void ask_kernel();
   Instant report_moves(Instant now);
   void watch_neighbours(Instant now);
   bool watch_memory(Instant now);

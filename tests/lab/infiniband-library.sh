@@ -13,6 +13,9 @@ setup_peer_host() { setup_subnet_host; }
 
 memberships_are() { equal "$(<$ADAPTER/memberships)" "$1"; }
 
+# The kernel sends one join up to four times.
+has_tried_again() { (($(<$ADAPTER/ignored_joins) > 4)); }
+
 # connects PUPPET SPACE ADDRESS PORT: sets ID.
 connects() {
   ID=$(ask "$1" resolve "${@:2}") && tell "$1" connect "$ID" && gets "$1" response && tell "$1" ready "$ID" &&
@@ -55,14 +58,25 @@ groups() {
   check "$2: it leaves after a kill of the daemon" tell "$user" leave "$id" $GROUP
   check "$2: and the subnet administrator is told" wait_until memberships_are "$before"
   must tell "$user" join "$id" $GROUP
-  echo 1 >$ADAPTER/change_manager
-  check "$2: it is joined again for a new subnet manager" wait_until memberships_are $((before + 2))
+  echo 0 >$ADAPTER/ignored_joins
+  echo 1 | tee $ADAPTER/{sa_is_silent,change_manager} >/dev/null
+  must wait_until has_tried_again
+  echo 0 >$ADAPTER/sa_is_silent
+  check "$2: it is joined again for a new subnet manager that is slow to answer" wait_until memberships_are $((before + 2))
   check "$2: with no event" has_no_event "$user"
   stop "$user" KILL
   check "$2: the host leaves when the program dies" wait_until memberships_are $((before + 1))
 }
 
 hand_offs() { try_cases "$1" "$A_PARTITION_IP" "${COMMON_CASES[@]}" datagram_request withdrawn_request gids_as_addresses; }
+
+# Linux would let the second listener have the first one's requests.
+keeps_off_ip_ports() {
+  start plain ucmatose -b "$A_IP" -p 7002
+  must wait_until listening 7002
+  check "a GID's listener cannot have the port of the kernel's other users" fails_with taken ask "$1" listen gid "$A_GID" 7002
+  stop plain
+}
 
 # The peer's request goes to the address of one partition, through the other.
 partitions() {
@@ -97,7 +111,7 @@ host_a() {
     start_puppet $back_end env LD_LIBRARY_PATH=/opt setpriv --reuid 1000 --regid 1000 --clear-groups /opt/cm-puppet
     connections $back_end $back_end
     MADMUX_THROUGH_DAEMON=1 hand_offs $back_end
-    [[ $back_end == kernel ]] || partitions $back_end
+    if [[ $back_end == kernel ]]; then keeps_off_ip_ports $back_end; else partitions $back_end; fi
     groups $back_end $back_end
   done
   without_kernel_cm

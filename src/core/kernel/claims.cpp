@@ -51,11 +51,25 @@ Claims::User Claims::user_for(const cm::Endpoint& end, const cm::Reservation& wa
             end.options.chosen_tos()};
   if (family == Place::Ipv6 && local.gid.is_zero() && !end.options.af_only)
     user.places.push_back({wanted.service_id, Place::Ipv4});
+  if (family == Place::Native)
+    user.places.insert(user.places.end(),
+                       {{wanted.service_id, Place::Ipv4}, {wanted.service_id, Place::Ipv6}});
   return user;
+}
+
+// Linux gives an AF_IB listener the port's requests to IP addresses too, whoever listens on those. So one
+// holds the port for every address, and shares it with no binding that has an IP address.
+bool Claims::mixes_families(const User& user) const {
+  const auto users = [&](Place::Family family) {
+    return value_in(needs_of_family_, Place{user.places.front().service_id, family}).users;
+  };
+  return user.is_native() ? std::max(users(Place::Ipv4), users(Place::Ipv6)) > users(Place::Native)
+                          : users(Place::Native) > 0;
 }
 
 cm::Status Claims::reserve(const cm::Endpoint& end, const cm::Reservation& wanted) {
   const User user = user_for(end, wanted);
+  if (mixes_families(user)) return MADMUX_E_IN_USE;
   if (!verdicts_.contains(end.id) || verdicts_.at(end.id).first != user) {
     verdicts_.erase(end.id);
     waiting_.try_emplace(end.id, serves(end.id) ? std::optional(users_.at(end.id)) : std::nullopt);
@@ -73,7 +87,9 @@ void Claims::withdraw(cm::Id id) {
   if (const auto before = waiting_.extract(id)) set(id, before.mapped());
 }
 
-void Claims::keep(const cm::Endpoint& end, const cm::Reservation& held) { set(end.id, user_for(end, held)); }
+void Claims::keep(const cm::Endpoint& end, const cm::Reservation& held) {
+  if (const User user = user_for(end, held); !mixes_families(user)) set(end.id, user);
+}
 
 void Claims::release(cm::Id id, ClientId program) {
   verdicts_.erase(id);
@@ -102,7 +118,7 @@ void Claims::count(const User& user, int change) {
                        &needs_of_family_.try_emplace(place.widened(), first).first->second}) {
       need->users += change;
       if (user.listens && user.tos && change > 0) need->tos = user.tos;
-      need->listeners += user.listens ? change : 0;
+      need->listeners += user.listens_at(place) ? change : 0;
     }
   }
 }
@@ -121,7 +137,7 @@ bool Claims::is_met(const User& user) const {
     if (key == keys_.end()) return false;
     // A bind that has displaced listeners stands or falls with the listen that serves them.
     const Claim& claim = *find(key->second);
-    return user.listens || claim.is_asked_to_listen ? claim.listens : claim.is_bound;
+    return user.listens_at(place) || claim.is_asked_to_listen ? claim.listens : claim.is_bound;
   });
 }
 
@@ -226,7 +242,12 @@ void Claims::retry() {
 // All are counted before any is settled, or one address would be claimed beside its family's wildcard.
 void Claims::start(Device& device, const std::vector<std::pair<const cm::Endpoint*, cm::Reservation>>& held) {
   device_ = &device;
-  for (const auto& [end, reservation] : held) count(users_[end->id] = user_for(*end, reservation), 1);
+  for (const bool natives : {false, true}) {
+    for (const auto& [end, reservation] : held) {
+      const User user = user_for(*end, reservation);
+      if (user.is_native() == natives && !mixes_families(user)) count(users_[end->id] = user, 1);
+    }
+  }
   for (const auto& [place, key] : std::map(keys_)) settle(place);
   for (const auto& [place, need] : std::map(needs_)) settle(place);
 }

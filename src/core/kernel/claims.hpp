@@ -72,6 +72,10 @@ class Claims {
     uid_t uid = 0;
     std::optional<uint8_t> tos{};
 
+    bool is_native() const { return places.front().family == Place::Native; }
+    bool listens_at(const Place& place) const {
+      return listens && (place.family == Place::Native) == is_native();
+    }
     bool operator==(const User&) const = default;
   };
   struct Need {
@@ -84,6 +88,7 @@ class Claims {
   static User user_for(const cm::Endpoint& end, const cm::Reservation& wanted);
   void set(cm::Id id, const std::optional<User>& user, ClientId released_by = kNoClient);
   void count(const User& user, int change);
+  bool mixes_families(const User& user) const;
   bool has_wildcard(const Place& family) const;
   bool is_shared(const Place& family) const;
   Place cover_of(const Place& place) const;

@@ -27,13 +27,15 @@ std::vector<PathQuery> Paths::take_queries() {
   return std::exchange(queries_, {});
 }
 
-void Paths::answered(const PathQuery& query, const PathAnswer& answer, Instant now) {
+std::set<cm::Id> Paths::answered(const PathQuery& query, const PathAnswer& answer, Instant now) {
   answers_[query] = answer;
   // A host without rdma_ucm must not be asked for the class at each connect.
   answer.outcome == PathAnswer::Found || query.step == PathQuery::Class
       ? void(expiries_.emplace_back(now + kAnswersLast, query))
       : failures_.push_back(query);
   has_verdicts_ = true;
+  auto askers = askers_.extract(query);
+  return askers ? std::move(askers.mapped()) : std::set<cm::Id>{};
 }
 
 void Paths::forget_classes() {
@@ -101,7 +103,11 @@ cm::Status Paths::find_record(const cm::Endpoint& end, const library::ResolveBod
     query.service_id = wish.service_id;
   }
   const auto answer = ask(query);
-  if (!answer) return cm::kLater;
+  if (!answer && wish.again != library::ResolveBody::kOrGiveAgain) return cm::kLater;
+  if (!answer) {
+    askers_[query].insert(end.id);
+    return MADMUX_E_AGAIN;
+  }
   if (answer->outcome == PathAnswer::NoKernelCm) return MADMUX_E_NEED_PATH;
   if (answer->outcome != PathAnswer::Found) return MADMUX_E_NO_ROUTE;
   found.path = answer->path;
@@ -127,10 +133,7 @@ cm::Status Paths::complete(const cm::Endpoint& end, const library::ResolveBody& 
   } else if (wish.address_only) {
     if (const cm::Status status = wish.native.is_set ? 0 : find_peer(port, found)) return status;
   } else if (!wish.has_path || port.by_kernel) {
-    const cm::Status status = find_record(end, wish, port, found);
-    if (status != 0)
-      return status == cm::kLater && wish.again == library::ResolveBody::kOrGiveAgain ? MADMUX_E_AGAIN
-                                                                                      : status;
+    if (const cm::Status status = find_record(end, wish, port, found)) return status;
   }
   if (port.pkeys.empty()) return 0;
   if (found.path.pkey == 0) found.path.pkey = port.pkey_at(found.path.pkey_index);

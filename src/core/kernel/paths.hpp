@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <deque>
+#include <set>
 
 #include "src/core/kernel/device.hpp"
 #include "src/core/programs/handshake.hpp"
@@ -50,7 +51,8 @@ class Paths {
                           cm::Resolution& way);
 
   std::vector<PathQuery> take_queries();
-  void answered(const PathQuery& query, const PathAnswer& answer, Instant now);
+  // Gives the IDs whose Resolve did not wait for it.
+  std::set<cm::Id> answered(const PathQuery& query, const PathAnswer& answer, Instant now);
   void forget_classes();                                                // the host's default has changed
   bool take_verdicts() { return std::exchange(has_verdicts_, false); }  // whether a wait may be over
 
@@ -65,6 +67,7 @@ class Paths {
   const Instant& now_;
   bool has_kernel_ = false, has_verdicts_ = false;
   std::map<PathQuery, std::optional<PathAnswer>> answers_;  // empty while the kernel looks
+  std::map<PathQuery, std::set<cm::Id>> askers_;
   std::deque<std::pair<Instant, PathQuery>> expiries_;
   std::vector<PathQuery> queries_, failures_;
 };

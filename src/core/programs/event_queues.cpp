@@ -107,13 +107,17 @@ void EventQueues::close(const Endpoint& end, Event event) {
   ids_.close(end);
 }
 
-Status EventQueues::post_note(const Endpoint& end, Event note, size_t limit) {
+Status EventQueues::check_room(const Endpoint& end, size_t limit) {
   size_t waiting = 0;
   for (auto next = by_id_.lower_bound({end.id, 0});
        waiting < kAssuredEventsPerId && next != by_id_.end() && next->first == end.id; ++next)
     ++waiting;
-  if (waiting == kAssuredEventsPerId && queues_.at(end.owner).size >= limit)
-    return contexts_.refuse(end.owner, Reason::ClientQueueFull);
+  const bool is_full = waiting == kAssuredEventsPerId && queues_.at(end.owner).size >= limit;
+  return is_full ? contexts_.refuse(end.owner, Reason::ClientQueueFull) : 0;
+}
+
+Status EventQueues::post_note(const Endpoint& end, Event note, size_t limit) {
+  if (const Status full = check_room(end, limit)) return full;
   note.type = MADMUX_EVENT_RESULT;
   add(end, note);
   return 0;

@@ -20,6 +20,7 @@ class EventQueues {
 
   // Also after a final event. Fails if the ID has several events already, and its owner `limit` in all.
   Status post_note(const Endpoint& end, Event note, size_t limit);
+  Status check_room(const Endpoint& end, size_t limit);  // for a note
 
   // An event that has been sent goes on waiting until it is confirmed as taken.
   uint64_t send_next(ClientId context, bool request, size_t window);  // its number, or 0

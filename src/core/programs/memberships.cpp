@@ -9,6 +9,13 @@ namespace {
 
 // Each takes one of the kernel's source ports.
 constexpr size_t kMembershipsMax = 8192;
+// A link that flaps takes a while to have a subnet manager and IPoIB's broadcast group again.
+constexpr Duration kRejoinInterval = std::chrono::seconds(1), kRejoinPatience = std::chrono::seconds(30);
+
+Status status_of_join(uint32_t error) {
+  if (error == ENOENT) return MADMUX_E_NEED_PATH;
+  return error == EMFILE || error == ENFILE || error == ENOMEM ? MADMUX_E_LIMIT : MADMUX_E_NO_ROUTE;
+}
 
 Address group_in(const library::GroupBody& wish) {
   Address group = from_socket_address(wish.address).value_or(Address{});
@@ -21,14 +28,14 @@ Address group_in(const library::GroupBody& wish) {
 void Memberships::index(uint64_t key, const Membership& membership) {
   keys_[{membership.id, membership.token, membership.group.gid}] = key;
   add_count(by_user_, membership.user, 1);
-  changes_.insert(key);
+  changes_.emplace(Instant{}, key);
 }
 
 void Memberships::erase(uint64_t key) {
   const Membership& membership = memberships_.at(key);
   keys_.erase({membership.id, membership.token, membership.group.gid});
   add_count(by_user_, membership.user, -1);
-  changes_.insert(key);
+  changes_.emplace(Instant{}, key);
   has_verdicts_ = true;
   memberships_.erase(key);
 }
@@ -40,12 +47,16 @@ Status Memberships::join(const Endpoint& end, const library::Join& call) {
   if (!end.is_sidr() || end.port == kNoPort || ports_.at(end.port).link_layer != LinkLayer::InfiniBand ||
       (end.state != State::Bound && end.state != State::Resolved) || end.passive)
     return MADMUX_E_STATE;
+  if (ports_.at(end.port).simulated) return MADMUX_E_NEED_PATH;
   if (const uint64_t* key = find_in(keys_, Name{end.id, wish.token, group.gid})) {
     const Membership known = memberships_.at(*key);
-    if (known.error == 0) return known.is_joined || wish.token != 0 ? 0 : kLater;
+    if (known.error == 0 && known.send_only == (wish.send_only != 0))
+      return known.is_joined || wish.token != 0 ? 0 : kLater;
     erase(*key);
-    return known.error == ENOENT ? MADMUX_E_NEED_PATH : MADMUX_E_NO_ROUTE;
+    if (known.error != 0) return status_of_join(known.error);
   }
+  // Its answer is then posted whatever the queue holds.
+  if (const Status full = wish.token != 0 ? events_.check_room(end, limits_.queued_mads) : 0) return full;
   const uid_t user = ids_.user_of(end);
   const size_t own = value_in(by_user_, user);
   if (own >= share_of(kMembershipsMax, own, keys_.size()))
@@ -70,6 +81,13 @@ void Memberships::leave_all(Id id) {
     erase(next++->second);
 }
 
+std::set<uint64_t> Memberships::take_changes(Instant now) {
+  std::set<uint64_t> keys;
+  while (keys.size() < kStepsPerTurn && next_change() <= now)
+    keys.insert(changes_.extract(changes_.begin()).value().second);
+  return keys;
+}
+
 // A new subnet manager knows none of the groups. Linux leaves it to a librdmacm program to join again. For
 // libmadmux, and after a restart, that is done here, and is news only if the group has changed.
 void Memberships::answered(uint64_t key, uint32_t error, const madmux_group& way) {
@@ -78,8 +96,14 @@ void Memberships::answered(uint64_t key, uint32_t error, const madmux_group& way
   const Endpoint& end = ids_.at(membership.id);
   const uint32_t token = membership.token;
   const bool was_joined = membership.is_joined;
-  if (was_joined && token == 0 && error == ENETRESET) return void(changes_.insert(key));
+  if (was_joined && token == 0 && error != 0) {
+    const bool is_first = !membership.lost_at;
+    if (is_first) membership.lost_at = now_;
+    if (now_ < *membership.lost_at + kRejoinPatience)
+      return void(changes_.emplace(is_first ? now_ : now_ + kRejoinInterval, key));
+  }
   if (was_joined && error == 0) {
+    membership.lost_at.reset();
     if (std::ranges::equal(bytes_of(way), bytes_of(membership.way))) return;
     error = ENETRESET;
   }

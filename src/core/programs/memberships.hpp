@@ -12,6 +12,7 @@ struct Membership {
   uint32_t error = 0;  // an errno, until the call that waits has heard it
   madmux_group way{};
   uid_t user = 0;
+  std::optional<Instant> lost_at{};  // while the daemon tries to join again
 
   Id subject() const { return id; }
   static void members(auto& io, auto& self) {
@@ -24,14 +25,17 @@ struct Membership {
 class Memberships {
  public:
   Memberships(SavedTables& tables, const PortTable& ports, Contexts& contexts, const Ids& ids,
-              EventQueues& events, Connections& connections, Numbers& numbers)
+              EventQueues& events, Connections& connections, Numbers& numbers, const Limits& limits,
+              const Instant& now)
       : memberships_(tables, Table::Membership),
         ports_(ports),
         contexts_(contexts),
         ids_(ids),
         events_(events),
         connections_(connections),
-        numbers_(numbers) {}
+        numbers_(numbers),
+        limits_(limits),
+        now_(now) {}
 
   // Without a token it gives kLater until the answer has come. With one, each answer is a note.
   Status join(const Endpoint& end, const library::Join& wish);
@@ -40,7 +44,8 @@ class Memberships {
   madmux_group way_of(const Endpoint& end, const library::Join& wish) const;
 
   const Membership* find(uint64_t key) const { return memberships_.find(key); }
-  std::set<uint64_t> take_changes() { return std::exchange(changes_, {}); }  // to join anew, or to leave
+  std::set<uint64_t> take_changes(Instant now);  // a bounded number, to join anew or to leave
+  Instant next_change() const { return changes_.empty() ? Instant::max() : changes_.begin()->first; }
   void answered(uint64_t key, uint32_t error, const madmux_group& way);
   bool take_verdicts() { return std::exchange(has_verdicts_, false); }  // whether a wait may be over
 
@@ -59,9 +64,11 @@ class Memberships {
   EventQueues& events_;
   Connections& connections_;
   Numbers& numbers_;
+  const Limits& limits_;
+  const Instant& now_;
   std::map<Name, uint64_t> keys_;
   std::map<uid_t, size_t> by_user_;
-  std::set<uint64_t> changes_;
+  std::set<std::pair<Instant, uint64_t>> changes_;  // by when they are due
   bool has_verdicts_ = false;
 };
 

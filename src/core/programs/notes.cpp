@@ -64,9 +64,13 @@ bool Notes::is_awaited(uint32_t netdev, const Gid& neighbour) const {
   return first != by_neighbour_.end() && std::get<0>(*first) == netdev && std::get<1>(*first) == neighbour;
 }
 
-void Notes::found(uint32_t netdev, const Gid& neighbour, uint32_t status) {
+void Notes::found(uint32_t netdev, const Gid& neighbour) {
   while (is_awaited(netdev, neighbour))
-    finish(std::get<2>(*by_neighbour_.lower_bound({netdev, neighbour, 0})), status);
+    finish(std::get<2>(*by_neighbour_.lower_bound({netdev, neighbour, 0})), 0);
+}
+
+void Notes::path_found(Id id, uint32_t status) {
+  if (const Wait* wait = waits_.find(id); wait && wait->netdev == library::Note::kPath) finish(id, status);
 }
 
 void Notes::expire() {

@@ -25,7 +25,8 @@ class Notes {
 
   bool awaits_neighbours() const { return !waits_.all().empty(); }
   bool is_awaited(uint32_t netdev, const Gid& neighbour) const;
-  void found(uint32_t netdev, const Gid& neighbour, uint32_t status = 0);
+  void found(uint32_t netdev, const Gid& neighbour);
+  void path_found(Id id, uint32_t status);
   void expire();  // a bounded number
   Instant next_deadline() const {
     return by_deadline_.empty() ? Instant::max() : by_deadline_.begin()->first;

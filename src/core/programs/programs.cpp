@@ -22,7 +22,7 @@ Programs::Programs(SavedTables& tables, const PortTable& ports, const Limits& li
       hand_offs(contexts, ids, bindings, sessions, network, handshake),
       addresses(tables, ports, ids, events, connections, numbers),
       notes(tables, ports, contexts, ids, events, limits, now),
-      memberships(tables, ports, contexts, ids, events, connections, numbers) {}
+      memberships(tables, ports, contexts, ids, events, connections, numbers, limits, now) {}
 
 const Endpoint* Programs::find(ClientId caller, Id id) const {
   const Endpoint* end = ids.find(id);

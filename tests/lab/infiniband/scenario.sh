@@ -4,6 +4,8 @@
 source "$LAB_HERE/subnet.sh"
 # shellcheck source=tests/lab/run-differential/transcripts.sh
 source "$LAB_HERE/../run-differential/transcripts.sh"
+# shellcheck source=tests/lab/direct/cases.sh
+source "$LAB_HERE/../direct/cases.sh"
 
 LAB_LIMIT=1200 LAB_TIMEOUT=90
 
@@ -36,9 +38,12 @@ compare() {
   done
 }
 
-# program NAME TITLE COMMAND-LINE SERVER-OPTIONS CLIENT-OPTIONS READY...
+# program NAME TITLE COMMAND-LINE SERVER-OPTIONS CLIENT-OPTIONS READY...: as an ordinary user.
+# @ stands for the number of the server's host, and @own for the client's.
 program() {
-  local server client memberships status
+  local server client memberships status launcher=()
+  [[ $LAB_ROLE != host_a ]] ||
+    launcher=(setpriv --reuid 1000 --regid 1000 --clear-groups /opt/madmux/tools/run/madmux-run --through-daemon)
   for server in 1 2; do
     local hosts=(host_a host_b)
     ((server == 1)) || hosts=(host_b host_a)
@@ -65,6 +70,7 @@ both_hosts() {
   setup_subnet_host
   must ip link set eth0 up
   add_address 198.51.100.9 eth0 # which cases.hpp names
+  on_a install_for_all
   transcripts linux
   subnet_transcript linux
   through_daemon kernel --kernel-cm

@@ -90,7 +90,7 @@ struct Host::Parts : test::QuietOutputs {
   }
 
   void answer_joins() {
-    for (const uint64_t key : core->take_group_changes()) {
+    for (const uint64_t key : core->take_group_changes(now)) {
       if (!join_for || !core->programs().memberships.find(key)) continue;
       const int answer = join_for();
       madmux_group way{};

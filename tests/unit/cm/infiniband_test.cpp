@@ -118,9 +118,12 @@ TEST_P(OnInfiniBand, ANoteComesWithThePathThatNoCallWaitsFor) {
             std::tuple(3, kPeersGid, 0));
   EXPECT_EQ(s.asked.back().step, PathQuery::Address);
   Note note{.id = s.id, .token = 7, .timeout_ms = 1000, .netdev = Note::kPath};
-  std::ranges::copy(kPeer.bytes, note.neighbour.raw);
   s.must(note);
   EXPECT_TRUE(s.waiting_events().empty());
+  s.outcome = PathAnswer::NotFound;
+  EXPECT_EQ(s.call(Fabric::to_peer(s.create())).error, MADMUX_E_NO_ROUTE);
+  EXPECT_TRUE(s.waiting_events().empty()) << "that failure is another ID's";
+  s.outcome = PathAnswer::Found;
   std::tie(resolve.wish.address_only, resolve.wish.again) = std::pair(0, ResolveBody::kOrGiveAgain);
   EXPECT_EQ(s.call(resolve).error, MADMUX_E_AGAIN);
   const madmux_event event = s.take_event();
@@ -195,9 +198,24 @@ TEST_P(OnInfiniBand, TheKernelsCmListensOnAPlainServiceIdOnlyIfItLooksLikeAPort)
   EXPECT_EQ(s.call(bind).error, MADMUX_E_NO_DEVICE);
   bind.wish.service_id = ip_service_id(PortSpace::Ib, kPort);
   s.must(bind);
-  const kernel::Command& asked = s.kernel->last.at(kernel::Verb::Bind);
+  s.must(Listen{bind.id});
+  const kernel::Command& asked = s.kernel->last.at(kernel::Verb::Listen);
   EXPECT_EQ(std::tuple(asked.local.family, asked.local.gid, asked.service_id),
             std::tuple(AF_IB, kPortGid, bind.wish.service_id));
+}
+
+TEST_P(OnInfiniBand, TheKernelsCmSharesNoPortBetweenAGidAndAnIpAddress) {
+  for (const bool gid_comes_first : {false, true}) {
+    Fabric s(GetParam(), false);
+    std::array binds{
+        bind_to(s.create(), kHost),
+        Bind{s.create(MADMUX_PS_SERVICE), {address_of(kPortGid), {}, ip_service_id(PortSpace::Tcp, kPort)}}};
+    if (gid_comes_first) std::ranges::reverse(binds);
+    s.must(binds[0]);
+    EXPECT_EQ(s.call(binds[1]).error, MADMUX_E_IN_USE);
+    s.must(Destroy{binds[0].id});
+    s.must(binds[1]);
+  }
 }
 
 struct Member : Fabric {
@@ -229,9 +247,15 @@ TEST_P(OnInfiniBand, AGroupThatIsLostIsNewsOnlyIfItDoesNotComeBackTheSame) {
     EXPECT_TRUE(s.waiting_events().empty());
     s.answer = later;
     s.host.lose_groups();
+    int seconds = 0;
+    for (; s.waiting_events().empty() && seconds < 100; ++seconds) {
+      s.host.stall(1s);
+      s.host.lose_groups();
+    }
+    EXPECT_EQ(seconds, later > 0 ? 30 : 0);
     const madmux_event event = s.take_event();
     EXPECT_EQ(std::tuple(+event.type, +event.is_final, event.status),
-              std::tuple(MADMUX_EVENT_UNREACHABLE, 1, later > 0 ? later : ENETRESET));
+              std::tuple(MADMUX_EVENT_UNREACHABLE, 1, ENETRESET));
   }
 }
 
@@ -248,6 +272,15 @@ TEST_P(OnInfiniBand, LibrdmacmHearsOfAJoinOnceAndOfAGroupThatHasMovedDuringARest
   s.host.restart();
   s.must(Query{s.id});
   EXPECT_EQ(s.take_event().status, ENETRESET);
+}
+
+TEST(OnInfiniBandGroups, AnswersThatAreNotReadFillNoQueue) {
+  Member s(false);
+  s.answer = EINVAL;
+  uint32_t joins = 0;
+  while (joins < 1000 && s.call(s.join(joins + 1)).error == 0) ++joins;
+  EXPECT_EQ(joins, HostLimits{}.queued_mads);
+  EXPECT_EQ(s.host.refusals("client_queue_full"), 1U);
 }
 
 TEST(OnInfiniBandGroups, OneUserLeavesRoomForOthersAndGetsItsOwnBackAtAnExport) {

@@ -8,7 +8,8 @@
 
 static bool sa_is_silent;
 module_param(sa_is_silent, bool, 0644);
-static int memberships;
+static int memberships, ignored_joins;
+module_param(ignored_joins, int, 0644);
 module_param(memberships, int, 0444);
 
 enum { NO_RECORDS = 3 << 8, EXACTLY = IB_SA_EQ << 6, LIFETIME = 15, IPOIB_QKEY = 0x0b1b };
@@ -82,7 +83,13 @@ static void join(struct member_record* member, ib_sa_comp_mask asked) {
   member->lifetime = EXACTLY | LIFETIME;
 }
 
-// Gives the status. IPoIB's own groups, which have a signature, are not counted.
+// IPoIB's groups, which have a signature, are not counted.
+static bool is_counted(const struct ib_sa_mad* mad) {
+  return be16_to_cpu(mad->mad_hdr.attr_id) == IB_SA_ATTR_MC_MEMBER_REC &&
+         ((const struct member_record*)mad->data)->group.raw[3] != 0x1b;
+}
+
+// Gives the status.
 static u16 answer(struct ib_sa_mad* mad) {
   struct member_record* member = (struct member_record*)mad->data;
   const bool joins = mad->mad_hdr.method == IB_MGMT_METHOD_SET;
@@ -92,7 +99,7 @@ static u16 answer(struct ib_sa_mad* mad) {
       return 0;
     case IB_SA_ATTR_PATH_REC: return find_path((struct path_record*)mad->data, mad->sa_hdr.comp_mask);
     case IB_SA_ATTR_MC_MEMBER_REC:
-      if (member->group.raw[3] != 0x1b) memberships += joins ? 1 : -1;
+      if (is_counted(mad)) memberships += joins ? 1 : -1;
       if (joins) join(member, mad->sa_hdr.comp_mask);
       return 0;
     case IB_SA_ATTR_SERVICE_REC: find_services(mad); return 0;
@@ -102,9 +109,11 @@ static u16 answer(struct ib_sa_mad* mad) {
 
 void administer(const struct packet* request) {
   const struct ib_sa_mad* question = (const struct ib_sa_mad*)request->data;
-  if (sa_is_silent || request->length != sizeof *question ||
-      question->rmpp_hdr.rmpp_type == IB_MGMT_RMPP_TYPE_ACK)
+  if (request->length != sizeof *question || question->rmpp_hdr.rmpp_type == IB_MGMT_RMPP_TYPE_ACK) return;
+  if (sa_is_silent) {
+    ignored_joins += is_counted(question);
     return;
+  }
   struct packet header = *request;
   swap(header.slid, header.dlid);
   struct sk_buff* buffer = new_packet(&header);
