@@ -122,6 +122,7 @@ class Id {
     return answer.error;
   }
   int set(madmux_option option, uint64_t value);
+  int bind(const sockaddr_ib& address, bool needed);
   int take_port();
   int take_service_id(library::Bind bind);
   void name_gids(library::ResolveBody& wish) const;

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <random>
+#include <utility>
 
 #include "client/preload/id.hpp"
 
@@ -37,9 +38,14 @@ sockaddr_ib address_on(const madmux_path& path, const madmux_gid& gid, uint64_t 
 
 }  // namespace
 
-// librdmacm binds an ID to the wildcard in each process, to learn whether it may use the newer commands. So a
-// wildcard without a port costs the daemon nothing until it is used.
+// A process's first bind is librdmacm's, to learn whether it may use the newer commands.
 int Id::bind(const sockaddr_ib& address) {
+  static bool is_first = true;
+  return bind(address, !std::exchange(is_first, false));
+}
+
+// A wildcard's free port is made up, unless it is `needed` by something that could listen there.
+int Id::bind(const sockaddr_ib& address, bool needed) {
   if (!takes(library::Op::Bind)) return EINVAL;
   const auto service_id = service_in(address, space_);
   if (!service_id) return EPROTONOSUPPORT;
@@ -51,7 +57,7 @@ int Id::bind(const sockaddr_ib& address) {
   native_->local.sib_sid_mask = kWholeMask;
   local_ = gid_address(address);
   remote_ = wildcard(AF_INET6);
-  const int error = is_any(local_) && picks_port ? 0 : take_port();
+  const int error = is_any(local_) && picks_port && !needed ? 0 : take_port();
   error == 0 ? void(state_ = MADMUX_STATE_BOUND) : native_.reset();
   if (had_notes && create_in_daemon() == 0) {
     for (const auto& [token, event] : notes_) daemon_.post(library::Note{daemon_id_, token});
@@ -79,7 +85,8 @@ int Id::resolve(const sockaddr_ib* source, const sockaddr_ib& destination) {
   if (const int result = channel_->attach(daemon_)) return to_errno(result);
   if (!takes(library::Op::Resolve)) return EINVAL;
   const sockaddr_ib anywhere = native_address({}, destination.sib_pkey, 0);
-  if (const int error = state_ == MADMUX_STATE_IDLE ? bind(source ? *source : anywhere) : 0) return error;
+  if (const int error = state_ == MADMUX_STATE_IDLE ? bind(source ? *source : anywhere, false) : 0)
+    return error;
   if (!native_) return EINVAL;
   native_->remote = destination;
   remote_ = gid_address(destination);

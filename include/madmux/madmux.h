@@ -500,8 +500,8 @@ struct madmux_group {
 /* Joins an IPv4 or IPv6 group, for a UD ID that is resolved, or bound to an address. It is done when it
  * returns, and has no event. The host is a member until the ID leaves, or is destroyed or exported. On RoCE
  * that takes a descriptor of the process, unless it is send-only. On InfiniBand it needs IPoIB, and waits for
- * the subnet administrator; attach with `ah_attr.dlid` too. If the group is lost there for 30 s, or gets
- * another LID, the ID ends with MADMUX_EVENT_UNREACHABLE. It can be pending as MADMUX_CALL_QUERY, and then as
+ * the subnet administrator; attach with `ah_attr.dlid` too. If the group is lost there for 30 s, or changes,
+ * the ID ends with MADMUX_EVENT_UNREACHABLE. It can be pending as MADMUX_CALL_QUERY, and then as
  * MADMUX_CALL_JOIN: after each result without an error, repeat it as you would madmux_query(). */
 int madmux_join(madmux_context* context, madmux_id id, const struct sockaddr* address, unsigned flags,
                 struct madmux_group* group);

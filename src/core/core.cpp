@@ -21,7 +21,8 @@ Core::Core(CoreOutputs& outputs, RecordSink& records, uint64_t secret, std::stri
                 back_ends_, *this, *this, now_),
       kernel_(
           tables_, router_.ports(), router_.limits(), numbers_, programs_,
-          [this](Reason reason) { router_.count_refusal(reason); }, now_),
+          [this](Reason reason) { router_.count_refusal(reason); },
+          [this](Duration took) { router_.count_handshake(took); }, now_),
       raw_(
           tables_, router_, programs_.contexts, programs_.ids, programs_.events,
           [this] { return new_client_id(); }, std::bind_front(&CoreOutputs::register_gid, &outputs), now_),

@@ -121,6 +121,7 @@ rdma_ucm_bind bind_of(const Command& command) {
 rdma_ucm_conn_param conn_param_of(const ConnParams& params) {
   rdma_ucm_conn_param param{};
   param.qp_num = params.qp_num;
+  param.qkey = params.qkey;
   param.private_data_len = params.copy_data(param.private_data);
   copy_qp_options(params, param);
   param.srq = params.srq != 0;
@@ -388,6 +389,10 @@ Answer EventChannel::carry_out(const Command& command, rdma_ucm_query_addr_resp&
     case Verb::Adopt: return {.error = adopt(number, earlier)};
     case Verb::Inspect:
       adopt(number, earlier);  // a listener takes its requests' events along, and leaves their IDs behind
+      // Asking for a datagram ID's attributes would fix its Q_Key, which with AF_IB the answer may choose.
+      if (command.qp_type == MADMUX_QP_UD && locate(number, answer.facts) == 0 &&
+          answer.facts.local.family == AF_IB)
+        return answer;
       [[fallthrough]];
     case Verb::Describe: answer.error = describe(number, answer.facts); return answer;
     case Verb::Bind:

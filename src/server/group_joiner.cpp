@@ -19,7 +19,7 @@ void GroupJoiner::advance(Instant now) {
     const cm::Membership* wanted = memberships.find(key);
     if (const int error = wanted ? join(key, *wanted) : 0) core_.group_answered(key, error, {}, now);
   }
-  const bool has_caught_up = memberships.next_change() > now && unanswered_.empty();
+  const bool has_caught_up = memberships.next_change() == Instant::max() && unanswered_.empty();
   for (; has_caught_up && !earlier_.empty(); earlier_.erase(earlier_.begin()))
     fd_store_.forget(earlier_.begin()->first);
   if (channel_ && ids_.empty()) {

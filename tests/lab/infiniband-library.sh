@@ -43,6 +43,15 @@ connections() {
   check "$2: and it hears Linux's AF_IB client" gets "$user" request device=hca0
   tell "$user" destroy "$EVENT_ID"
   tell "$user" destroy "$listener"
+
+  listener=$(ask "$user" listen gid-ud "$A_GID" 7473)
+  must tell "$user" connect "$(ask "$user" resolve gid-ud "$A_GID" 7473)"
+  must gets "$user" request
+  must tell "$user" accept "$EVENT_ID" 00 4242
+  must gets "$user" closed
+  check "$2: a SIDR answer has the Q_Key that it chose" gets "$user" sidr_response qkey=4242
+  tell "$user" destroy "$listener"
+  check "$2: handshakes are timed" prints 'handshake_seconds_count[^ ]* [1-9]' madmuxctl metrics
 }
 
 has_ended() { wait_until exited "${pids[$1]}"; }

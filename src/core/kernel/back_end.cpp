@@ -7,7 +7,8 @@
 namespace madmux::kernel {
 
 BackEnd::BackEnd(SavedTables& tables, const PortTable& ports, const Limits& limits, cm::Numbers& numbers,
-                 cm::Programs& programs, CountRefusal count_refusal, const Instant& now)
+                 cm::Programs& programs, CountRefusal count_refusal, CountHandshake count_handshake,
+                 const Instant& now)
     : ports_(ports),
       limits_(limits),
       numbers_(numbers),
@@ -18,7 +19,7 @@ BackEnd::BackEnd(SavedTables& tables, const PortTable& ports, const Limits& limi
       progress_(tables, Table::KernelProgress),
       commands_(tables, numbers),
       claims_(tables, commands_, numbers, now),
-      handshake_(tables, ports, programs.contexts, commands_, events_, now) {}
+      handshake_(tables, ports, programs.contexts, commands_, events_, std::move(count_handshake), now) {}
 
 // A listener from another network namespace covers the kernel's devices once it is in the host's.
 void BackEnd::owner_changed(const cm::Endpoint& end) {

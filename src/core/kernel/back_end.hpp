@@ -14,7 +14,8 @@ class BackEnd {
   using CountRefusal = std::function<void(Reason)>;
 
   BackEnd(SavedTables& tables, const PortTable& ports, const Limits& limits, cm::Numbers& numbers,
-          cm::Programs& programs, CountRefusal count_refusal, const Instant& now);
+          cm::Programs& programs, CountRefusal count_refusal, CountHandshake count_handshake,
+          const Instant& now);
 
   // After a restart, and before start().
   void check(Flaws& flaws);

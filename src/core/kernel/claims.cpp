@@ -67,6 +67,14 @@ bool Claims::mixes_families(const User& user) const {
                           : users(Place::Native) > 0;
 }
 
+bool Claims::is_guarded(const Place& place) const {
+  return place.family != Place::Native ||
+         std::ranges::all_of(std::array{Place::Ipv4, Place::Ipv6}, [&](Place::Family family) {
+           const Key* key = find_in(keys_, Place{place.service_id, family});
+           return key && find(*key)->is_bound;
+         });
+}
+
 cm::Status Claims::reserve(const cm::Endpoint& end, const cm::Reservation& wanted) {
   const User user = user_for(end, wanted);
   if (mixes_families(user)) return MADMUX_E_IN_USE;
@@ -87,13 +95,18 @@ void Claims::withdraw(cm::Id id) {
   if (const auto before = waiting_.extract(id)) set(id, before.mapped());
 }
 
-void Claims::keep(const cm::Endpoint& end, const cm::Reservation& held) {
-  if (const User user = user_for(end, held); !mixes_families(user)) set(end.id, user);
+void Claims::keep(const cm::Endpoint& end, const cm::Reservation& held) { keep(end.id, user_for(end, held)); }
+
+void Claims::keep(cm::Id id, const User& user) {
+  if (!mixes_families(user)) return set(id, user);
+  if (next_deadline() == Instant::max()) retry_at_ = now_ + kRetryInterval;
+  excluded_[id] = user;
 }
 
 void Claims::release(cm::Id id, ClientId program) {
   verdicts_.erase(id);
   waiting_.erase(id);
+  excluded_.erase(id);
   set(id, std::nullopt, program);
 }
 
@@ -165,7 +178,8 @@ void Claims::settle(const Place& place, ClientId released_by) {
   }
   // Listening on an ID whose bind has failed would take a port of the kernel's choice.
   const Key key = keys_.at(cover);
-  if (need.listeners == 0 || !find(key)->is_bound || find(key)->is_asked_to_listen) return;
+  if (need.listeners == 0 || !find(key)->is_bound || find(key)->is_asked_to_listen || !is_guarded(cover))
+    return;
   claims_.edit(key).is_asked_to_listen = true;
   Command listen = command_for(Verb::Listen, key, *find(key), need.uid);
   listen.tos = need.tos.value_or(0);  // an iWARP driver gives it to the listener's TCP connections
@@ -192,7 +206,7 @@ bool Claims::is_awaited(Key key) const {
 
 // Those who wait for the place get the error. For those who had it before, it is tried again.
 void Claims::fail(const Place& place, cm::Status status) {
-  if (refused_.empty()) retry_at_ = now_ + kRetryInterval;
+  if (next_deadline() == Instant::max()) retry_at_ = now_ + kRetryInterval;
   refused_.insert(place);
   has_verdicts_ = true;
   const Place family = place.widened();
@@ -219,7 +233,14 @@ void Claims::answered(const Command& command, int error) {
   if (error == EAFNOSUPPORT && place.family == Place::Ipv6 && place.gid.is_zero()) error = 0;
   (command.verb == Verb::Bind ? claim.is_bound : claim.listens) = error == 0;
   has_verdicts_ = true;
-  if (error == 0) return device_ ? settle(place) : void();
+  if (error == 0 && device_) {
+    std::vector<Place> ready{place};
+    for (auto next = keys_.lower_bound({place.service_id, Place::Native});
+         next != keys_.end() && next->first.service_id == place.service_id; ++next)
+      ready.push_back(next->first);  // which may have waited for this guard
+    for (const Place& one : ready) settle(one);
+  }
+  if (error == 0) return;
   claim.is_asked_to_listen = false;
   if (!claim.is_bound) drop(place, command.user);
   fail(place, status_of_bind(error, place));
@@ -237,6 +258,7 @@ void Claims::lose(Key key, bool must_destroy) {
 
 void Claims::retry() {
   for (const Place& place : std::exchange(refused_, {})) settle(place);
+  for (const auto& [id, user] : std::exchange(excluded_, {})) keep(id, user);
 }
 
 // All are counted before any is settled, or one address would be claimed beside its family's wildcard.
@@ -245,7 +267,8 @@ void Claims::start(Device& device, const std::vector<std::pair<const cm::Endpoin
   for (const bool natives : {false, true}) {
     for (const auto& [end, reservation] : held) {
       const User user = user_for(*end, reservation);
-      if (user.is_native() == natives && !mixes_families(user)) count(users_[end->id] = user, 1);
+      if (user.is_native() != natives) continue;
+      mixes_families(user) ? keep(end->id, user) : count(users_[end->id] = user, 1);
     }
   }
   for (const auto& [place, key] : std::map(keys_)) settle(place);

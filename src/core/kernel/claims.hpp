@@ -57,7 +57,7 @@ class Claims {
   bool take_verdicts() { return std::exchange(has_verdicts_, false); }  // whether a wait may be over
 
   void retry();
-  Instant next_deadline() const { return refused_.empty() ? Instant::max() : retry_at_; }
+  Instant next_deadline() const { return refused_.empty() && excluded_.empty() ? Instant::max() : retry_at_; }
 
   void check(Flaws& flaws, const std::set<Key>& spoiled);
   void link();
@@ -89,6 +89,8 @@ class Claims {
   void set(cm::Id id, const std::optional<User>& user, ClientId released_by = kNoClient);
   void count(const User& user, int change);
   bool mixes_families(const User& user) const;
+  bool is_guarded(const Place& place) const;
+  void keep(cm::Id id, const User& user);
   bool has_wildcard(const Place& family) const;
   bool is_shared(const Place& family) const;
   Place cover_of(const Place& place) const;
@@ -109,6 +111,7 @@ class Claims {
   std::map<cm::Id, std::optional<User>> waiting_;  // with what each had before
   std::map<cm::Id, std::pair<User, cm::Status>> verdicts_;
   std::set<Place> refused_;
+  std::map<cm::Id, User> excluded_;  // bindings that exist, and wait until they mix no families
   Instant retry_at_{};
   bool has_verdicts_ = false;
 };

@@ -77,6 +77,7 @@ void KernelHandshake::enter(const Connection& connection, State state) {
   Connection& changed = connections_.edit(connection.end->id);
   live_ += is_live(state) - is_live(changed.state);
   if (changed.state == State::Connecting) deadlines_.erase({deadline_of(changed), changed.end->id});
+  if (state == State::Established) count_handshake_(now_ - changed.since);
   changed.state = state;
   changed.state_since = now_;
   if (state == State::Connecting) deadlines_.emplace(deadline_of(changed), changed.end->id);
@@ -169,8 +170,9 @@ bool KernelHandshake::is_withdrawn(const Connection& connection) const {
 }
 
 Status KernelHandshake::accept(const Endpoint& end, const ConnParams& params) {
-  // The kernel would answer with its own Q_Key, and the peer's datagrams would be dropped.
-  if (end.is_sidr() && params.qkey != cm::qkey_of(end, ports_.at(end.port))) return MADMUX_E_INVALID;
+  // For an IP address the kernel would answer with its own Q_Key, and the peer's datagrams would be dropped.
+  if (end.is_sidr() && cm::has_ip_header(end) && params.qkey != cm::qkey_of(end, ports_.at(end.port)))
+    return MADMUX_E_INVALID;
   if (is_withdrawn(*of(end))) return MADMUX_E_STATE;
   Connection& connection = connections_.edit(end.id);
   connection.own = params;

@@ -27,17 +27,21 @@ struct Connection {
   }
 };
 
+using CountHandshake = std::function<void(Duration took)>;
+
 // Makes connections through the kernel's CM. A call changes the state at once and leaves a command; what
 // becomes of that, like all that the peer does, is reported as an event.
 class KernelHandshake : public cm::Handshake {
  public:
   KernelHandshake(SavedTables& tables, const PortTable& ports, const cm::Contexts& contexts,
-                  Commands& commands, cm::HandshakeEvents& events, const Instant& now)
+                  Commands& commands, cm::HandshakeEvents& events, CountHandshake count_handshake,
+                  const Instant& now)
       : connections_(tables, Table::KernelConnection),
         ports_(ports),
         contexts_(contexts),
         commands_(commands),
         events_(events),
+        count_handshake_(std::move(count_handshake)),
         now_(now) {}
 
   void use(Device& device) { device_ = &device; }
@@ -98,6 +102,7 @@ class KernelHandshake : public cm::Handshake {
   const cm::Contexts& contexts_;
   Commands& commands_;
   cm::HandshakeEvents& events_;
+  CountHandshake count_handshake_;
   const Instant& now_;
   Device* device_ = nullptr;
   size_t live_ = 0;

@@ -1,5 +1,6 @@
 #include "src/core/kernel/paths.hpp"
 
+#include "src/core/common/maps.hpp"
 #include "src/core/programs/views.hpp"
 
 namespace madmux::kernel {
@@ -7,18 +8,25 @@ namespace {
 
 // Connections to one peer come in bursts.
 constexpr Duration kAnswersLast = std::chrono::seconds(1);
+// Each takes one of the kernel's source ports until it is answered.
+constexpr size_t kOpenPerUserMax = 256;
 
 }  // namespace
 
-std::optional<PathAnswer> Paths::ask(const PathQuery& query) {
+std::optional<PathAnswer> Paths::ask(const cm::Endpoint& end, const PathQuery& query) {
   if (!has_kernel_) return PathAnswer{};
   for (; !expiries_.empty() && expiries_.front().first <= now_; expiries_.pop_front()) {
     const auto old = answers_.find(expiries_.front().second);
     if (old != answers_.end() && old->second) answers_.erase(old);
   }
-  const auto [entry, is_new] = answers_.try_emplace(query);
-  if (is_new) queries_.push_back(query);
-  return entry->second;
+  if (const auto* known = find_in(answers_, query)) return *known;
+  const uid_t user = end.charge.account().user;
+  if (value_in(open_by_user_, user) >= kOpenPerUserMax)
+    return std::nullopt;  // until one of those is answered
+  add_count(open_by_user_, user, 1);
+  open_[query].payer = user;
+  queries_.push_back(query);
+  return answers_[query];
 }
 
 // Once all who waited have heard of a failure, a program that tries again asks again.
@@ -34,8 +42,10 @@ std::set<cm::Id> Paths::answered(const PathQuery& query, const PathAnswer& answe
       ? void(expiries_.emplace_back(now + kAnswersLast, query))
       : failures_.push_back(query);
   has_verdicts_ = true;
-  auto askers = askers_.extract(query);
-  return askers ? std::move(askers.mapped()) : std::set<cm::Id>{};
+  auto open = open_.extract(query);
+  if (!open) return {};
+  add_count(open_by_user_, open.mapped().payer, -1);
+  return std::move(open.mapped().askers);
 }
 
 void Paths::forget_classes() {
@@ -48,7 +58,7 @@ std::optional<PathAnswer> Paths::ask_about_port(const cm::Endpoint& end, std::op
                                                 const PortInfo& port, const cm::Resolution& way) {
   if (port.is_iwarp || port.simulated) return PathAnswer{};
   const cm::Address own = cm::address_of(way.source_gid(), 0, way.netdev);
-  return ask({own, own, MADMUX_PS_TCP, tos, end.charge.account().client, port.node_guid, port.number});
+  return ask(end, {own, own, MADMUX_PS_TCP, tos, end.charge.account().client, port.node_guid, port.number});
 }
 
 cm::Status Paths::choose_class(const cm::Endpoint& end, std::optional<uint8_t> tos, const PortInfo& port,
@@ -72,10 +82,10 @@ cm::Status Paths::choose_class(const cm::Endpoint& end, std::optional<uint8_t> t
 }
 
 // librdmacm shows both GIDs as soon as the address is resolved, and a program may get its own path for them.
-cm::Status Paths::find_peer(const PortInfo& port, cm::Resolution& found) {
-  const auto answer = ask({.local = cm::address_of(found.source_gid(), 0, found.netdev),
-                           .remote = cm::address_of(found.destination_gid(), 0, found.netdev),
-                           .step = PathQuery::Address});
+cm::Status Paths::find_peer(const cm::Endpoint& end, const PortInfo& port, cm::Resolution& found) {
+  const auto answer = ask(end, {.local = cm::address_of(found.source_gid(), 0, found.netdev),
+                                .remote = cm::address_of(found.destination_gid(), 0, found.netdev),
+                                .step = PathQuery::Address});
   if (!answer) return cm::kLater;
   const GidEntry* ipoib = found.entry_on(port);
   found.path = {};
@@ -102,10 +112,11 @@ cm::Status Paths::find_record(const cm::Endpoint& end, const library::ResolveBod
     query.pkey = found.path.pkey;
     query.service_id = wish.service_id;
   }
-  const auto answer = ask(query);
-  if (!answer && wish.again != library::ResolveBody::kOrGiveAgain) return cm::kLater;
+  const auto answer = ask(end, query);
+  if (!answer && (wish.again != library::ResolveBody::kOrGiveAgain || !open_.contains(query)))
+    return cm::kLater;
   if (!answer) {
-    askers_[query].insert(end.id);
+    open_.at(query).askers.insert(end.id);
     return MADMUX_E_AGAIN;
   }
   if (answer->outcome == PathAnswer::NoKernelCm) return MADMUX_E_NEED_PATH;
@@ -131,7 +142,7 @@ cm::Status Paths::complete(const cm::Endpoint& end, const library::ResolveBody& 
     found.path = wish.path;
     found.netdev = 0;
   } else if (wish.address_only) {
-    if (const cm::Status status = wish.native.is_set ? 0 : find_peer(port, found)) return status;
+    if (const cm::Status status = wish.native.is_set ? 0 : find_peer(end, port, found)) return status;
   } else if (!wish.has_path || port.by_kernel) {
     if (const cm::Status status = find_record(end, wish, port, found)) return status;
   }

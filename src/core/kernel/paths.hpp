@@ -57,17 +57,23 @@ class Paths {
   bool take_verdicts() { return std::exchange(has_verdicts_, false); }  // whether a wait may be over
 
  private:
-  std::optional<PathAnswer> ask(const PathQuery& query);
+  struct Open {
+    uid_t payer = 0;
+    std::set<cm::Id> askers{};  // whose Resolve did not wait
+  };
+
+  std::optional<PathAnswer> ask(const cm::Endpoint& end, const PathQuery& query);
   std::optional<PathAnswer> ask_about_port(const cm::Endpoint& end, std::optional<uint8_t> tos,
                                            const PortInfo& port, const cm::Resolution& way);
-  cm::Status find_peer(const PortInfo& port, cm::Resolution& found);
+  cm::Status find_peer(const cm::Endpoint& end, const PortInfo& port, cm::Resolution& found);
   cm::Status find_record(const cm::Endpoint& end, const library::ResolveBody& wish, const PortInfo& port,
                          cm::Resolution& found);
 
   const Instant& now_;
   bool has_kernel_ = false, has_verdicts_ = false;
   std::map<PathQuery, std::optional<PathAnswer>> answers_;  // empty while the kernel looks
-  std::map<PathQuery, std::set<cm::Id>> askers_;
+  std::map<PathQuery, Open> open_;
+  std::map<uid_t, size_t> open_by_user_;
   std::deque<std::pair<Instant, PathQuery>> expiries_;
   std::vector<PathQuery> queries_, failures_;
 };

@@ -35,7 +35,7 @@ void Memberships::erase(uint64_t key) {
   const Membership& membership = memberships_.at(key);
   keys_.erase({membership.id, membership.token, membership.group.gid});
   add_count(by_user_, membership.user, -1);
-  changes_.emplace(Instant{}, key);
+  if (changes_.erase({Instant{}, key}) == 0) changes_.emplace(Instant{}, key);  // or else it was never joined
   has_verdicts_ = true;
   memberships_.erase(key);
 }

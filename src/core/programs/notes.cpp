@@ -75,7 +75,7 @@ void Notes::path_found(Id id, uint32_t status) {
 
 void Notes::expire() {
   for (size_t step = 0; step < kStepsPerTurn && next_deadline() <= now_; ++step)
-    finish(by_deadline_.begin()->second, ETIMEDOUT);
+    finish(by_deadline_.begin()->second, next_deadline() == Instant{} ? 0 : ETIMEDOUT);
 }
 
 void Notes::check(Flaws& flaws) {
@@ -85,8 +85,12 @@ void Notes::check(Flaws& flaws) {
   });
 }
 
+// The question for a path has gone with the last run. So its note comes at once, and the preload asks again.
 void Notes::link() {
-  for (const auto& [id, wait] : waits_.all()) index(id, wait);
+  waits_.link([this](Id id, Wait& wait) {
+    if (wait.netdev == library::Note::kPath) wait.deadline = {};
+    index(id, wait);
+  });
 }
 
 }  // namespace madmux::cm

@@ -67,6 +67,7 @@ class Router {
     exits_.count_drop(port, origin, client, reason, envelope);
   }
   void count_refusal(Reason reason) { exits_.count_refusal(reason); }
+  void count_handshake(Duration took) { exits_.count_handshake(took); }
   void count_failure(FailureCause cause) { exits_.count_failure(cause); }
   void show_refused_gid(PortId port, ClientId client, const Gid& gid, Reason reason) {
     const Envelope envelope{.source = gid};

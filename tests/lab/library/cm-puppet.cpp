@@ -90,10 +90,10 @@ class Puppet {
 
   madmux_id create(const std::string& space) {
     madmux_id id = 0;
-    const madmux_port_space chosen = space == "udp"   ? MADMUX_PS_UDP
-                                     : space == "gid" ? MADMUX_PS_SERVICE
-                                                      : MADMUX_PS_TCP;
-    must(madmux_create(context_, chosen, MADMUX_QP_DEFAULT, 0, &id));
+    const madmux_port_space chosen = space == "udp"             ? MADMUX_PS_UDP
+                                     : space.starts_with("gid") ? MADMUX_PS_SERVICE
+                                                                : MADMUX_PS_TCP;
+    must(madmux_create(context_, chosen, space == "gid-ud" ? MADMUX_QP_UD : MADMUX_QP_DEFAULT, 0, &id));
     return id;
   }
 
@@ -110,7 +110,7 @@ class Puppet {
     return create_endpoint(context_, id, pd, static_cast<ibv_qp_type>(info.qp_type));
   }
 
-  // tcp|udp|gid ADDRESS PORT
+  // tcp|udp|gid|gid-ud ADDRESS PORT
   std::string listen(const Arguments& arguments) {
     const madmux_id id = create(arguments.at(0));
     const madmux_address local = parse_address(arguments.at(1).c_str(), arguments.at(2).c_str());
@@ -122,7 +122,7 @@ class Puppet {
     return std::to_string(id);
   }
 
-  // tcp|udp|gid ADDRESS PORT
+  // tcp|udp|gid|gid-ud ADDRESS PORT
   std::string resolve(const Arguments& arguments) {
     const madmux_id id = create(arguments.at(0));
     const madmux_address peer = parse_address(arguments.at(1).c_str(), arguments.at(2).c_str());
@@ -193,13 +193,14 @@ class Puppet {
     return std::to_string(endpoints_.at(id_in(arguments)).qp->qp_num);
   }
 
-  // ID [PRIVATE-DATA]
+  // ID [PRIVATE-DATA [Q_KEY]]
   std::string accept(const Arguments& arguments) {
     const madmux_id id = id_in(arguments);
     const Bytes data = from_hex(arguments, 1, MADMUX_REP_PRIVATE_DATA);
     madmux_conn_params params = conn_params(&(endpoints_[id] = new_endpoint(id)));
     params.private_data_len = data.size();
     std::copy(data.begin(), data.end(), params.private_data);
+    if (arguments.size() > 2) params.qkey = std::stoul(arguments[2]);
     must(madmux_ready_qp(context_, id, endpoints_[id].qp));
     must(madmux_accept(context_, id, &params));
     return "ok";
@@ -232,6 +233,7 @@ class Puppet {
          << " status=" << event.status << " device=" << event.device;
     if (event.type == MADMUX_EVENT_SESSION_FAILED)
       text << " channel=" << event.channel << " cause=" << madmux_event_name(event.cause);
+    if (event.type == MADMUX_EVENT_SIDR_RESPONSE) text << " qkey=" << event.conn.qkey;
     text << " data=" << to_hex(event.conn.private_data, event.conn.private_data_len);
     return text.str();
   }

@@ -109,8 +109,37 @@ TEST_P(OnInfiniBand, AnIdOutlastsASubnetAdministratorThatDoesNotAnswer) {
   EXPECT_EQ(s.must(resolve).info.path.dlid, kPeersLid);
 }
 
-TEST_P(OnInfiniBand, ANoteComesWithThePathThatNoCallWaitsFor) {
-  Fabric s(GetParam(), true);
+TEST(OnInfiniBandRoute, ARestartWakesTheIdThatWaitsForIt) {
+  Fabric s(false, true);
+  s.must(Note{.id = s.create(), .token = 7, .timeout_ms = 1000, .netdev = Note::kPath});
+  s.host.restart();
+  const madmux_event event = s.take_event();
+  EXPECT_EQ(std::pair(event.channel_index, event.status), std::pair(7U, 0U));
+}
+
+TEST(OnInfiniBandRoute, OneUserHasABoundedNumberOfQuestionsOpen) {
+  Resolve resolve;
+  resolve.wish.again = ResolveBody::kOrGiveAgain;
+  const Instant now{};
+  kernel::Paths paths(now);
+  paths.start();
+  Accounts accounts;
+  std::array<cm::Endpoint, 2> ends;
+  ends[0].charge = accounts.open(1, kAlice);
+  ends[1].charge = accounts.open(2, kBob);
+  const auto ask = [&](const cm::Endpoint& end, uint16_t port) {
+    cm::Resolution way{.remote = {.port = port}};
+    return paths.complete(end, resolve.wish, ipoib_port(true), way);
+  };
+  for (uint16_t port = 1; port <= 256; ++port) ASSERT_EQ(ask(ends[0], port), MADMUX_E_AGAIN);
+  EXPECT_EQ(ask(ends[0], 300), cm::kLater);
+  EXPECT_EQ(ask(ends[1], 301), MADMUX_E_AGAIN);
+  paths.answered(paths.take_queries().front(), {PathAnswer::NotFound}, now);
+  EXPECT_EQ(ask(ends[0], 300), MADMUX_E_AGAIN);
+}
+
+TEST(OnInfiniBandRoute, ANoteComesWithThePathThatNoCallWaitsFor) {
+  Fabric s(false, true);
   Resolve resolve = Fabric::to_peer(s.id = s.create());
   resolve.wish.address_only = 1;
   const madmux_path path = s.must(resolve).info.path;
@@ -216,6 +245,21 @@ TEST_P(OnInfiniBand, TheKernelsCmSharesNoPortBetweenAGidAndAnIpAddress) {
     s.must(Destroy{binds[0].id});
     s.must(binds[1]);
   }
+}
+
+TEST(OnInfiniBandPort, AGidListensAgainOnlyOnceItHasThePortForEveryAddress) {
+  Fabric s(false, false);
+  s.must(Bind{s.id = s.create(MADMUX_PS_SERVICE),
+              {address_of(kPortGid), {}, ip_service_id(PortSpace::Tcp, kPort)}});
+  s.must(Listen{s.id});
+  EXPECT_EQ(s.host.take_kernel_commands(), "bind bind bind listen");
+  s.kernel->remains.has_ids = false;
+  s.kernel->ids.clear();
+  s.kernel->errors[kernel::Verb::Bind] = EADDRINUSE;
+  s.host.restart();
+  EXPECT_EQ(s.host.take_kernel_commands(), "bind bind bind destroy");
+  s.pass(2s);
+  EXPECT_EQ(s.host.take_kernel_commands(), "bind listen");
 }
 
 struct Member : Fabric {
