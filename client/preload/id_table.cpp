@@ -30,12 +30,11 @@ int IdTable::add_group(Handle owner, uint64_t uid, const library::GroupBody& wis
   while (groups_.contains(++last_group_)) continue;
   rdma_ucm_event_resp names{};
   std::tie(names.uid, names.id) = std::pair(uid, group = last_group_);
-  // Heritable, so that daemon() stays in the group.
-  Group added{owner, std::make_unique<client::Membership>(true), wish};
-  if (const int error = at(owner).join(*added.membership, added.wish, names)) return error;
-  at(owner).groups.insert(group);
-  groups_.emplace(group, std::move(added));
-  return 0;
+  Group& added = groups_[group];
+  std::tie(added.owner, added.wish) = std::pair(owner, wish);
+  const int error = at(owner).join(added.membership, added.wish, names);
+  error == 0 ? void(at(owner).groups.insert(group)) : void(groups_.erase(group));
+  return error;
 }
 
 int IdTable::leave_group(const ServedChannel& channel, Handle group, uint32_t& events_reported) {

@@ -20,9 +20,9 @@ class IdTable {
 
  private:
   struct Group {
-    Handle owner;
-    std::unique_ptr<client::Membership> membership;
-    library::GroupBody wish;
+    Handle owner = 0;
+    client::Membership membership{true};  // heritable, so that daemon() stays in the group
+    library::GroupBody wish{};
     uint32_t events_reported = 0;
   };
 

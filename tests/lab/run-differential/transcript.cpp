@@ -61,13 +61,19 @@ void show_private_data(const void* data, size_t length) {
   if (length) say("    private data, %zu bytes: %s", length, hex.c_str());
 }
 
+// On RoCE, Linux gives a part of a MAC in their place.
+bool has_lids(const rdma_cm_id* id) {
+  ibv_port_attr port{};
+  return ibv_query_port(id->verbs, id->port_num, &port) == 0 && port.link_layer == IBV_LINK_LAYER_INFINIBAND;
+}
+
 void show_ah_attr(const rdma_cm_id* id, const ibv_ah_attr& attr) {
   ibv_gid_entry source{};
   ibv_query_gid_ex(id->verbs, attr.port_num, attr.grh.sgid_index, &source, 0);
   say("    from %s (GID type %u) to %s, hops %d class %d sl %d rate %d global %d port %d",
       gid_text(source.gid).c_str(), source.gid_type, gid_text(attr.grh.dgid).c_str(), attr.grh.hop_limit,
       attr.grh.traffic_class, attr.sl, attr.static_rate, attr.is_global, attr.port_num);
-  if (attr.dlid != 0) say("    LID %#x, path bits %d", attr.dlid, attr.src_path_bits);
+  if (has_lids(id)) say("    LID %#x, path bits %d", attr.dlid, attr.src_path_bits);
 }
 
 void show_event(const rdma_cm_event& event) {
@@ -204,7 +210,7 @@ void show_id(rdma_cm_id* id) {
     say("    path %s -> %s, mtu %d hops %d class %d sl %d rate %d lifetime %d pkey %#x reversible %d",
         gid_text(path.sgid).c_str(), gid_text(path.dgid).c_str(), path.mtu, path.hop_limit,
         path.traffic_class, path.sl, path.rate, path.packet_life_time, path.pkey, path.reversible);
-    if (path.dlid != 0) say("    LID %#x -> %#x", be16toh(path.slid), be16toh(path.dlid));
+    if (has_lids(id)) say("    LID %#x -> %#x", be16toh(path.slid), be16toh(path.dlid));
   }
 }
 
