@@ -315,7 +315,7 @@ TEST_P(OnInfiniBand, LibrdmacmHearsOfAJoinOnceAndOfAGroupThatHasMovedDuringARest
   s.answer = -0xc002;
   s.host.restart();
   s.must(Query{s.id});
-  EXPECT_EQ(s.take_event().status, ENETRESET);
+  EXPECT_EQ(s.take_event().status, uint32_t{ENETRESET});
 }
 
 TEST(OnInfiniBandGroups, AnswersThatAreNotReadFillNoQueue) {
@@ -332,7 +332,7 @@ TEST(OnInfiniBandGroups, OneUserLeavesRoomForOthersAndGetsItsOwnBackAtAnExport) 
   s.host.answer_joins({});
   uint32_t joined = 0;
   while (joined < 10'000 && s.call(s.join(joined + 1)).error == 0) ++joined;
-  EXPECT_EQ(joined, 8192 / 8 * 7);
+  EXPECT_EQ(joined, 8192U / 8 * 7);
   EXPECT_EQ(s.host.refusals("connection_limit"), 1U);
   s.hand_over(s.open());
   s.must(s.join(joined + 1));

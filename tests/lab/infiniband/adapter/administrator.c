@@ -49,12 +49,12 @@ static void find_services(struct ib_sa_mad* mad) {
   service->gid = gid_at(FIRST_HOST_LID + 2);
   service->pkey = cpu_to_be16(0x8001);
   mad->sa_hdr.attr_offset = cpu_to_be16(sizeof *service / sizeof(u64));
-  mad->rmpp_hdr = (struct ib_rmpp_hdr){.rmpp_version = IB_MGMT_RMPP_VERSION,
-                                       .rmpp_type = IB_MGMT_RMPP_TYPE_DATA,
-                                       .seg_num = cpu_to_be32(1),
-                                       .paylen_newwin = cpu_to_be32(sizeof mad->sa_hdr + size)};
-  ib_set_rmpp_flags(&mad->rmpp_hdr,
-                    IB_MGMT_RMPP_FLAG_ACTIVE | IB_MGMT_RMPP_FLAG_FIRST | IB_MGMT_RMPP_FLAG_LAST);
+  mad->rmpp_hdr = (struct ib_rmpp_hdr){
+      .rmpp_version = IB_MGMT_RMPP_VERSION,
+      .rmpp_type = IB_MGMT_RMPP_TYPE_DATA,
+      .rmpp_rtime_flags = IB_MGMT_RMPP_FLAG_ACTIVE | IB_MGMT_RMPP_FLAG_FIRST | IB_MGMT_RMPP_FLAG_LAST,
+      .seg_num = cpu_to_be32(1),
+      .paylen_newwin = cpu_to_be32(sizeof mad->sa_hdr + size)};
 }
 
 // A path for a TOS gets another SL, so that a test can see whether the question had it.
