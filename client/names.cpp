@@ -45,8 +45,7 @@ constexpr Meaning kMeanings[] = {
      "madmuxd serves no such port, or none on the route; see madmuxctl ports, and --kernel-cm"},
     {MADMUX_E_NEED_PATH, ENOTSUP,
      "on InfiniBand, madmuxd needs the module rdma_ucm, and IPoIB on the port for an IP address; add them, "
-     "or "
-     "supply the path in madmux_resolve_params"},
+     "or supply the path in madmux_resolve_params"},
     {MADMUX_E_TOO_LONG, EINVAL,
      "the private data or reject information does not fit in the message, or that of a handed-off request in "
      "libmadmux's 224 bytes; send less, or import it with madmux_rdma_import"},

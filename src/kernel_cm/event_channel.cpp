@@ -319,13 +319,18 @@ int EventChannel::locate(Number number, Facts& facts) const {
   return 0;
 }
 
-int EventChannel::describe(Number number, Facts& facts) const {
+int EventChannel::describe(const Command& command, Facts& facts) const {
+  const Number number = command.number;
+  if (const int error = locate(number, facts)) return error;
+  // Asking for a datagram request's attributes would fix its Q_Key, which with AF_IB the answer may choose.
+  if (command.verb == Verb::Inspect && command.qp_type == MADMUX_QP_UD && facts.local.family == AF_IB)
+    return 0;
   for (uint32_t state = MADMUX_QPS_INIT; madmux_qp_attr & attr : facts.qp_attrs) {
     ib_uverbs_qp_attr given{};
     if (ask(fd(), RDMA_USER_CM_CMD_INIT_QP_ATTR, rdma_ucm_init_qp_attr{0, number, state++}, given) == 0)
       attr = qp_attr_of(given);
   }
-  return locate(number, facts);
+  return 0;
 }
 
 int EventChannel::resolve_address(const Command& command, rdma_ucm_query_addr_resp& receipt) const {
@@ -389,12 +394,8 @@ Answer EventChannel::carry_out(const Command& command, rdma_ucm_query_addr_resp&
     case Verb::Adopt: return {.error = adopt(number, earlier)};
     case Verb::Inspect:
       adopt(number, earlier);  // a listener takes its requests' events along, and leaves their IDs behind
-      // Asking for a datagram ID's attributes would fix its Q_Key, which with AF_IB the answer may choose.
-      if (command.qp_type == MADMUX_QP_UD && locate(number, answer.facts) == 0 &&
-          answer.facts.local.family == AF_IB)
-        return answer;
       [[fallthrough]];
-    case Verb::Describe: answer.error = describe(number, answer.facts); return answer;
+    case Verb::Describe: answer.error = describe(command, answer.facts); return answer;
     case Verb::Bind:
       set_option(number, RDMA_OPTION_ID_REUSEADDR, 1);  // for the ID that connects from this port
       set_option(number, RDMA_OPTION_ID_AFONLY, 1);

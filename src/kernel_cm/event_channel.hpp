@@ -31,7 +31,7 @@ class EventChannel {
 
   int adopt(Number number, std::span<const UniqueFd> earlier) const;
   int locate(Number number, Facts& facts) const;
-  int describe(Number number, Facts& facts) const;
+  int describe(const Command& command, Facts& facts) const;
   int resolve_address(const Command& command, rdma_ucm_query_addr_resp& receipt) const;
   int resolve_route(const Command& command, rdma_ucm_query_addr_resp& receipt) const;
   int connect(const Command& command, rdma_ucm_query_addr_resp& receipt) const;

@@ -40,6 +40,10 @@ void Memberships::erase(uint64_t key) {
   memberships_.erase(key);
 }
 
+const uint64_t* Memberships::key_of(const Endpoint& end, const library::GroupBody& wish) const {
+  return find_in(keys_, Name{end.id, wish.token, group_in(wish).gid});
+}
+
 Status Memberships::join(const Endpoint& end, const library::Join& call) {
   const library::GroupBody& wish = call.wish;
   const Address group = group_in(wish);
@@ -48,7 +52,7 @@ Status Memberships::join(const Endpoint& end, const library::Join& call) {
       (end.state != State::Bound && end.state != State::Resolved) || end.passive)
     return MADMUX_E_STATE;
   if (ports_.at(end.port).simulated) return MADMUX_E_NEED_PATH;
-  if (const uint64_t* key = find_in(keys_, Name{end.id, wish.token, group.gid})) {
+  if (const uint64_t* key = key_of(end, wish)) {
     const Membership known = memberships_.at(*key);
     if (known.error == 0 && known.send_only == (wish.send_only != 0))
       return known.is_joined || wish.token != 0 ? 0 : kLater;
@@ -67,13 +71,12 @@ Status Memberships::join(const Endpoint& end, const library::Join& call) {
 }
 
 madmux_group Memberships::way_of(const Endpoint& end, const library::Join& call) const {
-  const uint64_t* key = find_in(keys_, Name{end.id, call.wish.token, group_in(call.wish).gid});
+  const uint64_t* key = key_of(end, call.wish);
   return key ? memberships_.at(*key).way : madmux_group{};
 }
 
 void Memberships::leave(const Endpoint& end, const library::Leave& call) {
-  if (const uint64_t* key = find_in(keys_, Name{end.id, call.wish.token, group_in(call.wish).gid}))
-    erase(*key);
+  if (const uint64_t* key = key_of(end, call.wish)) erase(*key);
 }
 
 void Memberships::leave_all(Id id) {

@@ -54,6 +54,7 @@ class Memberships {
 
  private:
   using Name = std::tuple<Id, uint32_t, Gid>;
+  const uint64_t* key_of(const Endpoint& end, const library::GroupBody& wish) const;
   void index(uint64_t key, const Membership& membership);
   void erase(uint64_t key);
 
