@@ -1,11 +1,14 @@
 // The real daemon under churn, beside a stalled and a flooding guest, killed again and again.
 
+#include <fmt/ranges.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <atomic>
 #include <filesystem>
 #include <random>
+#include <set>
 #include <thread>
 
 #include "src/base/numbers.hpp"
@@ -80,12 +83,30 @@ class Soak : public testing::Test {
     }
   }
 
+  // What the daemon has open. Sockets and pipes go without their inodes, which differ from run to run.
+  std::multiset<std::string> descriptors() {
+    std::multiset<std::string> targets;
+    for (const auto& fd :
+         std::filesystem::directory_iterator(fmt::format("/proc/{}/fd", daemon_.process().pid()))) {
+      std::error_code closed;
+      const std::string target = std::filesystem::read_symlink(fd, closed);
+      if (!closed) targets.insert(target.starts_with("anon") ? target : target.substr(0, target.find(':')));
+    }
+    return targets;
+  }
+
+  // One look may catch a file that is only being read, as the cgroup's are at the start and at intervals.
+  std::multiset<std::string> lasting_descriptors() {
+    const auto before = descriptors();
+    daemon_.figure("status", "connections");  // the worker has come round
+    std::multiset<std::string> both;
+    std::ranges::set_intersection(before, descriptors(), std::inserter(both, both.end()));
+    return both;
+  }
+
   Footprint footprint() {
-    const std::string process = fmt::format("/proc/{}", daemon_.process().pid());
-    const std::string status = read_file(process + "/status");
-    const std::filesystem::directory_iterator descriptors(process + "/fd");
-    return {static_cast<uint64_t>(std::distance(begin(descriptors), end(descriptors))),
-            std::stoull(status.substr(status.find("RssAnon:") + 8))};
+    const std::string status = read_file(fmt::format("/proc/{}/status", daemon_.process().pid()));
+    return {descriptors().size(), std::stoull(status.substr(status.find("RssAnon:") + 8))};
   }
 
   // The peer answers every farewell, so that none waits for a timer.
@@ -194,7 +215,7 @@ TEST_F(Soak, KillsLoseNoEstablishedConnectionAndNothingLeaks) {
     for (const size_t until = closed_ + connections; closed_ < until;) churn(kHeld);
     return footprint();
   };
-  const uint64_t idle_descriptors = footprint().descriptors;
+  const auto idle = lasting_descriptors();
   join();
   const Footprint first = churn_through(2 * kHeld);
   for (uint64_t kill = 0; kill < kills; ++kill) {
@@ -206,7 +227,8 @@ TEST_F(Soak, KillsLoseNoEstablishedConnectionAndNothingLeaks) {
   fmt::print("{} guests, {} kills, {} connections; descriptors {} and {}; memory {} and {} KiB\n", kGuests,
              kills, closed_, first.descriptors, last.descriptors, first.memory_kib, last.memory_kib);
   leave();
-  EXPECT_TRUE(eventually([&] { return footprint().descriptors == idle_descriptors; }));
+  EXPECT_TRUE(eventually([&] { return descriptors() == idle; }))
+      << fmt::format("idle: {}\nnow: {}", idle, descriptors());
   if (!kSanitized) {
     EXPECT_LT(last.memory_kib, first.memory_kib * 3 / 2);
   }
