@@ -139,6 +139,8 @@ struct IpHeader {
 std::optional<IpHeader> read_ip_header(const Mad& request);
 void write_ip_header(Mad& request, const IpHeader& ip);
 
+constexpr uint16_t kFirstFreePort = 32768, kFreePorts = 28232;  // Linux's ephemeral range
+
 enum class PortSpace : uint16_t { Ipoib = 0x0002, Tcp = 0x0106, Udp = 0x0111, Ib = 0x013f };
 constexpr uint64_t ip_service_id(PortSpace space, uint16_t port) {
   return uint64_t{static_cast<uint16_t>(space)} << 16 | port;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "client/preload/id.hpp"
+#include "proto/cm.hpp"
 
 namespace madmux::preload {
 namespace {
@@ -24,9 +25,9 @@ std::optional<uint64_t> service_in(const sockaddr_ib& address, madmux_port_space
   return std::nullopt;
 }
 
-uint64_t with_free_port(uint64_t service_id) {
+uint64_t with_made_up_port(uint64_t service_id) {
   std::random_device source;
-  return (service_id & ~kPortMask) | std::uniform_int_distribution<uint16_t>(32768, 60999)(source);
+  return service_id | (kFirstFreePort + source() % kFreePorts);
 }
 
 sockaddr_ib address_on(const madmux_path& path, const madmux_gid& gid, uint64_t service_id) {
@@ -53,7 +54,7 @@ int Id::bind(const sockaddr_ib& address, bool needed) {
   const bool had_notes = daemon_id_ && !native_;
   if (had_notes) forget_in_daemon();  // where it has another port space
   native_ = {address, native_address({}, 0, 0), be16toh(address.sib_pkey), picks_port};
-  native_->local.sib_sid = htobe64(picks_port ? with_free_port(*service_id) : *service_id);
+  native_->local.sib_sid = htobe64(picks_port ? with_made_up_port(*service_id) : *service_id);
   native_->local.sib_sid_mask = kWholeMask;
   local_ = gid_address(address);
   remote_ = wildcard(AF_INET6);
@@ -66,17 +67,10 @@ int Id::bind(const sockaddr_ib& address, bool needed) {
 }
 
 int Id::take_service_id(library::Bind bind) {
-  constexpr int kAttemptsMax = 64;
   bind.wish.native = {1, native_->pkey};
-  bind.wish.service_id = be64toh(native_->local.sib_sid);
-  int result = ask_for_details(bind);
-  for (int attempt = 1; native_->picks_port && attempt < kAttemptsMax &&
-                        (result == MADMUX_E_IN_USE || result == MADMUX_E_WILDCARD);
-       ++attempt) {
-    bind.wish.service_id = with_free_port(bind.wish.service_id);
-    result = ask_for_details(bind);
-  }
-  native_->local.sib_sid = htobe64(bind.wish.service_id);
+  bind.wish.service_id = be64toh(native_->local.sib_sid) & (native_->picks_port ? ~kPortMask : kWholeMask);
+  const int result = ask_for_details(bind);
+  if (result == 0) native_->local.sib_sid = htobe64(info().service_id);
   return result;
 }
 

@@ -102,18 +102,21 @@ Status IdSetup::change_option(Endpoint& end, uint32_t option, uint64_t value) co
   }
 }
 
-// Fills in the local port if that is 0. Of `way` it takes the addresses, the port and a plain service ID.
-Status IdSetup::claim_service(const Endpoint& end, Resolution& way, bool without_privilege) {
-  const bool picks = end.port_space != MADMUX_PS_SERVICE && way.local.port == 0;
+// Of `way` it takes the addresses, the port and a plain service ID. If it `picks`, it fills in the local
+// port, or the last 16 bits of that service ID.
+Status IdSetup::claim_service(const Endpoint& end, Resolution& way, bool picks, bool without_privilege) {
   if (!picks && !may_name(contexts_.at(end.owner).credentials, without_privilege,
                           service_of(end, way.local.port, way.service_id))) {
     network_.withdraw(end);
     return contexts_.refuse(end.owner, Reason::PrivilegedPort, MADMUX_E_DENIED);
   }
+  const uint64_t first = service_of(end, 0, way.service_id);
   Status status = 0;
   do {  // the kernel's CM may have given a picked port to another of its users
-    if (picks) way.local.port = source_ports_.pick(end);
-    status = picks && way.local.port == 0 ? MADMUX_E_IN_USE : try_service(end, way, picks);
+    const uint16_t port = picks ? source_ports_.pick(end, static_cast<uint16_t>(first >> 16)) : 0;
+    if (picks && end.port_space == MADMUX_PS_SERVICE) way.service_id = first | port;
+    if (picks && end.port_space != MADMUX_PS_SERVICE) way.local.port = port;
+    status = picks && port == 0 ? MADMUX_E_IN_USE : try_service(end, way, picks);
   } while (picks && (status == MADMUX_E_IN_USE || status == MADMUX_E_WILDCARD) &&
            source_ports_.pick_anew(end));
   if (status != 0 && status != kLater) network_.withdraw(end);
@@ -170,12 +173,16 @@ Status IdSetup::bind(const Endpoint& end, const library::BindBody& wish, bool wi
   const bool is_gid = port != kNoPort && ports_.at(port).has_infiniband_gid(local->gid);
   if (needs_port && wish.native.is_set && !is_gid) return MADMUX_E_NO_DEVICE;
   if (needs_port && port == kNoPort) return refuse_address(end, local->gid, MADMUX_E_NO_ADDRESS);
+  const bool picks = end.port_space != MADMUX_PS_SERVICE
+                         ? local->port == 0
+                         : wish.native.is_set && !has_native_port(wish.service_id) &&
+                               has_native_port(wish.service_id | kFirstFreePort);
   // Of plain service IDs, the kernel's CM listens only on a GID, and on those that look like an IP port.
   if (needs_port && end.port_space == MADMUX_PS_SERVICE && ports_.at(port).by_kernel &&
-      (!is_gid || !has_native_port(wish.service_id)))
+      (!is_gid || !(picks || has_native_port(wish.service_id))))
     return MADMUX_E_NO_DEVICE;
   Resolution bound{*local, *remote, wish.service_id, port};
-  if (const Status status = claim_service(end, bound, without_privilege)) return status;
+  if (const Status status = claim_service(end, bound, picks, without_privilege)) return status;
 
   bound.service_id = bindings_.of(end)->service_id;
   if (needs_port) {
@@ -232,10 +239,10 @@ Status IdSetup::resolve(const Endpoint& end, const library::ResolveBody& wish) {
     found.local.port = end.local.port;
   } else if (end.port_space != MADMUX_PS_SERVICE) {
     has_source_port = found.local.port == 0;
-    if (has_source_port) found.local.port = source_ports_.pick(end);
+    if (has_source_port) found.local.port = source_ports_.pick(end, end.port_space);
     if (found.local.port == 0) return MADMUX_E_IN_USE;
     Resolution source{.local = found.local, .port = found.port};
-    if (const Status status = has_source_port ? 0 : claim_service(end, source)) return status;
+    if (const Status status = has_source_port ? 0 : claim_service(end, source, false)) return status;
   }
   if (!wish.has_path || (ports_.at(found.port).by_kernel && !found.has_given_path))
     complete_path(end, wish, found);

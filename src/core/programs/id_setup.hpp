@@ -29,7 +29,7 @@ class IdSetup {
 
  private:
   Status change_option(Endpoint& end, uint32_t option, uint64_t value) const;
-  Status claim_service(const Endpoint& end, Resolution& way, bool without_privilege = false);
+  Status claim_service(const Endpoint& end, Resolution& way, bool picks, bool without_privilege = false);
   Status try_service(const Endpoint& end, const Resolution& way, bool is_picked);
   Status check_namespace(const Endpoint& end, PortId port);
   Status refuse_address(const Endpoint& end, const Gid& gid, Status otherwise);

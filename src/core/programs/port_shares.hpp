@@ -9,8 +9,6 @@
 
 namespace madmux::cm {
 
-constexpr uint16_t kFirstFreePort = 32768, kFreePorts = 28232;  // Linux's ephemeral range
-
 // How many of the ports that the daemon picks from each user has bound. One may take seven eighths of what
 // the others leave, so there is always one for the next.
 class PortShares {

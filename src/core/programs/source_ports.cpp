@@ -16,10 +16,10 @@ void SourcePorts::release(const Endpoint& end) {
   attempts_.erase(end.id);
 }
 
-uint16_t SourcePorts::pick(const Endpoint& end) {
-  const std::string_view held(held_[end.port_space].data(), kFreePorts);
+uint16_t SourcePorts::pick(const Endpoint& end, uint16_t port_space) {
+  const std::string_view held(held_[port_space].data(), kFreePorts);
   const size_t start = numbers_.hash(end.id, UINT64_MAX - value_in(attempts_, end.id)) % kFreePorts;
-  const auto next_unbound = [&](size_t at) { return bindings_.shares().next_unbound(end.port_space, at); };
+  const auto next_unbound = [&](size_t at) { return bindings_.shares().next_unbound(port_space, at); };
   for (const size_t from : {start, size_t{0}}) {
     for (size_t at = next_unbound(from); at < kFreePorts; at = next_unbound(held.find('\0', at))) {
       if (held[at] == 0) return static_cast<uint16_t>(kFirstFreePort + at);

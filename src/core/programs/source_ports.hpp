@@ -12,7 +12,7 @@ class SourcePorts {
 
   // One that no other ID has. Once there is none, one that only unbound IDs have: a peer does no more than
   // report it, so the host need not stop at 28,232 connections. 0 if every one is bound.
-  uint16_t pick(const Endpoint& end);
+  uint16_t pick(const Endpoint& end, uint16_t port_space);
   bool pick_anew(const Endpoint& end);            // makes pick() give another; false once it has too often
   void set_held(const Endpoint& end, bool held);  // its local address and port
   void release(const Endpoint& end);

@@ -233,6 +233,23 @@ TEST_P(OnInfiniBand, TheKernelsCmListensOnAPlainServiceIdOnlyIfItLooksLikeAPort)
             std::tuple(AF_IB, kPortGid, bind.wish.service_id));
 }
 
+TEST_P(OnInfiniBand, AnAddressOfAfIbWithNoPortGetsAFreeOne) {
+  for (const bool is_held : {false, true}) {
+    Fabric s(GetParam(), is_held);
+    std::set<uint64_t> picked;
+    for (int i = 0; i < 5; ++i) {
+      const Bind bind{s.create(MADMUX_PS_SERVICE),
+                      {address_of(kPortGid), {}, ip_service_id(PortSpace::Udp, 0), {1, kStorage}}};
+      picked.insert(s.must(bind).info.service_id);
+    }
+    EXPECT_EQ(picked.size(), 5U);
+    EXPECT_GE(*picked.begin(), ip_service_id(PortSpace::Udp, 32768));
+    EXPECT_LE(*picked.rbegin(), ip_service_id(PortSpace::Udp, 60999));
+    EXPECT_EQ(s.call(Bind{s.create(MADMUX_PS_SERVICE), {address_of(kPortGid), {}, *picked.begin()}}).error,
+              MADMUX_E_IN_USE);
+  }
+}
+
 TEST_P(OnInfiniBand, TheKernelsCmSharesNoPortBetweenAGidAndAnIpAddress) {
   for (const bool gid_comes_first : {false, true}) {
     Fabric s(GetParam(), false);
