@@ -195,7 +195,10 @@ int madmux_join(madmux_context* context, madmux_id id, const sockaddr* address, 
     });
   };
   int result = join_after(Query{id});
-  if (result == kAskDaemon) result = join_after(Join{id, {joined, 0, flags, 0}});
+  if (result != kAskDaemon) return result;
+  result = join_after(Join{id, {joined, 0, flags, 0}});
+  if (result == MADMUX_E_NO_ROUTE || result == MADMUX_E_NEED_PATH || result == MADMUX_E_LIMIT)
+    context->groups().leave(id, joined);
   return result == kAskDaemon ? MADMUX_E_NO_ROUTE : result;  // it was lost during a restart
 }
 

@@ -72,7 +72,10 @@ int Groups::join(madmux_id id, const library::Details& details, const madmux_add
   const std::lock_guard held(mutex_);
   const auto [entry, is_new] = memberships_.try_emplace(key_of(id, address));
   if (!is_new) return MADMUX_E_IN_USE;
-  const int error = entry->second.join(details, address, send_only);
+  int error = entry->second.join(details, address, send_only);
+  // An answer that is read after a leave is out of date.
+  const bool needs_daemon = error == kAskDaemon || (error == 0 && entry->second.group().ah_attr.dlid != 0);
+  if (needs_daemon && asked_.insert(entry->first).second) error = kAskDaemon;
   if (error == 0) group = entry->second.group();
   if (error != 0) memberships_.erase(entry);
   return error;
@@ -80,19 +83,21 @@ int Groups::join(madmux_id id, const library::Details& details, const madmux_add
 
 int Groups::leave(madmux_id id, const madmux_address& address) {
   const std::lock_guard held(mutex_);
-  return memberships_.erase(key_of(id, address)) > 0 ? 0 : MADMUX_E_NO_ADDRESS;
+  const Key key = key_of(id, address);
+  return memberships_.erase(key) + asked_.erase(key) > 0 ? 0 : MADMUX_E_NO_ADDRESS;
 }
 
 bool Groups::is_by_daemon(madmux_id id, const madmux_address& address) {
   const std::lock_guard held(mutex_);
-  const auto found = memberships_.find(key_of(id, address));
-  return found != memberships_.end() && found->second.group().ah_attr.dlid != 0;
+  return asked_.contains(key_of(id, address));
 }
 
 void Groups::leave_all(madmux_id id) {
   const std::lock_guard held(mutex_);
-  for (auto next = memberships_.lower_bound({id, {}}); next != memberships_.end() && next->first.first == id;)
-    next = memberships_.erase(next);
+  Key first{id, {}}, last = first;
+  last.second.fill(UINT8_MAX);
+  memberships_.erase(memberships_.lower_bound(first), memberships_.upper_bound(last));
+  asked_.erase(asked_.lower_bound(first), asked_.upper_bound(last));
 }
 
 }  // namespace madmux::client

@@ -4,6 +4,7 @@
 // IGMP or MLD for as long as a socket of the program is a member. On InfiniBand the daemon joins.
 
 #include <map>
+#include <set>
 
 #include "client/private_fd.hpp"
 #include "proto/library.hpp"
@@ -31,6 +32,7 @@ class Groups {
   int join(madmux_id id, const library::Details& details, const madmux_address& address, bool send_only,
            madmux_group& group);
   int leave(madmux_id id, const madmux_address& address);
+  // From the moment that a join gives kAskDaemon, since the daemon may join whether or not that is repeated.
   bool is_by_daemon(madmux_id id, const madmux_address& address);
   void leave_all(madmux_id id);
 
@@ -40,6 +42,7 @@ class Groups {
 
   std::mutex mutex_;
   std::map<Key, Membership> memberships_;
+  std::set<Key> asked_;
 };
 
 }  // namespace madmux::client

@@ -316,7 +316,8 @@ yet. The C++ owners are for contexts that wait.
 	repeat it as you would *madmux_query*.
 
 *madmux_leave*(_ctx_, _id_, const struct sockaddr \*_address_)
-	Leaves the group. So does destroying or exporting the ID.
+	Leaves the group, also after a join that was pending or timed out. So
+	does destroying or exporting the ID.
 
 # RAW MODE
 

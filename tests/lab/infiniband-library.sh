@@ -8,6 +8,7 @@ source "$LAB_HERE/infiniband/subnet.sh"
 source "$LAB_HERE/direct/cases.sh"
 
 GROUP=239.1.2.3
+AS_USER=(env LD_LIBRARY_PATH=/opt setpriv --reuid 1000 --regid 1000 --clear-groups /opt/cm-puppet)
 
 setup_peer_host() { setup_subnet_host; }
 
@@ -77,6 +78,31 @@ groups() {
   check "$2: the host leaves when the program dies" wait_until memberships_are $((before + 1))
 }
 
+groups_without_waiting() {
+  local user=hasty-$1 id before
+  before=$(<$ADAPTER/memberships)
+  start_puppet "$user" env CM_PUPPET_NONBLOCK=1 "${AS_USER[@]}"
+  must gets "$user" result
+  id=$(ask "$user" resolve udp "$B_PARTITION_IP" 7000)
+  must gets "$user" result
+  must prints pending ask "$user" join "$id" $GROUP
+  must gets "$user" result
+  must memberships_are $((before + 1))
+  check "$1: a pending join that was not repeated can be left" tell "$user" leave "$id" $GROUP
+  check "$1: and the host leaves" wait_until memberships_are "$before"
+  must prints pending ask "$user" join "$id" $GROUP
+  must gets "$user" result
+  must prints pending ask "$user" join "$id" $GROUP
+  must tell "$user" leave "$id" $GROUP
+  must gets "$user" result
+  check "$1: an answer from before a leave does not count" prints pending ask "$user" join "$id" $GROUP
+  must gets "$user" result
+  check "$1: a pending join ends when it is repeated" tell "$user" join "$id" $GROUP
+  check "$1: and the ID hears the group" hears_group "$user" "$id"
+  stop "$user"
+  must wait_until memberships_are "$before"
+}
+
 hand_offs() { try_cases "$1" "$A_PARTITION_IP" "${COMMON_CASES[@]}" datagram_request withdrawn_request gids_as_addresses; }
 
 # Linux would let the second listener have the first one's requests.
@@ -117,10 +143,11 @@ host_a() {
   hand_offs "with no daemon"
   for back_end in kernel madmux; do
     use_back_end $back_end
-    start_puppet $back_end env LD_LIBRARY_PATH=/opt setpriv --reuid 1000 --regid 1000 --clear-groups /opt/cm-puppet
+    start_puppet $back_end "${AS_USER[@]}"
     connections $back_end $back_end
     MADMUX_THROUGH_DAEMON=1 hand_offs $back_end
     if [[ $back_end == kernel ]]; then keeps_off_ip_ports $back_end; else partitions $back_end; fi
+    groups_without_waiting $back_end
     groups $back_end $back_end
   done
   without_kernel_cm

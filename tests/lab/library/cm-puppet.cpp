@@ -1,6 +1,6 @@
 // A libmadmux program with real QPs that a scenario steers: one command a line in, one line of answer out.
 // The answer starts with "error" if the call failed. Data is in hex. The only argument is the path of a
-// socket at which other puppets can give this one an ID.
+// socket at which other puppets can give this one an ID. With CM_PUPPET_NONBLOCK set, calls do not wait.
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -26,7 +26,7 @@ using Arguments = std::vector<std::string>;
 using Bytes = std::vector<uint8_t>;
 
 void must(int result) {
-  if (result != 0) throw std::runtime_error(madmux_strerror(result));
+  if (result < 0) throw std::runtime_error(madmux_strerror(result));
 }
 
 std::string to_hex(const void* data, size_t length) {
@@ -65,7 +65,9 @@ class Puppet {
     const sockaddr_un address = unix_address(path);
     if (::bind(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
       throw std::runtime_error("cannot bind " + path);
-    must(madmux_open(nullptr, &context_));
+    madmux_options options{};
+    options.flags = std::getenv("CM_PUPPET_NONBLOCK") ? MADMUX_NONBLOCK : 0;
+    must(madmux_open(&options, &context_));
   }
 
   std::string run(const std::string& name, const Arguments& arguments) {
@@ -172,7 +174,9 @@ class Puppet {
   std::string join(const Arguments& arguments) {
     const madmux_address address = parse_address(arguments.at(1).c_str(), "0");
     madmux_group group{};
-    must(madmux_join(context_, id_in(arguments), &address.sa, 0, &group));
+    const int result = madmux_join(context_, id_in(arguments), &address.sa, 0, &group);
+    if (result == MADMUX_PENDING) return "pending";
+    must(result);
     if (!endpoints_.contains(id_in(arguments))) ready({arguments.at(0)});
     ibv_ah_attr way{};
     madmux_to_ibv_ah_attr(&group.ah_attr, &way);
@@ -222,6 +226,7 @@ class Puppet {
     const int result = madmux_get_event(context_, &event, std::stoi(arguments.at(0)));
     if (result == MADMUX_E_AGAIN) return "none";
     must(result);
+    if (event.type == MADMUX_EVENT_RESULT) must(madmux_result_of(&event).error);
     if (event.type == MADMUX_EVENT_SIDR_RESPONSE) {
       ibv_ah_attr way{};
       madmux_to_ibv_ah_attr(&event.ah_attr, &way);
