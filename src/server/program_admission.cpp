@@ -13,6 +13,8 @@ using cm::Role;
 constexpr size_t kDependentsPerProgramMax = 4096;
 constexpr size_t kReviewsPerTurn = 64;
 constexpr Duration kReviewInterval = std::chrono::milliseconds(100);
+constexpr Duration kLongestCatchUp = std::chrono::seconds(5);  // for a program that does not read its answers
+constexpr int kQuietTurns = 2;  // since a hang-up shows only in the turn after the last call
 
 cm::Status status_of_refusal(Reason why) {
   return why == Reason::UserForbidden ? MADMUX_E_DENIED : MADMUX_E_LIMIT;
@@ -153,6 +155,8 @@ void ProgramSockets::have_kept(ClientId context, ClientId waiting, Action then) 
 
 void ProgramSockets::take_over_restored(Instant now) {
   restarted_ = now;
+  quiet_turns_due_ = kQuietTurns;
+  core_.set_catching_up(true);
   for (const auto& [id, context] : contexts().all()) {
     Link& link =
         links_.emplace(id, Link{{gatekeeper_, context.credentials, context.is_dependent()}}).first->second;
@@ -166,6 +170,7 @@ void ProgramSockets::take_over_restored(Instant now) {
       retire(id);
       continue;
     }
+    if (context.role == Role::Program) after_calls_of(id, [] {});  // a mark for catch_up()
     // Among its opener's waiting calls may be the one with its socket, and the Takes of its events.
     after_calls_of(context.opener, [this, restored = id] { resume(restored); });
   }
@@ -206,6 +211,21 @@ void ProgramSockets::answer_again(ClientId program) {
   send_due(program);
 }
 
+// A program that ends an ID does not wait for a daemon that is away, and may tell another that its port is
+// free.
+Instant ProgramSockets::catch_up(Instant now) {
+  if (quiet_turns_due_ == 0) return Instant::max();
+  const bool is_quiet = !contexts().has_closing() && std::ranges::all_of(links_, [this](const auto& link) {
+    return link.second.after_bytes.empty() || core_.waits_for_others(link.first);
+  });
+  catch_up_until_ = std::min(catch_up_until_, now + kLongestCatchUp);
+  quiet_turns_due_ = now >= catch_up_until_ ? 0 : is_quiet ? quiet_turns_due_ - 1 : kQuietTurns;
+  if (quiet_turns_due_ > 0) return now + std::chrono::milliseconds(1);
+  core_.set_catching_up(false);
+  go_on();
+  return Instant::max();
+}
+
 // Nothing shows any more who holds these. Their QPs may be busy for days, so the IDs last while the process
 // that opened the context lives.
 void ProgramSockets::review_socketless(Instant now) {
@@ -228,7 +248,7 @@ void ProgramSockets::review_socketless(Instant now) {
 Instant ProgramSockets::advance(Instant read_until) {
   run_due();
   if (!socketless_.empty() && read_until >= next_review_) review_socketless(read_until);
-  return socketless_.empty() ? Instant::max() : next_review_;
+  return std::min(catch_up(monotonic_now()), socketless_.empty() ? Instant::max() : next_review_);
 }
 
 }  // namespace madmux

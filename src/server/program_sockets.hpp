@@ -53,6 +53,7 @@ class ProgramSockets {
   void have_kept(ClientId context, ClientId waiting, Action then);
   void resume(ClientId context);
   void answer_again(ClientId program);
+  Instant catch_up(Instant now);
   void review_socketless(Instant now);
 
   void serve(ClientId program);
@@ -87,6 +88,9 @@ class ProgramSockets {
   std::map<ClientId, std::optional<Gatekeeper::Seat>>
       releasing_;  // of closed contexts whose ports are not free yet
   library::Bytes buffer_ = library::Bytes(library::kDatagramBytesMax + 1);
+
+  int quiet_turns_due_ = 0;  // until all that programs did between two runs has been carried out
+  Instant catch_up_until_ = Instant::max();
 
   // Contexts whose socket was lost, or whose daemon kept none.
   std::set<ClientId> socketless_;

@@ -112,6 +112,57 @@ TEST_F(Protocol, ACloseThatAKillInterruptsHangsUpOnlyOnceItsPortsAreFree) {
   EXPECT_NO_THROW(heir.listen());
 }
 
+// rdma_destroy_id() and madmux_close() do not wait for a daemon that is away.
+class ProtocolWhileAway : public Protocol {
+ protected:
+  void SetUp() override {
+    for (; sent < 2000; sent += 4) must(speaker.call(sent + 1, create(), create(), create(), create()).error);
+    holder = speaker.call(++sent, create()).new_id;
+    must(speaker.call(++sent, bind(holder)).error);
+    wanting = heir.call(1, create()).new_id;
+    daemon.stop(SIGKILL);
+  }
+  static Bind bind(madmux_id id) { return {id, {address(kHost, kPort), {}, 0}}; }
+
+  int bind_at_the_start() {
+    heir.write(datagram_of(bind(wanting), 2));
+    daemon.start();
+    while (!heir.results.contains(2) && heir.read()) continue;
+    return heir.results.at(2).error;
+  }
+
+  Speaker heir{daemon};
+  uint64_t sent = 0;
+  madmux_id holder = 0, wanting = 0;
+};
+
+TEST_F(ProtocolWhileAway, ADestroyComesBeforeAnothersBind) {
+  for (int i = 0; i < 100; ++i) speaker.write(datagram_of(create(), ++sent));  // more than one turn reads
+  speaker.write(datagram_of(Destroy{holder}, ++sent));
+  EXPECT_EQ(bind_at_the_start(), 0);
+}
+
+TEST_F(ProtocolWhileAway, ACloseComesBeforeAnothersBind) {
+  speaker.write(datagram_of(create(), ++sent));
+  ::shutdown(speaker.fd(), SHUT_WR);
+  EXPECT_EQ(bind_at_the_start(), 0);
+}
+
+TEST_F(ProtocolWhileAway, APortThatIsKeptIsStillRefused) { EXPECT_EQ(bind_at_the_start(), MADMUX_E_IN_USE); }
+
+// Its answers find no room, so its calls stay in its socket.
+TEST_F(ProtocolWhileAway, AProgramThatDoesNotReadCannotHoldUpARefusalForEver) {
+  const int size = 1 << 20;
+  ::setsockopt(speaker.fd(), SOL_SOCKET, SO_SNDBUF, &size, sizeof size);
+  for (;; sent += kCallsPerDatagramMax) {
+    Bytes datagram;
+    append_bytes(datagram, Header{.sequence = sent + 1});
+    for (size_t i = 0; i < kCallsPerDatagramMax; ++i) append_record(datagram, Query{holder});
+    if (!send_datagram(speaker.fd(), datagram)) break;
+  }
+  EXPECT_EQ(bind_at_the_start(), MADMUX_E_IN_USE);
+}
+
 // The daemon cannot write the answers to a program that does not read, and so leaves the datagram in the
 // socket.
 TEST_F(Protocol, ADatagramThatAKillLeftUnansweredIsCarriedOutOnce) {

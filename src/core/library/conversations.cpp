@@ -9,6 +9,11 @@ constexpr uint64_t kLargestSequence = uint64_t{1} << 62;
 // Others share the quotas, so only a part of the room is promised.
 constexpr uint32_t kSureCreates = 256, kRoomForSureCreates = 4 * kSureCreates;
 
+bool found_port_taken(Op op, cm::Status status) {
+  return (op == Op::Bind || op == Op::Listen || op == Op::Resolve) &&
+         (status == MADMUX_E_IN_USE || status == MADMUX_E_WILDCARD);
+}
+
 }  // namespace
 
 void Conversations::begin(ClientId program, const Welcome& welcome) {
@@ -22,6 +27,7 @@ void Conversations::end(ClientId context) {
 }
 
 Verdict Conversations::receive(ClientId program, std::span<const uint8_t> datagram, const Passed& passed) {
+  if (waits_for_others(program)) return Verdict::Waiting;
   Conversation& conversation = conversations_.at(program);
   auto reader = Reader::of(datagram);
   const bool goes_on = std::exchange(conversation.is_waiting, false);
@@ -67,7 +73,8 @@ bool Conversations::answer(ClientId context, Conversation& conversation, const R
   const bool has_note = call.header.flags & RecordHeader::kNoted;
   if (sequence > programs_.calls.of(context).last_sequence) {
     outcome.status = operations_.carry_out(context, call, passed, outcome.made);
-    if (outcome.status == cm::kLater) return false;
+    if (is_catching_up_ && found_port_taken(op, outcome.status)) behind_others_.insert(context);
+    if (outcome.status == cm::kLater || waits_for_others(context)) return false;
     if (has_note && op != Op::Create) {
       // A call that does not fit the state has crossed an event, which says all that there is to say.
       const bool is_news = op == Op::Resolve || (outcome.status != 0 && outcome.status != MADMUX_E_STATE);

@@ -32,6 +32,13 @@ class Conversations {
   // it is saved.
   std::vector<Bytes> collect(ClientId context, size_t events);  // with so many events at most
 
+  // While it is set, a call that finds its port taken waits, since the holder's last word may be unread.
+  void set_catching_up(bool on) {
+    is_catching_up_ = on;
+    behind_others_.clear();
+  }
+  bool waits_for_others(ClientId program) const { return behind_others_.contains(program); }
+
  private:
   // Of a Create whose caller did not wait. Its note has not been sent yet.
   struct RefusedCreate {
@@ -63,6 +70,8 @@ class Conversations {
   std::function<void()> settle_;
   std::function<bool(ClientId)> is_releasing_;
   std::unordered_map<ClientId, Conversation> conversations_;
+  bool is_catching_up_ = false;
+  std::set<ClientId> behind_others_;
 };
 
 }  // namespace madmux::library
