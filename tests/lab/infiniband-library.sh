@@ -103,6 +103,25 @@ groups_without_waiting() {
   must wait_until memberships_are "$before"
 }
 
+# The port that is wanted is given up last, by a program that does not wait.
+ports_across_a_restart() {
+  local heir=$1 giver=giver-$1 ids=() port id asking
+  start_puppet "$giver" env CM_PUPPET_NONBLOCK=1 "${AS_USER[@]}"
+  must gets "$giver" result
+  for port in {7100..7139}; do
+    ids+=("$(ask "$giver" listen tcp "$A_IP" "$port")")
+    must gets "$giver" result
+    must gets "$giver" result
+  done
+  stop_daemon KILL
+  for id in "${ids[@]}"; do must tell "$giver" destroy "$id"; done
+  ask "$heir" listen tcp "$A_IP" 7139 >/dev/null &
+  asking=$!
+  start_daemon --socket-mode 0666
+  check "$1: a port that was given up while the daemon was away is free at its start" wait "$asking"
+  stop "$giver"
+}
+
 hand_offs() { try_cases "$1" "$A_PARTITION_IP" "${COMMON_CASES[@]}" datagram_request withdrawn_request gids_as_addresses; }
 
 # Linux would let the second listener have the first one's requests.
@@ -147,6 +166,7 @@ host_a() {
     connections $back_end $back_end
     MADMUX_THROUGH_DAEMON=1 hand_offs $back_end
     if [[ $back_end == kernel ]]; then keeps_off_ip_ports $back_end; else partitions $back_end; fi
+    ports_across_a_restart $back_end
     groups_without_waiting $back_end
     groups $back_end $back_end
   done
