@@ -123,9 +123,9 @@ void Core::welcome(ClientId program, const library::Welcome& welcome, Instant no
 }
 
 library::Verdict Core::call(ClientId program, std::span<const uint8_t> batch, const library::Passed& passed,
-                            Instant now) {
+                            Instant now, library::IfPortTaken if_taken) {
   library::Verdict verdict{};
-  transact(now, [&] { verdict = conversations_.receive(program, batch, passed); });
+  transact(now, [&] { verdict = conversations_.receive(program, batch, passed, if_taken); });
   return verdict;
 }
 

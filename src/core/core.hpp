@@ -61,12 +61,10 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   // See library::Conversations. Collect after each of the first two, and when events are waiting.
   void welcome(ClientId program, const library::Welcome& welcome, Instant now);
   library::Verdict call(ClientId program, std::span<const uint8_t> batch, const library::Passed& passed,
-                        Instant now);
+                        Instant now, library::IfPortTaken if_taken = library::IfPortTaken::Refuse);
   std::vector<library::Bytes> collect(ClientId context, size_t events = SIZE_MAX) {
     return conversations_.collect(context, events);
   }
-  void set_catching_up(bool on) { conversations_.set_catching_up(on); }
-  bool waits_for_others(ClientId program) const { return conversations_.waits_for_others(program); }
   void neighbour_found(uint32_t netdev, const Gid& neighbour, Instant now);
   struct Move {
     uint64_t from, last;  // MACs; the second is 0 for none

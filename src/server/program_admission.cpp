@@ -156,7 +156,6 @@ void ProgramSockets::have_kept(ClientId context, ClientId waiting, Action then) 
 void ProgramSockets::take_over_restored(Instant now) {
   restarted_ = now;
   quiet_turns_due_ = kQuietTurns;
-  core_.set_catching_up(true);
   for (const auto& [id, context] : contexts().all()) {
     Link& link =
         links_.emplace(id, Link{{gatekeeper_, context.credentials, context.is_dependent()}}).first->second;
@@ -215,13 +214,14 @@ void ProgramSockets::answer_again(ClientId program) {
 // free.
 Instant ProgramSockets::catch_up(Instant now) {
   if (quiet_turns_due_ == 0) return Instant::max();
-  const bool is_quiet = !contexts().has_closing() && std::ranges::all_of(links_, [this](const auto& link) {
-    return link.second.after_bytes.empty() || core_.waits_for_others(link.first);
-  });
+  const bool is_quiet = !contexts().has_closing() && releasing_.empty() &&
+                        std::ranges::all_of(links_, [this](const auto& link) {
+                          return link.second.after_bytes.empty() || behind_others_.contains(link.first);
+                        });
   catch_up_until_ = std::min(catch_up_until_, now + kLongestCatchUp);
   quiet_turns_due_ = now >= catch_up_until_ ? 0 : is_quiet ? quiet_turns_due_ - 1 : kQuietTurns;
   if (quiet_turns_due_ > 0) return now + std::chrono::milliseconds(1);
-  core_.set_catching_up(false);
+  awaiting_verdict_.merge(behind_others_);
   go_on();
   return Instant::max();
 }

@@ -26,12 +26,15 @@ void ProgramSockets::serve(ClientId program) {
     if (status == 0) adopted = context.id;
     return status;
   };
+  // One that has gone needs no port, and others may be waiting for those that it had.
+  const bool may_wait = quiet_turns_due_ > 0 && !links_.at(program).socket->has_hung_up();
   const library::Verdict verdict =
-      core_.call(program, datagram->bytes, {shown, std::cref(adopt_passed)}, monotonic_now());
+      core_.call(program, datagram->bytes, {shown, std::cref(adopt_passed)}, monotonic_now(),
+                 may_wait ? library::IfPortTaken::Stop : library::IfPortTaken::Refuse);
   if (!links_.contains(adopted)) return finish(program, verdict);
-  // A verdict of the kernel's may come meanwhile, so such a call is made again.
-  have_kept(adopted, program,
-            [=, this] { verdict == library::Verdict::Waiting ? serve(program) : finish(program, verdict); });
+  // What a call waits for may come meanwhile, so it is made again.
+  const bool waits = verdict == library::Verdict::Waiting || verdict == library::Verdict::PortTaken;
+  have_kept(adopted, program, [=, this] { waits ? serve(program) : finish(program, verdict); });
 }
 
 // A child may migrate an ID that its parent's last calls concern, and those come on another socket.
@@ -59,9 +62,9 @@ void ProgramSockets::finish(ClientId program, library::Verdict verdict) {
   if (verdict == library::Verdict::Malformed) {
     refuse_message(link.socket->fd());
     kick(program);
-  } else if (verdict == library::Verdict::Waiting) {
+  } else if (verdict != library::Verdict::GoOn) {
     link.socket->set_paused(true);
-    awaiting_verdict_.insert(program);
+    (verdict == library::Verdict::Waiting ? awaiting_verdict_ : behind_others_).insert(program);
   } else {
     link.has_let_others_pass = false;
     link.socket->consume();

@@ -91,6 +91,7 @@ class ProgramSockets {
 
   int quiet_turns_due_ = 0;  // until all that programs did between two runs has been carried out
   Instant catch_up_until_ = Instant::max();
+  std::set<ClientId> behind_others_;  // they have found a port taken, whose holder's last word may be unread
 
   // Contexts whose socket was lost, or whose daemon kept none.
   std::set<ClientId> socketless_;

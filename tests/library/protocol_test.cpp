@@ -119,6 +119,7 @@ class ProtocolWhileAway : public Protocol {
     for (; sent < 2000; sent += 4) must(speaker.call(sent + 1, create(), create(), create(), create()).error);
     holder = speaker.call(++sent, create()).new_id;
     must(speaker.call(++sent, bind(holder)).error);
+    spare = speaker.call(++sent, create()).new_id;
     wanting = heir.call(1, create()).new_id;
     daemon.stop(SIGKILL);
   }
@@ -133,7 +134,7 @@ class ProtocolWhileAway : public Protocol {
 
   Speaker heir{daemon};
   uint64_t sent = 0;
-  madmux_id holder = 0, wanting = 0;
+  madmux_id holder = 0, spare = 0, wanting = 0;
 };
 
 TEST_F(ProtocolWhileAway, ADestroyComesBeforeAnothersBind) {
@@ -145,6 +146,12 @@ TEST_F(ProtocolWhileAway, ADestroyComesBeforeAnothersBind) {
 TEST_F(ProtocolWhileAway, ACloseComesBeforeAnothersBind) {
   speaker.write(datagram_of(create(), ++sent));
   ::shutdown(speaker.fd(), SHUT_WR);
+  EXPECT_EQ(bind_at_the_start(), 0);
+}
+
+TEST_F(ProtocolWhileAway, AProgramThatDiedInABindOfItsOwnGivesUpItsPortFirst) {
+  speaker.write(datagram_of(bind(spare), ++sent));
+  ::shutdown(speaker.fd(), SHUT_RDWR);
   EXPECT_EQ(bind_at_the_start(), 0);
 }
 

@@ -26,8 +26,8 @@ void Conversations::end(ClientId context) {
   programs_.events.forget_withdrawn(context);
 }
 
-Verdict Conversations::receive(ClientId program, std::span<const uint8_t> datagram, const Passed& passed) {
-  if (waits_for_others(program)) return Verdict::Waiting;
+Verdict Conversations::receive(ClientId program, std::span<const uint8_t> datagram, const Passed& passed,
+                               IfPortTaken if_taken) {
   Conversation& conversation = conversations_.at(program);
   auto reader = Reader::of(datagram);
   const bool goes_on = std::exchange(conversation.is_waiting, false);
@@ -40,18 +40,20 @@ Verdict Conversations::receive(ClientId program, std::span<const uint8_t> datagr
   for (uint64_t sequence = reader->header.sequence; const auto call = reader->next(); ++sequence) {
     if (sequence <= conversation.last_received) continue;
     const uint64_t before = std::exchange(conversation.last_received, sequence);
-    if (!answer(program, conversation, *call, sequence == reader->header.sequence ? passed : kNothing)) {
+    const Verdict verdict = answer(program, conversation, *call,
+                                   sequence == reader->header.sequence ? passed : kNothing, if_taken);
+    if (verdict != Verdict::GoOn) {
       conversation.last_received = before;
       conversation.is_waiting = true;
-      return Verdict::Waiting;
+      return verdict;
     }
     conversation.out.mark_answered(sequence);
   }
   return Verdict::GoOn;
 }
 
-bool Conversations::answer(ClientId context, Conversation& conversation, const Record& call,
-                           const Passed& passed) {
+Verdict Conversations::answer(ClientId context, Conversation& conversation, const Record& call,
+                              const Passed& passed, IfPortTaken if_taken) {
   const auto op = static_cast<Op>(call.header.type);
   const uint64_t sequence = conversation.last_received;
   cm::Outcome outcome{.sequence = sequence, .operation = call.header.type};
@@ -64,17 +66,17 @@ bool Conversations::answer(ClientId context, Conversation& conversation, const R
   // As in Linux, anybody may bind a port once its ID's destroy or its channel's close has returned.
   if (op == Op::CheckEventChannel) {
     const cm::Context* closing = programs_.contexts.find_closing(call.as<CheckEventChannel>().event_channel);
-    if ((closing && closing->opener == context) || is_releasing_(context)) return false;
+    if ((closing && closing->opener == context) || is_releasing_(context)) return Verdict::Waiting;
   }
   if (only_reads(op)) {
     answer_reader(context, conversation, call, {sequence, user_data_before.value_or(0)});
-    return true;
+    return Verdict::GoOn;
   }
   const bool has_note = call.header.flags & RecordHeader::kNoted;
   if (sequence > programs_.calls.of(context).last_sequence) {
     outcome.status = operations_.carry_out(context, call, passed, outcome.made);
-    if (is_catching_up_ && found_port_taken(op, outcome.status)) behind_others_.insert(context);
-    if (outcome.status == cm::kLater || waits_for_others(context)) return false;
+    if (outcome.status == cm::kLater) return Verdict::Waiting;
+    if (if_taken == IfPortTaken::Stop && found_port_taken(op, outcome.status)) return Verdict::PortTaken;
     if (has_note && op != Op::Create) {
       // A call that does not fit the state has crossed an event, which says all that there is to say.
       const bool is_news = op == Op::Resolve || (outcome.status != 0 && outcome.status != MADMUX_E_STATE);
@@ -94,9 +96,9 @@ bool Conversations::answer(ClientId context, Conversation& conversation, const R
   }
   if (op == Op::Destroy && is_releasing_(context)) {
     conversation.destroyed_user_data = user_data_before;
-    return false;
+    return Verdict::Waiting;
   }
-  if (outcome.status == 0 && call.header.flags & RecordHeader::kQuiet) return true;
+  if (outcome.status == 0 && call.header.flags & RecordHeader::kQuiet) return Verdict::GoOn;
   if (has_note && op == Op::Create && outcome.status != 0)
     note_refusal(context, conversation, call.as<Create>(), outcome.status);
   if (op == Op::Destroy)
@@ -115,7 +117,7 @@ bool Conversations::answer(ClientId context, Conversation& conversation, const R
     }
   }
   conversation.out.add(details ? &*details : nullptr, &result);
-  return true;
+  return Verdict::GoOn;
 }
 
 // With no ID there is nothing to save a note with. A next run that reads the call again finds it in the log.

@@ -8,8 +8,9 @@
 
 namespace madmux::library {
 
-// After Waiting, the same datagram has to come again, and is carried on with.
-enum class Verdict { GoOn, Malformed, Waiting };
+// After the last two, the same datagram has to come again, and is carried on with.
+enum class Verdict { GoOn, Malformed, Waiting, PortTaken };
+enum class IfPortTaken { Refuse, Stop };  // the second gives Verdict::PortTaken
 
 // The daemon's side of the library's protocol, after the hello: it takes batches of calls, carries out each
 // once, and gathers their results and the contexts' events into datagrams to send.
@@ -27,17 +28,11 @@ class Conversations {
 
   void begin(ClientId program, const Welcome& welcome);  // once in each run of the daemon
   void end(ClientId context);
-  Verdict receive(ClientId program, std::span<const uint8_t> datagram, const Passed& passed);
+  Verdict receive(ClientId program, std::span<const uint8_t> datagram, const Passed& passed,
+                  IfPortTaken if_taken);
   // What is due to a program or an event channel. Only between transactions, so that nothing is told before
   // it is saved.
   std::vector<Bytes> collect(ClientId context, size_t events);  // with so many events at most
-
-  // While it is set, a call that finds its port taken waits, since the holder's last word may be unread.
-  void set_catching_up(bool on) {
-    is_catching_up_ = on;
-    behind_others_.clear();
-  }
-  bool waits_for_others(ClientId program) const { return behind_others_.contains(program); }
 
  private:
   // Of a Create whose caller did not wait. Its note has not been sent yet.
@@ -55,8 +50,8 @@ class Conversations {
     std::vector<RefusedCreate> refused{};
   };
 
-  // False if the call has to wait.
-  bool answer(ClientId context, Conversation& conversation, const Record& call, const Passed& passed);
+  Verdict answer(ClientId context, Conversation& conversation, const Record& call, const Passed& passed,
+                 IfPortTaken if_taken);
   void answer_reader(ClientId context, Conversation& conversation, const Record& call, Result result);
   void note_refusal(ClientId caller, Conversation& conversation, const Create& create, cm::Status status);
   Details details_of(const cm::Endpoint& end, uint64_t as_of) const;
@@ -70,8 +65,6 @@ class Conversations {
   std::function<void()> settle_;
   std::function<bool(ClientId)> is_releasing_;
   std::unordered_map<ClientId, Conversation> conversations_;
-  bool is_catching_up_ = false;
-  std::set<ClientId> behind_others_;
 };
 
 }  // namespace madmux::library
