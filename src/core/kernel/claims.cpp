@@ -78,6 +78,7 @@ bool Claims::is_guarded(const Place& place) const {
 cm::Status Claims::reserve(const cm::Endpoint& end, const cm::Reservation& wanted) {
   const User user = user_for(end, wanted);
   if (mixes_families(user)) return MADMUX_E_IN_USE;
+  if (const auto before = excluded_.extract(end.id)) keep(end.id, before.mapped());
   if (!verdicts_.contains(end.id) || verdicts_.at(end.id).first != user) {
     verdicts_.erase(end.id);
     waiting_.try_emplace(end.id, serves(end.id) ? std::optional(users_.at(end.id)) : std::nullopt);
@@ -257,6 +258,7 @@ void Claims::lose(Key key, bool must_destroy) {
 }
 
 void Claims::retry() {
+  retry_at_ = now_ + kRetryInterval;
   for (const Place& place : std::exchange(refused_, {})) settle(place);
   for (const auto& [id, user] : std::exchange(excluded_, {})) keep(id, user);
 }

@@ -21,7 +21,11 @@ struct FakeKernel : kernel::Device {
     ids.insert(number);
     return number;
   }
-  kernel::Number create(kernel::Key, uint16_t, uint8_t) override { return new_id(); }
+  kernel::Number create(kernel::Key, uint16_t, uint8_t) override {
+    if (failing_creates == 0) return new_id();
+    --failing_creates;
+    return kernel::kNoNumber;
+  }
   bool is_withdrawn(kernel::Number number) override { return withdrawn.contains(number); }
   void submit(uint64_t serial, const kernel::Command& command) override {
     queue.emplace_back(serial, command);
@@ -49,6 +53,7 @@ struct FakeKernel : kernel::Device {
   kernel::Facts facts;
   kernel::PreviousRun remains{.has_ids = true};  // for the next restart
   bool is_stalled = false;
+  int failing_creates = 0;
 };
 
 }  // namespace madmux::cm_test

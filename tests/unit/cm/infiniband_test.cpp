@@ -279,6 +279,39 @@ TEST(OnInfiniBandPort, AGidListensAgainOnlyOnceItHasThePortForEveryAddress) {
   EXPECT_EQ(s.host.take_kernel_commands(), "bind listen");
 }
 
+// Both were bound while the device was held. Now the GID waits until the IP address has gone.
+struct MixedPort : Fabric {
+  explicit MixedPort(int failing_creates) : Fabric(false, true) {
+    must(bind_to(on_ip = create(), kHost));
+    must(Bind{id = create(MADMUX_PS_SERVICE),
+              {address_of(kPortGid), {}, ip_service_id(PortSpace::Tcp, kPort)}});
+    kernel = &host.use_kernel();
+    kernel->failing_creates = failing_creates;
+    host.set_port(ipoib_port(false));
+    host.restart();
+  }
+
+  madmux_id on_ip = 0;
+};
+
+TEST(OnInfiniBandPort, AKernelWithNoIdsLeftIsAskedOnceASecond) {
+  MixedPort s(100);
+  const int before = s.kernel->failing_creates;
+  s.pass(1500ms);
+  EXPECT_EQ(s.kernel->failing_creates, before - 1);
+}
+
+TEST(OnInfiniBandPort, AGidThatListensAsSoonAsItsPortIsFreeStaysAListener) {
+  MixedPort s(0);
+  s.must(Destroy{s.on_ip});
+  s.must(Listen{s.id});
+  s.pass(2s);
+  s.host.take_kernel_commands();
+  s.host.from_kernel({1, CmEventType::DeviceRemoval, s.kernel->last.at(kernel::Verb::Listen).key});
+  s.pass(2s);
+  EXPECT_EQ(s.host.take_kernel_commands(), "destroy bind listen");
+}
+
 struct Member : Fabric {
   explicit Member(bool restarts) : Fabric(restarts, true) {
     host.answer_joins([this] { return answer; });
