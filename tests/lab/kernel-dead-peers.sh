@@ -9,6 +9,7 @@ COUNT=600 DOOMED_IP=192.0.2.10
 
 ids_to_peer() { rdma resource show cm_id | grep -c "dst-addr $DOOMED_IP:"; }
 has_ids_to_peer() { equal "$(ids_to_peer)" "$1"; }
+has_fewer_ids_to_peer() { (($(ids_to_peer) < $1)); }
 
 # Each run is killed as soon as it is ready, when it has only begun to adopt the IDs.
 kill_in_a_row() {
@@ -27,7 +28,7 @@ kill_in_a_row() {
 restarts() { stop_daemon "$1" && start_daemon; }
 
 host_a() {
-  local group
+  local group id
   setup_library_host
   start_daemon
   must at_peer add_address $DOOMED_IP
@@ -46,11 +47,23 @@ host_a() {
   check "and so has the daemon" shows connections 'map(select(.state == "established")) | length' $COUNT
   check "and the peer has had no DREQ" equal "$(at_peer received dreq)" 0
 
+  must at_peer start partner linux-echo serve 7005
+  must says partner listening
+  id=$(ask server resolve tcp $DOOMED_IP 7005 "$A_IP" 7003)
+  must tell server connect "$id"
+  must gets server response
+  must tell server ready "$id"
+  must tell server establish "$id"
+
   # Each DREQ now waits a second for the peer's MAC address.
   must at_peer ip address delete $DOOMED_IP/24 dev eth0
   must ip neighbour flush dev eth0
-  for group in {1..6}; do signal "near$group" KILL; done
+  signal near1 KILL
   must wait_until prints . ip neighbour show $DOOMED_IP
+  must tell server destroy "$id"
+  check "a connection's source port is free when its destroy returns" prints '^[0-9]+$' ask server listen tcp "$A_IP" 7003
+  for group in {2..6}; do signal "near$group" KILL; done
+  must wait_until has_fewer_ids_to_peer $((COUNT * 5 / 6))
   start echo madmux-run --through-daemon linux-echo serve 7002
   check "the same user's next server listens" says echo listening
   check "and serves a peer that lives" at_peer round_trip linux-echo connect "$A_IP" 7002

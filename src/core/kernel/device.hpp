@@ -67,7 +67,7 @@ struct Command {
   bool is_iwarp = false;
   QpNamer namer{};
 
-  ClientId released_by = kNoClient;  // of a claim's Destroy: the context that waits for its port to be free
+  ClientId released_by = kNoClient;  // of a Destroy: the context that waits for its port to be free
 
   bool is_transient() const { return verb == Verb::Adopt; }
   Key subject() const { return key; }

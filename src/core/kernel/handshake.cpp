@@ -83,7 +83,10 @@ void KernelHandshake::enter(const Connection& connection, State state) {
   if (state == State::Connecting) deadlines_.emplace(deadline_of(changed), changed.end->id);
   owner_changed(*connection.end);
   if (state != State::Closed || connection.number == kNoNumber) return;
-  commands_.add(command_for(Verb::Destroy, connection));
+  Command destroy = command_for(Verb::Destroy, connection);
+  // It holds its port too, and is slow to end if the peer is dead. Nobody counts on a port that was picked.
+  if (connection.end->has_named_port) destroy.released_by = contexts_.at(connection.end->owner).client();
+  commands_.add(destroy);
   changed.number = kNoNumber;
 }
 

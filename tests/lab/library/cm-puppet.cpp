@@ -124,12 +124,17 @@ class Puppet {
     return std::to_string(id);
   }
 
-  // tcp|udp|gid|gid-ud ADDRESS PORT
+  // tcp|udp|gid|gid-ud ADDRESS PORT [SOURCE-ADDRESS SOURCE-PORT]
   std::string resolve(const Arguments& arguments) {
     const madmux_id id = create(arguments.at(0));
     const madmux_address peer = parse_address(arguments.at(1).c_str(), arguments.at(2).c_str());
     madmux_resolve_params params{};
     params.destination = &peer.sa;
+    madmux_address source{};
+    if (arguments.size() > 3) {
+      source = parse_address(arguments[3].c_str(), arguments.at(4).c_str());
+      params.source = &source.sa;
+    }
     params.service_id = service_id_in(arguments);
     must(madmux_resolve(context_, id, &params));
     return std::to_string(id);
@@ -170,11 +175,12 @@ class Puppet {
     return "ok";
   }
 
-  // ID GROUP
+  // ID GROUP [send-only]
   std::string join(const Arguments& arguments) {
     const madmux_address address = parse_address(arguments.at(1).c_str(), "0");
     madmux_group group{};
-    const int result = madmux_join(context_, id_in(arguments), &address.sa, 0, &group);
+    const unsigned flags = arguments.size() > 2 ? MADMUX_JOIN_SEND_ONLY : 0;
+    const int result = madmux_join(context_, id_in(arguments), &address.sa, flags, &group);
     if (result == MADMUX_PENDING) return "pending";
     must(result);
     if (!endpoints_.contains(id_in(arguments))) ready({arguments.at(0)});

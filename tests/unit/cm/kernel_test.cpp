@@ -42,8 +42,10 @@ class KernelScene : public Scene {
     id = take_event().id;
     news();
   }
-  void connect() {
-    must(resolve_to(id = create()));
+  void connect(std::optional<uint16_t> bound_port = {}) {
+    id = create();
+    if (bound_port) must(bind_to(id, kHost, *bound_port));
+    must(resolve_to(id));
     must(with_qp(Connect{id}));
     hears(CmEventType::AddressResolved);
     hears(CmEventType::RouteResolved);
@@ -347,6 +349,28 @@ TEST(KernelThatStalls, AListenersDestroyReturnsOnceTheKernelHasFreedItsPort) {
   EXPECT_EQ(reply.error, 0);
   EXPECT_EQ(reply.user_data, 77U);
   EXPECT_EQ(s.news(), "destroy");
+}
+
+// A connection's kernel ID takes a second to end if its peer is dead, and holds its port until then.
+TEST(KernelThatStalls, AConnectionsDestroyWaitsOnlyIfItsPortWasNamed) {
+  for (const uint16_t port : {uint16_t{0}, kPort}) {
+    KernelScene s(false);
+    s.connect(port);
+    s.kernel.is_stalled = true;
+    EXPECT_EQ(s.call(Destroy{s.id}).error, kWaitsForKernel);
+    const auto own = std::ranges::find(s.kernel.queue, s.id, [](const auto& one) { return one.second.key; });
+    ASSERT_NE(own, s.kernel.queue.end());
+    const auto hanging = *own;
+    s.kernel.queue.erase(own);
+    s.kernel.is_stalled = false;
+    s.pass(1ms);  // in which its claim ends
+    s.kernel.is_stalled = true;
+    EXPECT_EQ(s.host.repeat(s.program->context).error, port == 0 ? 0 : kWaitsForKernel);
+    s.kernel.queue.push_back(hanging);
+    s.kernel.is_stalled = false;
+    if (port == 0) continue;
+    EXPECT_EQ(s.host.repeat(s.program->context).error, 0);
+  }
 }
 
 TEST(KernelThatStalls, AnEventChannelsCloseReturnsOnceTheKernelHasFreedItsPorts) {
