@@ -186,18 +186,21 @@ int madmux_join(madmux_context* context, madmux_id id, const sockaddr* address, 
   madmux_address joined{.in6 = {}};
   if (!address || !group || flags & ~MADMUX_JOIN_SEND_ONLY) return MADMUX_E_INVALID;
   if (!copy_address(address, joined)) return MADMUX_E_FAMILY;
+  bool was_asked = false;
   const auto join_after = [&](const auto& body) {
     Answer answer;
     if (const int result = call(context, body, answer)) return result;
     if (!answer.attached<Details>()) return int{MADMUX_E_PROTOCOL};
     return guarded(context, [&] {
+      was_asked = context->groups().is_by_daemon(id, joined);
       return context->groups().join(id, *answer.attached<Details>(), joined, flags != 0, *group);
     });
   };
   int result = join_after(Query{id});
   if (result != kAskDaemon) return result;
   result = join_after(Join{id, {joined, 0, flags, 0}});
-  if (result == MADMUX_E_NO_ROUTE || result == MADMUX_E_NEED_PATH || result == MADMUX_E_LIMIT)
+  if (result == MADMUX_E_NO_ROUTE || result == MADMUX_E_NEED_PATH || result == MADMUX_E_LIMIT ||
+      (result == MADMUX_E_AGAIN && !was_asked))
     context->groups().leave(id, joined);
   return result == kAskDaemon ? MADMUX_E_NO_ROUTE : result;  // it was lost during a restart
 }

@@ -35,7 +35,7 @@ int Membership::join(const library::Details& details, const madmux_address& grou
     return MADMUX_E_STATE;
   }
   if (info.port.link_layer != MADMUX_LINK_ETHERNET) {
-    const bool is_answer = details.group.qp_num != 0 &&
+    const bool is_answer = details.group.qp_num != 0 && (details.joined.send_only != 0) == send_only &&
                            details.joined.address.sa.sa_family == group.sa.sa_family &&
                            std::ranges::equal(ip_of(details.joined.address), ip_of(group));
     group_ = details.group;

@@ -74,7 +74,8 @@ int *madmux_fd*(_ctx_)
 *madmux_destroy*(_ctx_, _id_)
 	Frees an ID in any state, with its waiting events. The daemon tells the
 	peer. A listener takes its unread requests with it, and a session its
-	channels.
+	channels. In a blocking context, a port that you named is free when the
+	call returns. On a device of the kernel's CM, a dead peer can delay that.
 
 *madmux_set_option*(_ctx_, _id_, enum madmux_option _option_, uint64_t _value_)
 	See OPTIONS.
@@ -317,7 +318,9 @@ yet. The C++ owners are for contexts that wait.
 
 *madmux_leave*(_ctx_, _id_, const struct sockaddr \*_address_)
 	Leaves the group, also after a join that was pending or timed out. So
-	does destroying or exporting the ID.
+	does destroying or exporting the ID. MADMUX_E_NO_ADDRESS says that there
+	is nothing to leave, as after a join that was pending only as
+	MADMUX_CALL_QUERY.
 
 # RAW MODE
 

@@ -505,7 +505,8 @@ struct madmux_group {
  * MADMUX_CALL_JOIN: after each result without an error, repeat it as you would madmux_query(). */
 int madmux_join(madmux_context* context, madmux_id id, const struct sockaddr* address, unsigned flags,
                 struct madmux_group* group);
-/* It also takes back a join that was pending or timed out. MADMUX_E_NO_ADDRESS if there was no join. */
+/* It also takes back a join that timed out, or was pending as MADMUX_CALL_JOIN. MADMUX_E_NO_ADDRESS if there
+ * was no join, or it had come no further than MADMUX_CALL_QUERY. */
 int madmux_leave(madmux_context* context, madmux_id id, const struct sockaddr* address);
 
 /* ---- Hand-off ---- */

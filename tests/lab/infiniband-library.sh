@@ -97,6 +97,10 @@ groups_without_waiting() {
   must gets "$user" result
   check "$1: an answer from before a leave does not count" prints pending ask "$user" join "$id" $GROUP
   must gets "$user" result
+  check "$1: nor does an answer to a join of the other kind" prints pending ask "$user" join "$id" $GROUP send-only
+  must gets "$user" result
+  must prints pending ask "$user" join "$id" $GROUP
+  must gets "$user" result
   check "$1: a pending join ends when it is repeated" tell "$user" join "$id" $GROUP
   check "$1: and the ID hears the group" hears_group "$user" "$id"
   stop "$user"

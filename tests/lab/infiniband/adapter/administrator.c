@@ -1,4 +1,4 @@
-// The subnet administrator. Each host has its own copy, since every answer follows from its question.
+// The subnet administrator. Each host has its own copy, since no answer depends on the other host.
 
 #include <linux/jhash.h>
 #include <linux/moduleparam.h>
@@ -13,7 +13,9 @@ module_param(ignored_joins, int, 0644);
 module_param(memberships, int, 0444);
 
 enum { NO_RECORDS = 3 << 8, EXACTLY = IB_SA_EQ << 6, LIFETIME = 15, IPOIB_QKEY = 0x0b1b };
-enum { HAS_SEND_ONLY_FULL_MEMBERS = 1 << 12 };
+enum { HAS_SEND_ONLY_FULL_MEMBERS = 1 << 12, GROUPS = 0x1000, JOIN_STATE = 0xf };
+
+static u8 join_states[GROUPS];  // of this host's port
 
 struct path_record {
   __be64 service_id;
@@ -32,6 +34,8 @@ struct member_record {
   u8 mtu, traffic_class;
   __be16 pkey;
   u8 rate, lifetime;
+  __be32 sl_flow_and_hops;
+  u8 scope_and_state;
 } __packed;
 
 struct service_record {
@@ -74,10 +78,17 @@ static u16 find_path(struct path_record* path, ib_sa_comp_mask asked) {
   return 0;
 }
 
+static u16 number_of(const struct member_record* member) {
+  return jhash(&member->group, sizeof member->group, 0) % GROUPS;
+}
+
+// The answer has all of the port's kinds of membership. Linux leaves only those that it is told of.
 static void join(struct member_record* member, ib_sa_comp_mask asked) {
+  join_states[number_of(member)] |= member->scope_and_state & JOIN_STATE;
+  member->scope_and_state |= join_states[number_of(member)];
   if (!(asked & IB_SA_MCMEMBER_REC_QKEY)) member->qkey = cpu_to_be32(IPOIB_QKEY);
   const u16 first = be16_to_cpu(IB_MULTICAST_LID_BASE);
-  member->lid = cpu_to_be16(first + jhash(&member->group, sizeof member->group, 0) % 0x1000);
+  member->lid = cpu_to_be16(first + number_of(member));
   member->mtu = EXACTLY | IB_MTU_2048;
   member->rate = EXACTLY | IB_RATE_40_GBPS;
   member->lifetime = EXACTLY | LIFETIME;
@@ -99,8 +110,9 @@ static u16 answer(struct ib_sa_mad* mad) {
       return 0;
     case IB_SA_ATTR_PATH_REC: return find_path((struct path_record*)mad->data, mad->sa_hdr.comp_mask);
     case IB_SA_ATTR_MC_MEMBER_REC:
-      if (is_counted(mad)) memberships += joins ? 1 : -1;
+      if (is_counted(mad)) memberships += (joins ? 1 : -1) * hweight8(member->scope_and_state & JOIN_STATE);
       if (joins) join(member, mad->sa_hdr.comp_mask);
+      if (!joins) join_states[number_of(member)] &= ~member->scope_and_state;
       return 0;
     case IB_SA_ATTR_SERVICE_REC: find_services(mad); return 0;
     default: return IB_MGMT_MAD_STATUS_UNSUPPORTED_METHOD_ATTRIB;
