@@ -74,8 +74,7 @@ int *madmux_fd*(_ctx_)
 *madmux_destroy*(_ctx_, _id_)
 	Frees an ID in any state, with its waiting events. The daemon tells the
 	peer. A listener takes its unread requests with it, and a session its
-	channels. In a blocking context, a port that you named is free when the
-	call returns. On a device of the kernel's CM, a dead peer can delay that.
+	channels.
 
 *madmux_set_option*(_ctx_, _id_, enum madmux_option _option_, uint64_t _value_)
 	See OPTIONS.

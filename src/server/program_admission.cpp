@@ -214,10 +214,17 @@ void ProgramSockets::answer_again(ClientId program) {
 // free.
 Instant ProgramSockets::catch_up(Instant now) {
   if (quiet_turns_due_ == 0) return Instant::max();
-  const bool is_quiet = !contexts().has_closing() && releasing_.empty() &&
-                        std::ranges::all_of(links_, [this](const auto& link) {
-                          return link.second.after_bytes.empty() || behind_others_.contains(link.first);
-                        });
+  const size_t gone = std::erase_if(behind_others_, [this](ClientId program) {
+    const Link* link = find_in(links_, program);
+    if (!link || !link->socket->has_hung_up()) return false;
+    awaiting_verdict_.insert(program);
+    return true;
+  });
+  if (gone > 0) go_on();
+  const bool is_quiet =
+      gone == 0 && !contexts().has_closing() && std::ranges::all_of(links_, [this](const auto& link) {
+        return link.second.after_bytes.empty() || behind_others_.contains(link.first);
+      });
   catch_up_until_ = std::min(catch_up_until_, now + kLongestCatchUp);
   quiet_turns_due_ = now >= catch_up_until_ ? 0 : is_quiet ? quiet_turns_due_ - 1 : kQuietTurns;
   if (quiet_turns_due_ > 0) return now + std::chrono::milliseconds(1);

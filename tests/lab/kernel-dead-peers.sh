@@ -61,7 +61,7 @@ host_a() {
   signal near1 KILL
   must wait_until prints . ip neighbour show $DOOMED_IP
   must tell server destroy "$id"
-  check "a connection's source port is free when its destroy returns" prints '^[0-9]+$' ask server listen tcp "$A_IP" 7003
+  check "its user can listen on a connection's source port once its destroy has returned" prints '^[0-9]+$' ask server listen tcp "$A_IP" 7003
   for group in {2..6}; do signal "near$group" KILL; done
   must wait_until has_fewer_ids_to_peer $((COUNT * 5 / 6))
   start echo madmux-run --through-daemon linux-echo serve 7002

@@ -120,21 +120,35 @@ class ProtocolWhileAway : public Protocol {
     holder = speaker.call(++sent, create()).new_id;
     must(speaker.call(++sent, bind(holder)).error);
     spare = speaker.call(++sent, create()).new_id;
+    queried = deaf.call(1, create()).new_id;
     wanting = heir.call(1, create()).new_id;
     daemon.stop(SIGKILL);
   }
   static Bind bind(madmux_id id) { return {id, {address(kHost, kPort), {}, 0}}; }
 
-  int bind_at_the_start() {
+  // Its answers find no room, so its calls stay in its socket.
+  void flood() {
+    const int size = 1 << 20;
+    ::setsockopt(deaf.fd(), SOL_SOCKET, SO_SNDBUF, &size, sizeof size);
+    for (uint64_t last = 1;; last += kCallsPerDatagramMax) {
+      Bytes datagram;
+      append_bytes(datagram, Header{.sequence = last + 1});
+      for (size_t i = 0; i < kCallsPerDatagramMax; ++i) append_record(datagram, Query{queried});
+      if (!send_datagram(deaf.fd(), datagram)) break;
+    }
+  }
+
+  int bind_at_the_start(const std::function<void()>& meanwhile = [] {}) {
     heir.write(datagram_of(bind(wanting), 2));
     daemon.start();
+    meanwhile();
     while (!heir.results.contains(2) && heir.read()) continue;
     return heir.results.at(2).error;
   }
 
-  Speaker heir{daemon};
+  Speaker heir{daemon}, deaf{daemon};
   uint64_t sent = 0;
-  madmux_id holder = 0, spare = 0, wanting = 0;
+  madmux_id holder = 0, spare = 0, wanting = 0, queried = 0;
 };
 
 TEST_F(ProtocolWhileAway, ADestroyComesBeforeAnothersBind) {
@@ -157,17 +171,20 @@ TEST_F(ProtocolWhileAway, AProgramThatDiedInABindOfItsOwnGivesUpItsPortFirst) {
 
 TEST_F(ProtocolWhileAway, APortThatIsKeptIsStillRefused) { EXPECT_EQ(bind_at_the_start(), MADMUX_E_IN_USE); }
 
-// Its answers find no room, so its calls stay in its socket.
 TEST_F(ProtocolWhileAway, AProgramThatDoesNotReadCannotHoldUpARefusalForEver) {
-  const int size = 1 << 20;
-  ::setsockopt(speaker.fd(), SOL_SOCKET, SO_SNDBUF, &size, sizeof size);
-  for (;; sent += kCallsPerDatagramMax) {
-    Bytes datagram;
-    append_bytes(datagram, Header{.sequence = sent + 1});
-    for (size_t i = 0; i < kCallsPerDatagramMax; ++i) append_record(datagram, Query{holder});
-    if (!send_datagram(speaker.fd(), datagram)) break;
-  }
+  flood();
   EXPECT_EQ(bind_at_the_start(), MADMUX_E_IN_USE);
+}
+
+TEST_F(ProtocolWhileAway, AProgramThatDiesWhileItsBindWaitsGivesUpItsPortFirst) {
+  flood();
+  speaker.write(datagram_of(create(), ++sent));  // which is answered when the next begins to wait
+  speaker.write(datagram_of(bind(spare), sent + 1));
+  const auto die = [this] {
+    while (!speaker.results.contains(sent) && speaker.read()) continue;
+    ::shutdown(speaker.fd(), SHUT_RDWR);
+  };
+  EXPECT_EQ(bind_at_the_start(die), 0);
 }
 
 // The daemon cannot write the answers to a program that does not read, and so leaves the datagram in the

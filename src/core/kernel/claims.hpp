@@ -97,6 +97,7 @@ class Claims {
   bool is_met(const User& user) const;
   bool waits_at(cm::Id id, const Place& place) const;
   void settle(const Place& place, ClientId released_by = kNoClient);
+  void settle_behind_connections();
   void drop(const Place& place, uid_t user, ClientId released_by = kNoClient);
   void fail(const Place& place, cm::Status status);
 
@@ -111,7 +112,8 @@ class Claims {
   std::map<cm::Id, std::optional<User>> waiting_;  // with what each had before
   std::map<cm::Id, std::pair<User, cm::Status>> verdicts_;
   std::set<Place> refused_;
-  std::map<cm::Id, User> excluded_;  // bindings that exist, and wait until they mix no families
+  std::set<Place> behind_connections_;  // they are to listen once those have ended
+  std::map<cm::Id, User> excluded_;     // bindings that exist, and wait until they mix no families
   Instant retry_at_{};
   bool has_verdicts_ = false;
 };

@@ -5,6 +5,7 @@ namespace madmux::kernel {
 void Commands::tally(const Command& command, int change) {
   add_count(counts_, {command.user, command.verb}, change);
   if (command.released_by != kNoClient) add_count(releases_, command.released_by, change);
+  if (command.ends_bound_connection()) add_count(endings_, {command.user, command.service_id}, change);
 }
 
 void Commands::add(const Command& command) {

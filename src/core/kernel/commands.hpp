@@ -28,6 +28,9 @@ class Commands {
   size_t destroys_of(uid_t user) const { return count(user, Verb::Destroy); }
   size_t unowned() const { return count(kNobody, Verb::Inspect) + destroys_of(kNobody); }
   const std::map<ClientId, size_t>& releases() const { return releases_; }  // by Command::released_by
+  bool is_ending_connection(uid_t user, uint64_t service_id) const {
+    return endings_.contains({user, service_id});
+  }
   bool is_adopting() const { return count(kNobody, Verb::Adopt) + count(kNobody, Verb::Inspect) > 0; }
 
   // After a restart. `owned` has an Adopt for each ID that the core goes on using.
@@ -47,6 +50,7 @@ class Commands {
   std::set<uint64_t> ready_;  // lanes whose first command has not left
   std::map<std::pair<uid_t, Verb>, size_t> counts_;
   std::map<ClientId, size_t> releases_;
+  std::map<std::pair<uid_t, uint64_t>, size_t> endings_;  // of bound connections, by user and service ID
 };
 
 }  // namespace madmux::kernel

@@ -67,8 +67,10 @@ struct Command {
   bool is_iwarp = false;
   QpNamer namer{};
 
-  ClientId released_by = kNoClient;  // of a Destroy: the context that waits for its port to be free
+  ClientId released_by = kNoClient;  // of a claim's Destroy: the context that waits for its port to be free
 
+  // Such a Destroy has the service ID of the port that the connection holds.
+  bool ends_bound_connection() const { return verb == Verb::Destroy && is_bound; }
   bool is_transient() const { return verb == Verb::Adopt; }
   Key subject() const { return key; }
   static void members(auto& io, auto& self) {

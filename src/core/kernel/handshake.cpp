@@ -27,6 +27,10 @@ Instant deadline_of(const Connection& connection) {
   return total(chosen) == total({}) ? Instant::max() : connection.state_since + total(chosen);
 }
 
+bool uses_own_binding(const Endpoint& end) {
+  return !end.passive && !end.has_source_port && !end.is_channel() && cm::has_ip_header(end);
+}
+
 }  // namespace
 
 bool KernelHandshake::serves_librdmacm(const Endpoint& end) const {
@@ -83,9 +87,11 @@ void KernelHandshake::enter(const Connection& connection, State state) {
   if (state == State::Connecting) deadlines_.emplace(deadline_of(changed), changed.end->id);
   owner_changed(*connection.end);
   if (state != State::Closed || connection.number == kNoNumber) return;
+  const Endpoint& end = *connection.end;
   Command destroy = command_for(Verb::Destroy, connection);
-  // It holds its port too, and is slow to end if the peer is dead. Nobody counts on a port that was picked.
-  if (connection.end->has_named_port) destroy.released_by = contexts_.at(connection.end->owner).client();
+  destroy.is_bound = uses_own_binding(end);
+  if (destroy.is_bound)
+    destroy.service_id = ip_service_id(static_cast<PortSpace>(end.port_space), end.local.port);
   commands_.add(destroy);
   changed.number = kNoNumber;
 }
@@ -133,7 +139,7 @@ void KernelHandshake::connect(const Endpoint& end) {
   if (is_ethernet && end.local.is_loopback()) command.local.gid = end.source_gid();
   if (is_ethernet && end.remote.is_loopback()) command.remote.gid = end.destination_gid();
   if (end.is_channel()) command.local.port = 0;
-  command.is_bound = !end.has_source_port && !end.is_channel();
+  command.is_bound = uses_own_binding(end);
   command.tos = end.path.traffic_class;
   // Any other class is the kernel's own default, which it knows better.
   command.has_tos =
@@ -144,7 +150,6 @@ void KernelHandshake::connect(const Endpoint& end) {
   if (!cm::has_ip_header(end)) {
     command.local = cm::native_address_of(end.source_gid());
     command.remote = cm::native_address_of(end.destination_gid());
-    command.is_bound = false;
     command.pkey = end.path.pkey;
     command.service_id = end.service_id;
   }

@@ -114,7 +114,6 @@ struct Endpoint : Resolution {
   bool is_accepted = false;      // kept only for the requests of an event channel
   bool finished = false;         // its final event has been queued
   bool has_source_port = false;  // from SourcePorts, and not by a binding
-  bool has_named_port = false;   // by a binding, and not picked for it
   Id parent = 0;                 // a channel's session, or the listener of a request whose event is unread
   uint64_t peer_mac = 0;         // that it was resolved to; noted when the peer first moves
   Instant resolved_at{};         // if that was in this run
@@ -133,7 +132,7 @@ struct Endpoint : Resolution {
     Options::members(io, self.options);
     if (io.version() >= 4)
       io(self.is_accepted, self.qp_process.pid, self.qp_process.start_ticks, self.has_given_path,
-         self.peer_mac, self.has_named_port);
+         self.peer_mac);
   }
 };
 

@@ -195,10 +195,7 @@ Status IdSetup::bind(const Endpoint& end, const library::BindBody& wish, bool wi
   }
   bound.path.flow_label = flow_label_of(wish.local);
   bound.netdev = bindings_.of(end)->netdev;
-  ids_.update(end, [&](Endpoint& changed) {
-    static_cast<Resolution&>(changed) = bound;
-    changed.has_named_port = !picks;
-  });
+  ids_.update(end, [&](Resolution& changed) { changed = bound; });
   ids_.set_state(end, State::Bound);
   return 0;
 }
@@ -237,12 +234,11 @@ Status IdSetup::resolve(const Endpoint& end, const library::ResolveBody& wish) {
     const Address routed = from_socket_address(wish.routed_source).value_or(Address{});
     return refuse_address(end, found.local.is_wildcard() ? routed.gid : found.local.gid, unresolved);
   }
-  bool has_source_port = end.has_source_port, has_named_port = end.has_named_port;
+  bool has_source_port = end.has_source_port;
   if (bindings_.of(end) || gets_path) {
     found.local.port = end.local.port;
   } else if (end.port_space != MADMUX_PS_SERVICE) {
     has_source_port = found.local.port == 0;
-    has_named_port = !has_source_port;
     if (has_source_port) found.local.port = source_ports_.pick(end, end.port_space);
     if (found.local.port == 0) return MADMUX_E_IN_USE;
     Resolution source{.local = found.local, .port = found.port};
@@ -255,7 +251,6 @@ Status IdSetup::resolve(const Endpoint& end, const library::ResolveBody& wish) {
   ids_.update(end, [&](Endpoint& changed) {
     static_cast<Resolution&>(changed) = found;
     changed.has_source_port = has_source_port;
-    changed.has_named_port = has_named_port;
     changed.resolved_at = now_;
     if (changed.qp_type == 0) changed.qp_type = default_qp_type(end.port_space);
     changed.state = State::Resolved;

@@ -13,6 +13,7 @@ namespace madmux::cm_test {
 
 struct FakeKernel : kernel::Device {
   using Verb = kernel::Verb;
+  using Queue = std::deque<std::pair<uint64_t, kernel::Command>>;
 
   // As in the kernel, the lowest that is free.
   kernel::Number new_id() {
@@ -31,11 +32,16 @@ struct FakeKernel : kernel::Device {
     queue.emplace_back(serial, command);
   }
 
+  Queue::const_iterator next() const {
+    return std::ranges::find_if(queue, [this](const auto& one) { return one.second.key != slow; });
+  }
+  bool has_next() const { return !is_stalled && next() != queue.end(); }
+
   kernel::Answer carry_out_next() {
     constexpr std::array kNames{"",        "",       "",        "bind",   "listen", "resolve",    "route",
                                 "connect", "accept", "confirm", "notify", "reject", "disconnect", "destroy"};
-    const auto [serial, command] = queue.front();
-    queue.pop_front();
+    const auto [serial, command] = *next();
+    queue.erase(next());
     EXPECT_TRUE(ids.contains(command.number)) << "verb " << static_cast<int>(command.verb);
     if (command.verb == Verb::Destroy) ids.erase(command.number);
     if (const std::string name = kNames.at(static_cast<size_t>(command.verb)); !name.empty())
@@ -46,13 +52,14 @@ struct FakeKernel : kernel::Device {
   }
 
   std::set<kernel::Number> ids, withdrawn;
-  std::deque<std::pair<uint64_t, kernel::Command>> queue;
+  Queue queue;
   std::map<Verb, int> errors;  // each for the next such command
   std::map<Verb, kernel::Command> last;
   std::string words;  // the commands so far, but for those that change nothing
   kernel::Facts facts;
   kernel::PreviousRun remains{.has_ids = true};  // for the next restart
   bool is_stalled = false;
+  kernel::Key slow = 0;  // the commands of this ID alone are stalled
   int failing_creates = 0;
 };
 

@@ -46,7 +46,7 @@ struct Host::Parts : test::QuietOutputs {
   void settle() {
     for (int turn = 0; !reading; ++turn) {
       require(turn < 100'000, "a timer spins");
-      if (kernel && !kernel->is_stalled && !kernel->queue.empty()) {
+      if (kernel && kernel->has_next()) {
         core->in_kernel(now, [&](auto& own) { own.answered(kernel->carry_out_next()); });
       } else if (core->next_deadline() <= now) {
         core->advance(now);
@@ -83,7 +83,8 @@ struct Host::Parts : test::QuietOutputs {
       due.insert(context);
       settle();
     } while (verdict == library::Verdict::Waiting && core->take_verdicts());
-    if (verdict == library::Verdict::Waiting && kernel && kernel->is_stalled) return {{}, kWaitsForKernel};
+    if (verdict == library::Verdict::Waiting && kernel && (kernel->is_stalled || kernel->slow != 0))
+      return {{}, kWaitsForKernel};
     require(verdict != library::Verdict::Waiting, "a call waits for nothing");
     if (verdict == library::Verdict::Malformed) return {{}, MADMUX_E_PROTOCOL};
     return socket.replies.at(socket.sequence);

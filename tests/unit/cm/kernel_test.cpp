@@ -352,25 +352,38 @@ TEST(KernelThatStalls, AListenersDestroyReturnsOnceTheKernelHasFreedItsPort) {
 }
 
 // A connection's kernel ID takes a second to end if its peer is dead, and holds its port until then.
-TEST(KernelThatStalls, AConnectionsDestroyWaitsOnlyIfItsPortWasNamed) {
-  for (const uint16_t port : {uint16_t{0}, kPort}) {
-    KernelScene s(false);
-    s.connect(port);
-    s.kernel.is_stalled = true;
-    EXPECT_EQ(s.call(Destroy{s.id}).error, kWaitsForKernel);
-    const auto own = std::ranges::find(s.kernel.queue, s.id, [](const auto& one) { return one.second.key; });
-    ASSERT_NE(own, s.kernel.queue.end());
-    const auto hanging = *own;
-    s.kernel.queue.erase(own);
-    s.kernel.is_stalled = false;
-    s.pass(1ms);  // in which its claim ends
-    s.kernel.is_stalled = true;
-    EXPECT_EQ(s.host.repeat(s.program->context).error, port == 0 ? 0 : kWaitsForKernel);
-    s.kernel.queue.push_back(hanging);
-    s.kernel.is_stalled = false;
-    if (port == 0) continue;
-    EXPECT_EQ(s.host.repeat(s.program->context).error, 0);
+struct EndingConnection : KernelScene {
+  EndingConnection() : KernelScene(false) {
+    connect(kPort);
+    kernel.slow = id;
+    must(Destroy{id});
+    news();
   }
+};
+
+TEST(KernelThatStalls, AListenWaitsForItsUsersConnectionFromThatPortToEnd) {
+  for (const bool restarts : {false, true}) {
+    EndingConnection s;
+    s.must(bind_to(s.listener = s.create(), kHost));
+    EXPECT_EQ(s.call(Listen{s.listener}).error, kWaitsForKernel);
+    if (restarts) s.host.restart();
+    EXPECT_EQ(s.host.repeat(s.program->context).error, kWaitsForKernel);
+    EXPECT_EQ(s.host.take_kernel_commands(), "bind");
+    s.kernel.slow = 0;
+    EXPECT_EQ(s.host.repeat(s.program->context).error, 0);
+    EXPECT_EQ(s.host.take_kernel_commands(), "destroy listen");
+  }
+}
+
+TEST(KernelThatStalls, AConnectionThatIsEndingStallsNoOtherPortOrUser) {
+  EndingConnection s;
+  s.must(bind_to(s.listener = s.create(), kHost, kPort + 1));
+  s.must(Listen{s.listener});
+  s.program = &s.open(kBob);
+  s.must(bind_to(s.listener = s.create(), kHost));
+  s.kernel.errors[Verb::Listen] = EADDRINUSE;
+  EXPECT_EQ(s.call(Listen{s.listener}).error, MADMUX_E_IN_USE);
+  s.kernel.slow = 0;
 }
 
 TEST(KernelThatStalls, AnEventChannelsCloseReturnsOnceTheKernelHasFreedItsPorts) {
