@@ -75,7 +75,10 @@ TEST_F(SickHost, SavingResumesOnceThereIsRoom) {
   set_limit(RLIMIT_FSIZE, 200'000);
   fill(alice, 2000);
   daemon.await_log("cannot save state");
+  EXPECT_EQ(daemon.figure("status", "state_saved"), 0U);
   set_limit(RLIMIT_FSIZE, RLIM_INFINITY);
+  // The log may say so already, from a rewrite that made room for a while.
+  EXPECT_TRUE(eventually([&] { return daemon.figure("status", "state_saved") == 1; }));
   daemon.await_log("being saved again");
   EXPECT_EQ(connections_after_kill(), 2000U);
 }

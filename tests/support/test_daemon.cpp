@@ -80,8 +80,10 @@ uint64_t TestDaemon::figure(const std::string& command, const std::string& key) 
   size_t at = answer.find(label);
   if (at == std::string::npos) throw std::runtime_error(fmt::format("no {} in: {}", key, answer));
   uint64_t sum = 0;
-  for (; at != std::string::npos; at = answer.find(label, at + 1))
-    sum += std::strtoull(&answer[at + label.size()], nullptr, 10);
+  for (; at != std::string::npos; at = answer.find(label, at + 1)) {
+    const char* value = &answer[at + label.size()];
+    sum += *value == 't' ? 1 : std::strtoull(value, nullptr, 10);
+  }
   return sum;
 }
 

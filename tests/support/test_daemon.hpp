@@ -42,6 +42,7 @@ class TestDaemon {
   void await_log(const std::string& text, size_t times = 1) { process_->await_output(text, times); }
 
   // The sum of the numbers with this key in the answer to a control command, such as "status" or "stats".
+  // True counts as 1.
   uint64_t figure(const std::string& command, const std::string& key) const;
 
   const ScratchDir& dir() const { return dir_; }
