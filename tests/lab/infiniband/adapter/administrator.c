@@ -110,7 +110,8 @@ static u16 answer(struct ib_sa_mad* mad) {
       return 0;
     case IB_SA_ATTR_PATH_REC: return find_path((struct path_record*)mad->data, mad->sa_hdr.comp_mask);
     case IB_SA_ATTR_MC_MEMBER_REC:
-      if (is_counted(mad)) memberships += (joins ? 1 : -1) * hweight8(member->scope_and_state & JOIN_STATE);
+      if (is_counted(mad))
+        memberships += (joins ? 1 : -1) * (int)hweight8(member->scope_and_state & JOIN_STATE);
       if (joins) join(member, mad->sa_hdr.comp_mask);
       if (!joins) join_states[number_of(member)] &= ~member->scope_and_state;
       return 0;
