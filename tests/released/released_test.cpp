@@ -75,6 +75,13 @@ class ReleasedState : public ReleasedBytes {
     daemon.start();
   }
 
+  // Each start tells the two orphans' peers again, and the listings count those DREQs while they are queued.
+  void await_notices() {
+    expect(daemon.wire(), Kind::Dreq);
+    expect(daemon.wire(), Kind::Dreq);
+    EXPECT_TRUE(eventually([&] { return daemon.figure("status", "queued_mads") == 0; }));
+  }
+
   std::vector<std::string> ctl(const std::string& arguments) const {
     std::vector<std::string> argv = split(arguments, " ");
     argv.insert(argv.begin(), {"madmuxctl", "--runtime-dir", daemon.runtime_dir()});
@@ -97,6 +104,7 @@ TEST_F(ReleasedState, ListingsAreWholeWithTheirKeysAlsoOnceItIsSavedAnew) {
   start();
   for (const bool saved_anew : {false, true}) {
     if (saved_anew) daemon.restart(SIGKILL);
+    await_notices();
     for (const char* command :
          {"status", "ports", "clients", "connections", "listeners", "sessions", "stats", "doctor"})
       expect_rows(command, run(ctl(command + std::string(" --json"))).out);
