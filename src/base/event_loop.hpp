@@ -65,8 +65,9 @@ class LoopHandle {
 class FdWatch : LoopHandle<uv_poll_t, int> {
  public:
   static constexpr int kReadable = UV_READABLE, kWritable = UV_WRITABLE;
-  static constexpr int kHungUp = UV_PRIORITIZED;  // alone, on a socket that has no urgent data
-  static constexpr int kBroken = 0x100;           // POLLERR, after which the watch has stopped
+  static constexpr int kHungUp = UV_PRIORITIZED;     // alone, on a socket that has no urgent data
+  static constexpr int kEndOfInput = UV_DISCONNECT;  // also while some is unread
+  static constexpr int kBroken = 0x100;              // POLLERR, after which the watch has stopped
 
   // The callback gets the events that occurred.
   FdWatch(EventLoop& loop, int fd, Callback callback, int events = kReadable);

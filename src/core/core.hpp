@@ -61,7 +61,7 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
   // See library::Conversations. Collect after each of the first two, and when events are waiting.
   void welcome(ClientId program, const library::Welcome& welcome, Instant now);
   library::Verdict call(ClientId program, std::span<const uint8_t> batch, const library::Passed& passed,
-                        Instant now, library::IfPortTaken if_taken = library::IfPortTaken::Refuse);
+                        Instant now, library::IfPortTaken if_taken = library::IfPortTaken::StopIfEnding);
   std::vector<library::Bytes> collect(ClientId context, size_t events = SIZE_MAX) {
     return conversations_.collect(context, events);
   }
@@ -91,6 +91,7 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
     return kernel_.claims().take_verdicts() || paths().take_verdicts() ||
            programs_.contexts.take_verdicts() || programs_.memberships.take_verdicts();
   }
+  bool take_freed_port() { return kernel_.claims().take_freed_port(); }  // the same for Verdict::PortTaken
   kernel::Paths& paths() { return kernel_.paths(); }
   void end_connection(const cm::Endpoint& end, Instant now);  // for the operator, or if its QP has gone
 

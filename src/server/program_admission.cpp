@@ -14,7 +14,6 @@ constexpr size_t kDependentsPerProgramMax = 4096;
 constexpr size_t kReviewsPerTurn = 64;
 constexpr Duration kReviewInterval = std::chrono::milliseconds(100);
 constexpr Duration kLongestCatchUp = std::chrono::seconds(5);  // for a program that does not read its answers
-constexpr int kQuietTurns = 2;  // since a hang-up shows only in the turn after the last call
 
 cm::Status status_of_refusal(Reason why) {
   return why == Reason::UserForbidden ? MADMUX_E_DENIED : MADMUX_E_LIMIT;
@@ -214,22 +213,13 @@ void ProgramSockets::answer_again(ClientId program) {
 // free.
 Instant ProgramSockets::catch_up(Instant now) {
   if (quiet_turns_due_ == 0) return Instant::max();
-  const size_t gone = std::erase_if(behind_others_, [this](ClientId program) {
-    const Link* link = find_in(links_, program);
-    if (!link || !link->socket->has_hung_up()) return false;
-    awaiting_verdict_.insert(program);
-    return true;
+  const bool is_quiet = !contexts().has_closing() && std::ranges::all_of(links_, [this](const auto& link) {
+    return link.second.after_bytes.empty() || awaiting_port_.contains(link.first);
   });
-  if (gone > 0) go_on();
-  const bool is_quiet =
-      gone == 0 && !contexts().has_closing() && std::ranges::all_of(links_, [this](const auto& link) {
-        return link.second.after_bytes.empty() || behind_others_.contains(link.first);
-      });
   catch_up_until_ = std::min(catch_up_until_, now + kLongestCatchUp);
   quiet_turns_due_ = now >= catch_up_until_ ? 0 : is_quiet ? quiet_turns_due_ - 1 : kQuietTurns;
   if (quiet_turns_due_ > 0) return now + std::chrono::milliseconds(1);
-  awaiting_verdict_.merge(behind_others_);
-  go_on();
+  go_on_with_ports();
   return Instant::max();
 }
 

@@ -44,6 +44,10 @@ ProgramSocket::ProgramSocket(EventLoop& loop, UniqueFd fd, std::function<void()>
 void ProgramSocket::on_events(int events) {
   // A program that leaves datagrams unread as it ends breaks the watch, but its last calls still count.
   if (events & FdWatch::kBroken) watch_.watch(0);
+  if (awaits_farewell_ && events & (FdWatch::kEndOfInput | FdWatch::kBroken)) {
+    has_said_farewell_ = true;
+    set_paused(false);
+  }
   while (!waiting_.empty() && try_to_send(waiting_.front())) waiting_.pop_front();
   if (must_consume_) consume();
   awaits_room_ = false;
@@ -54,11 +58,18 @@ void ProgramSocket::on_events(int events) {
 }
 
 void ProgramSocket::watch() {
-  watch_.watch(!waiting_.empty() || awaits_room_ ? FdWatch::kWritable : paused_ ? 0 : interest_);
+  const int for_input = awaits_farewell_ ? FdWatch::kEndOfInput : paused_ ? 0 : interest_;
+  watch_.watch(!waiting_.empty() || awaits_room_ ? FdWatch::kWritable : for_input);
 }
 
 void ProgramSocket::set_paused(bool paused) {
   paused_ = paused;
+  awaits_farewell_ = false;
+  watch();
+}
+
+void ProgramSocket::pause_until_farewell() {
+  paused_ = awaits_farewell_ = true;
   watch();
 }
 

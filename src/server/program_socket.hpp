@@ -29,6 +29,9 @@ class ProgramSocket {
   int fd() const { return fd_.get(); }
   void set_reader(std::function<void()> on_ready) { on_ready_ = std::move(on_ready); }
   void set_paused(bool paused);  // nothing is read meanwhile
+  void pause_until_farewell();
+  // Whether that pause has ended because the program has died or is closing its context.
+  bool has_said_farewell() const { return has_said_farewell_; }
   // For a socket that is never read: from now on it is ready only after a hang-up, or when it has room again.
   void stop_reading();
   bool has_hung_up() const;
@@ -56,6 +59,7 @@ class ProgramSocket {
   std::function<void()> on_ready_;
   int interest_ = FdWatch::kReadable;
   bool paused_ = false, must_consume_ = false, awaits_room_ = false;
+  bool awaits_farewell_ = false, has_said_farewell_ = false;
   unsigned peeked_ = 0;      // how many datagrams consume() takes
   bool must_rewind_ = true;  // SO_PEEK_OFF may be past the first datagram, also from the last run
   bool has_peeked_further_ = false;

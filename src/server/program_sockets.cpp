@@ -6,6 +6,7 @@ namespace madmux {
 
 // One datagram's worth of calls for each turn of the loop, so that no program can hold it.
 void ProgramSockets::serve(ClientId program) {
+  if (awaiting_port_.erase(program) > 0 && quiet_turns_due_ > 0) quiet_turns_due_ = kQuietTurns;
   note_progress(links_.at(program));
   if (links_.at(program).is_behind) send_due(program);
   auto datagram = links_.at(program).socket->peek(buffer_);
@@ -27,10 +28,12 @@ void ProgramSockets::serve(ClientId program) {
     return status;
   };
   // One that has gone needs no port, and others may be waiting for those that it had.
-  const bool may_wait = quiet_turns_due_ > 0 && !links_.at(program).socket->has_hung_up();
+  using enum library::IfPortTaken;
+  const auto if_taken = links_.at(program).socket->has_said_farewell() ? Refuse
+                        : quiet_turns_due_ > 0                         ? Stop
+                                                                       : StopIfEnding;
   const library::Verdict verdict =
-      core_.call(program, datagram->bytes, {shown, std::cref(adopt_passed)}, monotonic_now(),
-                 may_wait ? library::IfPortTaken::Stop : library::IfPortTaken::Refuse);
+      core_.call(program, datagram->bytes, {shown, std::cref(adopt_passed)}, monotonic_now(), if_taken);
   if (!links_.contains(adopted)) return finish(program, verdict);
   // What a call waits for may come meanwhile, so it is made again.
   const bool waits = verdict == library::Verdict::Waiting || verdict == library::Verdict::PortTaken;
@@ -62,9 +65,12 @@ void ProgramSockets::finish(ClientId program, library::Verdict verdict) {
   if (verdict == library::Verdict::Malformed) {
     refuse_message(link.socket->fd());
     kick(program);
-  } else if (verdict != library::Verdict::GoOn) {
+  } else if (verdict == library::Verdict::Waiting) {
     link.socket->set_paused(true);
-    (verdict == library::Verdict::Waiting ? awaiting_verdict_ : behind_others_).insert(program);
+    awaiting_verdict_.insert(program);
+  } else if (verdict == library::Verdict::PortTaken) {
+    link.socket->pause_until_farewell();
+    awaiting_port_.insert(program);
   } else {
     link.has_let_others_pass = false;
     link.socket->consume();
@@ -78,6 +84,11 @@ void ProgramSockets::go_on() {
     links_.at(program).socket->set_paused(false);
     serve(program);
   }
+}
+
+void ProgramSockets::go_on_with_ports() {
+  awaiting_verdict_.merge(std::exchange(awaiting_port_, {}));
+  go_on();
 }
 
 // The calls that were made before it was closed count first.
@@ -109,6 +120,7 @@ void ProgramSockets::retire(ClientId context) {
 void ProgramSockets::forget(ClientId context) {
   retire(context);
   socketless_.erase(context);
+  awaiting_port_.erase(context);
   const cm::Context& closed = contexts().at(context);
   const ClientId opener = closed.opener;
   if (closed.is_dependent() && contexts().dependents_of(opener).empty() && !links_.at(opener).socket &&

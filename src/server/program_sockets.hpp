@@ -25,6 +25,7 @@ class ProgramSockets {
   Instant advance(Instant read_until);   // returns when it must run again
   void send_events();                    // those of a whole turn of the loop together
   void go_on();                          // with the calls that have been waiting
+  void go_on_with_ports();               // and with those that have found their port taken
   bool kick(ClientId context);
   int socket_of(ClientId context) const;  // -1 if it has none
 
@@ -34,6 +35,7 @@ class ProgramSockets {
   void log_refusal(Reason reason, const cm::Context& context);
 
  private:
+  static constexpr int kQuietTurns = 2;  // since a hang-up shows only in the turn after the last call
   using Action = std::function<void()>;
   struct Link {
     Gatekeeper::Seat seat;
@@ -83,6 +85,8 @@ class ProgramSockets {
   std::optional<uint64_t> own_namespace_;
   std::map<ClientId, Link> links_;
   std::set<ClientId> with_events_, awaiting_verdict_;
+  // Their port's holder is ending, or its last word may be unread after a restart.
+  std::set<ClientId> awaiting_port_;
   std::vector<Action> due_;
   std::vector<std::pair<ClientId, std::unique_ptr<ProgramSocket>>> ended_;
   std::map<ClientId, std::optional<Gatekeeper::Seat>>
@@ -91,7 +95,6 @@ class ProgramSockets {
 
   int quiet_turns_due_ = 0;  // until all that programs did between two runs has been carried out
   Instant catch_up_until_ = Instant::max();
-  std::set<ClientId> behind_others_;  // they have found a port taken, whose holder's last word may be unread
 
   // Contexts whose socket was lost, or whose daemon kept none.
   std::set<ClientId> socketless_;

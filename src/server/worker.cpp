@@ -125,6 +125,7 @@ void Worker::end_turn() {
   if (kernel_) next = std::min(next, kernel_->advance(time));
   core_.advance(time, read_until);
   next = std::min(next, report_moves(time));
+  if (core_.take_freed_port()) programs_.go_on_with_ports();
   for (paths_.start_queries(); core_.take_verdicts(); paths_.start_queries()) programs_.go_on();
   if (ports_.carry_crossings(time)) next = time;
   groups_.advance(time);

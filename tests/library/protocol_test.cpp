@@ -146,6 +146,16 @@ class ProtocolWhileAway : public Protocol {
     return heir.results.at(2).error;
   }
 
+  int bind_while_the_holder_leaves(int how) {
+    flood();
+    speaker.write(datagram_of(create(), ++sent));  // which is answered when the next begins to wait
+    speaker.write(datagram_of(bind(spare), sent + 1));
+    return bind_at_the_start([&] {
+      while (!speaker.results.contains(sent) && speaker.read()) continue;
+      ::shutdown(speaker.fd(), how);
+    });
+  }
+
   Speaker heir{daemon}, deaf{daemon};
   uint64_t sent = 0;
   madmux_id holder = 0, spare = 0, wanting = 0, queried = 0;
@@ -177,14 +187,11 @@ TEST_F(ProtocolWhileAway, AProgramThatDoesNotReadCannotHoldUpARefusalForEver) {
 }
 
 TEST_F(ProtocolWhileAway, AProgramThatDiesWhileItsBindWaitsGivesUpItsPortFirst) {
-  flood();
-  speaker.write(datagram_of(create(), ++sent));  // which is answered when the next begins to wait
-  speaker.write(datagram_of(bind(spare), sent + 1));
-  const auto die = [this] {
-    while (!speaker.results.contains(sent) && speaker.read()) continue;
-    ::shutdown(speaker.fd(), SHUT_RDWR);
-  };
-  EXPECT_EQ(bind_at_the_start(die), 0);
+  EXPECT_EQ(bind_while_the_holder_leaves(SHUT_RDWR), 0);
+}
+
+TEST_F(ProtocolWhileAway, AProgramThatClosesWhileItsBindWaitsGivesUpItsPortFirst) {
+  EXPECT_EQ(bind_while_the_holder_leaves(SHUT_WR), 0);
 }
 
 // The daemon cannot write the answers to a program that does not read, and so leaves the datagram in the

@@ -78,6 +78,11 @@ bool Claims::is_guarded(const Place& place) const {
 cm::Status Claims::reserve(const cm::Endpoint& end, const cm::Reservation& wanted) {
   const User user = user_for(end, wanted);
   if (mixes_families(user)) return MADMUX_E_IN_USE;
+  // A connection keeps its port until it has ended, which a dead peer delays. Another user is refused instead
+  // of being stalled.
+  const bool is_new = !waiting_.contains(end.id) && !verdicts_.contains(end.id);
+  if (is_new && needs_listen(user) && commands_.awaits_ending(user.uid, wanted.service_id))
+    return cm::kPortEnding;
   if (const auto before = excluded_.extract(end.id)) keep(end.id, before.mapped());
   if (!verdicts_.contains(end.id) || verdicts_.at(end.id).first != user) {
     verdicts_.erase(end.id);
@@ -155,6 +160,14 @@ bool Claims::is_met(const User& user) const {
   });
 }
 
+// So does a wildcard's bind that displaces listeners.
+bool Claims::needs_listen(const User& user) const {
+  const auto displaces = [this](const Place& place) {
+    return value_in(needs_of_family_, place).listeners > 0;
+  };
+  return !is_met(user) && (user.listens || std::ranges::any_of(user.places, displaces));
+}
+
 void Claims::settle(const Place& place, ClientId released_by) {
   const Place family = place.widened(), cover = cover_of(place);
   const Need need = value_in(is_shared(family) ? needs_of_family_ : needs_, cover);
@@ -181,24 +194,15 @@ void Claims::settle(const Place& place, ClientId released_by) {
   const Key key = keys_.at(cover);
   if (need.listeners == 0 || !find(key)->is_bound || find(key)->is_asked_to_listen || !is_guarded(cover))
     return;
-  // A connection keeps its port until it has ended, which a dead peer delays. Another user is refused instead
-  // of being stalled.
-  if (commands_.is_ending_connection(need.uid, cover.service_id))
-    return void(behind_connections_.insert(cover));
   claims_.edit(key).is_asked_to_listen = true;
   Command listen = command_for(Verb::Listen, key, *find(key), need.uid);
   listen.tos = need.tos.value_or(0);  // an iWARP driver gives it to the listener's TCP connections
   commands_.add(listen);
 }
 
-void Claims::settle_behind_connections() {
-  for (const Place& place : std::exchange(behind_connections_, {})) settle(place);
-}
-
 void Claims::drop(const Place& place, uid_t user, ClientId released_by) {
   const auto entry = keys_.extract(place);
   if (!entry) return;
-  behind_connections_.erase(place);
   Command destroy = command_for(Verb::Destroy, entry.mapped(), *find(entry.mapped()), user);
   destroy.released_by = released_by;
   commands_.add(destroy);
@@ -236,7 +240,6 @@ void Claims::fail(const Place& place, cm::Status status) {
 
 void Claims::answered(const Command& command, int error) {
   if (command.released_by != kNoClient && !is_releasing(command.released_by)) has_verdicts_ = true;
-  if (command.ends_bound_connection()) settle_behind_connections();
   if (!find(command.key) || (command.verb != Verb::Bind && command.verb != Verb::Listen)) return;
   Claim& claim = claims_.edit(command.key);
   const Place place = claim.place;
@@ -258,10 +261,7 @@ void Claims::answered(const Command& command, int error) {
 }
 
 void Claims::lose(Key key, bool must_destroy) {
-  if (!must_destroy) {  // its Destroy may have been cancelled
-    has_verdicts_ = true;
-    settle_behind_connections();
-  }
+  if (!must_destroy) has_verdicts_ = true;  // its Destroy may have been cancelled
   if (!find(key)) return;
   const Place place = find(key)->place;
   if (must_destroy) drop(place, kNobody);

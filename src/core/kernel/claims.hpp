@@ -55,6 +55,7 @@ class Claims {
   void answered(const Command& command, int error);
   void lose(Key key, bool must_destroy);
   bool take_verdicts() { return std::exchange(has_verdicts_, false); }  // whether a wait may be over
+  bool take_freed_port() { return commands_.take_freed_port(); }        // the same after cm::kPortEnding
 
   void retry();
   Instant next_deadline() const { return refused_.empty() && excluded_.empty() ? Instant::max() : retry_at_; }
@@ -95,9 +96,9 @@ class Claims {
   bool is_shared(const Place& family) const;
   Place cover_of(const Place& place) const;
   bool is_met(const User& user) const;
+  bool needs_listen(const User& user) const;
   bool waits_at(cm::Id id, const Place& place) const;
   void settle(const Place& place, ClientId released_by = kNoClient);
-  void settle_behind_connections();
   void drop(const Place& place, uid_t user, ClientId released_by = kNoClient);
   void fail(const Place& place, cm::Status status);
 
@@ -112,8 +113,7 @@ class Claims {
   std::map<cm::Id, std::optional<User>> waiting_;  // with what each had before
   std::map<cm::Id, std::pair<User, cm::Status>> verdicts_;
   std::set<Place> refused_;
-  std::set<Place> behind_connections_;  // they are to listen once those have ended
-  std::map<cm::Id, User> excluded_;     // bindings that exist, and wait until they mix no families
+  std::map<cm::Id, User> excluded_;  // bindings that exist, and wait until they mix no families
   Instant retry_at_{};
   bool has_verdicts_ = false;
 };

@@ -5,7 +5,16 @@ namespace madmux::kernel {
 void Commands::tally(const Command& command, int change) {
   add_count(counts_, {command.user, command.verb}, change);
   if (command.released_by != kNoClient) add_count(releases_, command.released_by, change);
-  if (command.ends_bound_connection()) add_count(endings_, {command.user, command.service_id}, change);
+  if (!command.ends_bound_connection()) return;
+  const std::pair port{command.user, command.service_id};
+  add_count(endings_, port, change);
+  if (!endings_.contains(port) && awaited_endings_.erase(port) > 0) has_freed_port_ = true;
+}
+
+bool Commands::awaits_ending(uid_t user, uint64_t service_id) {
+  if (!endings_.contains({user, service_id})) return false;
+  awaited_endings_.emplace(user, service_id);
+  return true;
 }
 
 void Commands::add(const Command& command) {

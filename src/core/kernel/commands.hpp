@@ -28,9 +28,10 @@ class Commands {
   size_t destroys_of(uid_t user) const { return count(user, Verb::Destroy); }
   size_t unowned() const { return count(kNobody, Verb::Inspect) + destroys_of(kNobody); }
   const std::map<ClientId, size_t>& releases() const { return releases_; }  // by Command::released_by
-  bool is_ending_connection(uid_t user, uint64_t service_id) const {
-    return endings_.contains({user, service_id});
-  }
+  // Whether a connection of that user from that port is ending. If so, take_freed_port() will tell of its
+  // end.
+  bool awaits_ending(uid_t user, uint64_t service_id);
+  bool take_freed_port() { return std::exchange(has_freed_port_, false); }
   bool is_adopting() const { return count(kNobody, Verb::Adopt) + count(kNobody, Verb::Inspect) > 0; }
 
   // After a restart. `owned` has an Adopt for each ID that the core goes on using.
@@ -51,6 +52,8 @@ class Commands {
   std::map<std::pair<uid_t, Verb>, size_t> counts_;
   std::map<ClientId, size_t> releases_;
   std::map<std::pair<uid_t, uint64_t>, size_t> endings_;  // of bound connections, by user and service ID
+  std::set<std::pair<uid_t, uint64_t>> awaited_endings_;
+  bool has_freed_port_ = false;
 };
 
 }  // namespace madmux::kernel

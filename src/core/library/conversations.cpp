@@ -76,6 +76,10 @@ Verdict Conversations::answer(ClientId context, Conversation& conversation, cons
   if (sequence > programs_.calls.of(context).last_sequence) {
     outcome.status = operations_.carry_out(context, call, passed, outcome.made);
     if (outcome.status == cm::kLater) return Verdict::Waiting;
+    if (outcome.status == cm::kPortEnding) {
+      if (if_taken != IfPortTaken::Refuse) return Verdict::PortTaken;
+      outcome.status = MADMUX_E_IN_USE;
+    }
     if (if_taken == IfPortTaken::Stop && found_port_taken(op, outcome.status)) return Verdict::PortTaken;
     if (has_note && op != Op::Create) {
       // A call that does not fit the state has crossed an event, which says all that there is to say.

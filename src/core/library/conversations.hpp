@@ -10,7 +10,8 @@ namespace madmux::library {
 
 // After the last two, the same datagram has to come again, and is carried on with.
 enum class Verdict { GoOn, Malformed, Waiting, PortTaken };
-enum class IfPortTaken { Refuse, Stop };  // the second gives Verdict::PortTaken
+// To stop gives Verdict::PortTaken. "Ending" is as for cm::kPortEnding.
+enum class IfPortTaken { Refuse, StopIfEnding, Stop };
 
 // The daemon's side of the library's protocol, after the hello: it takes batches of calls, carries out each
 // once, and gathers their results and the contexts' events into datagrams to send.

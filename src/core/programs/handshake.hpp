@@ -15,6 +15,8 @@ struct Arrival : Resolution {
 
 // No error of a program's: the call has done nothing yet, and is to be made again when the core says so.
 constexpr Status kLater = INT32_MIN;
+// Likewise, while a connection that the caller's user has destroyed still holds the port.
+constexpr Status kPortEnding = kLater + 1;
 
 // What a binding needs of a CM that has other users too.
 struct Reservation {
@@ -34,7 +36,7 @@ class Network {
   // These two may give kLater. The first leaves the source port, the flow label and the ACK timeout alone.
   virtual Status resolve(const Endpoint& end, const library::ResolveBody& wish, Resolution& found) = 0;
   virtual Status choose_class(const Endpoint& end, uint8_t tos, Resolution& way) = 0;  // and the SL
-  // It lasts until the ID is closed. After kLater, either ask again or withdraw.
+  // It lasts until the ID is closed. After kLater, either ask again or withdraw. It may give kPortEnding.
   virtual Status reserve(const Endpoint& end, const Reservation& wanted) = 0;
   virtual void withdraw(const Endpoint& end) = 0;
   virtual bool is_in_kernel(const Endpoint& end) const = 0;  // and so in the daemon's network namespace

@@ -62,7 +62,8 @@ struct Host::Parts : test::QuietOutputs {
     }
   }
 
-  Reply read_last_datagram(ClientId context) {
+  Reply read_last_datagram(ClientId context,
+                           library::IfPortTaken if_taken = library::IfPortTaken::StopIfEnding) {
     if (closed.contains(context)) return {{}, MADMUX_E_LOST};
     test::Speaker& socket = sockets.at(context);
     library::Passed passed{cookies[context]};
@@ -76,7 +77,7 @@ struct Host::Parts : test::QuietOutputs {
     library::Verdict verdict{};
     do {
       if (path_for) core->paths().start();
-      verdict = core->call(context, socket.last_datagram, passed, now);
+      verdict = core->call(context, socket.last_datagram, passed, now, if_taken);
       for (const kernel::PathQuery& query : core->paths().take_queries())
         core->path_found(query, path_for(query), now);
       answer_joins();
@@ -85,6 +86,7 @@ struct Host::Parts : test::QuietOutputs {
     } while (verdict == library::Verdict::Waiting && core->take_verdicts());
     if (verdict == library::Verdict::Waiting && kernel && (kernel->is_stalled || kernel->slow != 0))
       return {{}, kWaitsForKernel};
+    if (verdict == library::Verdict::PortTaken) return {{}, kWaitsForPort};
     require(verdict != library::Verdict::Waiting, "a call waits for nothing");
     if (verdict == library::Verdict::Malformed) return {{}, MADMUX_E_PROTOCOL};
     return socket.replies.at(socket.sequence);
@@ -188,6 +190,12 @@ Reply Host::call(uint64_t context, const std::vector<Call>& calls) {
 }
 
 Reply Host::repeat(uint64_t context) { return parts_->read_last_datagram(context); }
+
+Reply Host::repeat_after_farewell(uint64_t context) {
+  return parts_->read_last_datagram(context, library::IfPortTaken::Refuse);
+}
+
+bool Host::take_freed_port() { return parts_->core->take_freed_port(); }
 
 test::Speaker& Host::socket(uint64_t context) { return parts_->sockets[context]; }
 

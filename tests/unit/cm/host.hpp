@@ -23,6 +23,7 @@ using Time = std::chrono::nanoseconds;
 constexpr uint64_t kHostGuid = 0x4057;
 constexpr uint64_t kFabric = 0;     // in place of a guest
 constexpr int kWaitsForKernel = 1;  // in place of a call's error, while the kernel is stalled
+constexpr int kWaitsForPort = 2;    // likewise, while an ending connection holds the port
 
 struct HostLimits {
   size_t ids_per_context = 1000, ids = 10'000, queued_mads = 100;
@@ -54,6 +55,8 @@ class Host {
   // One datagram. It gives the answer to its last call, or MADMUX_E_LOST if the daemon has hung up.
   Reply call(uint64_t context, const std::vector<Call>& calls);
   Reply repeat(uint64_t context);  // the last datagram, as a daemon that was killed leaves it in the socket
+  Reply repeat_after_farewell(uint64_t context);  // of a program that has died meanwhile
+  bool take_freed_port();
   // What has come on a program's or an event channel's socket. It has the events of this run alone.
   test::Speaker& socket(uint64_t context);
   // The contexts that were given a passed socket since this was last asked.

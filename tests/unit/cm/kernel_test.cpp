@@ -353,11 +353,21 @@ TEST(KernelThatStalls, AListenersDestroyReturnsOnceTheKernelHasFreedItsPort) {
 
 // A connection's kernel ID takes a second to end if its peer is dead, and holds its port until then.
 struct EndingConnection : KernelScene {
-  EndingConnection() : KernelScene(false) {
+  explicit EndingConnection(std::optional<Gid> listening_at = {}) : KernelScene(false) {
+    if (listening_at) {
+      must(bind_to(listener = create(), *listening_at));
+      must(Listen{listener});
+    }
     connect(kPort);
     kernel.slow = id;
     must(Destroy{id});
     news();
+  }
+  void let_it_end() {
+    EXPECT_FALSE(host.take_freed_port());
+    kernel.slow = 0;
+    pass(1ms);
+    EXPECT_TRUE(host.take_freed_port());
   }
 };
 
@@ -365,14 +375,42 @@ TEST(KernelThatStalls, AListenWaitsForItsUsersConnectionFromThatPortToEnd) {
   for (const bool restarts : {false, true}) {
     EndingConnection s;
     s.must(bind_to(s.listener = s.create(), kHost));
-    EXPECT_EQ(s.call(Listen{s.listener}).error, kWaitsForKernel);
+    EXPECT_EQ(s.call(Listen{s.listener}).error, kWaitsForPort);
     if (restarts) s.host.restart();
-    EXPECT_EQ(s.host.repeat(s.program->context).error, kWaitsForKernel);
+    EXPECT_EQ(s.host.repeat(s.program->context).error, kWaitsForPort);
     EXPECT_EQ(s.host.take_kernel_commands(), "bind");
-    s.kernel.slow = 0;
+    s.let_it_end();
     EXPECT_EQ(s.host.repeat(s.program->context).error, 0);
     EXPECT_EQ(s.host.take_kernel_commands(), "destroy listen");
   }
+}
+
+TEST(KernelThatStalls, AListenOfAProgramThatHasDiedWaitsForNoConnection) {
+  EndingConnection s;
+  s.must(bind_to(s.listener = s.create(), kHost));
+  EXPECT_EQ(s.call(Listen{s.listener}).error, kWaitsForPort);
+  EXPECT_EQ(s.host.repeat_after_farewell(s.program->context).error, MADMUX_E_IN_USE);
+  s.kernel.slow = 0;
+}
+
+TEST(KernelThatStalls, AListenerServesWhileAWildcardsBindWaitsForAConnection) {
+  EndingConnection s(kSecondAddress);
+  EXPECT_EQ(s.call(bind_to(s.create(), cm::Address::kAnyIpv4)).error, kWaitsForPort);
+  EXPECT_EQ(s.host.take_kernel_commands(), "");
+  s.let_it_end();
+  EXPECT_EQ(s.host.repeat(s.program->context).error, 0);
+  EXPECT_EQ(s.host.take_kernel_commands(), "destroy destroy bind listen");
+}
+
+TEST(KernelThatStalls, WhoListensDecidesWhetherAConnectionIsWaitedFor) {
+  EndingConnection s;
+  s.must(bind_to(s.listener = s.create(), kHost));
+  const Descriptor parcel = s.give(s.listener);
+  s.program = &s.open(kBob);
+  s.must(import_from(parcel));
+  s.kernel.errors[Verb::Listen] = EADDRINUSE;
+  EXPECT_EQ(s.call(Listen{s.listener}).error, MADMUX_E_IN_USE);
+  s.kernel.slow = 0;
 }
 
 TEST(KernelThatStalls, AConnectionThatIsEndingStallsNoOtherPortOrUser) {
