@@ -91,7 +91,7 @@ class Core : private RouterOutputs, private cm::ContextEvents, private cm::IdLif
     return kernel_.claims().take_verdicts() || paths().take_verdicts() ||
            programs_.contexts.take_verdicts() || programs_.memberships.take_verdicts();
   }
-  bool take_freed_port() { return kernel_.claims().take_freed_port(); }  // the same for Verdict::PortTaken
+  bool take_freed_port() { return kernel_.claims().take_freed_port(); }  // the same for Verdict::PortEnding
   kernel::Paths& paths() { return kernel_.paths(); }
   void end_connection(const cm::Endpoint& end, Instant now);  // for the operator, or if its QP has gone
 

@@ -214,7 +214,9 @@ void ProgramSockets::answer_again(ClientId program) {
 Instant ProgramSockets::catch_up(Instant now) {
   if (quiet_turns_due_ == 0) return Instant::max();
   const bool is_quiet = !contexts().has_closing() && std::ranges::all_of(links_, [this](const auto& link) {
-    return link.second.after_bytes.empty() || awaiting_port_.contains(link.first);
+    // One that waits for a connection to end goes on by itself, and may yet give up a port.
+    return link.second.after_bytes.empty() ||
+           value_in(awaiting_port_, link.first) == library::Verdict::PortTaken;
   });
   catch_up_until_ = std::min(catch_up_until_, now + kLongestCatchUp);
   quiet_turns_due_ = now >= catch_up_until_ ? 0 : is_quiet ? quiet_turns_due_ - 1 : kQuietTurns;

@@ -36,7 +36,7 @@ void ProgramSockets::serve(ClientId program) {
       core_.call(program, datagram->bytes, {shown, std::cref(adopt_passed)}, monotonic_now(), if_taken);
   if (!links_.contains(adopted)) return finish(program, verdict);
   // What a call waits for may come meanwhile, so it is made again.
-  const bool waits = verdict == library::Verdict::Waiting || verdict == library::Verdict::PortTaken;
+  const bool waits = must_come_again(verdict);
   have_kept(adopted, program, [=, this] { waits ? serve(program) : finish(program, verdict); });
 }
 
@@ -68,9 +68,9 @@ void ProgramSockets::finish(ClientId program, library::Verdict verdict) {
   } else if (verdict == library::Verdict::Waiting) {
     link.socket->set_paused(true);
     awaiting_verdict_.insert(program);
-  } else if (verdict == library::Verdict::PortTaken) {
+  } else if (must_come_again(verdict)) {
     link.socket->pause_until_farewell();
-    awaiting_port_.insert(program);
+    awaiting_port_[program] = verdict;
   } else {
     link.has_let_others_pass = false;
     link.socket->consume();
@@ -87,7 +87,7 @@ void ProgramSockets::go_on() {
 }
 
 void ProgramSockets::go_on_with_ports() {
-  awaiting_verdict_.merge(std::exchange(awaiting_port_, {}));
+  for (const auto& [program, why] : std::exchange(awaiting_port_, {})) awaiting_verdict_.insert(program);
   go_on();
 }
 

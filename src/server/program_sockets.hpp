@@ -86,7 +86,7 @@ class ProgramSockets {
   std::map<ClientId, Link> links_;
   std::set<ClientId> with_events_, awaiting_verdict_;
   // Their port's holder is ending, or its last word may be unread after a restart.
-  std::set<ClientId> awaiting_port_;
+  std::map<ClientId, library::Verdict> awaiting_port_;
   std::vector<Action> due_;
   std::vector<std::pair<ClientId, std::unique_ptr<ProgramSocket>>> ended_;
   std::map<ClientId, std::optional<Gatekeeper::Seat>>

@@ -52,7 +52,7 @@ class Speaker {
   void send() {
     const auto reader = Reader::of(datagram_);
     const Verdict verdict = host_.call(context_, datagram_, cookie_);
-    is_waiting_ = verdict == Verdict::Waiting || verdict == Verdict::PortTaken;
+    is_waiting_ = must_come_again(verdict);
     if (verdict == Verdict::GoOn && reader)
       sequence_ = std::max(sequence_, reader->header.sequence + reader->count - 1);
   }

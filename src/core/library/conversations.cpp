@@ -77,7 +77,7 @@ Verdict Conversations::answer(ClientId context, Conversation& conversation, cons
     outcome.status = operations_.carry_out(context, call, passed, outcome.made);
     if (outcome.status == cm::kLater) return Verdict::Waiting;
     if (outcome.status == cm::kPortEnding) {
-      if (if_taken != IfPortTaken::Refuse) return Verdict::PortTaken;
+      if (if_taken != IfPortTaken::Refuse) return Verdict::PortEnding;
       outcome.status = MADMUX_E_IN_USE;
     }
     if (if_taken == IfPortTaken::Stop && found_port_taken(op, outcome.status)) return Verdict::PortTaken;

@@ -8,9 +8,10 @@
 
 namespace madmux::library {
 
-// After the last two, the same datagram has to come again, and is carried on with.
-enum class Verdict { GoOn, Malformed, Waiting, PortTaken };
-// To stop gives Verdict::PortTaken. "Ending" is as for cm::kPortEnding.
+// After the last three, the same datagram has to come again, and is carried on with.
+enum class Verdict { GoOn, Malformed, Waiting, PortEnding, PortTaken };
+constexpr bool must_come_again(Verdict verdict) { return verdict >= Verdict::Waiting; }
+// To stop gives Verdict::PortEnding for cm::kPortEnding, and else Verdict::PortTaken.
 enum class IfPortTaken { Refuse, StopIfEnding, Stop };
 
 // The daemon's side of the library's protocol, after the hello: it takes batches of calls, carries out each

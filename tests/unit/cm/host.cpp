@@ -86,7 +86,7 @@ struct Host::Parts : test::QuietOutputs {
     } while (verdict == library::Verdict::Waiting && core->take_verdicts());
     if (verdict == library::Verdict::Waiting && kernel && (kernel->is_stalled || kernel->slow != 0))
       return {{}, kWaitsForKernel};
-    if (verdict == library::Verdict::PortTaken) return {{}, kWaitsForPort};
+    if (verdict == library::Verdict::PortEnding) return {{}, kWaitsForPort};
     require(verdict != library::Verdict::Waiting, "a call waits for nothing");
     if (verdict == library::Verdict::Malformed) return {{}, MADMUX_E_PROTOCOL};
     return socket.replies.at(socket.sequence);
