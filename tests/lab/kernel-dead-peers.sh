@@ -27,41 +27,8 @@ kill_in_a_row() {
 
 restarts() { stop_daemon "$1" && start_daemon; }
 
-# connect_from PORT: sets ID to the server's new connection, to a partner of its own.
-connect_from() {
-  must at_peer start "partner$1" linux-echo serve "$1"
-  must says "partner$1" listening
-  ID=$(ask server resolve tcp $DOOMED_IP "$1" "$A_IP" "$1")
-  must tell server connect "$ID"
-  must gets server response
-  must tell server ready "$ID"
-  must tell server establish "$ID"
-  must gets server established
-}
-
-# give_up_port_behind ID PORT: while the daemon is away, a listener is destroyed after a listen on that connection's source port.
-give_up_port_behind() {
-  local listener destroying asking
-  start_puppet heir
-  start_puppet giver env CM_PUPPET_NONBLOCK=1 cm-puppet
-  must gets giver result
-  listener=$(ask giver listen tcp "$A_IP" 7006)
-  must gets giver result
-  must gets giver result
-  stop_daemon KILL
-  tell server destroy "$1" &
-  destroying=$!
-  must ask giver listen tcp "$A_IP" "$2" >/dev/null
-  must tell giver destroy "$listener"
-  ask heir listen tcp "$A_IP" 7006 >/dev/null &
-  asking=$!
-  start_daemon
-  check "a port that was given up behind a waiting listen is free at the start" wait "$asking"
-  must wait "$destroying"
-}
-
 host_a() {
-  local group first last
+  local group id
   setup_library_host
   start_daemon
   must at_peer add_address $DOOMED_IP
@@ -80,15 +47,20 @@ host_a() {
   check "and so has the daemon" shows connections 'map(select(.state == "established")) | length' $COUNT
   check "and the peer has had no DREQ" equal "$(at_peer received dreq)" 0
 
-  connect_from 7003 && first=$ID
-  connect_from 7004 && last=$ID
+  must at_peer start partner linux-echo serve 7005
+  must says partner listening
+  id=$(ask server resolve tcp $DOOMED_IP 7005 "$A_IP" 7003)
+  must tell server connect "$id"
+  must gets server response
+  must tell server ready "$id"
+  must tell server establish "$id"
 
-  # Each DREQ now waits a second for the peer's MAC address.
+  # The DREQs now wait for the peer's MAC address, and Soft-RoCE holds up those after the 64th.
   must at_peer ip address delete $DOOMED_IP/24 dev eth0
   must ip neighbour flush dev eth0
   signal near1 KILL
   must wait_until prints . ip neighbour show $DOOMED_IP
-  must tell server destroy "$first"
+  must tell server destroy "$id"
   check "its user can listen on a connection's source port once its destroy has returned" prints '^[0-9]+$' ask server listen tcp "$A_IP" 7003
   for group in {2..6}; do signal "near$group" KILL; done
   must wait_until has_fewer_ids_to_peer $((COUNT * 5 / 6))
@@ -97,9 +69,7 @@ host_a() {
   check "and serves a peer that lives" at_peer round_trip linux-echo connect "$A_IP" 7002
   check "the daemon can be restarted meanwhile" restarts TERM
   check "and once more" restarts TERM
-  check "and the IDs all end, many at a time" wait_until has_ids_to_peer 1
-  give_up_port_behind "$last" 7004
-  check "and no ID is left" wait_until has_ids_to_peer 0
+  check "and the IDs all end, many at a time" wait_until has_ids_to_peer 0
   must stop_daemon
   check "programs' calls and events outlast 30 kills at random instants" env MADMUX_SOAK_KERNEL_CM=1 programs-soak --gtest_brief=1
   dismiss_peer

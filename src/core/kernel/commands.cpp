@@ -83,7 +83,7 @@ void Commands::link() {
 }
 
 // An ID that waits for its Destroy is adopted too. Closing the last run's event channel would destroy such
-// IDs one by one, which takes a second for each dead peer. But without a receipt, a Destroy with nothing
+// IDs one by one, which a dead peer makes slow. But without a receipt, a Destroy with nothing
 // before it may have been carried out, and its number may be another ID's by now.
 void Commands::adopt(std::map<Key, Command> owned, bool may_be_destroyed) {
   std::vector<uint64_t> unsafe;

@@ -7,7 +7,7 @@
 
 namespace madmux::kernel {
 
-// Which command gets the next thread. One that sends to a dead peer keeps its thread for a second on RoCE,
+// Which command gets the next thread. One that sends to a dead peer can keep its thread for seconds on RoCE,
 // and for minutes on iWARP. So users take turns, and none gets more than half of the threads that the others
 // leave. A user's peers share that in the same way, and leave room for the commands that have no peer.
 class Schedule {

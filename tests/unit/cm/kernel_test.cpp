@@ -351,7 +351,7 @@ TEST(KernelThatStalls, AListenersDestroyReturnsOnceTheKernelHasFreedItsPort) {
   EXPECT_EQ(s.news(), "destroy");
 }
 
-// A connection's kernel ID takes a second to end if its peer is dead, and holds its port until then.
+// A connection's kernel ID can take seconds to end if its peer is dead, and holds its port until then.
 struct EndingConnection : KernelScene {
   explicit EndingConnection(std::optional<Gid> listening_at = {}) : KernelScene(false) {
     if (listening_at) {
