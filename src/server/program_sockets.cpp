@@ -36,8 +36,8 @@ void ProgramSockets::serve(ClientId program) {
       core_.call(program, datagram->bytes, {shown, std::cref(adopt_passed)}, monotonic_now(), if_taken);
   if (!links_.contains(adopted)) return finish(program, verdict);
   // What a call waits for may come meanwhile, so it is made again.
-  const bool waits = must_come_again(verdict);
-  have_kept(adopted, program, [=, this] { waits ? serve(program) : finish(program, verdict); });
+  have_kept(adopted, program,
+            [=, this] { must_come_again(verdict) ? serve(program) : finish(program, verdict); });
 }
 
 // A child may migrate an ID that its parent's last calls concern, and those come on another socket.

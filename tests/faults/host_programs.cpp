@@ -61,8 +61,8 @@ void Host::maybe_die() {
 library::Verdict Host::call(ClientId program, const library::Passed& passed) {
   for (;;) {
     const library::Verdict verdict = core->call(program, unconsumed_.at(program).bytes, passed, world_.now());
+    if (!must_come_again(verdict) || !up_) return verdict;
     const bool wants_port = verdict == library::Verdict::PortEnding;
-    if ((verdict != library::Verdict::Waiting && !wants_port) || !up_) return verdict;
     while (up_ && !(wants_port ? core->take_freed_port() : core->take_verdicts()))
       require(kernel_->work() || !up_, "service: a call of program {} waits for others' peers", program);
   }

@@ -8,7 +8,6 @@ source "$LAB_HERE/infiniband/subnet.sh"
 source "$LAB_HERE/direct/cases.sh"
 
 GROUP=239.1.2.3
-AS_USER=(env LD_LIBRARY_PATH=/opt setpriv --reuid 1000 --regid 1000 --clear-groups /opt/cm-puppet)
 
 setup_peer_host() { setup_subnet_host; }
 
@@ -159,8 +158,7 @@ without_kernel_cm() {
 host_a() {
   local back_end
   setup_subnet_host
-  must chmod 777 /run
-  must install -t /opt /run/lab/bin/cm-puppet "$LAB_BUILD"/client/libmadmux.so.0
+  allow_puppets_as_user
   must at_peer start echo linux-echo serve 7000
   must at_peer says echo listening
   hand_offs "with no daemon"

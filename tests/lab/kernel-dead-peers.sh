@@ -1,15 +1,13 @@
 # shellcheck shell=bash disable=SC2034,SC2119
 # --kernel-cm with 600 connections: kills of the daemon in a row, and then their end while the peer is dead. Then the soak.
 BACK_END=kernel
-# shellcheck source=tests/lab/library/helpers.sh
-source "$LAB_HERE/library/helpers.sh"
+# shellcheck source=tests/lab/library/dead-peer.sh
+source "$LAB_HERE/library/dead-peer.sh"
 
 LAB_TIMEOUT=200
-COUNT=600 DOOMED_IP=192.0.2.10
+COUNT=600
 
-ids_to_peer() { rdma resource show cm_id | grep -c "dst-addr $DOOMED_IP:"; }
 has_ids_to_peer() { equal "$(ids_to_peer)" "$1"; }
-has_fewer_ids_to_peer() { (($(ids_to_peer) < $1)); }
 
 # Each run is killed as soon as it is ready, when it has only begun to adopt the IDs.
 kill_in_a_row() {
@@ -28,7 +26,7 @@ kill_in_a_row() {
 restarts() { stop_daemon "$1" && start_daemon; }
 
 host_a() {
-  local group id
+  local group
   setup_library_host
   start_daemon
   must at_peer add_address $DOOMED_IP
@@ -47,20 +45,14 @@ host_a() {
   check "and so has the daemon" shows connections 'map(select(.state == "established")) | length' $COUNT
   check "and the peer has had no DREQ" equal "$(at_peer received dreq)" 0
 
-  must at_peer start partner linux-echo serve 7005
-  must says partner listening
-  id=$(ask server resolve tcp $DOOMED_IP 7005 "$A_IP" 7003)
-  must tell server connect "$id"
-  must gets server response
-  must tell server ready "$id"
-  must tell server establish "$id"
+  connect_from server 7003
 
   # The DREQs now wait for the peer's MAC address, and Soft-RoCE holds up those after the 64th.
   must at_peer ip address delete $DOOMED_IP/24 dev eth0
   must ip neighbour flush dev eth0
   signal near1 KILL
   must wait_until prints . ip neighbour show $DOOMED_IP
-  must tell server destroy "$id"
+  must tell server destroy "${connections[7003]}"
   check "its user can listen on a connection's source port once its destroy has returned" prints '^[0-9]+$' ask server listen tcp "$A_IP" 7003
   for group in {2..6}; do signal "near$group" KILL; done
   must wait_until has_fewer_ids_to_peer $((COUNT * 5 / 6))

@@ -1,30 +1,10 @@
 # shellcheck shell=bash disable=SC2034,SC2119
-# --kernel-cm: listens that wait, because a destroyed connection to a dead peer still holds their port.
+# --kernel-cm: an ordinary user's listens that wait, because a destroyed connection to a dead peer still holds their port.
 BACK_END=kernel
-# shellcheck source=tests/lab/library/helpers.sh
-source "$LAB_HERE/library/helpers.sh"
+# shellcheck source=tests/lab/library/dead-peer.sh
+source "$LAB_HERE/library/dead-peer.sh"
 
-DOOMED_IP=192.0.2.10 CROWD=100
-declare -A connections
-
-ids_to_peer() { rdma resource show cm_id | grep -c "dst-addr $DOOMED_IP:"; }
-has_fewer_ids_to_peer() { (($(ids_to_peer) < $1)); }
-
-# prepare PORT: a connection from that port, and a crowd of the kernel's own for stall_qp1.
-prepare() {
-  local id
-  must at_peer start "partner$1" linux-echo serve "$1"
-  must says "partner$1" listening
-  id=$(ask client resolve tcp $DOOMED_IP "$1" "$A_IP" "$1")
-  must tell client connect "$id"
-  must gets client response
-  must tell client ready "$id"
-  must tell client establish "$id"
-  must gets client established
-  connections[$1]=$id
-  must at_peer hold "far$1" accept $DOOMED_IP $(($1 + 100)) $CROWD
-  must holder_says "far$1" listening
-}
+CROWD=100
 
 # stall_qp1 PORT: Soft-RoCE sends nothing more while 64 of the crowd's DREQs wait for the peer's MAC address.
 stall_qp1() {
@@ -39,7 +19,7 @@ release_qp1() { ip neighbour flush to $DOOMED_IP && wait_until exited "${pids[cr
 
 # start_holder NAME PORT: a puppet that does not wait for answers. Sets LISTENER.
 start_holder() {
-  start_puppet "$1" env CM_PUPPET_NONBLOCK=1 cm-puppet
+  start_puppet "$1" env CM_PUPPET_NONBLOCK=1 "${AS_USER[@]}"
   must gets "$1" result
   LISTENER=$(ask "$1" listen tcp "$A_IP" "$2")
   must gets "$1" result
@@ -72,7 +52,7 @@ give_up_port_while_away() {
   must tell giver destroy "$LISTENER"
   listens heir 7020 &
   asking=$!
-  start_daemon
+  start_daemon --socket-mode 0666
   must wait "$destroying"
   must gets giver result # of the bind
   must release_qp1 "$1"
@@ -83,12 +63,17 @@ give_up_port_while_away() {
 host_a() {
   local port
   setup_library_host
-  start_daemon
+  start_daemon --socket-mode 0666
+  allow_puppets_as_user
   must at_peer add_address $DOOMED_IP
-  start_puppet client
-  start_puppet heir
-  for port in 7001 7002; do prepare $port; done
+  start_puppet client "${AS_USER[@]}"
+  start_puppet heir "${AS_USER[@]}"
   for port in 7001 7002; do
+    connect_from client $port
+    must at_peer hold "far$port" accept $DOOMED_IP $((port + 100)) $CROWD
+    must holder_says "far$port" listening
+  done
+  for port in 7001 7002; do # Crowds of the kernel's own, for stall_qp1.
     start "crowd$port" lab-hold connect $DOOMED_IP $((port + 100)) $CROWD
     must says "crowd$port" established
     signal "crowd$port" STOP # or the event of a lost neighbour would end it

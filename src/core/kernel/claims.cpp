@@ -160,7 +160,7 @@ bool Claims::is_met(const User& user) const {
   });
 }
 
-// So does a wildcard's bind that displaces listeners.
+// Whether the kernel will be asked to listen: also for a wildcard's bind that displaces listeners.
 bool Claims::needs_listen(const User& user) const {
   const auto displaces = [this](const Place& place) {
     return value_in(needs_of_family_, place).listeners > 0;

@@ -98,6 +98,14 @@ round_trip() {
 
 declare -A commands answers
 
+# For start_puppet, after allow_puppets_as_user.
+# shellcheck disable=SC2034
+AS_USER=(env LD_LIBRARY_PATH=/opt setpriv --reuid 1000 --regid 1000 --clear-groups /opt/cm-puppet)
+allow_puppets_as_user() {
+  must chmod 777 /run
+  must install -t /opt /run/lab/bin/cm-puppet "$LAB_BUILD"/client/libmadmux.so.0
+}
+
 # start_puppet NAME [COMMAND...]: the command runs cm-puppet in some other way.
 start_puppet() {
   local in out greeting

@@ -1,66 +1,13 @@
-// Programs on a port that the kernel's CM serves. The words in lower case before the events are its commands.
+// Programs on a port that the kernel's CM serves.
 
 #include <numeric>
 
-#include "tests/unit/cm/scene.hpp"
+#include "tests/unit/cm/kernel_scene.hpp"
 
 namespace madmux::cm_test {
 namespace {
 
-using kernel::Verb;
-
 CM_SUITE(Kernel);
-
-class KernelScene : public Scene {
- public:
-  explicit KernelScene(bool restarts, bool is_iwarp = false, HostLimits limits = {})
-      : Scene(restarts, limits), kernel(host.use_kernel()) {
-    host.set_port(
-        {.device = "rxe0",
-         .by_kernel = true,
-         .is_iwarp = is_iwarp,
-         .active = true,
-         .device_index = 7,
-         .gids = {{kHost, 0, RoceVersion::V2, "eth0", 1500}, {kSecondAddress, 1, RoceVersion::V2}}});
-    kernel.facts = {7, 1, {kHost, 0, kPort, AF_INET}, {kPeer, 0, 4000, AF_INET}};
-    for (madmux_qp_attr& attr : kernel.facts.qp_attrs) {
-      attr.mask = 1;
-      attr.dest_qp_num = 0x77;
-    }
-  }
-
-  kernel::CmEvent event(CmEventType type, int status = 0) { return {++serial_, type, id, 0, status}; }
-  std::string hears(CmEventType type, int status = 0) {
-    host.from_kernel(event(type, status));
-    return news();
-  }
-  kernel::CmEvent new_request() {
-    return {++serial_, CmEventType::Request, kernel.last.at(Verb::Listen).key, kernel.new_id()};
-  }
-  void take_request() {
-    host.from_kernel(new_request());
-    id = take_event().id;
-    news();
-  }
-  void connect(std::optional<uint16_t> bound_port = {}) {
-    id = create();
-    if (bound_port) must(bind_to(id, kHost, *bound_port));
-    must(resolve_to(id));
-    must(with_qp(Connect{id}));
-    hears(CmEventType::AddressResolved);
-    hears(CmEventType::RouteResolved);
-  }
-  void establish() {
-    connect();
-    hears(CmEventType::Response);
-    after(Establish{id});
-  }
-
-  FakeKernel& kernel;
-
- private:
-  uint64_t serial_ = 0;
-};
 
 TEST_P(Kernel, ConnectsAndDisconnects) {
   KernelScene s(GetParam());
@@ -333,145 +280,6 @@ TEST_P(Kernel, ARequestWaitsBehindAFullBacklog) {
   EXPECT_EQ(s.news(), "bind listen request");
 }
 
-TEST(KernelThatStalls, AListenersDestroyReturnsOnceTheKernelHasFreedItsPort) {
-  KernelScene s(false);
-  const madmux_id listener = s.listen();
-  s.must(SetOption{listener, MADMUX_OPT_USER_DATA, 77});
-  s.news();
-  s.kernel.is_stalled = true;
-  EXPECT_EQ(s.call(Destroy{listener}).error, kWaitsForKernel);
-
-  const Program& other = s.open();
-  EXPECT_EQ(s.call(other, Destroy{listener}).error, MADMUX_E_UNKNOWN_ID) << "nobody else waits";
-
-  s.kernel.is_stalled = false;
-  const Reply reply = s.host.repeat(s.program->context);
-  EXPECT_EQ(reply.error, 0);
-  EXPECT_EQ(reply.user_data, 77U);
-  EXPECT_EQ(s.news(), "destroy");
-}
-
-// A connection's kernel ID can take seconds to end if its peer is dead, and holds its port until then.
-struct EndingConnection : KernelScene {
-  explicit EndingConnection(std::optional<Gid> listening_at = {}) : KernelScene(false) {
-    if (listening_at) {
-      must(bind_to(listener = create(), *listening_at));
-      must(Listen{listener});
-    }
-    connect(kPort);
-    kernel.slow = id;
-    must(Destroy{id});
-    news();
-  }
-  void let_it_end() {
-    EXPECT_FALSE(host.take_freed_port());
-    kernel.slow = 0;
-    pass(1ms);
-    EXPECT_TRUE(host.take_freed_port());
-  }
-};
-
-TEST(KernelThatStalls, AListenWaitsForItsUsersConnectionFromThatPortToEnd) {
-  for (const bool restarts : {false, true}) {
-    EndingConnection s;
-    s.must(bind_to(s.listener = s.create(), kHost));
-    EXPECT_EQ(s.call(Listen{s.listener}).error, kWaitsForPort);
-    if (restarts) s.host.restart();
-    EXPECT_EQ(s.host.repeat(s.program->context).error, kWaitsForPort);
-    EXPECT_EQ(s.host.take_kernel_commands(), "bind");
-    s.let_it_end();
-    EXPECT_EQ(s.host.repeat(s.program->context).error, 0);
-    EXPECT_EQ(s.host.take_kernel_commands(), "destroy listen");
-  }
-}
-
-TEST(KernelThatStalls, AListenOfAProgramThatHasDiedWaitsForNoConnection) {
-  EndingConnection s;
-  s.must(bind_to(s.listener = s.create(), kHost));
-  EXPECT_EQ(s.call(Listen{s.listener}).error, kWaitsForPort);
-  EXPECT_EQ(s.host.repeat_after_farewell(s.program->context).error, MADMUX_E_IN_USE);
-  s.kernel.slow = 0;
-}
-
-TEST(KernelThatStalls, AListenerServesWhileAWildcardsBindWaitsForAConnection) {
-  EndingConnection s(kSecondAddress);
-  EXPECT_EQ(s.call(bind_to(s.create(), cm::Address::kAnyIpv4)).error, kWaitsForPort);
-  EXPECT_EQ(s.host.take_kernel_commands(), "");
-  s.let_it_end();
-  EXPECT_EQ(s.host.repeat(s.program->context).error, 0);
-  EXPECT_EQ(s.host.take_kernel_commands(), "destroy destroy bind listen");
-}
-
-TEST(KernelThatStalls, WhoListensDecidesWhetherAConnectionIsWaitedFor) {
-  EndingConnection s;
-  s.must(bind_to(s.listener = s.create(), kHost));
-  const Descriptor parcel = s.give(s.listener);
-  s.program = &s.open(kBob);
-  s.must(import_from(parcel));
-  s.kernel.errors[Verb::Listen] = EADDRINUSE;
-  EXPECT_EQ(s.call(Listen{s.listener}).error, MADMUX_E_IN_USE);
-  s.kernel.slow = 0;
-}
-
-TEST(KernelThatStalls, AConnectionThatIsEndingStallsNoOtherPortOrUser) {
-  EndingConnection s;
-  s.must(bind_to(s.listener = s.create(), kHost, kPort + 1));
-  s.must(Listen{s.listener});
-  s.program = &s.open(kBob);
-  s.must(bind_to(s.listener = s.create(), kHost));
-  s.kernel.errors[Verb::Listen] = EADDRINUSE;
-  EXPECT_EQ(s.call(Listen{s.listener}).error, MADMUX_E_IN_USE);
-  s.kernel.slow = 0;
-}
-
-TEST(KernelThatStalls, AnEventChannelsCloseReturnsOnceTheKernelHasFreedItsPorts) {
-  KernelScene s(false);
-  s.event_channel = s.open_event_channel();
-  s.listen();
-  const uint64_t channel = std::exchange(s.event_channel, {}).context;
-  s.kernel.is_stalled = true;
-  s.host.close_context(channel);
-  EXPECT_EQ(s.call(CheckEventChannel{channel}).error, kWaitsForKernel);
-  s.kernel.is_stalled = false;
-  EXPECT_EQ(s.host.repeat(s.program->context).error, MADMUX_E_UNKNOWN_ID);
-}
-
-TEST(KernelThatStalls, ADestroyStillWaitsForItsPortAfterARestart) {
-  KernelScene s(false);
-  const madmux_id listener = s.listen();
-  s.news();
-  s.kernel.is_stalled = true;
-  EXPECT_EQ(s.call(Destroy{listener}).error, kWaitsForKernel);
-  s.host.restart();
-  EXPECT_EQ(s.host.repeat(s.program->context).error, kWaitsForKernel);
-  EXPECT_EQ(s.call(s.open(), Destroy{listener}).error, MADMUX_E_UNKNOWN_ID) << "nobody else waits";
-
-  s.kernel.is_stalled = false;
-  EXPECT_EQ(s.host.repeat(s.program->context).error, 0);
-  EXPECT_EQ(s.news(), "destroy");
-}
-
-TEST(KernelThatStalls, RefusesRequestsForAUserWhoseIdsWaitToBeDestroyed) {
-  KernelScene s(false, false, {.ids_per_context = 3});
-  s.listen();
-  decltype(s.kernel.queue) hanging;
-  for (int count = 0; count < 3; ++count) {
-    s.take_request();
-    s.kernel.is_stalled = true;
-    s.must(Destroy{s.id});
-    hanging.insert(hanging.end(), s.kernel.queue.begin(), s.kernel.queue.end());
-    s.kernel.queue.clear();
-    s.kernel.is_stalled = false;
-  }
-  s.news();
-  s.host.from_kernel(s.new_request());
-  EXPECT_EQ(s.news(), "destroy");
-  EXPECT_EQ(s.host.refusals("connection_limit"), 1U);
-  s.kernel.queue = hanging;
-  s.host.from_kernel(s.new_request());
-  EXPECT_EQ(s.take_event().listener, s.listener);
-}
-
 TEST_P(Kernel, AnotherUsersQpIsRefused) {
   KernelScene s(GetParam());
   s.kernel.errors = {{Verb::Accept, kernel::kForeignQp}, {Verb::Connect, kernel::kForeignQp}};
@@ -546,55 +354,6 @@ TEST_P(Kernel, AHandOffNeedsNoCommand) {
   s.hand_over(s.open(kBob));
   EXPECT_EQ(s.news(), "");
   EXPECT_EQ(s.hears(CmEventType::Disconnected), "destroy disconnected! >closed");
-}
-
-TEST(KernelAfterAKill, ACommandIsCarriedOutOnce) {
-  for (const bool was_done : {false, true}) {
-    KernelScene s(false);
-    s.listen();
-    s.take_request();
-    s.kernel.is_stalled = true;
-    s.must(with_qp(Accept{s.id}));
-    if (was_done) s.kernel.remains.done.push_back(s.kernel.carry_out_next().serial);
-    s.kernel.is_stalled = false;
-    s.host.restart();
-    EXPECT_EQ(s.news(), "accept >accepted");
-  }
-}
-
-TEST(KernelAfterAKill, AnIdIsDestroyedOnceAndNotLeftToTheOldEventChannel) {
-  for (const bool was_done : {false, true}) {
-    KernelScene s(false);
-    s.establish();
-    s.kernel.is_stalled = true;
-    s.must(Destroy{s.id});
-    if (was_done) s.kernel.remains.done.push_back(s.kernel.carry_out_next().serial);
-    s.kernel.is_stalled = false;
-    s.host.restart();
-    EXPECT_EQ(s.news(), "destroy >gone");
-  }
-}
-
-TEST(KernelAfterAKill, TheEventThatWasBeingReadComesOnce) {
-  for (const bool was_saved : {false, true}) {
-    KernelScene s(false);
-    s.listen();
-    const kernel::CmEvent event = s.new_request();
-    if (was_saved) s.host.from_kernel(event);
-    s.kernel.remains.event = event;
-    s.host.restart();
-    EXPECT_EQ(s.news(), "bind listen request");
-  }
-}
-
-TEST(KernelAfterAKill, WithoutItsChannelAConnectionEndsAndAListenerIsMadeAgain) {
-  KernelScene s(false);
-  s.listen();
-  s.establish();
-  s.kernel.remains.has_ids = false;
-  s.kernel.ids.clear();
-  s.host.restart();
-  EXPECT_EQ(s.news(), "bind listen disconnected:104! >closed");
 }
 
 }  // namespace
